@@ -1,0 +1,3 @@
+# Always below share, because the scripts find the prefix from their own path.
+install(PROGRAMS slurm/epilog slurm/health-check slurm/job-peaks slurm/task-epilog slurm/task-prolog
+        DESTINATION share/rdmacg/slurm COMPONENT main)
