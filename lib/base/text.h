@@ -1,0 +1,45 @@
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rdmacg {
+
+// Names from the kernel are bytes, and everything past the host layer is UTF-8. A byte that is not
+// becomes U+FFFD and two hex digits, which to_bytes undoes, so different names stay different.
+std::string from_bytes(std::string_view bytes);
+std::string to_bytes(std::string_view text);
+
+// For a terminal or a log: control characters, direction overrides and stray bytes are spelt out.
+std::string printable(std::string_view text);
+
+std::string lower_case(std::string_view text);
+std::string_view trimmed(std::string_view text);
+
+// Leaves out empty pieces.
+std::vector<std::string_view> split(std::string_view text, std::string_view separators);
+std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+bool contains(std::string_view text, std::string_view piece);
+
+// `*` stands for any run of characters. Nothing else is special: systemd's names hold backslashes.
+bool glob_matches(std::string_view glob, std::string_view name);
+
+// `; did you mean "x"?` if a known word is close, else the list of known words.
+std::string suggestion(std::string_view word, const std::vector<std::string>& known);
+
+// 1536 is "1.5K".
+std::string format_bytes(std::uint64_t bytes);
+
+template <typename T>
+std::optional<T> parse_number(std::string_view text, int base = 10) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+}  // namespace rdmacg

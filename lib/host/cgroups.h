@@ -1,0 +1,50 @@
+// One cgroup hierarchy. Paths are text (see from_bytes) and start with / at the hierarchy's root.
+#pragma once
+
+#include "host/process.h"
+
+namespace rdmacg::host {
+
+struct CgroupInfo {
+  std::uint64_t id;  // not reused when a cgroup is made again under the same name
+  bool root_only;    // nobody else can make cgroups in it
+};
+
+class Hierarchy {
+ public:
+  // "unified" is cgroup v2, a controller's name is that v1 hierarchy, and "auto" is v2 where it is
+  // mounted and else the freezer's, which schedulers use to track processes.
+  static Result<Hierarchy> find(std::string_view name);
+  static Result<Hierarchy> find(std::string_view name, std::string_view mountinfo);
+
+  [[nodiscard]] bool is_unified() const { return controller_.empty(); }
+  [[nodiscard]] std::string name() const { return is_unified() ? "unified" : controller_; }
+  [[nodiscard]] const std::string& mount() const { return mount_; }
+
+  // The cgroup's folder, or a file in it.
+  [[nodiscard]] std::string file(std::string_view path, std::string_view name = "") const;
+
+  [[nodiscard]] Result<std::string> path_of(const Process& process) const;
+  [[nodiscard]] std::optional<CgroupInfo> info(std::string_view path) const;
+  [[nodiscard]] std::vector<std::string> children(std::string_view path) const;
+
+  // The size of its effective cpuset.
+  [[nodiscard]] Count cpus(std::string_view path) const;
+
+  // Of a job whose cgroup goes by its SLUID, from the title of its slurmstepd, which only root can write.
+  [[nodiscard]] std::string slurm_job_number(std::string_view path) const;
+
+ private:
+  std::string mount_;
+  std::string root_;  // of the mount, where it shows only a part of the hierarchy
+  std::string controller_;
+  std::string cpuset_mount_;
+};
+
+std::string child_path(std::string_view parent, std::string_view name);
+std::string_view parent_path(std::string_view path);
+
+// "0-3,8" is 5.
+Count count_cpus(std::string_view list);
+
+}  // namespace rdmacg::host

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "host/process.h"
+#include "protocol/account_page.h"
+
+namespace rdmacg::host {
+
+// The daemon's view of a job's account page.
+class MappedPage {
+ public:
+  // `location` is below the process's /proc folder, such as "fd/4".
+  static Result<MappedPage> open(const Process& holder, const std::string& location, std::uint64_t id);
+
+  AccountPage* operator->() const { return page_.get(); }
+
+ private:
+  struct Unmap {
+    void operator()(AccountPage* page) const;
+  };
+
+  explicit MappedPage(AccountPage* page) : page_(page) {}
+
+  std::unique_ptr<AccountPage, Unmap> page_;
+};
+
+// Text that a job wrote, which may lack its NUL.
+template <std::size_t Size>
+std::string copy_text(const std::array<char, Size>& field) {
+  return std::string(field.begin(), field.end()).c_str();
+}
+
+}  // namespace rdmacg::host

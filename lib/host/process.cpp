@@ -1,0 +1,91 @@
+#include "host/process.h"
+
+#include <linux/capability.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace rdmacg::host {
+namespace {
+
+// The first word after `label`, on the line that starts with it.
+std::string_view word_after(std::string_view text, std::string_view label) {
+  for (const std::string_view line : split(text, "\n")) {
+    if (!line.starts_with(label)) continue;
+    const auto words = split(line.substr(label.size()), " \t");
+    return words.empty() ? std::string_view() : words.front();
+  }
+  return {};
+}
+
+// A process whose first thread has ended shows its files only under its other threads.
+bool has_files(int folder) { return !read_link("root", folder).empty() || errno != ENOENT; }
+
+}  // namespace
+
+std::optional<FileIdentity> identify(int folder, const std::string& path) {
+  struct statx status {};
+  if (statx(folder, path.c_str(), AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status) != 0)
+    return std::nullopt;
+  return FileIdentity{makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino,
+                      S_ISCHR(status.stx_mode) ? makedev(status.stx_rdev_major, status.stx_rdev_minor) : 0};
+}
+
+Result<Process> Process::open(pid_t pid) {
+  Fd folder(::open(fmt::format("/proc/{}", pid).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  if (!folder) return system_failure("cannot see process {}", pid);
+  if (has_files(folder.get())) return Process(pid, std::move(folder));
+  for (const std::string& thread : list_folder("task", folder.get())) {
+    Fd task(openat(folder.get(), ("task/" + thread).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+    if (task && has_files(task.get())) return Process(pid, std::move(task));
+  }
+  return failure("process {} has ended", pid);
+}
+
+std::string Process::command() const { return from_bytes(read_value("comm", folder())); }
+
+std::optional<std::uint64_t> Process::status_number(std::string_view field, int base) const {
+  return parse_number<std::uint64_t>(word_after(read_value("status", folder()), field), base);
+}
+
+uid_t Process::uid() const { return static_cast<uid_t>(status_number("Uid:").value_or(-1)); }
+
+pid_t Process::leader() const { return static_cast<pid_t>(status_number("Tgid:").value_or(0)); }
+
+std::optional<LockedMemory> Process::locked_memory() const {
+  const auto limit = parse_number<Count>(word_after(read_value("limits", folder()), "Max locked memory"));
+  // The capability exempts a process only if it holds in the first user namespace.
+  const bool exempt = (status_number("CapEff:", 16).value_or(0) >> CAP_IPC_LOCK & 1) != 0 &&
+                      read_link("ns/user", folder()) == read_link("/proc/self/ns/user");
+  if (!limit || exempt) return std::nullopt;
+  return LockedMemory{status_number("VmPin:").value_or(0) * 1024, *limit};
+}
+
+std::vector<std::uint64_t> Process::tags_of(int fd) const {
+  return parse_tags(read_value(fmt::format("fdinfo/{}", fd), folder()));
+}
+
+// "1: OFDLCK ADVISORY  READ -1 00:05:123 4711 4711"
+std::vector<std::uint64_t> parse_tags(std::string_view locks) {
+  std::vector<std::uint64_t> tags;
+  for (const std::string_view line : split(locks, "\n")) {
+    if (!contains(line, " OFDLCK ") || contains(line, "->")) continue;
+    // Neighbouring tags of one context merge into a range; it has a second one once it is imported.
+    const auto words = split(line, " \t");
+    const auto first = parse_number<std::uint64_t>(words[words.size() - 2]);
+    const auto last = parse_number<std::uint64_t>(words.back());
+    constexpr std::uint64_t kMaxImports = 256;
+    if (!first || !last || *last - *first > kMaxImports) continue;
+    for (std::uint64_t tag = *first; tag <= *last; ++tag) tags.push_back(tag);
+  }
+  return tags;
+}
+
+Fd open_pidfd(pid_t pid) { return Fd(syscall(SYS_pidfd_open, pid, 0)); }
+
+Fd copy_descriptor(pid_t pid, int fd) { return Fd(syscall(SYS_pidfd_getfd, open_pidfd(pid).get(), fd, 0)); }
+
+}  // namespace rdmacg::host

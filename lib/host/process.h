@@ -1,0 +1,67 @@
+// What the kernel says about one process. It is all read through one /proc descriptor, so it is
+// all about the same process, even if its id is reused meanwhile.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/result.h"
+#include "protocol/resource.h"
+
+namespace rdmacg::host {
+
+struct FileIdentity {
+  dev_t filesystem;
+  std::uint64_t inode;
+  dev_t character_device;  // zero for any other file
+};
+
+// Never waits for a network or FUSE file system. An empty path means `folder` itself.
+std::optional<FileIdentity> identify(int folder, const std::string& path);
+
+struct LockedMemory {
+  Count pinned;
+  Count limit;
+};
+
+class Process {
+ public:
+  static Result<Process> open(pid_t pid);
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+  [[nodiscard]] int folder() const { return folder_.get(); }
+  [[nodiscard]] std::string command() const;
+  [[nodiscard]] uid_t uid() const;
+
+  // Differs from pid() if that named a thread.
+  [[nodiscard]] pid_t leader() const;
+
+  // Empty if RLIMIT_MEMLOCK does not bind the process.
+  [[nodiscard]] std::optional<LockedMemory> locked_memory() const;
+
+  // The bytes that descriptor `fd` has open-file locks on.
+  [[nodiscard]] std::vector<std::uint64_t> tags_of(int fd) const;
+
+ private:
+  Process(pid_t pid, Fd folder) : pid_(pid), folder_(std::move(folder)) {}
+
+  [[nodiscard]] std::optional<std::uint64_t> status_number(std::string_view field, int base = 10) const;
+
+  pid_t pid_;
+  Fd folder_;
+};
+
+// From text in the form of /proc/locks.
+std::vector<std::uint64_t> parse_tags(std::string_view locks);
+
+// Polls as readable once the process has ended. Invalid if it is gone already.
+Fd open_pidfd(pid_t pid);
+
+// A copy of another process's descriptor. Needs Linux 5.6.
+Fd copy_descriptor(pid_t pid, int fd);
+
+}  // namespace rdmacg::host

@@ -1,0 +1,53 @@
+#include "host/rdma_controller.h"
+
+#include <sys/xattr.h>
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace rdmacg::host {
+namespace {
+
+// systemd moves processes into a unit's own cgroup, and the owner of a delegated one may at any time.
+bool has_other_owner(const Hierarchy& hierarchy, std::string_view path) {
+  const auto info = hierarchy.info(path);
+  return !info || !info->root_only || path.ends_with(".service") || path.ends_with(".scope") ||
+         getxattr(hierarchy.file(path).c_str(), "user.delegate", nullptr, 0) >= 0;
+}
+
+}  // namespace
+
+Result<Hierarchy> find_rdma_hierarchy() {
+  auto own = Hierarchy::find("rdma");
+  return own ? own : Hierarchy::find("unified");
+}
+
+// "rxe0 hca_handle=2 hca_object=max"
+std::optional<Count> read_rdma_value(const Hierarchy& hierarchy, std::string_view path, std::string_view file,
+                                     std::string_view device, Resource resource) {
+  const std::string lines = read_value(hierarchy.file(path, file));
+  for (const std::string_view line : split(lines, "\n")) {
+    const auto words = split(line, " =");
+    const auto key = std::ranges::find(words, key_of(resource));
+    if (words.end() - key >= 2 && words.front() == device) return parse_number<Count>(key[1]);
+  }
+  return std::nullopt;
+}
+
+Result<> enable_rdma_below(const Hierarchy& hierarchy, std::string_view path, bool may_take_processes) {
+  const std::string control = hierarchy.file(path, "cgroup.subtree_control");
+  const std::string enabled = read_value(control);
+  if (contains(enabled, "rdma")) return {};
+  const bool is_inner_node = path == "/" || path.ends_with(".slice") || !enabled.empty();
+  if (!is_inner_node && (may_take_processes || has_other_owner(hierarchy, path))) {
+    return failure("enabling the rdma controller in {} would stop its owner from moving processes into it", path);
+  }
+  if (write_value(control, "+rdma")) return {};
+  if (errno == EBUSY)
+    return failure("the rdma controller cannot be enabled in {} while it holds processes itself", path);
+  return system_failure("cannot enable the rdma controller in {}", path);
+}
+
+}  // namespace rdmacg::host

@@ -1,0 +1,19 @@
+// The kernel's own `rdma` cgroup controller.
+#pragma once
+
+#include "host/cgroups.h"
+
+namespace rdmacg::host {
+
+// The hierarchy that it is attached to.
+Result<Hierarchy> find_rdma_hierarchy();
+
+// From "rdma.max" or "rdma.current". Empty for "max", or where the controller is off.
+std::optional<Count> read_rdma_value(const Hierarchy& hierarchy, std::string_view path, std::string_view file,
+                                     std::string_view device, Resource resource);
+
+// Has `path` hand the controller to its children. From then on no process can join `path` itself,
+// so this refuses where `may_take_processes` or the cgroup's owner could still want to.
+Result<> enable_rdma_below(const Hierarchy& hierarchy, std::string_view path, bool may_take_processes);
+
+}  // namespace rdmacg::host

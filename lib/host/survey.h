@@ -1,0 +1,37 @@
+// Looks through every process for device contexts and account pages.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace rdmacg::host {
+
+struct OpenContext {
+  int fd;
+  dev_t device;
+  std::vector<std::uint64_t> tags;  // the accounts that it says it belongs to
+};
+
+struct Holding {
+  pid_t pid;
+  uid_t uid;
+  std::vector<OpenContext> contexts;
+  std::map<std::uint64_t, std::string> pages;  // where below /proc/PID each account is
+};
+
+struct Survey {
+  std::vector<Holding> holdings;
+  // Accounts whose context lives, even if only a mapping or a message in flight keeps it.
+  std::set<std::uint64_t> alive;
+};
+
+// Its time grows with the node's open files, so the daemon runs it off its main thread.
+// `doubtful` are accounts whose fate the caller must know even if no process shows them.
+Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& doubtful);
+
+}  // namespace rdmacg::host

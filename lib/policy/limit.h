@@ -1,0 +1,54 @@
+// A limit as people write it, and the number that it comes to for one cgroup and device.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "protocol/resource.h"
+
+namespace rdmacg::policy {
+
+struct Limit {
+  enum class Kind { count, max, per_cpu, share };
+
+  Kind kind = Kind::count;
+  Count value = 0;  // a share is in millionths of the table
+
+  bool operator==(const Limit&) const = default;
+};
+
+// Empty where a rule says nothing, which is not the same as "max".
+using LimitSet = PerResource<std::optional<Limit>>;
+
+// Asked only when a limit needs it.
+struct Sizes {
+  std::function<Count()> cpus;
+  std::function<std::optional<Count>(Resource)> table;  // empty if the device reports no real size
+};
+
+std::vector<std::string> resource_keys();
+Result<Resource> parse_resource(std::string_view key);
+
+// "4096", "1e3", and for mr_mem "64G" or "1.5 GiB".
+Result<Count> parse_count(Resource resource, std::string_view text);
+
+// A count, "max", "25%" or "32/cpu".
+Result<Limit> parse_limit(Resource resource, std::string_view text);
+
+// Each is KEY=VALUE.
+Result<LimitSet> parse_assignments(const std::vector<std::string>& assignments);
+
+// What parse_limit reads back.
+std::string to_string(Resource resource, const Limit& limit);
+std::vector<std::string> to_assignments(const LimitSet& limits);
+
+// An amount for people: bytes get a unit.
+std::string format_amount(Resource resource, Count amount);
+
+// Empty for no limit.
+std::optional<Count> evaluate(const Limit& limit, Resource resource, const Sizes& sizes);
+
+}  // namespace rdmacg::policy

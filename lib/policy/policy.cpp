@@ -1,0 +1,38 @@
+#include "policy/policy.h"
+
+#include "base/text.h"
+
+namespace rdmacg::policy {
+
+std::vector<Rule> Policy::rules() const {
+  std::vector<Rule> all;
+  for (const File& file : files) all.insert(all.end(), file.rules.begin(), file.rules.end());
+  if (mode() == Mode::observe) {
+    for (Rule& rule : all) rule.mode = Mode::observe;
+  }
+  return all;
+}
+
+Settings resolve(const std::vector<const Rule*>& rules, std::string_view device, const Sizes& sizes) {
+  Settings settings;
+  for (const Rule* rule : rules) {
+    if (!glob_matches(rule->device, device)) continue;
+    const auto apply = [&](const LimitSet& limits, PerResource<Setting>& into) {
+      for (const Resource resource : kResources) {
+        if (const auto& limit = limits[resource]) into[resource] = {evaluate(*limit, resource, sizes), rule};
+      }
+    };
+    if (rule->mode == Mode::observe) {
+      apply(rule->limits, settings.observed);
+      continue;
+    }
+    apply(rule->limits, settings.enforced);
+    apply(rule->backstop, settings.backstop);
+    if (rule->terminate_after) {
+      settings.terminate_after = {rule->terminate_after == Count{0} ? std::nullopt : rule->terminate_after, rule};
+    }
+  }
+  return settings;
+}
+
+}  // namespace rdmacg::policy

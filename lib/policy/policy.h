@@ -1,0 +1,72 @@
+// The policy as a typed value, and what it comes to for one cgroup on one device.
+#pragma once
+
+#include "policy/limit.h"
+
+namespace rdmacg::policy {
+
+inline constexpr const char* kDefaultPolicyPath = "/etc/rdmacg/policy.json";
+
+enum class Mode { enforce, observe };
+enum class OnLoss { allow, deny };
+
+constexpr const char* name_of(Mode mode) { return mode == Mode::observe ? "observe" : "enforce"; }
+constexpr const char* name_of(OnLoss loss) { return loss == OnLoss::deny ? "deny" : "allow"; }
+
+// The two resources that the kernel's own controller knows.
+inline constexpr std::array kBackstopResources{Resource::hca_handle, Resource::hca_object};
+
+struct Rule {
+  std::string cgroup;
+  std::string device = "*";
+  Mode mode = Mode::enforce;
+  LimitSet limits;
+  LimitSet backstop;
+  std::optional<Count> terminate_after;  // zero switches it off again
+  std::string source;                    // "FILE:LINE", or the command that made it
+};
+
+struct File {
+  std::string path;
+  std::optional<Mode> mode;
+  std::optional<OnLoss> on_daemon_loss;
+  std::optional<std::string> cgroup_hierarchy;
+  std::vector<Rule> rules;
+};
+
+struct Policy {
+  std::vector<File> files;
+
+  // Of these settings, the last file that has one decides.
+  [[nodiscard]] Mode mode() const { return last(&File::mode).value_or(Mode::enforce); }
+  [[nodiscard]] OnLoss on_daemon_loss() const { return last(&File::on_daemon_loss).value_or(OnLoss::allow); }
+  [[nodiscard]] std::string cgroup_hierarchy() const { return last(&File::cgroup_hierarchy).value_or("auto"); }
+
+  // In order, with the top-level mode applied.
+  [[nodiscard]] std::vector<Rule> rules() const;
+
+ private:
+  template <typename T>
+  [[nodiscard]] std::optional<T> last(std::optional<T> File::*setting) const {
+    std::optional<T> value;
+    for (const File& file : files) value = file.*setting ? file.*setting : value;
+    return value;
+  }
+};
+
+struct Setting {
+  std::optional<Count> value;
+  const Rule* rule = nullptr;  // the one that had the last word
+};
+
+struct Settings {
+  PerResource<Setting> enforced;
+  PerResource<Setting> observed;
+  PerResource<Setting> backstop;
+  Setting terminate_after;
+};
+
+// `rules` are those that match the cgroup, in order. Each overrides earlier ones of its own mode.
+Settings resolve(const std::vector<const Rule*>& rules, std::string_view device, const Sizes& sizes);
+
+}  // namespace rdmacg::policy

@@ -1,0 +1,34 @@
+// Where schedulers, container engines and logins put their cgroups.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace rdmacg::policy {
+
+struct Preset {
+  std::string_view name;
+  bool is_job;
+  // Globs in which a name may also be a <placeholder> that placeholder_matches knows.
+  std::vector<std::string_view> globs;
+};
+
+const std::vector<Preset>& presets();
+
+bool placeholder_matches(std::string_view placeholder, std::string_view name);
+
+struct JobName {
+  std::string id;     // a number for Slurm, such as "17"; for PBS "17.server"
+  std::string sluid;  // Slurm's unique name, where the cgroup goes by that
+
+  [[nodiscard]] bool empty() const { return id.empty() && sluid.empty(); }
+  [[nodiscard]] const std::string& label() const { return id.empty() ? sluid : id; }
+  [[nodiscard]] bool answers_to(std::string_view wanted) const;
+};
+
+// From the last name of a cgroup that a job preset matched.
+JobName job_name(std::string_view cgroup_name);
+
+}  // namespace rdmacg::policy

@@ -1,0 +1,26 @@
+// Turns policy files into a Policy, or says what is wrong with them: "FILE:LINE:COLUMN: cause".
+#pragma once
+
+#include "policy/policy.h"
+
+namespace rdmacg::policy {
+
+inline constexpr std::size_t kMaxPatternBytes = 4096;
+inline constexpr std::size_t kMaxDropIns = 1024;
+
+Result<File> parse_file(std::string_view text, const std::string& path);
+Result<File> read_policy_file(const std::string& path);
+
+// The folder of drop-ins that goes with a policy file.
+std::string drop_in_folder(const std::string& policy_path);
+
+enum class IfMissing { fail, go_on };
+
+// The file, then the *.json of its drop-in folder in name order.
+Result<Policy> load(const std::string& path, IfMissing if_missing);
+
+// A path, glob or preset in its one spelling.
+Result<std::string> parse_cgroup_pattern(std::string_view text);
+Result<std::string> parse_device_glob(std::string_view text);
+
+}  // namespace rdmacg::policy

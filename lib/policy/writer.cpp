@@ -1,0 +1,51 @@
+#include "policy/writer.h"
+
+#include "base/json.h"
+#include "base/text.h"
+
+namespace rdmacg::policy {
+namespace {
+
+std::string quoted(const std::string& text) { return to_text(Json(text)); }
+
+std::string value_text(Resource resource, const Limit& limit) {
+  if (limit.kind == Limit::Kind::per_cpu) {
+    return fmt::format("{{ \"per_cpu\": {} }}", value_text(resource, {Limit::Kind::count, limit.value}));
+  }
+  const std::string text = to_string(resource, limit);
+  return parse_number<Count>(text) ? text : quoted(text);
+}
+
+std::string member_text(std::string_view key, const LimitSet& limits) {
+  std::vector<std::string> members;
+  for (const Resource resource : kResources) {
+    if (const auto& limit = limits[resource])
+      members.push_back(fmt::format("\"{}\": {}", key_of(resource), value_text(resource, *limit)));
+  }
+  return members.empty() ? "" : fmt::format(", \"{}\": {{ {} }}", key, join(members, ", "));
+}
+
+std::string rule_text(const Rule& rule) {
+  return fmt::format("\n    {{ \"cgroup\": {}{}{}{}{}{} }}", quoted(rule.cgroup),
+                     rule.device == "*" ? "" : ", \"device\": " + quoted(rule.device),
+                     rule.mode == Mode::observe ? R"(, "mode": "observe")" : "", member_text("limits", rule.limits),
+                     member_text("backstop", rule.backstop),
+                     rule.terminate_after ? fmt::format(", \"terminate_after\": {}", *rule.terminate_after) : "");
+}
+
+}  // namespace
+
+std::string to_json_text(const File& file) {
+  std::string text = "{\n  \"version\": 1,\n";
+  const auto add = [&](std::string_view key, const std::string& value) {
+    text += fmt::format("  \"{}\": {},\n", key, quoted(value));
+  };
+  if (file.mode) add("mode", name_of(*file.mode));
+  if (file.on_daemon_loss) add("on_daemon_loss", name_of(*file.on_daemon_loss));
+  if (file.cgroup_hierarchy) add("cgroup_hierarchy", *file.cgroup_hierarchy);
+  std::vector<std::string> rules(file.rules.size());
+  std::ranges::transform(file.rules, rules.begin(), rule_text);
+  return fmt::format("{}  \"rules\": [{}\n  ]\n}}\n", text, join(rules, ","));
+}
+
+}  // namespace rdmacg::policy

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "policy/policy.h"
+
+namespace rdmacg::policy {
+
+// A policy file, one rule to a line, that parse_file reads back the same.
+std::string to_json_text(const File& file);
+
+}  // namespace rdmacg::policy
