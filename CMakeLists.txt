@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.21)
+project(rdmacg VERSION 0.1.0 DESCRIPTION "Accounting and limits for RDMA objects, by cgroup" LANGUAGES C CXX)
+
+option(RDMACG_TESTS "Build the tests and benchmarks" OFF)
+option(RDMACG_FUZZERS "Build the libFuzzer targets (needs Clang)" OFF)
+set(RDMACG_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+# The shim's path is written into scripts and ld.so.preload, so it is the same on every distribution.
+set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go")
+include(GNUInstallDirs)
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(lib)
+add_subdirectory(daemon)
+add_subdirectory(cli)
+foreach(part systemd config contrib docs)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+include(cmake/packaging.cmake OPTIONAL)
+
+if(RDMACG_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

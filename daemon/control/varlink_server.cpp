@@ -1,0 +1,150 @@
+#include "daemon/control/varlink_server.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "base/text.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+constexpr std::size_t kMaxConnectionsPerUser = 128;
+constexpr std::size_t kMaxUnreadStream = 4 << 20;
+
+std::string error_text(const CallError& error) {
+  return to_text({{"error", error.name}, {"parameters", error.parameters}});
+}
+
+Listener::Terms terms() {
+  const std::size_t connections = descriptor_share(kMaxConnectionsPerUser, 16);
+  const CallError error =
+      call_error("Failed", fmt::format("this user has {} connections to rdmacgd, the most that it takes", connections));
+  return {Priority::control, connections, 10, error_text(error) + '\0'};
+}
+
+Json parse_call(std::string_view message) {
+  const auto check_depth = [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMaxCallDepth)
+      throw call_error("Invalid", fmt::format("the call is nested more than {} levels deep", kMaxCallDepth));
+    return true;
+  };
+  Json call = Json::parse(message, check_depth, false);
+  if (!call.is_object() || !call["method"].is_string())
+    throw call_error("Invalid", "a call is a JSON object with a \"method\"");
+  if (call["parameters"].is_null()) call["parameters"] = Json::object();
+  if (!call["parameters"].is_object()) throw call_error("Invalid", "\"parameters\" must be an object");
+  return call;
+}
+
+}  // namespace
+
+// It reads no further call while one is unanswered or an answer unread, which bounds its memory.
+struct VarlinkServer::Connection {
+  std::unique_ptr<Listener::Client> client;
+  std::string input;
+  std::string output;
+  std::size_t sent = 0;
+  bool in_call = false;
+  bool closing = false;
+};
+
+void Call::send(const std::string& message, bool last) const {
+  const auto connection = connection_.lock();
+  if (!connection) return;
+  if (!oneway_) connection->output.append(message).push_back('\0');
+  if (last) connection->in_call = false;
+  connection->client->wait_for(EPOLLOUT);
+}
+
+void Call::reply_text(std::string_view result) const { send(fmt::format("{{\"parameters\":{}}}", result), true); }
+
+void Call::fail(const CallError& error) const { send(error_text(error), true); }
+
+bool Call::stream(const Json& result) const {
+  const auto connection = connection_.lock();
+  if (!connection) return false;
+  if (connection->output.size() > kMaxUnreadStream) {
+    fail(call_error("Failed", "this client has fallen too far behind"));
+    return false;
+  }
+  send(to_text({{"continues", true}, {"parameters", result}}), false);
+  return true;
+}
+
+void Call::guard(const std::function<void()>& work) const {
+  try {
+    work();
+  } catch (const CallError& error) {
+    fail(error);
+  } catch (const std::exception& error) {
+    fail(call_error("Failed", from_bytes(error.what())));
+  }
+}
+
+VarlinkServer::VarlinkServer(Fd socket, std::function<void(const Call&)> handler)
+    : handler_(std::move(handler)),
+      listener_(std::move(socket), terms(), [this](std::unique_ptr<Listener::Client> client) {
+        const int fd = client->fd();
+        client->on_ready([this, fd] {
+          if (!advance(connections_.at(fd))) connections_.erase(fd);
+        });
+        connections_[fd] = std::make_shared<Connection>(Connection{.client = std::move(client)});
+      }) {}
+
+// Does one step, and says whether the connection goes on.
+bool VarlinkServer::advance(const std::shared_ptr<Connection>& connection) {
+  Connection& state = *connection;
+  const int fd = state.client->fd();
+  if (!state.output.empty()) {
+    const ssize_t size = send(fd, state.output.data() + state.sent, state.output.size() - state.sent, MSG_NOSIGNAL);
+    if (size < 0) return errno == EAGAIN;
+    state.sent += static_cast<std::size_t>(size);
+    if (state.sent < state.output.size()) return true;
+    state.output = std::string();
+    state.output.shrink_to_fit();
+    state.sent = 0;
+  }
+  if (state.closing) return false;
+  if (state.in_call) {
+    state.client->wait_for(0);
+    pollfd hang_up{fd, 0, 0};
+    return poll(&hang_up, 1, 0) == 0;
+  }
+
+  state.client->pace();
+  if (state.input.find('\0') == std::string::npos) {
+    std::array<char, 16384> buffer;
+    const ssize_t size = recv(fd, buffer.data(), buffer.size(), 0);
+    if (size == 0 || (size < 0 && errno != EAGAIN)) return false;
+    state.input.append(buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
+  }
+  const std::size_t end = std::min(state.input.find('\0'), state.input.size());
+  state.client->wait_for(EPOLLIN);
+  if (end > kMaxCallBytes) {
+    state.output =
+        error_text(call_error("Invalid", fmt::format("the call is longer than {} bytes", kMaxCallBytes))) + '\0';
+    state.closing = true;
+    state.client->wait_for(EPOLLOUT);
+  } else if (end < state.input.size()) {
+    dispatch(connection, std::string_view(state.input).substr(0, end));
+    state.input.erase(0, end + 1);
+  }
+  return true;
+}
+
+void VarlinkServer::dispatch(const std::shared_ptr<Connection>& connection, std::string_view message) {
+  Call call;
+  call.connection_ = connection;
+  call.peer = connection->client->peer();
+  connection->in_call = true;
+  call.guard([&] {
+    Json request = parse_call(message);
+    call.method = request["method"];
+    call.parameters = std::move(request["parameters"]);
+    call.more = request["more"] == true;
+    call.oneway_ = request["oneway"] == true;
+    handler_(call);
+  });
+}
+
+}  // namespace rdmacg::daemon

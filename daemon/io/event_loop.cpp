@@ -1,0 +1,106 @@
+#include "daemon/io/event_loop.h"
+
+#include <system_error>
+
+#include "daemon/io/log.h"
+
+namespace rdmacg::daemon {
+
+struct Source::State {
+  Callback callback;
+  sd_event_source* source = nullptr;
+};
+
+namespace {
+
+void check(int result, const char* what) {
+  if (result < 0) throw std::system_error(-result, std::generic_category(), what);
+}
+
+sd_event* loop() {
+  static sd_event* const kLoop = [] {
+    sd_event* event = nullptr;
+    check(sd_event_default(&event), "cannot make the event loop");
+    return event;
+  }();
+  return kLoop;
+}
+
+// An exception must not unwind through libsystemd, and one client's failure is not the daemon's.
+int invoke(void* data) {
+  try {
+    const Source::Callback callback = *static_cast<Source::Callback*>(data);
+    callback();
+  } catch (const std::exception& error) {
+    log(LOG_ERR, error.what());
+  }
+  return 0;
+}
+
+}  // namespace
+
+void Source::Delete::operator()(State* state) const {
+  sd_event_source_disable_unref(state->source);
+  delete state;
+}
+
+Source::Source(Callback callback) : state_(new State{std::move(callback)}) {}
+
+Source Source::on_io(int fd, std::uint32_t events, Callback callback) {
+  Source result(std::move(callback));
+  const auto handler = [](sd_event_source*, int, std::uint32_t, void* data) { return invoke(data); };
+  check(sd_event_add_io(loop(), &result.state_->source, fd, events, handler, &result.state_->callback),
+        "cannot watch a descriptor");
+  result.set_priority(Priority::upkeep);
+  return result;
+}
+
+Source Source::on_signal(int signal, Callback callback) {
+  Source result(std::move(callback));
+  const auto handler = [](sd_event_source*, const signalfd_siginfo*, void* data) { return invoke(data); };
+  check(sd_event_add_signal(loop(), &result.state_->source, signal, handler, &result.state_->callback),
+        "cannot watch a signal");
+  result.set_priority(Priority::upkeep);
+  return result;
+}
+
+Source Source::timer(Callback callback) {
+  Source result(std::move(callback));
+  const auto handler = [](sd_event_source*, std::uint64_t, void* data) { return invoke(data); };
+  constexpr std::uint64_t kAccuracyUs = 1000;
+  check(sd_event_add_time(loop(), &result.state_->source, CLOCK_MONOTONIC, 0, kAccuracyUs, handler,
+                          &result.state_->callback),
+        "cannot make a timer");
+  result.set_priority(Priority::upkeep);
+  result.set_enabled(false);
+  return result;
+}
+
+void Source::set_events(std::uint32_t events) const { sd_event_source_set_io_events(state_->source, events); }
+
+void Source::set_priority(Priority priority, int sink_by) const {
+  sd_event_source_set_priority(state_->source, static_cast<std::int64_t>(priority) + std::int64_t{10} * sink_by);
+}
+
+void Source::set_enabled(bool enabled) const {
+  sd_event_source_set_enabled(state_->source, enabled ? SD_EVENT_ON : SD_EVENT_OFF);
+}
+
+void Source::fire_within(Clock::duration delay) const {
+  const auto due = static_cast<std::uint64_t>(
+      std::chrono::duration_cast<std::chrono::microseconds>((Clock::now() + delay).time_since_epoch()).count());
+  std::uint64_t set = 0;
+  sd_event_source_get_time(state_->source, &set);
+  if (sd_event_source_get_enabled(state_->source, nullptr) > 0 && set <= due) return;
+  sd_event_source_set_time(state_->source, due);
+  sd_event_source_set_enabled(state_->source, SD_EVENT_ONESHOT);
+}
+
+void run_loop() {
+  sd_event_set_watchdog(loop(), 1);
+  check(sd_event_loop(loop()), "the event loop failed");
+}
+
+void stop_loop() { sd_event_exit(loop(), 0); }
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,28 @@
+// Descriptors whose news must be heard before a decision, not whenever the loop gets to them: a
+// context that has ended must not cause a refusal.
+#pragma once
+
+#include <unordered_map>
+
+#include "base/fd.h"
+#include "daemon/io/event_loop.h"
+
+namespace rdmacg::daemon {
+
+class Poller {
+ public:
+  // Readable when drain() has something to do.
+  [[nodiscard]] int fd() const { return epoll_.get(); }
+
+  // Calls back once, and then forgets the descriptor. False if it cannot be polled.
+  bool watch(int fd, std::uint32_t events, Source::Callback callback);
+  void forget(int fd);
+
+  void drain();
+
+ private:
+  Fd epoll_{epoll_create1(EPOLL_CLOEXEC)};
+  std::unordered_map<int, Source::Callback> callbacks_;
+};
+
+}  // namespace rdmacg::daemon
