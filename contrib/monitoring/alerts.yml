@@ -1,0 +1,71 @@
+groups:
+  - name: rdmacg
+    rules:
+      - alert: RdmacgDaemonDown
+        expr: rdmacg_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "rdmacgd does not answer on {{ $labels.instance }}; run rdmactl doctor"
+
+      # node_exporter goes on serving the last file, rdmacg_up 1 included.
+      - alert: RdmacgMetricsStale
+        expr: time() - node_textfile_mtime_seconds{file=~"(.*/)?rdmacg\\.prom"} > 600
+        labels: {severity: warning}
+        annotations:
+          summary: "RDMA metrics of {{ $labels.instance }} are out of date; see systemctl status rdmacg-metrics"
+
+      - alert: RdmacgDeviceNearlyFull
+        expr: rdmacg_device_usage / (rdmacg_device_capacity > 0) > 0.85
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.resource }} table of {{ $labels.device }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full; run rdmactl top"
+
+      # A limit of 0 forbids, and is always reached.
+      - alert: RdmacgNearLimit
+        expr: rdmacg_usage / (rdmacg_limit > 0) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cgroup }} on {{ $labels.instance }} holds {{ $value | humanizePercentage }} of its {{ $labels.resource }} limit"
+
+      # Counts include descendants, so only jobs and the node's total are watched. increase() would
+      # miss a job that was refused before it was first scraped.
+      - alert: RdmacgRefusals
+        expr: |
+          (rdmacg_refusals_total{scope="job"} > 0 or rdmacg_refusals_total{cgroup="/"} > 0)
+            unless rdmacg_refusals_total <= rdmacg_refusals_total offset 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cgroup }} on {{ $labels.instance }} was refused {{ $labels.resource }}; run rdmactl why"
+
+      # A leak: more in each of three hours, and by enough to matter. Slices and Slurm's scope grow
+      # with the node's load, and hca_object repeats the other kinds.
+      - alert: RdmacgSteadyGrowth
+        expr: |
+          rdmacg_usage{cgroup!~"/|.*\\.slice|.*slurmstepd\\.scope", resource!="hca_object"} > rdmacg_usage offset 1h
+            and rdmacg_usage offset 1h > rdmacg_usage offset 2h
+            and rdmacg_usage offset 2h > rdmacg_usage offset 3h
+            and (
+              rdmacg_usage{resource!="mr_mem"} - rdmacg_usage offset 3h > 1000
+              or rdmacg_usage{resource="mr_mem"} - rdmacg_usage offset 3h > 2^32
+            )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.resource }} of {{ $labels.cgroup }} on {{ $labels.instance }} has grown for three hours; run rdmactl ps"
+
+      - alert: RdmacgUnmeteredHolders
+        expr: rdmacg_unmetered_processes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} processes use {{ $labels.device }} on {{ $labels.instance }} without the shim; run rdmactl audit"
+
+      - alert: RdmacgAuditMismatch
+        expr: rdmacg_audit_mismatches > 0
+        for: 30m
+        labels: {severity: info}
+        annotations:
+          summary: "Counts on {{ $labels.instance }} differ from the kernel's; run rdmactl audit"
