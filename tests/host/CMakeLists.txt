@@ -1,0 +1,16 @@
+find_library(MLX5_LIBRARY mlx5 REQUIRED)
+
+# In a folder of its own, which only the workload's RUNPATH leads to.
+add_library(host-plugin MODULE plugin.c)
+set_target_properties(host-plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/plugins)
+
+add_executable(host-workload workload.cpp)
+target_link_libraries(host-workload PRIVATE rdmacg_standin ${MLX5_LIBRARY} PkgConfig::ibverbs Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(host-workload PRIVATE LINKER:--enable-new-dtags)
+set_target_properties(host-workload PROPERTIES BUILD_RPATH "$ORIGIN/plugins")
+
+add_executable(host-tests daemon_test.cpp shim_test.cpp)
+target_link_libraries(host-tests PRIVATE rdmacg_test_support rdmacg_standin_paths GTest::gmock GTest::gtest_main)
+target_compile_definitions(host-tests PRIVATE WORKLOAD="$<TARGET_FILE:host-workload>")
+add_dependencies(host-tests host-plugin host-workload rdmacg-shim rdmacgd)
+add_test(NAME host COMMAND host-tests)

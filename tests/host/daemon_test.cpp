@@ -1,0 +1,520 @@
+// Clients that break the rules of the daemon's two sockets, and the Varlink conventions for those that keep them.
+#include <linux/sockios.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <random>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "base/unix_socket.h"
+#include "protocol/shim_message.h"
+#include "tests/host/fixture.h"
+
+namespace rdmacg::test {
+namespace {
+
+using namespace std::string_literals;
+using testing::HasSubstr;
+
+template <typename T>
+std::string bytes_of(const T& value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+std::string noise(std::size_t length) {
+  std::mt19937 random(length);
+  std::string bytes(length, '\0');
+  for (char& byte : bytes) byte = static_cast<char>(random());
+  return bytes;
+}
+
+class Connection {
+ public:
+  Connection(const std::string& path, int type) : socket_(connect_unix(path, type).value()) {
+    const timeval patience{.tv_sec = 60};
+    setsockopt(fd(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    setsockopt(fd(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  }
+
+  [[nodiscard]] int fd() const { return socket_.get(); }
+
+  // False if not all of it went.
+  bool send(std::string bytes, const std::vector<int>& descriptors = {}, int flags = 0) {
+    iovec part{bytes.data(), bytes.size()};
+    msghdr message{.msg_iov = &part, .msg_iovlen = 1};
+    const std::size_t passed = descriptors.size() * sizeof(int);
+    std::vector<char> control(CMSG_SPACE(passed));
+    if (passed != 0) {
+      message.msg_control = control.data();
+      message.msg_controllen = control.size();
+      cmsghdr* rights = CMSG_FIRSTHDR(&message);
+      *rights = {.cmsg_len = CMSG_LEN(passed), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+      std::memcpy(CMSG_DATA(rights), descriptors.data(), passed);
+    }
+    return sendmsg(fd(), &message, MSG_NOSIGNAL | flags) == std::ssize(bytes);
+  }
+
+  // Empty once the daemon has hung up.
+  std::string receive() {
+    std::string bytes(1 << 16, '\0');
+    ssize_t length = recv(fd(), bytes.data(), bytes.size(), 0);
+    if (length < 0 && errno == ECONNRESET) length = recv(fd(), bytes.data(), bytes.size(), 0);
+    if (length < 0) throw std::runtime_error(system_failure("the daemon neither answers nor hangs up").value());
+    bytes.resize(length);
+    return bytes;
+  }
+
+  Reply exchange(const Request& request) {
+    send(bytes_of(request));
+    const std::string bytes = receive();
+    if (bytes.size() != sizeof(Reply)) throw std::runtime_error("the daemon sent no reply");
+    Reply reply;
+    std::memcpy(&reply, bytes.data(), sizeof reply);
+    return reply;
+  }
+
+  // The next Varlink message; null once the daemon has hung up.
+  Json next_message() {
+    while (unread_.find('\0') == std::string::npos) {
+      const std::string more = receive();
+      if (more.empty()) return nullptr;
+      unread_ += more;
+    }
+    Json message = Json::parse(unread_.c_str());
+    unread_.erase(0, unread_.find('\0') + 1);
+    return message;
+  }
+
+  Json reply_to(const std::string& text) {
+    send(text + '\0');
+    return next_message();
+  }
+
+ private:
+  Fd socket_;
+  std::string unread_;
+};
+
+// An account made by hand, with rxe0's stand-in for a context.
+class HandMadeAccount {
+ public:
+  explicit HandMadeAccount(off_t bytes = kPageBytes, int seals = F_SEAL_SHRINK) {
+    if (ftruncate(file_.get(), kPageBytes) != 0) throw std::runtime_error("cannot make a page");
+    page_ = static_cast<AccountPage*>(mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0));
+    page_->magic = kPageMagic;
+    page_->secret = kSecret;
+    if (ftruncate(file_.get(), bytes) != 0 || fcntl(file_.get(), F_ADD_SEALS, seals) != 0) {
+      throw std::runtime_error("cannot seal a page");
+    }
+  }
+  HandMadeAccount(const HandMadeAccount&) = delete;
+  HandMadeAccount& operator=(const HandMadeAccount&) = delete;
+  ~HandMadeAccount() { munmap(page_, kPageBytes); }
+
+  [[nodiscard]] AccountPage& page() const { return *page_; }
+  void scribble(const std::string& bytes) const { bytes.copy(reinterpret_cast<char*>(page_), kPageBytes); }
+
+  [[nodiscard]] Request request(RequestType type) const {
+    struct stat file {};
+    fstat(file_.get(), &file);
+    return {
+        .type = type, .account = file.st_ino, .secret = kSecret, .page_fd = file_.get(), .context_fd = device_.get()};
+  }
+
+ private:
+  static constexpr std::uint64_t kSecret = 0x5ec2e7;
+
+  Fd file_{memfd_create(kPageName, MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  Fd device_{open("/dev/zero", O_RDWR | O_CLOEXEC)};
+  AccountPage* page_ = nullptr;
+};
+
+// Each test ends by showing that a job from before it and a job from after it get exactly their due.
+class Misbehaving : public HostTest {
+ protected:
+  static constexpr long kLimit = 20;
+  static constexpr long kBystanderHolds = 5;
+
+  Misbehaving() : HostTest("rxe0") {}
+
+  void SetUp() override {
+    start_daemon(fmt::format(R"("pd": {}, "cq": 0)", kLimit));
+    bystander_ = std::make_unique<Job>(open_job());
+    bystander_->must(fmt::format("create pd {}", kBystanderHolds));
+  }
+
+  void TearDown() override {
+    const long room = kLimit - kBystanderHolds - taken_by_offender_;
+    Job newcomer = open_job();
+    EXPECT_EQ(newcomer(fmt::format("create pd {}", kLimit)), refused_after(room));
+    EXPECT_EQ((*bystander_)("create pd 1"), refused_after(0));
+    EXPECT_EQ(pds_of(newcomer), room);
+    EXPECT_EQ(pds_of(*bystander_), kBystanderHolds);
+    HostTest::TearDown();
+  }
+
+  Json pds_of(const Job& job) {
+    Json reply = ask("ListProcesses");
+    for (Json& process : reply["processes"]) {
+      if (process["pid"] == job.pid()) return process["devices"][device_]["pd"];
+    }
+    return nullptr;
+  }
+
+  Connection& keep(Connection connection) { return open_.emplace_back(std::move(connection)); }
+  Connection shim_socket() { return {fmt::format("{}/{}", daemon_.runtime_dir(), kShimSocket), SOCK_SEQPACKET}; }
+  Connection control_socket() { return {fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM}; }
+
+  void expect_rejected(const Request& request, const std::string& reason) {
+    const Reply reply = shim_socket().exchange(request);
+    EXPECT_EQ(reply.verdict, Verdict::rejected);
+    EXPECT_THAT(reply.line.data(), HasSubstr(reason));
+    EXPECT_EQ(ask("Describe")["contexts"], 1);
+  }
+
+  // What a process that is not the bystander can learn of its account: everything but the secret.
+  Request bystanders_request(RequestType type) {
+    for (const auto& entry : std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", bystander_->pid()))) {
+      struct stat file {};
+      if (contains(read_link(entry.path()), "memfd:rdmacg") && stat(entry.path().c_str(), &file) == 0) {
+        return {.type = type, .account = file.st_ino, .page_fd = std::stoi(entry.path().filename())};
+      }
+    }
+    throw std::runtime_error("the bystander has no account");
+  }
+
+  static void allow_many_descriptors() {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
+
+  std::unique_ptr<Job> bystander_;
+  std::vector<Connection> open_;  // still there while the well-behaved jobs are served
+  long taken_by_offender_ = 0;
+};
+
+TEST_F(Misbehaving, WhatIsNotARequestEndsTheConnection) {
+  const std::string ask = bytes_of(Request{.type = RequestType::ask});
+  const std::map<std::string, std::string> messages{
+      {"empty", ""},
+      {"garbage", noise(sizeof(Request))},
+      {"half-sent", ask.substr(0, ask.size() / 2)},
+      {"one byte too long", ask + noise(kMaxRequestBytes - ask.size() + 1)},
+      {"far too long", ask + noise(100'000)},
+      {"another protocol", bytes_of(Request{.protocol = kShimProtocol + 1, .type = RequestType::ask})},
+      {"no type", bytes_of(Request{})},
+  };
+  for (const auto& [name, message] : messages) {
+    Connection connection = shim_socket();
+    EXPECT_TRUE(connection.send(message)) << name;
+    EXPECT_EQ(connection.receive(), "") << name;
+  }
+}
+
+TEST_F(Misbehaving, RequestsFullOfNoiseGetNowhere) {
+  Connection& connection = keep(shim_socket());
+  for (const RequestType type : {RequestType::open, RequestType::ask, RequestType::failed, RequestType::headroom}) {
+    for (std::size_t seed = 0; seed < 100; ++seed) {
+      Request request;
+      noise(sizeof request + seed).copy(reinterpret_cast<char*>(&request), sizeof request);
+      request.protocol = kShimProtocol;
+      request.type = type;
+      ASSERT_EQ(connection.exchange(request).verdict, type == RequestType::open ? Verdict::rejected : Verdict::unknown);
+    }
+  }
+}
+
+TEST_F(Misbehaving, AShimThatNeverReadsIsDropped) {
+  Connection& connection = keep(shim_socket());
+  const std::string ask = bytes_of(Request{.type = RequestType::ask});
+  while (connection.send(ask)) {
+  }
+  EXPECT_THAT(errno, testing::AnyOf(EPIPE, ECONNRESET));
+}
+
+TEST_F(Misbehaving, AnUnsealedPageIsRejected) {
+  expect_rejected(HandMadeAccount(kPageBytes, F_SEAL_GROW).request(RequestType::open), "not a sealed page");
+}
+
+TEST_F(Misbehaving, AShortPageIsRejected) {
+  expect_rejected(HandMadeAccount(0).request(RequestType::open), "not a sealed page");
+  expect_rejected(HandMadeAccount(kPageBytes - 1).request(RequestType::open), "not a sealed page");
+}
+
+TEST_F(Misbehaving, APageOfAnotherFormatIsRejected) {
+  const HandMadeAccount account;
+  ++account.page().magic;
+  expect_rejected(account.request(RequestType::open), "format");
+}
+
+// Opening the FIFO would block the daemon.
+TEST_F(Misbehaving, AFileThatIsNoPageIsRejected) {
+  const TempDir folder;
+  write_file(folder.path() + "/file", std::string(kPageBytes, '\0'));
+  ASSERT_EQ(mkfifo((folder.path() + "/fifo").c_str(), 0600), 0);
+  for (const char* name : {"/file", "/fifo", "/."}) {
+    const Fd file(open((folder.path() + name).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    struct stat status {};
+    ASSERT_EQ(fstat(file.get(), &status), 0);
+    expect_rejected({.type = RequestType::open, .account = status.st_ino, .page_fd = file.get()}, "does not hold");
+  }
+}
+
+TEST_F(Misbehaving, APageWithoutADeviceIsRejected) {
+  const HandMadeAccount account;
+  Request request = account.request(RequestType::open);
+  request.context_fd = request.page_fd;
+  expect_rejected(request, "does not have the device open");
+}
+
+TEST_F(Misbehaving, AWrongSecretOpensNothing) {
+  const HandMadeAccount account;
+  Request request = account.request(RequestType::open);
+  ++request.secret;
+  expect_rejected(request, "someone else's");
+}
+
+TEST_F(Misbehaving, AnotherJobsAccountCannotBeTakenUsedOrEnded) {
+  expect_rejected(bystanders_request(RequestType::open), "someone else's");
+
+  Connection& connection = keep(shim_socket());
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+  const Fd dead_lifeline(ends[0]);
+  close(ends[1]);
+  connection.send(bytes_of(bystanders_request(RequestType::opened)), {dead_lifeline.get()});
+  EXPECT_EQ(connection.exchange(bystanders_request(RequestType::ask)).verdict, Verdict::unknown);
+  EXPECT_EQ(connection.exchange(bystanders_request(RequestType::failed)).verdict, Verdict::unknown);
+}
+
+TEST_F(Misbehaving, AScribbledPageTakesNoMoreThanItsOwnLimit) {
+  taken_by_offender_ = 3;
+  const HandMadeAccount account;
+  fmt::format_to(account.page().run_chain.data(), "1:pd={}", taken_by_offender_);
+  Connection& connection = keep(shim_socket());
+  ASSERT_EQ(connection.exchange(account.request(RequestType::open)).verdict, Verdict::ok);
+
+  Request request = account.request(RequestType::ask);
+  request.amounts[Resource::pd] = request.tickets[Resource::pd] = kUnlimited;
+  for (const std::string& scribble :
+       {noise(kPageBytes), std::string(kPageBytes, '\x7f'), std::string(kPageBytes, '\xff')}) {
+    account.scribble(scribble);
+    account.page().ended = 0;
+    EXPECT_EQ(connection.exchange(request).verdict, Verdict::refused);
+    for (const char* method : {"Status", "ListProcesses", "Audit", "ListEvents"}) EXPECT_TRUE(ask(method).is_object());
+  }
+}
+
+TEST_F(Misbehaving, StrayDescriptorsAreAllClosed) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
+  const Fd watched(ends[0]);
+  Fd stray(ends[1]);
+  const std::vector one{stray.get()};
+  const std::vector many(200, stray.get());
+
+  EXPECT_TRUE(keep(shim_socket()).send(bytes_of(Request{.type = RequestType::ask}), one));
+  EXPECT_TRUE(keep(shim_socket()).send(bytes_of(Request{.type = RequestType::opened}), one));
+  EXPECT_TRUE(keep(shim_socket()).send(bytes_of(Request{.type = RequestType::opened}), many));
+  EXPECT_TRUE(keep(shim_socket()).send("", many));
+  EXPECT_TRUE(keep(control_socket()).send(R"({"method": "io.rdmacg.Describe"})" + "\0"s, many));
+  stray = Fd();
+  // The pipe hangs up when the last copy of its other end is gone.
+  EXPECT_TRUE(eventually([&] {
+    pollfd hang_up{watched.get(), 0, 0};
+    return poll(&hang_up, 1, 0) == 1;
+  }));
+}
+
+// Were it taken for daemon loss, a user could lift their limits by opening sockets.
+TEST_F(Misbehaving, OneConnectionTooManyIsARefusalAndNotDaemonLoss) {
+  allow_many_descriptors();
+  while (keep(shim_socket()).exchange({.type = RequestType::ask}).verdict == Verdict::unknown) {
+  }
+  Job job = start_job();
+  EXPECT_EQ(job("open rxe0"), refused_after(0));
+  EXPECT_THAT(job.err(), HasSubstr("connections to rdmacgd"));
+  EXPECT_EQ((*bystander_)("create cq 1"), refused_after(0));
+  EXPECT_EQ(usage("cq", "refused"), 1);
+
+  open_.clear();
+  EXPECT_TRUE(eventually([&] { return job("open rxe0") == done(); }));
+}
+
+TEST_F(Misbehaving, TooManyControlConnectionsHoldUpNoJob) {
+  const std::string describe = R"({"method": "io.rdmacg.Describe"})";
+  Json reply;
+  while (!reply.contains("error")) reply = keep(control_socket()).reply_to(describe);
+  EXPECT_THAT(to_text(reply), HasSubstr("connections to rdmacgd"));
+  EXPECT_EQ(open_job()(fmt::format("create pd {}", kLimit)), refused_after(kLimit - kBystanderHolds));
+
+  open_.clear();
+  EXPECT_TRUE(eventually([&] { return !control_socket().reply_to(describe).contains("error"); }));
+}
+
+TEST_F(Misbehaving, EndlessRefusalsAreAFewEventsWithTheExactCount) {
+  constexpr long kRefusals = 200'000;
+  Job spinner = open_job();
+  spinner.write_line(fmt::format("create cq {}", kRefusals));
+  EXPECT_EQ(open_job()(fmt::format("create pd {}", kLimit)), refused_after(kLimit - kBystanderHolds));
+  EXPECT_EQ(spinner.answer(), refused_after(0));
+  EXPECT_EQ(usage("cq", "refused"), kRefusals);
+
+  const Json events = call(daemon_.runtime_dir(), "ListEvents", {{"pid", spinner.pid()}}).at("parameters").at("events");
+  long total = 0;
+  for (const Json& event : events) total += event.at("count").get<long>();
+  EXPECT_EQ(total, kRefusals);
+  EXPECT_LE(events.size(), 3);
+  EXPECT_EQ(std::ranges::count(spinner.err(), '\n'), 1);
+  EXPECT_LE(std::ranges::count(daemon_.log(), '\n'), 20) << daemon_.log();
+}
+
+TEST_F(Misbehaving, WhatIsNotACallGetsAnErrorAndTheConnectionGoesOn) {
+  Connection& connection = keep(control_socket());
+  const std::string deep = R"({"method": "io.rdmacg.Status", "parameters": )" + std::string(30'000, '[');
+  for (const std::string& text :
+       {""s, "\xff\xfe garbage"s, "[]"s, R"({"method": 1})"s, R"({"method": "io.rdmacg.Status")"s,
+        R"({"method": "io.rdmacg.Status", "parameters": 1})"s, deep}) {
+    EXPECT_EQ(connection.reply_to(text)["error"], "io.rdmacg.Invalid") << printable(text.substr(0, 80));
+  }
+  EXPECT_EQ(connection.reply_to(R"({"method": "io.rdmacg.Describe"})")["parameters"]["pid"], daemon_.pid());
+}
+
+TEST_F(Misbehaving, AnOversizedCallEndsTheConnection) {
+  Connection& connection = keep(control_socket());
+  EXPECT_FALSE(connection.send(std::string(8 << 20, ' ')));
+  EXPECT_THAT(to_text(connection.next_message()), HasSubstr("longer than 65536 bytes"));
+  EXPECT_EQ(connection.next_message(), nullptr);
+}
+
+TEST_F(Misbehaving, AHalfSentCallWaitsWithoutHoldingUpOthers) {
+  keep(control_socket()).send(R"({"method": "io.rd)");
+  control_socket().send(R"({"method": "io.rd)");
+  Connection& slow = keep(control_socket());
+  slow.send(R"({"method": "io.rd)");
+  EXPECT_EQ(current("pd"), kBystanderHolds);
+  EXPECT_EQ(slow.reply_to(R"(macg.Describe"})")["parameters"]["pid"], daemon_.pid());
+}
+
+// If the daemon went on reading, the answers would pile up in its memory.
+TEST_F(Misbehaving, ACallerThatNeverReadsIsNoLongerRead) {
+  std::string calls;
+  for (int i = 0; i < 100; ++i) calls += R"({"method": "io.rdmacg.Status"})" + "\0"s;
+  Connection& connection = keep(control_socket());
+  const auto is_stuck = [&] {
+    const bool took_more = connection.send(calls, {}, MSG_DONTWAIT);
+    while (connection.send(calls, {}, MSG_DONTWAIT)) {
+    }
+    // Each of these lets the daemon take a turn at the other connection too.
+    for (int i = 0; i < 20; ++i) ask("Describe");
+    return !took_more;
+  };
+  const auto unread = [&] {
+    int bytes = 0;
+    ioctl(connection.fd(), SIOCINQ, &bytes);
+    return bytes;
+  };
+  EXPECT_TRUE(eventually([&] {
+    const int before = unread();
+    return is_stuck() && before > 0 && unread() == before;
+  }));
+  EXPECT_TRUE(connection.next_message()["parameters"].contains("cgroups"));
+}
+
+class Varlink : public HostTest {
+ protected:
+  Varlink() : HostTest("rxe0") {}
+  void SetUp() override { start_daemon(); }
+
+  Json reply(const std::string& method, Json parameters = Json::object()) {
+    return call(daemon_.runtime_dir(), method, std::move(parameters));
+  }
+  Json describe(const std::string& interface) {
+    return reply("org.varlink.service.GetInterfaceDescription", {{"interface", interface}});
+  }
+  static Json error(const std::string& name, const char* field, const std::string& value) {
+    return {{"error", "org.varlink.service." + name}, {"parameters", {{field, value}}}};
+  }
+};
+
+TEST_F(Varlink, EveryListedInterfaceDescribesItself) {
+  Json info = ask("org.varlink.service.GetInfo");
+  EXPECT_EQ(info["product"], "rdmacgd");
+  EXPECT_EQ(info["interfaces"], Json::array({"org.varlink.service", "io.rdmacg"}));
+  for (const std::string name : info["interfaces"]) {
+    EXPECT_THAT(describe(name)["parameters"]["description"].get<std::string>(), HasSubstr("interface " + name + "\n"));
+  }
+}
+
+TEST_F(Varlink, EveryDescribedMethodTakesItsDescribedParameters) {
+  const std::string text = describe("io.rdmacg")["parameters"]["description"];
+  int methods = 0;
+  for (const std::string_view line : split(text, "\n")) {
+    if (!line.starts_with("method ")) continue;
+    // "method Name(first: type, second: type) -> ..."
+    const auto words = split(line.substr(0, line.find(')')), " (:,");
+    Json parameters = Json::object();
+    for (std::size_t i = 2; i < words.size(); i += 2) parameters[std::string(words[i])] = nullptr;
+    const Json answer = reply(std::string(words[1]), parameters);
+    EXPECT_NE(answer.value("error", ""), "org.varlink.service.MethodNotFound") << line;
+    // A method that has parameters which must be given may say so.
+    if (words[1] != "Set" && words[1] != "Unset") {
+      EXPECT_FALSE(answer.contains("error")) << line << answer;
+    }
+    ++methods;
+  }
+  EXPECT_GT(methods, 0);
+}
+
+TEST_F(Varlink, MistakesGetTheStandardErrors) {
+  EXPECT_EQ(reply("Nothing"), error("MethodNotFound", "method", "io.rdmacg.Nothing"));
+  EXPECT_EQ(describe("io.other"), error("InterfaceNotFound", "interface", "io.other"));
+  EXPECT_EQ(reply("Status", {{"cgrup", "/"}}), error("InvalidParameter", "parameter", "cgrup"));
+  EXPECT_EQ(reply("Status", {{"cgroup", 7}}), error("InvalidParameter", "parameter", "cgroup"));
+  EXPECT_EQ(reply("ListEvents", {{"limit", 1001}}), error("InvalidParameter", "parameter", "limit"));
+  EXPECT_EQ(reply("ListEvents", {{"limit", -1}}), error("InvalidParameter", "parameter", "limit"));
+}
+
+TEST_F(Varlink, OurOwnErrorsSayWhatIsWrong) {
+  Json missing = reply("Status", {{"cgroup", "/no-such-cgroup"}});
+  EXPECT_EQ(missing["error"], "io.rdmacg.NotFound");
+  EXPECT_THAT(to_text(missing["parameters"]["message"]), HasSubstr("/no-such-cgroup"));
+
+  Json mistyped = reply("Set", {{"cgroup", "/"}, {"limits", {{"qps", "1"}}}});
+  EXPECT_EQ(mistyped["error"], "io.rdmacg.Invalid");
+  EXPECT_THAT(to_text(mistyped["parameters"]["message"]), HasSubstr("did you mean"));
+}
+
+TEST_F(Varlink, PipelinedCallsAreAnsweredInOrderAndOnewayOnesNotAtAll) {
+  Connection connection(fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM);
+  const Json set{
+      {"method", "io.rdmacg.Set"}, {"oneway", true}, {"parameters", {{"cgroup", "/"}, {"limits", {{"qp", "9"}}}}}};
+  connection.send(to_text(set) + '\0' + R"({"method": "io.rdmacg.ListEvents"})" + '\0' +
+                  R"({"method": "io.rdmacg.Describe"})" + '\0');
+  EXPECT_TRUE(connection.next_message()["parameters"].contains("events"));
+  EXPECT_TRUE(connection.next_message()["parameters"].contains("version"));
+  EXPECT_EQ(usage("qp", "limit"), 9);
+}
+
+TEST_F(Varlink, MoreFollowsEventsAsTheyHappen) {
+  Connection connection(fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM);
+  EXPECT_EQ(connection.reply_to(R"({"method": "io.rdmacg.ListEvents", "more": true})"),
+            Json::parse(R"({"continues": true, "parameters": {"events": []}})"));
+  Job job = open_job();
+  job.must(fmt::format("fail create {}", EINVAL));
+  job("create pd 1");
+  Json next = connection.next_message();
+  EXPECT_EQ(next["continues"], true);
+  EXPECT_EQ(next["parameters"]["events"][0]["errno"], EINVAL);
+}
+
+}  // namespace
+}  // namespace rdmacg::test
