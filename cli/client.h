@@ -1,0 +1,40 @@
+// Calls the daemon over control.sock.
+#pragma once
+
+#include <functional>
+
+#include "base/json.h"
+#include "base/result.h"
+#include "cli/commands.h"
+
+namespace rdmacg::cli {
+
+struct NoDaemon : Failure {
+  using Failure::Failure;
+};
+
+// The daemon answered with an error, such as io.rdmacg.NotFound.
+struct Declined : Failure {
+  Declined(const std::string& message, std::string error) : Failure(message), name(std::move(error)) {}
+  std::string name;
+};
+
+// `method` is one of io.rdmacg's, without that prefix.
+Json call(std::string_view method, const Json& parameters = Json::object());
+
+// For as long as the daemon goes on replying.
+void stream(std::string_view method, const Json& parameters, const std::function<void(Json)>& on_reply);
+
+// Visits the records of ListEvents or ListHistory, newest first, until `visit` returns false.
+void each_record(std::string_view method, const char* field, Json parameters, const std::function<bool(Json&)>& visit);
+
+// "cgroup" or "job", and "pid", as far as they were given.
+Json target_parameters(const Arguments& arguments);
+
+// "job 17", "/job1" or "process 4711"; empty if none was given.
+std::string target_name(const Arguments& arguments);
+
+// Why the daemon cannot be reached, or empty. Does not wait for it.
+std::string daemon_absence();
+
+}  // namespace rdmacg::cli

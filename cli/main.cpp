@@ -1,0 +1,207 @@
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <clocale>
+
+#include "base/text.h"
+#include "base/version.h"
+#include "cli/commands.h"
+
+namespace rdmacg::cli {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  rdmactl run --limit qp=64 -- ib_write_bw      meter a program, under a limit of your own
+  rdmactl status                                use, limits, peaks and refusals by cgroup
+  rdmactl set --job 1234 qp=4096 mr_mem=64G     limit a running job
+  rdmactl why --job 1234                        explain why its creates failed
+  rdmactl suggest > policy.json                 turn recorded peaks into a policy
+
+RDMACG_RUNTIME_DIR names the daemon's runtime folder, if that is not /run/rdmacg.
+Exit status: 0 done, 1 failed or found a problem, 2 wrong usage. See rdmactl(1).)";
+
+class Parser {
+ public:
+  Parser() {
+    app_.set_version_flag("--version", fmt::format("rdmactl {}", kVersion));
+    app_.add_flag("--json", arguments_.json, "Print JSON");
+    app_.require_subcommand(0, 1);
+    add_running();
+    add_changing();
+    add_explaining();
+    app_.footer(kExamples);
+  }
+
+  int main(int argc, char** argv) {
+    std::vector<std::string> words(argv + 1, argv + argc);
+    const std::size_t own = start_of_command(words);
+    const std::vector<std::string> to_run(words.begin() + static_cast<std::ptrdiff_t>(own), words.end());
+    words.resize(own);
+    if (!words.empty() && words.back() == "--") words.pop_back();
+    try {
+      app_.parse(std::vector(words.rbegin(), words.rend()));
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      throw usage_failure(error);
+    }
+    for (const auto& [subcommand, command] : commands_) {
+      if (!subcommand->parsed()) continue;
+      if (command == run) arguments_.words = to_run;
+      return command(arguments_);
+    }
+    std::fputs(app_.help().c_str(), stderr);
+    return kExitUsage;
+  }
+
+ private:
+  using Command = int (*)(const Arguments&);
+
+  CLI::App* add(Command command, const char* name, const char* description, const char* examples) {
+    CLI::App* subcommand = app_.add_subcommand(name, description)->footer(fmt::format("Examples:\n{}", examples));
+    subcommand->add_flag("--json", arguments_.json, "Print JSON");
+    commands_.emplace_back(subcommand, command);
+    return subcommand;
+  }
+
+  CLI::App* with_job(CLI::App* command) {
+    command->add_option("--job", arguments_.job, "A job's number or SLUID, in place of its cgroup")->type_name("ID");
+    return command;
+  }
+
+  CLI::App* with_target(CLI::App* command) {
+    with_job(command)
+        ->add_option("CGROUP", arguments_.cgroup, "Only this cgroup and those below it")
+        ->type_name("")
+        ->excludes("--job");
+    return command;
+  }
+
+  void add_running() {
+    CLI::App* command =
+        add(run, "run", "Run a command with the shim loaded",
+            "  rdmactl run -- ibv_rc_pingpong\n  rdmactl run --limit qp=64 --limit mr_mem=2G --report -- ./solver");
+    command->add_option("--limit", arguments_.limits, "A limit that all its processes share; it can only tighten")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    command->add_flag("--report", arguments_.report, "Print its peaks on stderr when it ends");
+    command->add_option("COMMAND", arguments_.words, "The program and its arguments")->type_name("");
+
+    with_target(add(status, "status", "Show use, limits, peaks and refusals by cgroup",
+                    "  rdmactl status\n  rdmactl status /user.slice --json\n  rdmactl status --job 1234 --peaks"))
+        ->add_flag("--peaks", arguments_.peaks, "Only a line of peaks for each device");
+    with_target(add(ps, "ps", "Show who holds what, by process", "  rdmactl ps --job 1234"));
+    with_target(
+        add(top, "top", "Watch use against limits and against the devices' tables", "  rdmactl top --delay 0.5"))
+        ->add_option("--delay", arguments_.delay_seconds, "Seconds between updates")
+        ->check(CLI::Range(0.1, 3600.0))
+        ->capture_default_str();
+    add(complete, "__complete", "", "")->group("")->add_option("WHAT", arguments_.words)->required();
+  }
+
+  void add_changing() {
+    CLI::App* command =
+        with_job(add(set, "set", "Set limits for as long as a cgroup lasts",
+                     "  rdmactl set /user.slice qp=1000 mr_mem=8G\n  rdmactl set --job 1234 --device 'mlx5_*' qp=max\n"
+                     "  rdmactl set --save @slurm-job qp=32/cpu ah=25%"));
+    command->add_option("--device", arguments_.device, "Only on devices that match")->type_name("GLOB");
+    command->add_flag("--save", arguments_.save, "Keep them in a drop-in of the policy");
+    command->add_option("LIMITS", arguments_.words, "CGROUP, unless --job is given, then KEY=VALUE...")
+        ->type_name("")
+        ->required();
+
+    command = with_job(add(unset, "unset", "Remove what set made, saved or not",
+                           "  rdmactl unset /user.slice\n  rdmactl unset --job 1234 qp"));
+    command->add_option("--device", arguments_.device, "Only what was set for this glob")->type_name("GLOB");
+    command->add_option("KEYS", arguments_.words, "CGROUP, unless --job is given, then the keys; none means all")
+        ->type_name("");
+
+    add(check, "check", "Check a policy file and the drop-ins beside it; needs no daemon",
+        "  rdmactl check\n  rdmactl check ./policy.json")
+        ->add_option("FILE", arguments_.file, "Default: /etc/rdmacg/policy.json")
+        ->type_name("");
+    add(reload, "reload", "Read the policy again, all or nothing", "  rdmactl check && rdmactl reload");
+    command = with_target(add(suggest, "suggest", "Print a policy that fits the recorded peaks",
+                              "  rdmactl suggest --headroom 50 > /etc/rdmacg/policy.d/50-suggested.json"));
+    command->add_option("--headroom", arguments_.headroom_percent, "Percent to add to each peak")
+        ->check(CLI::Range(0, 10000))
+        ->capture_default_str();
+    command->add_option("--days", arguments_.days, "How far back to look")
+        ->check(CLI::Range(1, 3650))
+        ->capture_default_str();
+    command->add_option("--terminate-after", arguments_.terminate_after, "Add this terminate_after to each rule");
+  }
+
+  void add_explaining() {
+    const auto with_pid = [&](CLI::App* command) {
+      command->add_option("--pid", arguments_.pid, "Only this process")->check(CLI::PositiveNumber);
+      return command;
+    };
+    const auto with_last = [&](CLI::App* command) {
+      command->add_option("-n,--last", arguments_.last, "How many of the newest to show")->capture_default_str();
+      return command;
+    };
+    with_pid(with_target(add(why, "why", "Explain why creates failed, and what to change",
+                             "  rdmactl why\n  rdmactl why --job 1234\n  rdmactl why --pid 4711")));
+    with_last(with_pid(with_target(
+                  add(events, "events", "List refusals and failed creates", "  rdmactl events --follow --json"))))
+        ->add_flag("-f,--follow", arguments_.follow, "Go on printing them as they happen");
+    with_last(with_target(
+        add(history, "history", "List finished jobs and cgroups with their peaks", "  rdmactl history --job 1234")));
+    add(audit, "audit", "Find unmetered processes, and counts that differ from the kernel's", "  rdmactl audit");
+    with_target(add(metrics, "metrics", "Print Prometheus metrics",
+                    "  rdmactl metrics --output /var/lib/prometheus/node-exporter/rdmacg.prom"))
+        ->add_option("--output", arguments_.file, "Replace this file in one step")
+        ->type_name("FILE");
+    add(doctor, "doctor", "Check this node, and say how to mend what is wrong", "  rdmactl doctor");
+  }
+
+  // Where the command of `rdmactl run` starts. CLI11 must not see it: it would take a word in
+  // [brackets] for a list, and "status" for another subcommand.
+  static std::size_t start_of_command(const std::vector<std::string>& words) {
+    std::size_t at = !words.empty() && words.front() == "--json" ? 1 : 0;
+    if (at >= words.size() || words[at] != "run") return words.size();
+    for (++at; at < words.size() && words[at].starts_with('-'); ++at) {
+      if (words[at] == "--") return at + 1;
+      if (words[at] == "--limit") ++at;
+    }
+    return std::min(at, words.size());
+  }
+
+  Failure usage_failure(const CLI::ParseError& error) {
+    const auto chosen = app_.get_subcommands();
+    if (!chosen.empty()) {
+      const std::string& name = chosen.front()->get_name();
+      return Failure(fmt::format("{} (see: rdmactl {} --help)", error.what(), name),
+                     name == "run" ? kExitRunFailed : kExitUsage);
+    }
+    std::vector<std::string> names;
+    for (const auto& [subcommand, command] : commands_) {
+      if (command != complete) names.push_back(subcommand->get_name());
+    }
+    const std::vector<std::string> rest = app_.remaining();
+    if (rest.empty() || rest.front().starts_with('-'))
+      return Failure(fmt::format("{} (see: rdmactl --help)", error.what()), kExitUsage);
+    return Failure(fmt::format("unknown command \"{}\"{}", rest.front(), suggestion(rest.front(), names)), kExitUsage);
+  }
+
+  Arguments arguments_;
+  CLI::App app_{"Shows and changes how many RDMA objects each cgroup may hold.", "rdmactl"};
+  std::vector<std::pair<CLI::App*, Command>> commands_;
+};
+
+}  // namespace
+}  // namespace rdmacg::cli
+
+int main(int argc, char** argv) {
+  using namespace rdmacg::cli;
+  std::setlocale(LC_CTYPE, "");
+  try {
+    const int status = Parser().main(argc, argv);
+    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Failure("cannot write the output");
+    return status;
+  } catch (const std::exception& error) {
+    std::fputs(fmt::format("rdmactl: {}\n", rdmacg::printable(error.what())).c_str(), stderr);
+    const auto* failure = dynamic_cast<const Failure*>(&error);
+    return failure != nullptr ? failure->status : kExitProblem;
+  }
+}
