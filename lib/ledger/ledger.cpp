@@ -46,6 +46,25 @@ void Budget::for_each_account(const Visit& visit) const {
   for (const Budget* child : children_) child->for_each_account(visit);
 }
 
+Budget* Budget::outermost_over(Resource resource) {
+  Budget* found = nullptr;
+  for (Budget* budget = this; budget != nullptr; budget = budget->parent_) {
+    const std::optional<Count> ceiling = budget->lease_ceiling(resource);
+    if (ceiling && budget->meters_[resource].load > *ceiling) found = budget;
+  }
+  return found;
+}
+
+// Load that nobody granted can leave no room for leases that are out. Below a budget that was
+// over already there are none, which spares a restart one recall for each page.
+template <typename Change>
+void Budget::absorb(Resource resource, const Change& change) {
+  const Budget* before = outermost_over(resource);
+  change();
+  Budget* after = outermost_over(resource);
+  if (after != nullptr && after != before) after->recall(resource);
+}
+
 void Budget::set_limits(const Limits& limits) {
   for (const Resource resource : kResources) {
     const bool same_observed = limits.observed[resource] == limits_.observed[resource];
@@ -56,7 +75,7 @@ void Budget::set_limits(const Limits& limits) {
     const Total before = passed_up(resource);
     limits_.enforced[resource] = limits.enforced[resource];
     limits_.observed[resource] = limits.observed[resource];
-    if (parent_ != nullptr) parent_->add(resource, 0, passed_up(resource) - before);
+    if (parent_ != nullptr) parent_->absorb(resource, [&] { parent_->add(resource, 0, passed_up(resource) - before); });
     recall(resource);
   }
 }
@@ -88,7 +107,12 @@ std::optional<Count> Budget::effective_limit(Resource resource) const {
 }
 
 void Budget::recall(Resource resource) {
-  for_each_account([&](Account& account) { account.trim(resource); });
+  const auto trim_all = [&] { for_each_account([&](Account& account) { account.trim(resource); }); };
+  if (parent_ == nullptr) {
+    trim_all();
+  } else {
+    parent_->absorb(resource, trim_all);
+  }
   for_each_account([&](Account& account) { account.publish(resource); });
 }
 
@@ -129,6 +153,13 @@ void Budget::count_would_refuse(Resource resource) {
   for (Budget* budget = this; budget != nullptr; budget = budget->parent_) ++budget->tally(resource).would_refuse;
 }
 
+void Budget::note_excess(Resource resource) {
+  for (Budget* budget = this; budget != nullptr; budget = budget->parent_) {
+    Meter& meter = budget->meters_[resource];
+    meter.excess = std::max(meter.excess, meter.load);
+  }
+}
+
 void Budget::sample() { sample_below(); }
 
 Budget::Sample Budget::sample_below() {
@@ -155,7 +186,7 @@ Budget::Sample Budget::sample_below() {
     // Accounts peak at different times, but together they never passed a limit that was in force.
     if (bound > meter.tally.peak && !sum.overdrawn) {
       const Total limit = effective_limit(resource).value_or(kUnlimited);
-      bound = std::min(bound, std::max({limit, sum.held[resource], Total{sum.highest[resource]}}));
+      bound = std::min(bound, std::max({limit, meter.excess, sum.held[resource], Total{sum.highest[resource]}}));
     }
     meter.current = saturate(sum.held[resource]);
     meter.tally.peak = std::max(meter.tally.peak, saturate(bound));
@@ -166,11 +197,13 @@ Budget::Sample Budget::sample_below() {
 
 Account::Account(Budget& budget, Counters& counters) : budget_(budget), counters_(counters) {
   budget_.accounts_.push_back(this);
+  // A page that holds something was found by a survey, and those after it may hold what looks free.
+  const bool is_new = std::ranges::all_of(kResources, [&](Resource each) { return counters_.of[each].held == 0; });
   for (const Resource resource : kResources) {
     counters_.of[resource].allowance = 0;
-    book(resource, 0, counters_.of[resource].used);
-    trim(resource);
-    extend(resource, leases_[resource].granted);
+    budget_.absorb(resource, [&] { book(resource, 0, counters_.of[resource].used); });
+    if (is_new) extend(resource, 0);
+    publish(resource);
   }
 }
 
@@ -223,6 +256,8 @@ void Account::publish(Resource resource) {
     book(resource, 0, 0);
   } else if (!over_limit) {
     book(resource, lease.load, lease.load);  // it breaks no limit, so it could have been granted
+  } else {
+    budget_.note_excess(resource);
   }
   if (enforced) {
     counters_.observed_only &= ~bit_of(resource);
@@ -233,17 +268,19 @@ void Account::publish(Resource resource) {
   counters_.of[resource].allowance = !lease.bounded ? kUnlimited : over_ceiling ? 0 : lease.granted;
 }
 
-// Grants `wanted` and some to spare, leaving half of what is free for others.
-void Account::extend(Resource resource, Count wanted) {
-  book(resource, wanted, std::max(wanted, leases_[resource].load));
-  Count spare = std::min(batch(resource, wanted), kUnlimited - leases_[resource].load);
+// Grants the ticket and some to spare, leaving half of what is free for others.
+void Account::extend(Resource resource, Count ticket) {
+  const Lease& lease = leases_[resource];
+  const Count wanted = std::max(lease.granted, ticket);
+  book(resource, wanted, std::max(wanted, lease.load));
+  // An ask names every key of its create, also those that have credit enough.
+  Count spare = std::min(room(batch(resource, ticket), wanted - ticket), kUnlimited - lease.load);
   for (const Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
     if (const auto ceiling = budget->lease_ceiling(resource)) {
       spare = std::min(spare, room(*ceiling, budget->meters_[resource].load) / 2);
     }
   }
-  book(resource, wanted + spare, std::max(wanted + spare, leases_[resource].load));
-  publish(resource);
+  book(resource, wanted + spare, std::max(wanted + spare, lease.load));
 }
 
 bool Account::breaks(Budget& budget, Resource resource, Count ticket, Count limit) {
@@ -287,7 +324,7 @@ Decision Account::ask(const Amounts& asked) {
   Amounts tickets;
   for (const Resource resource : kResources) {
     tickets[resource] = std::min(asked[resource], counters_.of[resource].used.load());
-    if (tickets[resource] != 0 && is_overdrawn(resource)) trim(resource);
+    if (tickets[resource] != 0 && is_overdrawn(resource)) budget_.absorb(resource, [&] { trim(resource); });
   }
 
   Decision decision{find_refusal(tickets), {}};
@@ -295,7 +332,8 @@ Decision Account::ask(const Amounts& asked) {
   for (const Resource resource : kResources) {
     if (tickets[resource] == 0) continue;
     observe(resource, tickets[resource], decision.observed);
-    extend(resource, std::max(leases_[resource].granted, tickets[resource]));
+    extend(resource, tickets[resource]);
+    publish(resource);
   }
   return decision;
 }

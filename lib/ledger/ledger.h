@@ -77,6 +77,7 @@ class Budget {
   struct Meter {
     Total granted = 0;  // credit out to the accounts below
     Total load = 0;     // that, plus use beyond grants that no limit further down has absorbed
+    Total excess = 0;   // the highest load seen while a limit was broken, as after it was lowered
     Count current = 0;
     Tally tally;
     bool crossed = false;  // the observed limit; until then leases stop at it, so that we hear of it
@@ -88,12 +89,16 @@ class Budget {
   // Takes back idle credit here and below, and finds any use that went beyond a grant.
   void recall(Resource resource);
   void add(Resource resource, Total granted, Total load);
+  void note_excess(Resource resource);
+  [[nodiscard]] Budget* outermost_over(Resource resource);
   [[nodiscard]] Total held_below(Resource resource) const;
   [[nodiscard]] Total passed_up(Resource resource) const;
   [[nodiscard]] std::optional<Count> lease_ceiling(Resource resource) const;
 
   template <typename Visit>
   void for_each_account(const Visit& visit) const;
+  template <typename Change>
+  void absorb(Resource resource, const Change& change);
 
   Budget* parent_;
   std::vector<Budget*> children_;
@@ -105,7 +110,7 @@ class Budget {
 // One device context.
 class Account {
  public:
-  // Takes over whatever the counters hold, and whatever lease an earlier daemon gave.
+  // Takes over whatever the counters hold. A lease that an earlier daemon gave ends here.
   Account(Budget& budget, Counters& counters);
   Account(const Account&) = delete;
   Account& operator=(const Account&) = delete;
@@ -131,7 +136,7 @@ class Account {
   [[nodiscard]] bool is_overdrawn(Resource resource) const;
   void trim(Resource resource);
   void publish(Resource resource);
-  void extend(Resource resource, Count wanted);
+  void extend(Resource resource, Count ticket);
   [[nodiscard]] bool breaks(Budget& budget, Resource resource, Count ticket, Count limit);
   [[nodiscard]] std::optional<Breach> find_refusal(const Amounts& tickets);
   void observe(Resource resource, Count ticket, std::vector<Breach>& breaches);
