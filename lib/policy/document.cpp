@@ -9,6 +9,41 @@ namespace rdmacg::policy {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kSpace = " \t\r\n";
+
+// Past the string that starts at `at`, or to the end of its line if it is left open.
+std::size_t end_of_string(std::string_view text, std::size_t at) {
+  for (++at; at < text.size() && text[at] != '"' && text[at] != '\n'; ++at) {
+    if (text[at] == '\\') ++at;
+  }
+  return std::min(at + 1, text.size());
+}
+
+// Overwrites comments and trailing commas with spaces, so that everything else keeps its offset.
+tl::expected<std::string, Problem> to_plain_json(std::string_view text) {
+  std::string plain(text);
+  char previous = '[';
+  std::size_t comma = std::string_view::npos;  // if one was the last token, and a value came before it
+  for (std::size_t at = 0, end = 0; at < text.size(); at = end) {
+    const std::string_view rest = text.substr(at);
+    end = at + 1;
+    if (rest.starts_with("/*")) {
+      const std::size_t size = rest.find("*/", 2);
+      if (size == std::string_view::npos) return tl::make_unexpected(Problem{at, "this comment has no closing */"});
+      end = at + size + 2;
+      plain.replace(at, end - at, end - at, ' ');
+    } else if (rest.starts_with('#') || rest.starts_with("//")) {
+      end = std::min(text.find_first_of("\r\n", at), text.size());
+      plain.replace(at, end - at, end - at, ' ');
+    } else if (const char c = rest.front(); kSpace.find(c) == std::string_view::npos) {
+      if (c == '"') end = end_of_string(text, at);
+      if ((c == '}' || c == ']') && comma != std::string_view::npos) plain[comma] = ' ';
+      comma = c == ',' && !contains("[{,:", {&previous, 1}) ? at : std::string_view::npos;
+      previous = c;
+    }
+  }
+  return plain;
+}
 
 // The parser reports no positions, so watch how far it has read.
 struct WatchedIterator {
@@ -37,10 +72,9 @@ class Builder final : public nlohmann::json_sax<Json> {
   tl::expected<Node, Problem> build() {
     const WatchedIterator begin{text_.data(), &consumed_};
     const WatchedIterator end{text_.data() + text_.size(), &consumed_};
-    if (skip(token_end_, "") == text_.size())
+    if (skip(token_end_) == text_.size())
       return tl::make_unexpected(Problem{0, "the file is empty; the smallest policy is {\"version\": 1}"});
-    if (!Json::sax_parse(begin, end, this, Json::input_format_t::json, true, true))
-      return tl::make_unexpected(problem_);
+    if (!Json::sax_parse(begin, end, this)) return tl::make_unexpected(problem_);
     return std::move(root_);
   }
 
@@ -63,21 +97,19 @@ class Builder final : public nlohmann::json_sax<Json> {
   }
 
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
-    const std::size_t after = skip(token_end_, "");
-    const std::size_t start =
-        after < text_.size() && contains(",:", text_.substr(after, 1)) ? skip(after + 1, "") : after;
-    const std::string_view rest = text_.substr(start);
-    const bool trailing_comma =
-        start != after && text_[after] == ',' && (rest.starts_with('}') || rest.starts_with(']'));
-    problem_ =
-        trailing_comma ? Problem{after, "nothing follows this comma; remove it"} : Problem{start, explain(rest, error)};
+    const std::size_t start = token_start(token_end_);
+    // A comma or colon that is itself out of place has been read, and nothing after it.
+    const std::size_t at = consumed_ <= start && start != skip(token_end_) && contains(error.what(), "unexpected '")
+                               ? skip(token_end_)
+                               : start;
+    problem_ = {at, explain(text_.substr(at), error)};
     return false;
   }
 
  private:
   static std::string explain(std::string_view rest, const Json::exception& error) {
     if (rest.empty()) return "the file ends early; a closing } or ] is missing";
-    if (rest.starts_with('#')) return "a comment starts with //, not #";
+
     if (rest.starts_with('\'') || rest.starts_with("\u201c") || rest.starts_with("\u201d") ||
         rest.starts_with("\u2018")) {
       return "JSON needs straight double quotes (\")";
@@ -96,25 +128,18 @@ class Builder final : public nlohmann::json_sax<Json> {
     return fmt::format("{}{}", cause.substr(0, 200), lacks_comma ? " or a comma" : "");
   }
 
-  // Past white space, comments and any of `also`.
-  [[nodiscard]] std::size_t skip(std::size_t at, std::string_view also) const {
-    while (at < text_.size()) {
-      const std::string_view rest = text_.substr(at);
-      if (rest.starts_with("//")) {
-        at = std::min(text_.find_first_of("\r\n", at), text_.size());
-      } else if (rest.starts_with("/*") && rest.find("*/", 2) != std::string_view::npos) {
-        at += rest.find("*/", 2) + 2;
-      } else if (contains(" \t\r\n", rest.substr(0, 1)) || contains(also, rest.substr(0, 1))) {
-        ++at;
-      } else {
-        break;
-      }
-    }
-    return at;
+  [[nodiscard]] std::size_t skip(std::size_t at) const {
+    return std::min(text_.find_first_not_of(kSpace, at), text_.size());
+  }
+
+  // Past white space and one comma or colon, of which the parser tells nothing.
+  [[nodiscard]] std::size_t token_start(std::size_t at) const {
+    at = skip(at);
+    return at < text_.size() && (text_[at] == ',' || text_[at] == ':') ? skip(at + 1) : at;
   }
 
   // Where the token that was just read began.
-  std::size_t next_token() { return skip(std::exchange(token_end_, consumed_), ",:"); }
+  std::size_t next_token() { return token_start(std::exchange(token_end_, consumed_)); }
 
   Node& append(Node::Type type) {
     Node& node = open_.empty() ? root_ : open_.back()->children.emplace_back();
@@ -170,7 +195,7 @@ tl::expected<Node, Problem> parse_document(std::string_view text) {
     return tl::make_unexpected(Problem{
         nul < 4 ? 0 : nul, nul < 4 ? "this looks like UTF-16; save the file as UTF-8" : "a NUL byte is not text"});
   }
-  return Builder(text).build();
+  return to_plain_json(text).and_then([](const std::string& plain) { return Builder(plain).build(); });
 }
 
 LineIndex::LineIndex(std::string_view text) : text_(text), starts_{0} {

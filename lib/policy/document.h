@@ -32,7 +32,8 @@ struct Position {
   std::size_t column;  // in characters
 };
 
-// Takes a byte-order mark and // and /* */ comments. Members keep their order and their duplicates.
+// Takes a byte-order mark, trailing commas, and #, // and /* */ comments. Members keep their order and their
+// duplicates.
 tl::expected<Node, Problem> parse_document(std::string_view text);
 
 class LineIndex {

@@ -186,16 +186,12 @@ Result<Policy> load(const std::string& path, IfMissing if_missing) {
 
 Result<std::string> parse_cgroup_pattern(std::string_view text) {
   text = trimmed(text);
-  if (text.size() > kMaxPatternBytes) return failure("longer than {} bytes", kMaxPatternBytes);
   if (text.starts_with('@')) {
     std::vector<std::string> names;
     for (const Preset& preset : presets()) names.emplace_back(preset.name);
     std::string name = lower_case(text);
     if (std::ranges::find(names, name) != names.end()) return name;
     return failure("unknown preset \"{:.40}\"{}", text, suggestion(name, names));
-  }
-  if (text.starts_with("/sys/fs/cgroup/") || text == "/sys/fs/cgroup") {
-    return failure("leave out /sys/fs/cgroup; the path starts below the mount");
   }
   if (!text.starts_with('/') && !text.starts_with("**")) {
     return failure("\"{:.40}\" is neither a path that starts with / nor a preset that starts with @", text);
@@ -209,6 +205,12 @@ Result<std::string> parse_cgroup_pattern(std::string_view text) {
       return failure("** must stand alone between slashes; within a name use *");
     pattern += fmt::format("/{}", name);
   }
+  // These look at the spelling that is kept, so that it reads back the same.
+  if (pattern.size() > kMaxPatternBytes) return failure("longer than {} bytes", kMaxPatternBytes);
+  if (trimmed(pattern) != pattern)
+    return failure("the last name ends in white space; remove it, or write * in its place");
+  if ((pattern + "/").starts_with("/sys/fs/cgroup/"))
+    return failure("leave out /sys/fs/cgroup; the path starts below the mount");
   return pattern.empty() ? "/" : pattern;
 }
 
