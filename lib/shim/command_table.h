@@ -78,7 +78,7 @@ inline constexpr Methods kCoreObjects[] = {
     /* pd */ {kDestroys},
     /* completion channel */ {},
     /* cq */ {creates(Resource::cq), kDestroys},
-    /* qp */ {creates(Resource::qp), kDestroys},
+    /* qp */ {creates(Resource::qp), kDestroys, kPasses},
     /* srq */ {creates(Resource::srq), kDestroys},
     /* ah */ {kDestroys},
     /* mr: device memory, destroy, advise, query, dma-buf, ordinary */
@@ -95,7 +95,7 @@ inline constexpr Methods kCoreObjects[] = {
     /* async event fd */ {kPasses},
     /* DMA handle */ kOtherObject,
     /* dma-buf export */ {kPasses},
-    /* completion counter */ kOtherObject,
+    /* completion counter */ {kCreatesOther, kDestroys, kPasses, kPasses},
 };
 
 // Method ids from here on belong to a driver, and mean different things to different ones.
