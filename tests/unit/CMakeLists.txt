@@ -1,0 +1,14 @@
+find_package(rapidcheck REQUIRED)
+
+add_executable(unit-tests command_test.cpp history_test.cpp ledger_test.cpp policy_test.cpp text_test.cpp
+                          ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
+target_compile_definitions(unit-tests PRIVATE EXAMPLES_DIR="${PROJECT_SOURCE_DIR}/config/examples")
+target_link_libraries(unit-tests PRIVATE rdmacg_daemon rapidcheck GTest::gtest_main)
+add_test(NAME unit COMMAND unit-tests --gtest_brief=1)
+
+# On its own, so that ThreadSanitizer has little to build.
+add_executable(lease-race-test lease_race_test.cpp)
+target_link_libraries(lease-race-test PRIVATE rdmacg_ledger GTest::gtest_main)
+add_test(NAME lease-race COMMAND lease-race-test --gtest_brief=1)
+
+set_tests_properties(unit lease-race PROPERTIES TIMEOUT 600)
