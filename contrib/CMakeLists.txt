@@ -3,3 +3,6 @@ install(PROGRAMS slurm/epilog slurm/health-check slurm/job-peaks slurm/task-epil
         DESTINATION share/rdmacg/slurm COMPONENT main)
 
 install(FILES monitoring/alerts.yml monitoring/dashboard.json DESTINATION ${CMAKE_INSTALL_DATADIR}/rdmacg/monitoring COMPONENT main)
+
+install(FILES completions/rdmactl.bash RENAME rdmactl DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT main)
+install(FILES completions/rdmactl.zsh RENAME _rdmactl DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions COMPONENT main)
