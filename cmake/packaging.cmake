@@ -1,0 +1,79 @@
+# For scripts/package. Each install component becomes one package.
+set(RDMACG_PACKAGER "The rdmacg authors <rdmacg@packages.invalid>" CACHE STRING "Maintainer of the packages, as NAME <ADDRESS>")
+set(sources ${PROJECT_SOURCE_DIR}/packaging)
+set(scripts ${PROJECT_BINARY_DIR}/packaging)
+
+# Both formats' scripts share these steps.
+file(READ ${sources}/forget-daemon.sh FORGET_DAEMON)
+file(READ ${sources}/forget-shim.sh FORGET_SHIM)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources}/forget-daemon.sh ${sources}/forget-shim.sh)
+foreach(script deb/main/prerm deb/shim/prerm rpm/main-preun rpm/shim-preun)
+  configure_file(${sources}/${script}.in ${scripts}/${script} @ONLY)
+endforeach()
+
+set(CPACK_GENERATOR DEB RPM)
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_PACKAGE_CONTACT ${RDMACG_PACKAGER})
+set(CPACK_PACKAGE_VENDOR "The rdmacg authors")
+set(CPACK_PACKAGING_INSTALL_PREFIX /usr)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+set(CPACK_COMPONENTS_ALL main shim library dev)
+set(CPACK_PRE_BUILD_SCRIPTS ${sources}/stage.cmake)
+
+function(describe_package component deb rpm description)
+  set(CPACK_DEBIAN_${component}_PACKAGE_NAME ${deb} PARENT_SCOPE)
+  set(CPACK_RPM_${component}_PACKAGE_NAME ${rpm} PARENT_SCOPE)
+  set(CPACK_COMPONENT_${component}_DESCRIPTION "${description}" PARENT_SCOPE)
+endfunction()
+describe_package(MAIN rdmacg rdmacg
+"Charges queue pairs, memory regions and other RDMA objects to cgroups, refuses
+the one too many, and says afterwards what happened. This package has the
+daemon, rdmactl, and the files for Slurm and Prometheus.")
+describe_package(SHIM rdmacg-shim rdmacg-shim
+"The library that is preloaded into jobs to meter them. It needs only the C
+library, so a container image can carry it alone.")
+describe_package(LIBRARY librdmacg0 rdmacg-libs
+"The library with which a program asks how many more RDMA objects it may
+create.")
+describe_package(DEV librdmacg-dev rdmacg-devel
+"The header and the pkg-config file for programs that ask how many more RDMA
+objects they may create.")
+
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SOURCE rdmacg)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+set(CPACK_DEBIAN_PACKAGE_SECTION admin)
+set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libs)
+set(CPACK_DEBIAN_DEV_PACKAGE_SECTION libdevel)
+set(CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS "rdmacg-shim (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS ibverbs-providers)
+set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "librdmacg0 (= ${PROJECT_VERSION})")
+set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${sources}/deb/main/conffiles ${sources}/deb/main/postinst
+                                            ${scripts}/deb/main/prerm ${sources}/deb/main/postrm)
+set(CPACK_DEBIAN_SHIM_PACKAGE_CONTROL_EXTRA ${scripts}/deb/shim/prerm ${sources}/deb/triggers)
+set(CPACK_DEBIAN_LIBRARY_PACKAGE_CONTROL_EXTRA ${sources}/deb/library/shlibs ${sources}/deb/triggers)
+
+set(CPACK_RPM_COMPONENT_INSTALL ON)
+set(CPACK_RPM_FILE_NAME RPM-DEFAULT)
+set(CPACK_RPM_PACKAGE_LICENSE MIT)
+set(CPACK_RPM_PACKAGE_GROUP "System Environment/Daemons")
+set(CPACK_RPM_PACKAGE_RELOCATABLE OFF)
+set(CPACK_PACKAGE_RELOCATABLE OFF)
+set(CPACK_RPM_SPEC_MORE_DEFINE "%define _build_id_links none")
+set(CPACK_RPM_MAIN_PACKAGE_REQUIRES "rdmacg-shim = ${PROJECT_VERSION}")
+set(CPACK_RPM_DEV_PACKAGE_REQUIRES "rdmacg-libs = ${PROJECT_VERSION}")
+set(CPACK_RPM_MAIN_USER_FILELIST "%config(noreplace) /etc/rdmacg/policy.json")
+set(CPACK_RPM_MAIN_POST_INSTALL_SCRIPT_FILE ${sources}/rpm/main-post)
+set(CPACK_RPM_MAIN_PRE_UNINSTALL_SCRIPT_FILE ${scripts}/rpm/main-preun)
+set(CPACK_RPM_MAIN_POST_UNINSTALL_SCRIPT_FILE ${sources}/rpm/main-postun)
+set(CPACK_RPM_SHIM_PRE_UNINSTALL_SCRIPT_FILE ${scripts}/rpm/shim-preun)
+# Folders that belong to other packages.
+set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION
+    /usr/sbin /usr/lib/systemd /usr/lib/systemd/system /usr/lib/systemd/system-preset /usr/share/licenses /usr/share/pkgconfig
+    /usr/share/man /usr/share/man/man1 /usr/share/man/man5 /usr/share/man/man7 /usr/share/man/man8
+    /usr/share/bash-completion /usr/share/bash-completion/completions /usr/share/zsh /usr/share/zsh/site-functions)
+
+include(CPack)

@@ -1,0 +1,23 @@
+find_program(LOWDOWN lowdown)
+if(NOT LOWDOWN)
+  message(STATUS "lowdown was not found, so the manual pages are left out")
+  return()
+endif()
+
+# A page whose title is NAME(SECTION) is also that manual page.
+file(GLOB sources CONFIGURE_DEPENDS *.md)
+set(converter ${PROJECT_SOURCE_DIR}/packaging/man_page.cmake)
+set(pages)
+foreach(source IN LISTS sources)
+  file(STRINGS ${source} title LIMIT_COUNT 1)
+  if(title MATCHES "^# ([A-Za-z-]+)\\(([1-8])\\)$")
+    string(TOLOWER ${CMAKE_MATCH_1} name)
+    set(section ${CMAKE_MATCH_2})
+    set(page ${CMAKE_CURRENT_BINARY_DIR}/${name}.${section})
+    add_custom_command(OUTPUT ${page} DEPENDS ${source} ${converter} VERBATIM
+      COMMAND ${CMAKE_COMMAND} -DLOWDOWN=${LOWDOWN} -DSOURCE=${source} -DPAGE=${page} -DVERSION=${PROJECT_VERSION} -P ${converter})
+    install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man${section} COMPONENT main)
+    list(APPEND pages ${page})
+  endif()
+endforeach()
+add_custom_target(man ALL DEPENDS ${pages})

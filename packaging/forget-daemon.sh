@@ -1,0 +1,3 @@
+# shellcheck shell=sh
+# Left behind, these would have a job that still loads the shim wait for the daemon, or be refused.
+rm -f /run/rdmacg/deny-on-loss /run/rdmacg/shim.sock /run/rdmacg/control.sock
