@@ -11,6 +11,13 @@ Count room(Count limit, Total load) { return load < limit ? static_cast<Count>(l
 
 std::optional<Count> least(std::optional<Count> a, std::optional<Count> b) { return a && (!b || *a < *b) ? a : b; }
 
+Total at_most(Total total, std::optional<Count> most) { return most ? std::min<Total>(total, *most) : total; }
+
+// Whether it also counts in hca_object.
+bool is_kind(Resource resource) {
+  return resource != Resource::hca_object && resource != Resource::hca_handle && resource != Resource::mr_mem;
+}
+
 // A lease doubles with use, so an account that grows to N asks about log N times.
 Count batch(Resource resource, Count wanted) {
   if (resource == Resource::hca_handle) return 0;
@@ -65,28 +72,50 @@ void Budget::absorb(Resource resource, const Change& change) {
   if (after != nullptr && after != before) after->recall(resource);
 }
 
+// Limits cap what goes up the tree, so the ancestors' loads move with them.
+template <typename Change>
+void Budget::reweigh(Resource resource, const Change& change) {
+  const Total granted = granted_up(resource);
+  const Total load = passed_up(resource);
+  change();
+  if (parent_ == nullptr) return;
+  parent_->absorb(resource,
+                  [&] { parent_->add(resource, granted_up(resource) - granted, passed_up(resource) - load); });
+}
+
+void Budget::cap_kinds(std::optional<Count> cap) {
+  for (const Resource resource : kResources) {
+    if (is_kind(resource)) reweigh(resource, [&] { meters_[resource].cap = cap; });
+  }
+}
+
 void Budget::set_limits(const Limits& limits) {
+  const std::optional<Count> objects = limits.enforced[Resource::hca_object];
+  const bool new_cap = objects != limits_.enforced[Resource::hca_object];
+  if (new_cap) cap_kinds(std::nullopt);
   for (const Resource resource : kResources) {
     const bool same_observed = limits.observed[resource] == limits_.observed[resource];
     if (same_observed && limits.enforced[resource] == limits_.enforced[resource]) continue;
     if (!same_observed) meters_[resource].crossed = false;
-
-    // The limit caps what goes up the tree, so the ancestors' loads move with it.
-    const Total before = passed_up(resource);
-    limits_.enforced[resource] = limits.enforced[resource];
-    limits_.observed[resource] = limits.observed[resource];
-    if (parent_ != nullptr) parent_->absorb(resource, [&] { parent_->add(resource, 0, passed_up(resource) - before); });
+    reweigh(resource, [&] {
+      limits_.enforced[resource] = limits.enforced[resource];
+      limits_.observed[resource] = limits.observed[resource];
+    });
     recall(resource);
   }
+  // Only the recall tells how many objects an earlier, higher limit has left here.
+  if (new_cap && objects) cap_kinds(std::max(*objects, saturate(meters_[Resource::hca_object].granted)));
 }
 
 // A decrease arrives as an unsigned difference that has wrapped, and wraps back when it is added.
 void Budget::add(Resource resource, Total granted, Total load) {
   for (Budget* budget = this; budget != nullptr && (granted | load) != 0; budget = budget->parent_) {
-    const Total before = budget->passed_up(resource);
+    const Total granted_before = budget->granted_up(resource);
+    const Total load_before = budget->passed_up(resource);
     budget->meters_[resource].granted += granted;
     budget->meters_[resource].load += load;
-    load = budget->passed_up(resource) - before;
+    granted = budget->granted_up(resource) - granted_before;
+    load = budget->passed_up(resource) - load_before;
   }
 }
 
@@ -95,8 +124,10 @@ void Budget::add(Resource resource, Total granted, Total load) {
 Total Budget::passed_up(Resource resource) const {
   const Meter& meter = meters_[resource];
   const std::optional<Count> limit = limits_.enforced[resource];
-  return limit ? std::max(meter.granted, std::min<Total>(meter.load, *limit)) : meter.load;
+  return at_most(std::max(meter.granted, at_most(meter.load, limit)), meter.cap);
 }
+
+Total Budget::granted_up(Resource resource) const { return at_most(meters_[resource].granted, meters_[resource].cap); }
 
 std::optional<Count> Budget::lease_ceiling(Resource resource) const {
   return least(limits_.enforced[resource], meters_[resource].crossed ? std::nullopt : limits_.observed[resource]);

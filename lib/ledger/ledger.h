@@ -78,6 +78,8 @@ class Budget {
     Total granted = 0;  // credit out to the accounts below
     Total load = 0;     // that, plus use beyond grants that no limit further down has absorbed
     Total excess = 0;   // the highest load seen while a limit was broken, as after it was lowered
+    // No more of one kind can exist here than hca_object allows of all, so ancestors see no more.
+    std::optional<Count> cap;
     Count current = 0;
     Tally tally;
     bool crossed = false;  // the observed limit; until then leases stop at it, so that we hear of it
@@ -89,16 +91,20 @@ class Budget {
   // Takes back idle credit here and below, and finds any use that went beyond a grant.
   void recall(Resource resource);
   void add(Resource resource, Total granted, Total load);
+  void cap_kinds(std::optional<Count> cap);
   void note_excess(Resource resource);
   [[nodiscard]] Budget* outermost_over(Resource resource);
   [[nodiscard]] Total held_below(Resource resource) const;
   [[nodiscard]] Total passed_up(Resource resource) const;
+  [[nodiscard]] Total granted_up(Resource resource) const;
   [[nodiscard]] std::optional<Count> lease_ceiling(Resource resource) const;
 
   template <typename Visit>
   void for_each_account(const Visit& visit) const;
   template <typename Change>
   void absorb(Resource resource, const Change& change);
+  template <typename Change>
+  void reweigh(Resource resource, const Change& change);
 
   Budget* parent_;
   std::vector<Budget*> children_;

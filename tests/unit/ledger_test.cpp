@@ -177,7 +177,8 @@ class Simulation {
     Count sum = total(group, key, Stage::admitted);
     for (std::size_t child = 0; restarted_ && child < kParent.size(); ++child) {
       if (kParent[child] != group) continue;
-      sum -= total(child, key, Stage::admitted) - std::min(certain(child, key), limit(child, key));
+      const Count own_limit = std::min(limit(child, key), key == mr_mem ? kUnlimited : limit(child, hca_object));
+      sum -= total(child, key, Stage::admitted) - std::min(certain(child, key), own_limit);
     }
     return sum;
   }
@@ -291,17 +292,24 @@ class Simulation {
   }
 
   void check_headroom(std::size_t owner) {
-    Count least = 20;
-    Count most = 20;
-    for (std::size_t group = kHome[owner]; group != kNone; group = kParent[group]) {
-      least = std::min(least, limit(group, qp) - std::min(limit(group, qp), total(group, qp, Stage::made)));
-      most = std::min(most, limit(group, qp) - std::min(limit(group, qp), certain(group, qp)));
+    constexpr Count kPlenty = 20;
+    Count promised = kPlenty;
+    Count least = kPlenty;
+    Count most = kPlenty;
+    for (const Resource key : {qp, hca_object}) {
+      promised = std::min(promised, budgets_[kHome[owner]].headroom(key).value_or(kPlenty));
+      for (std::size_t group = kHome[owner]; group != kNone; group = kParent[group]) {
+        const Count cap = limit(group, key);
+        least = std::min(least, cap - std::min(cap, total(group, key, Stage::made)));
+        most = std::min(most, cap - std::min(cap, certain(group, key)));
+      }
     }
-    const Count promised = budgets_[kHome[owner]].headroom(qp).value_or(20);
     RC_ASSERT(promised >= least);
     RC_ASSERT(promised <= most);
-    RC_ASSERT(contexts_[owner]->fill(qp, 20) == promised);
-    contexts_[owner]->destroy(qp, promised);
+    Count made = 0;
+    while (made < kPlenty && !contexts_[owner]->create({{qp, 1}, {hca_object, 1}})) ++made;
+    RC_ASSERT(made == promised);
+    contexts_[owner]->apply(&Counter::release, {{qp, made}, {hca_object, made}});
   }
 
   bool with_restarts_;
@@ -338,7 +346,7 @@ TEST(LedgerModel, ScribbledPagesTakeNoMoreThanTheirOwnLimit) {
     Budget good(&root);
     set_limit(root, qp, 20);
     set_limit(middle, qp, 18);
-    set_limit(bad, qp, 5);
+    set_limit(bad, *rc::gen::element(qp, hca_object), 5);
     std::array<Context, 2> liars{Context(bad), Context(bad)};
     Context neighbour(good);
     for (const auto& [what, who, which] : moves) {
@@ -411,6 +419,14 @@ TEST_F(Ledger, CreateRefusedOnOneKeyTakesNoOther) {
   Context context(left);
   EXPECT_TRUE(context.create({{mr, 1}, {mr_mem, 8192}}));
   EXPECT_EQ(Context(right).fill(mr), 3);
+}
+
+TEST_F(Ledger, LoweredObjectLimitHidesNoKindFromAncestors) {
+  set_limit(root, qp, 60);
+  Context context(left);
+  ASSERT_FALSE(context.create({{qp, 50}, {hca_object, 50}}));
+  set_limit(left, hca_object, 5);
+  EXPECT_EQ(Context(right).fill(qp), 10);
 }
 
 TEST_F(Ledger, EarlierThreadIsNotRefusedForTheClaimsOfLaterOnes) {
