@@ -3,7 +3,8 @@
 
 slurm_units=(pkgtest-slurmd.service pkgtest-slurmctld.service pkgtest_slurmstepd.scope)
 
-node_is() { [ "$(sinfo --noheader --Node --format='%t %E' 2>/dev/null)" = "$1" ]; }
+node_state() { sinfo --noheader --Node --format='%t %E'; }
+node_is() { [ "$(node_state 2>/dev/null)" = "$1" ]; }
 has_logged() { [ -n "$(journalctl --quiet --identifier=rdmacg --since="$1" --grep="$2")" ]; }
 
 start_slurm() {
@@ -55,24 +56,24 @@ $pingpong 127.0.0.1 && wait $!
 SCRIPT
 
   claim "a job's peaks reach its output file, once, and the node's log"
-  job=$(cd "$folder/user" && timeout 300 setpriv --reuid=nobody --regid=nogroup --init-groups \
-    sbatch --parsable --wait --wrap 'srun sh ../both-ends')
+  job=$(cd "$folder/user" && setpriv --reuid=nobody --regid=nogroup --init-groups \
+    sbatch --parsable --wrap 'srun sh ../both-ends')
+  wait_until has_logged "$began" "^job $job: .*rxe0: .*qp 2"
   output=$(<"$folder/user/slurm-$job.out")
   expect_equal "$(grep -c "^RDMA peaks of job $job on pkgtest:" <<<"$output")" 1
   expect_match "$output" 'rxe0: .*qp 2'
-  wait_until has_logged "$began" "^job $job: .*rxe0: .*qp 2"
 
   claim "the health check drains and undrains its node, but not one that somebody else drained"
   wait_until node_is 'idle none'
   echo '{"rulez": []}' >/etc/rdmacg/policy.d/bad.json
   if output=$("${check[@]}"); then fail "a bad policy passed"; fi
   expect_match "$output" '^rdmacg: /etc/rdmacg/policy.d/bad.json:1:2: unknown key "rulez"'
-  expect_match "$(sinfo --noheader --Node --format='%t %E')" '^drain rdmacg: .*rulez'
+  expect_match "$(node_state)" '^drain rdmacg: .*rulez'
   rm /etc/rdmacg/policy.d/bad.json
   "${check[@]}"
-  node_is 'idle none'
+  wait_until node_is 'idle none'
   scontrol update NodeName=pkgtest State=DRAIN Reason=repair
   "${check[@]}"
-  node_is 'drain repair'
+  expect_equal "$(node_state)" 'drain repair'
   stop_slurm
 }
