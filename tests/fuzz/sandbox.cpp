@@ -1,0 +1,94 @@
+#include "sandbox.h"
+
+#include <infiniband/verbs.h>
+#include <sys/socket.h>
+
+#include "base/text.h"
+#include "base/unix_socket.h"
+#include "daemon/control/methods.h"
+#include "daemon/io/log.h"
+#include "host/kernel_objects.h"
+#include "host/survey.h"
+
+// The linker takes these in place of the real ones, which would reach the host's journal, its
+// processes and its adapters.
+ibv_device** ibv_get_device_list(int* /*count*/) { return nullptr; }
+
+namespace rdmacg::host {
+
+Survey survey_processes(const std::set<dev_t>& /*devices*/, const std::set<std::uint64_t>& /*doubtful*/) { return {}; }
+Count count_in_use(const std::string& /*device*/, Resource /*resource*/) { return 0; }
+std::map<pid_t, Count> count_by_process(const std::string& /*device*/, Resource /*resource*/) { return {}; }
+std::map<pid_t, PerResource<Count>> count_by_opener(const std::string& /*device*/, bool /*with_objects*/) { return {}; }
+
+}  // namespace rdmacg::host
+
+namespace rdmacg::daemon {
+
+// The event loop logs an exception that nothing else caught as an error.
+void log(int priority, std::string_view message, const std::map<std::string, std::string>& /*fields*/) {
+  fuzz::require(priority > LOG_ERR || contains(message, "the running policy stays in force"), message);
+}
+
+}  // namespace rdmacg::daemon
+
+namespace rdmacg::fuzz {
+namespace {
+
+constexpr int kInputsPerDaemon = 500;
+
+// No backstop: that is the one thing that the daemon writes outside its own folders.
+constexpr const char* kPolicy = R"({"rules": [
+  {"cgroup": "/", "limits": {"qp": 4, "cq": {"per_cpu": 2}, "mr_mem": "1M", "hca_handle": 1}, "terminate_after": 3},
+  {"cgroup": "/", "limits": {"mr": 2, "ah": "50%"}, "mode": "observe"},
+  {"cgroup": "/job*", "limits": {"qp": 2}}]})";
+
+daemon::Options prepare(const test::TemporaryFolder& folder) {
+  folder.write("etc/policy.json", kPolicy);
+  folder.write("cgroup/cpuset.cpus.effective", "0-1\n");
+  folder.write("cgroup/job1/step/cgroup.procs", "");
+  folder.write("cgroup/slurmstepd.scope/job_17/cgroup.procs", "");
+  // 1:5 is /dev/zero.
+  folder.write("sys/class/infiniband_verbs/uverbs0/dev", "1:5\n");
+  folder.write("sys/class/infiniband_verbs/uverbs0/ibdev", "fuzz0\n");
+  setenv("SYSFS_PATH", folder.path("sys").c_str(), 1);
+  for (const char* name : {"run", "state"}) std::filesystem::create_directory(folder.path(name));
+  return {folder.path("etc/policy.json"), policy::IfMissing::fail, folder.path("run"), folder.path("state"), {}};
+}
+
+host::Hierarchy hierarchy_in(const test::TemporaryFolder& folder) {
+  return host::Hierarchy::find("unified", fmt::format("1 0 0:1 / {} rw - cgroup2 none rw", folder.path("cgroup")))
+      .value();
+}
+
+}  // namespace
+
+Sandbox::Sandbox()
+    : node_(prepare(folder_), policy::Policy{{policy::parse_file(kPolicy, "policy.json").value()}},
+            hierarchy_in(folder_)),
+      shims_(node_, daemon::listen_on(folder_.path("run/") + kShimSocket, SOCK_SEQPACKET).value()),
+      control_(daemon::listen_on(folder_.path("run/") + kControlSocket, SOCK_STREAM).value(),
+               [this](const daemon::Call& call) { daemon::dispatch_call(node_, call); }) {}
+
+Sandbox& Sandbox::get() {
+  static std::optional<Sandbox> sandbox;
+  static int inputs = 0;
+  if (inputs++ % kInputsPerDaemon == 0) sandbox.emplace();
+  // Registered after the statics that a daemon makes as it starts, so that it ends before them.
+  [[maybe_unused]] static const int kRegistered = std::atexit([] { sandbox.reset(); });
+  return *sandbox;
+}
+
+void Sandbox::run_until_idle(std::chrono::microseconds patience) {
+  sd_event* loop = nullptr;
+  require(sd_event_default(&loop) >= 0, "there is an event loop");
+  while (sd_event_run(loop, static_cast<std::uint64_t>(patience.count())) > 0) {
+  }
+  sd_event_unref(loop);
+}
+
+Fd Sandbox::connect(const char* socket, int type) const {
+  return connect_unix(folder_.path("run/") + socket, type | SOCK_NONBLOCK).value();
+}
+
+}  // namespace rdmacg::fuzz
