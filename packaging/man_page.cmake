@@ -18,7 +18,7 @@ execute_process(COMMAND ${LOWDOWN} -s -Tman --out-no-smarty --parse-no-intraemph
                         -M title=${name} -M section=${section} -M date=${date} -M "source=rdmacg ${VERSION}" ${PAGE}.md
                 OUTPUT_VARIABLE roff COMMAND_ERROR_IS_FATAL ANY)
 
-string(REGEX MATCHALL "\n\\.SH\n[A-Za-z0-9 ]+" headings "${roff}")
+string(REGEX MATCHALL "\n\\.SH\n[A-Za-z0-9 ,-]+" headings "${roff}")
 foreach(heading IN LISTS headings)
   string(TOUPPER "${heading}" capitals)
   string(REPLACE "\n.SH\n" "\n.SH " capitals "${capitals}")
@@ -27,8 +27,9 @@ endforeach()
 # A table's last column takes the spare width; by default every cell wraps at a third of the line.
 string(REPLACE " expand allbox;" " allbox;" roff "${roff}")
 string(REGEX REPLACE "(allbox;\n[^\n]*\n[^\n]*)\\.\n" "\\1x.\n" roff "${roff}")
+string(REPLACE "\n.TE\n" "\n.TE\n.sp\n" roff "${roff}")
 string(REPLACE "\\e|" "|" roff "${roff}")
 # Terminals have no fixed-width font to switch to. Options must stay ASCII, and unbroken.
 string(REGEX REPLACE "\\\\f(C|\\(CR)" "\\\\fB" roff "${roff}")
-string(REGEX REPLACE "(\n\\.TH [^\n]*\n)" "\\1.nh\n.ad l\n.char - \\\\-\n" roff "${roff}")
+string(REGEX REPLACE "(\n\\.TH [^\n]*\n)" "\\1.nr HY 0\n.nh\n.ad l\n.char - \\\\-\n" roff "${roff}")
 file(WRITE ${PAGE} "${roff}")
