@@ -27,6 +27,8 @@ endforeach()
 # A table's last column takes the spare width; by default every cell wraps at a third of the line.
 string(REPLACE " expand allbox;" " allbox;" roff "${roff}")
 string(REGEX REPLACE "(allbox;\n[^\n]*\n[^\n]*)\\.\n" "\\1x.\n" roff "${roff}")
+# A cell of one word cannot wrap, so it sets its column's width.
+string(REGEX REPLACE "T{\n([^ \n|]+)\nT}" "\\1" roff "${roff}")
 string(REPLACE "\n.TE\n" "\n.TE\n.sp\n" roff "${roff}")
 string(REPLACE "\\e|" "|" roff "${roff}")
 # Terminals have no fixed-width font to switch to. Options must stay ASCII, and unbroken.
