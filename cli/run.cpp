@@ -43,8 +43,13 @@ void preload_shim() {
   }
   const std::string loaded = variable("LD_PRELOAD");
   // A second copy of the shim would charge everything twice.
-  if (!contains(loaded, path.filename().string()))
-    setenv("LD_PRELOAD", (loaded.empty() ? entry : entry + ":" + loaded).c_str(), 1);
+  if (contains(loaded, path.filename().string())) return;
+  const auto others = split(loaded, ": ");
+  std::vector<std::string> libraries(others.begin(), others.end());
+  // AddressSanitizer ends the program unless it comes first.
+  const bool after_first = !libraries.empty() && contains(libraries.front(), "asan");
+  libraries.insert(libraries.begin() + (after_first ? 1 : 0), entry);
+  setenv("LD_PRELOAD", join(libraries, ":").c_str(), 1);
 }
 
 [[noreturn]] void execute(std::vector<std::string> words) {

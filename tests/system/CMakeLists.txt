@@ -1,0 +1,27 @@
+pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
+
+# All in one folder, which scripts/guest/system-tests copies into the guest's memory.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/guest-tests)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+foreach(source pyverbs_objects.py self_sizing.c)
+  configure_file(programs/${source} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${source} COPYONLY)
+endforeach()
+
+add_executable(puppet programs/puppet.cpp programs/verbs_objects.cpp)
+target_include_directories(puppet PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(puppet PRIVATE PkgConfig::ibverbs Threads::Threads)
+
+add_executable(loader programs/loader.c)
+set_target_properties(loader PROPERTIES BUILD_RPATH $ORIGIN)
+add_library(verbs-plugin MODULE programs/plugin.c)
+target_link_libraries(verbs-plugin PRIVATE PkgConfig::ibverbs)
+add_library(step-recorder MODULE programs/step_recorder.c)
+add_executable(mpi-sends programs/mpi_sends.c)
+target_link_libraries(mpi-sends PRIVATE PkgConfig::mpi)
+
+add_executable(system-tests chaos_test.cpp explain_test.cpp guest.cpp lifetime_test.cpp limits_test.cpp
+                            programs_test.cpp recovery_test.cpp site_test.cpp)
+target_link_libraries(system-tests PRIVATE rdmacg_test_support rdmacg_policy GTest::gmock_main)
+# They spend their time waiting for other processes, and compile in half the time this way.
+target_compile_options(system-tests PRIVATE -O0)
+add_dependencies(system-tests loader mpi-sends puppet step-recorder verbs-plugin)

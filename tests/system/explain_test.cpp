@@ -1,0 +1,243 @@
+// What an administrator can find out, also after the job has gone.
+#include <sys/resource.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "tests/system/guest.h"
+
+namespace rdmacg::test {
+namespace {
+
+using testing::AllOf;
+
+constexpr const char* kTwoQps = R"({"cgroup": "/test/*", "limits": {"qp": 2}})";
+
+class Explain : public Guest {
+ protected:
+  // Ends the job, and returns what `why` then says of it.
+  std::string why_after_the_end(Puppet& puppet, const std::string& cause) {
+    EXPECT_EQ(puppet.wait(), 0);
+    remove_cgroup("/test/job");
+    const Json events = daemon_.json({"why", "/test/job"})["events"];
+    EXPECT_EQ(events.size(), 1);
+    EXPECT_EQ(events.at(0).at("cause"), cause);
+    const Outcome outcome = daemon_.ctl({"why", "--pid", std::to_string(puppet.pid())});
+    EXPECT_EQ(outcome.status, 0);
+    return outcome.out;
+  }
+
+  void refuse_and_end(const std::string& path, std::optional<uid_t> uid = {}) {
+    EXPECT_EQ(job(path, uid)("make qp 9"), refused_after(2));
+    remove_cgroup(path);
+  }
+};
+
+TEST_F(Explain, OurLimitWithItsRuleFileAndAncestor) {
+  start(R"({"cgroup": "/test", "limits": {"mr": 2}})");
+  Puppet puppet = job("/test/job");
+  EXPECT_EQ(puppet("make mr 9"), refused_after(2));
+  daemon_.stop();
+  daemon_.start();
+  EXPECT_THAT(why_after_the_end(puppet, "limit"),
+              AllOf(HasSubstr("The ancestor /test may hold 2 memory regions"), HasSubstr(daemon_.policy_path() + ":2"),
+                    HasSubstr("rdmactl set /test mr=N"), HasSubstr("UCX_IB_RCACHE_MAX_REGIONS")));
+}
+
+TEST_F(Explain, TheKernelsLimitWhoseEagainBecomesEnomem) {
+  start();
+  Puppet puppet = job("/test/job");
+  must_run("echo rxe0 hca_object=4 >/sys/fs/cgroup/test/job/rdma.max");
+  EXPECT_EQ(puppet("make mr 9"), refused_after(2));
+  EXPECT_EQ(count_lines(puppet.err(), "the kernel refused mr on rxe0"), 1);
+  EXPECT_THAT(why_after_the_end(puppet, "kernel_limit"),
+              HasSubstr("The rdma.max of /test/job allows hca_object=4 on rxe0"));
+}
+
+TEST_F(Explain, Memlock) {
+  start();
+  Spawn spawn = metered("/test/job", {program("puppet")}, kAlice);
+  spawn.before_exec = [] {
+    const rlimit small{65536, 65536};
+    setrlimit(RLIMIT_MEMLOCK, &small);
+  };
+  Puppet puppet = prepared(spawn);
+  EXPECT_EQ(puppet("make mr 9 32768"), refused_after(2));
+  EXPECT_THAT(why_after_the_end(puppet, "memlock"),
+              HasSubstr("RLIMIT_MEMLOCK (ulimit -l) is 64K, it had 64K pinned, and 32K more was wanted"));
+}
+
+class FullTable : public Explain, public testing::WithParamInterface<bool> {};
+
+TEST_P(FullTable, AndWhoHoldsIt) {
+  start();
+  Spawn spawn = metered("/test/hog", {program("puppet")}, kBob);
+  if (!GetParam()) spawn.env.clear();
+  Puppet hog = prepared(spawn);
+  ASSERT_GT(hog("make ah 40000").count, 32000);
+  Puppet victim = job("/test/job", kAlice);
+  EXPECT_EQ(victim("make ah"), (Answer{0, EINVAL}));
+  EXPECT_THAT(why_after_the_end(victim, "device_full"),
+              AllOf(HasSubstr("rxe0 has room for 32767 address handles"),
+                    HasSubstr(fmt::format("/test/hog of user 1502, most of it in puppet[{}]", hog.pid()))));
+  EXPECT_THAT(daemon_.ctl({"why"}, kAlice).out,
+              AllOf(HasSubstr("table is full"), HasSubstr("by another user"), Not(HasSubstr("hog"))));
+}
+
+INSTANTIATE_TEST_SUITE_P(Explain, FullTable, testing::Bool(),
+                         [](const auto& test) { return test.param ? "MeteredHog" : "UnmeteredHog"; });
+
+TEST_F(Explain, AnyOtherError) {
+  start();
+  Puppet puppet = job("/test/job");
+  EXPECT_EQ(puppet("make bad_cq"), (Answer{0, EINVAL}));
+  EXPECT_THAT(why_after_the_end(puppet, "error"),
+              HasSubstr("Invalid argument (errno 22). No limit that rdmacg can see explains it"));
+}
+
+TEST_F(Explain, UsersLearnOfTheirOwnJobsOnly) {
+  start(kTwoQps);
+  refuse_and_end("/test/alice", kAlice);
+  refuse_and_end("/test/bob", kBob);
+  for (const std::string command : {"why", "events", "history"}) {
+    EXPECT_THAT(daemon_.ctl({command}, kAlice).out, AllOf(HasSubstr("/test/alice"), Not(HasSubstr("bob")))) << command;
+  }
+  const Outcome nosy = daemon_.ctl({"why", "/test/bob"}, kAlice);
+  EXPECT_EQ(nosy.status, 1);
+  EXPECT_EQ(nosy.out, "");
+  EXPECT_EQ(run({{"cat", daemon_.state_dir() + "/history.db"}, {}, "", kAlice, {}}).status, 1);
+}
+
+TEST_F(Explain, EndlessRefusalsAreAFewEventsWithAnExactCount) {
+  start(R"({"cgroup": "/test/job", "limits": {"pd": 1}})");
+  Subprocess follower({{product_path("bin/rdmactl"), "events", "--follow", "--json"}, daemon_.env(), "", {}, {}});
+  Puppet puppet = job("/test/job");
+  EXPECT_EQ(puppet("churn pd 3000"), refused_after(0));
+  EXPECT_EQ(puppet.wait(), 0);
+  long followed = 0;
+  int messages = 0;
+  for (; followed < 3000; ++messages) followed += Json::parse(follower.read_line())["count"].get<long>();
+  EXPECT_EQ(followed, 3000);
+  EXPECT_LT(messages, 8);
+  const Json events = daemon_.json({"events"})["events"];
+  ASSERT_EQ(events.size(), 1);
+  EXPECT_EQ(events[0]["count"], 3000);
+  const std::string sum = fmt::format(
+      "journalctl -o export RDMACG_ID={} RDMACG_RESOURCE=pd | awk -F= '/^RDMACG_COUNT/ {{n += $2}} END {{print n}}'",
+      events[0]["id"].dump());
+  EXPECT_TRUE(eventually([&] { return must_run(sum) == "3000\n"; }));
+}
+
+TEST_F(Explain, HistoryHasHostOwnerTimesPeaksAndRefusals) {
+  start(kTwoQps);
+  refuse_and_end("/test/job", kAlice);
+  const Json record = daemon_.json({"history", "/test/job"})["history"].at(0);
+  EXPECT_EQ(record["host"], "node0");
+  EXPECT_EQ(record["uid"], kAlice);
+  EXPECT_LT(record["started"], record["ended"]);
+  EXPECT_EQ(record["devices"]["rxe0"]["qp"], (Json{{"peak", 2}, {"limit", 2}, {"effective_limit", 2}, {"refused", 1}}));
+}
+
+TEST_F(Explain, ADamagedHistoryStopsNothingAndIsLeftAsItIs) {
+  const std::string file = daemon_.state_dir() + "/history.db";
+  const std::string junk(8192, 'x');
+  write_file(file, junk);
+  start(kTwoQps);
+  refuse_and_end("/test/job");
+  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("/test/job holds 2 of 2"));
+  EXPECT_THAT(daemon_.ctl({"doctor"}).out, HasSubstr("history.db: file is not a database"));
+  EXPECT_EQ(read_file(file), junk);
+
+  must_run(fmt::format("mv {0} {0}.damaged", file));
+  refuse_and_end("/test/later");
+  EXPECT_EQ(daemon_.json({"history"})["history"].size(), 2);
+  daemon_.stop();
+  daemon_.start();
+  EXPECT_EQ(daemon_.json({"history"})["history"].size(), 2);
+}
+
+TEST_F(Explain, AFullDiskStopsNothing) {
+  const std::string folders = daemon_.state_dir() + " " + daemon_.runtime_dir();
+  must_run(fmt::format("for d in {}; do mkdir -p $d; mount -t tmpfs -o size=256k,mode=755 small $d; done", folders));
+  start(kTwoQps);
+  refuse_and_end("/test/before");
+  EXPECT_EQ(daemon_.json({"history"})["history"].size(), 1);
+  shell(fmt::format("for d in {}; do cat /dev/zero >$d/filler; done", folders));
+  for (int i = 0; i < 3; ++i) refuse_and_end("/test/during");
+  EXPECT_EQ(daemon_.json({"history"})["history"].size(), 4);
+  EXPECT_THAT(daemon_.ctl({"doctor"}).out, HasSubstr("disk is full"));
+  EXPECT_EQ(daemon_.stop(), 0);
+  must_run("umount " + folders);
+}
+
+TEST_F(Explain, AHostileNameStaysText) {
+  start(kTwoQps);
+  const std::string path = "/test/a\"b\\n'; DROP TABLE history;--\x1b[2J\xff\xc2\x9b{}%s";
+  const std::string shown = R"(a"b\n'; DROP TABLE history;--\x1b[2J\xff\xc2\x9b{}%s)";
+  Puppet puppet = job(path);
+  EXPECT_EQ(puppet("make qp 9"), refused_after(2));
+  EXPECT_THAT(puppet.err(), HasSubstr(shown));
+  ctl({"set", path, "ah=1"});
+  EXPECT_EQ(puppet("make ah 9"), refused_after(1));
+
+  const TempDir folder;
+  ctl({"metrics", "--output", folder.path() + "/rdmacg.prom"});
+  must_run(fmt::format("promtool check metrics <{}/rdmacg.prom", folder.path()));
+  const std::string metrics = read_value(folder.path() + "/rdmacg.prom");
+  EXPECT_THAT(metrics, AllOf(HasSubstr("device=\"rxe0\",resource=\"qp\"} 2\n"),
+                             HasSubstr("rdmacg_device_capacity{device=\"rxe0\",resource=\"ah\"} 32767\n"),
+                             HasSubstr("DROP TABLE"), Not(HasSubstr("\x1b"))));
+  const auto check = [&](const std::string& command) {
+    EXPECT_THAT(daemon_.ctl({command}).out, AllOf(HasSubstr(shown), Not(HasSubstr("\x1b")), Not(HasSubstr("\xff"))))
+        << command;
+    EXPECT_THAT(daemon_.json({command}).dump(), HasSubstr("DROP TABLE")) << command;
+  };
+  for (const std::string command : {"status", "ps", "top", "why", "events"}) check(command);
+  EXPECT_EQ(puppet.wait(), 0);
+  remove_cgroup(path);
+  check("history");
+  EXPECT_THAT(daemon_.log(), AllOf(HasSubstr(shown), Not(HasSubstr("\x1b"))));
+}
+
+TEST_F(Explain, TopFitsEightyColumnsFollowsUseAndSorts) {
+  start(R"({"cgroup": "/test/*", "limits": {"ah": 1000, "qp": 4}})");
+  Puppet puppet = job("/test/a-name-that-is-too-long-for-its-column");
+  puppet.must("make qp 3");
+  const TempDir folder;
+  const std::string tmux = fmt::format("tmux -S {}/tmux ", folder.path());
+  Subprocess server({{"sh", "-c", "exec " + tmux + "-D"}, daemon_.env(), "", {}, {}});
+  ASSERT_TRUE(eventually([&] { return access((folder.path() + "/tmux").c_str(), F_OK) == 0; }));
+  must_run(tmux + "new-session -d -x 80 -y 24 " + product_path("bin/rdmactl") + " top --delay 0.3");
+  std::string screen;
+  const auto first_row_becomes = [&](const std::string& row) {
+    return eventually([&] {
+      screen = must_run(tmux + "capture-pane -p");
+      const auto lines = split(screen, "\n");
+      return lines.size() > 2 && lines[2] == row;
+    });
+  };
+  EXPECT_TRUE(first_row_becomes("<ng-for-its-column rxe0     qp               3       4  75%   0%       3       0"))
+      << screen;
+  puppet.must("make ah 500");
+  must_run(tmux + "send-keys '>'");
+  EXPECT_TRUE(first_row_becomes("<ng-for-its-column rxe0     ah             500    1000  50%   2%     500       0"))
+      << screen;
+  must_run(tmux + "send-keys q");
+  EXPECT_TRUE(eventually([&] { return shell(tmux + "has-session").status != 0; }));
+}
+
+TEST_F(Explain, DoctorSaysHowToMendWhatItFinds) {
+  const Outcome absent = daemon_.ctl({"doctor"});
+  EXPECT_EQ(absent.status, 1);
+  EXPECT_THAT(absent.out, HasSubstr("systemctl enable --now rdmacgd"));
+  EXPECT_THAT(daemon_.ctl({"status"}).err, HasSubstr("rdmacgd is not running"));
+  start(R"({"cgroup": "/tset/*", "device": "mlx5_*", "limits": {"qp": 1}})");
+  const Outcome present = daemon_.ctl({"doctor"});
+  EXPECT_EQ(present.status, 0);
+  EXPECT_THAT(present.out, AllOf(HasSubstr("rxe0, rxe1"), HasSubstr("policy.json:2 matches no cgroup"),
+                                 HasSubstr("no device matches mlx5_*")));
+  daemon_.write_policy("{");
+  EXPECT_EQ(daemon_.ctl({"doctor"}).status, 1);
+}
+
+}  // namespace
+}  // namespace rdmacg::test

@@ -1,0 +1,134 @@
+#include "tests/system/guest.h"
+
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace rdmacg::test {
+
+std::ostream& operator<<(std::ostream& stream, const Answer& answer) {
+  return stream << answer.count << " then " << std::strerror(answer.error);
+}
+
+Answer Puppet::answer() {
+  Answer answer{};
+  std::istringstream(read_line()) >> answer.count >> answer.error;
+  return answer;
+}
+
+void Puppet::must(const std::string& command) {
+  if (const Answer got = (*this)(command); got.error != 0)
+    throw std::runtime_error(fmt::format("{}: {}\n{}", command, std::strerror(got.error), err()));
+}
+
+std::string program(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
+}
+
+std::string cgroup_dir(const std::string& cgroup) { return "/sys/fs/cgroup" + cgroup; }
+
+std::size_t count_lines(const std::string& text, const std::string& containing) {
+  return std::ranges::count_if(split(text, "\n"), [&](std::string_view line) { return contains(line, containing); });
+}
+
+std::string must_run(const std::string& script) {
+  const Outcome outcome = shell(script);
+  if (outcome.status != 0)
+    throw std::runtime_error(fmt::format("{}: status {}\n{}{}", script, outcome.status, outcome.out, outcome.err));
+  return outcome.out;
+}
+
+void remove_cgroup(const std::string& cgroup) {
+  const std::string folder = cgroup_dir(cgroup);
+  if (!write_value(folder + "/cgroup.kill", "1")) return;
+  for (const std::string& child : list_folder(folder, AT_FDCWD, Entries::folders))
+    remove_cgroup(fmt::format("{}/{}", cgroup, child));
+  EXPECT_TRUE(eventually([&] { return rmdir(folder.c_str()) == 0 || errno == ENOENT; })) << folder;
+}
+
+Guest::Guest() {
+  if (access("/sys/class/infiniband/rxe1", F_OK) != 0)
+    throw std::runtime_error("these tests run in the guest; use scripts/test system");
+  remove_cgroup("/test");
+}
+
+Guest::~Guest() {
+  remove_cgroup("/test");
+  if (HasFailure()) std::cout << daemon_.log().substr(0, 4000);
+}
+
+void Guest::write_policy(const std::string& rules, const std::string& settings) const {
+  daemon_.write_policy(fmt::format("{{\"version\": 1, {}\n\"rules\": [{}]}}", settings, rules));
+}
+
+void Guest::start(const std::string& rules, const std::string& settings) {
+  write_policy(rules, settings);
+  daemon_.start();
+}
+
+std::string Guest::cgroup(const std::string& path) {
+  std::string folder = cgroup_dir("");
+  for (const std::string_view name : split(path, "/")) {
+    if (const auto enabled = write_value(folder + "/cgroup.subtree_control", "+rdma"); !enabled)
+      throw std::runtime_error(enabled.error());
+    folder += fmt::format("/{}", name);
+    mkdir(folder.c_str(), 0755);
+  }
+  return path;
+}
+
+Spawn Guest::metered(const std::string& path, std::vector<std::string> argv, std::optional<uid_t> uid) const {
+  return {std::move(argv), daemon_.shim_env(), cgroup_dir(cgroup(path)), uid, {}};
+}
+
+Puppet Guest::prepared(const Spawn& spawn, const std::string& device) {
+  Puppet puppet(spawn);
+  puppet.must("open " + device);
+  puppet.must("prepare");
+  return puppet;
+}
+
+Puppet Guest::job(const std::string& path, std::optional<uid_t> uid) const {
+  return prepared(metered(path, {program("puppet")}, uid));
+}
+
+void Guest::ctl(const std::vector<std::string>& args) const {
+  const Outcome outcome = daemon_.ctl(args);
+  if (outcome.status != 0) throw std::runtime_error(fmt::format("rdmactl {}: {}", join(args, " "), outcome.err));
+}
+
+long Guest::figure(const std::string& path, const std::string& resource, const char* field,
+                   const std::string& device) const {
+  const Json usage = daemon_.usage(path, device, resource);
+  return usage.is_null() ? 0 : usage.at(field).is_null() ? -1 : usage.at(field).get<long>();
+}
+
+Guest::Counts Guest::kernel_counts(const std::string& path, const std::string& device) {
+  const std::string text = read_value(cgroup_dir(path) + "/rdma.current");
+  for (const std::string_view line : split(text, "\n")) {
+    const auto words = split(line, " =");
+    if (words.at(0) == device)
+      return {parse_number<long>(words.at(2)).value(), parse_number<long>(words.at(4)).value()};
+  }
+  throw std::runtime_error(fmt::format("the kernel has no count of {} for {}", device, path));
+}
+
+Guest::Counts Guest::our_counts(const std::string& path, const std::string& device) const {
+  const Json reply = call(daemon_.runtime_dir(), "Status", {{"cgroup", path}});
+  const Json& devices = reply.at("parameters").at("cgroups").at(0).at("devices");
+  if (!devices.contains(device)) return {0, 0};
+  return {devices[device]["hca_handle"]["current"], devices[device]["hca_object"]["current"]};
+}
+
+testing::AssertionResult Guest::holds(const std::string& path, Counts expected) const {
+  const Counts kernel = kernel_counts(path);
+  const Counts ours = our_counts(path);
+  if (kernel == expected && ours == expected) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << "the kernel has " << testing::PrintToString(kernel) << " and the daemon "
+                                     << testing::PrintToString(ours);
+}
+
+}  // namespace rdmacg::test

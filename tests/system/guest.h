@@ -1,0 +1,87 @@
+// The fixture of the system tests. They need root, Soft-RoCE and systemd: see scripts/test.
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <array>
+
+#include "tests/support/product.h"
+
+namespace rdmacg::test {
+
+using testing::HasSubstr;
+using testing::Not;
+
+inline constexpr uid_t kAlice = 1501;
+inline constexpr uid_t kBob = 1502;
+
+struct Answer {
+  long count;
+  int error = 0;
+  bool operator==(const Answer&) const = default;
+};
+std::ostream& operator<<(std::ostream& stream, const Answer& answer);
+
+// So many were made, and then one was refused.
+constexpr Answer refused_after(long count) { return {count, ENOMEM}; }
+
+// Drives programs/puppet.cpp.
+class Puppet : public Subprocess {
+ public:
+  using Subprocess::Subprocess;
+
+  Answer answer();
+  Answer operator()(const std::string& command) {
+    write_line(command);
+    return answer();
+  }
+  // Throws unless it works.
+  void must(const std::string& command);
+};
+
+// One of tests/system/programs.
+std::string program(const std::string& name);
+
+std::string cgroup_dir(const std::string& cgroup);
+std::size_t count_lines(const std::string& text, const std::string& containing);
+
+// The script's stdout; throws if it fails.
+std::string must_run(const std::string& script);
+
+// Each test has a daemon of its own, and cgroups below /test.
+class Guest : public testing::Test {
+ protected:
+  Guest();
+  ~Guest() override;
+
+  // `rules` are the elements of the list; `settings` are top-level members, each with a comma.
+  void write_policy(const std::string& rules, const std::string& settings = "") const;
+  void start(const std::string& rules = "", const std::string& settings = "");
+
+  // Makes the cgroup, with the kernel's controller counting in it, and returns its path.
+  static std::string cgroup(const std::string& path);
+
+  [[nodiscard]] Spawn metered(const std::string& path, std::vector<std::string> argv,
+                              std::optional<uid_t> uid = {}) const;
+  // With the device open, and a PD and a CQ made.
+  static Puppet prepared(const Spawn& spawn, const std::string& device = "rxe0");
+  [[nodiscard]] Puppet job(const std::string& path, std::optional<uid_t> uid = {}) const;
+
+  void ctl(const std::vector<std::string>& args) const;
+  [[nodiscard]] long figure(const std::string& path, const std::string& resource, const char* field = "current",
+                            const std::string& device = "rxe0") const;
+
+  // Contexts and objects.
+  using Counts = std::array<long, 2>;
+  static Counts kernel_counts(const std::string& path, const std::string& device = "rxe0");
+  [[nodiscard]] Counts our_counts(const std::string& path, const std::string& device = "rxe0") const;
+  // That both the kernel and the daemon say so.
+  [[nodiscard]] testing::AssertionResult holds(const std::string& path, Counts expected) const;
+
+  Daemon daemon_{"{}"};
+};
+
+// Kills what is in it, and removes it and what is below it.
+void remove_cgroup(const std::string& cgroup);
+
+}  // namespace rdmacg::test

@@ -1,0 +1,227 @@
+// As a site runs it: the installed units under systemd, with Slurm and containers.
+#include <sys/file.h>
+#include <sys/mount.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "tests/system/guest.h"
+
+namespace rdmacg::test {
+namespace {
+
+using testing::AllOf;
+
+std::string rdmactl(const std::string& arguments) { return product_path("bin/rdmactl") + " " + arguments; }
+
+Json installed_json(const std::string& arguments) { return Json::parse(shell(rdmactl(arguments + " --json")).out); }
+
+// The daemon is systemd's here, and not the fixture's.
+class Installed : public Guest {
+ protected:
+  // The packaging test installs units of the same names.
+  Installed() { flock(lock_.get(), LOCK_EX); }
+
+  ~Installed() override {
+    if (HasFailure()) std::cout << shell("journalctl -n 40 --no-pager -u rdmacgd -u 'test-*'").out;
+    shell(
+        "systemctl stop 'test-*' rdmacgd.socket rdmacgd; systemctl reset-failed; rm -rf /run/systemd/system/rdmacg* "
+        "/run/rdmacg /etc/rdmacg /var/lib/rdmacg");
+  }
+
+  static void install(const std::string& rules) {
+    write_file("/etc/rdmacg/policy.json", fmt::format(R"({{"version": 1, "rules": [{}]}})", rules));
+    must_run(fmt::format("cp {}/* /run/systemd/system/ && systemctl daemon-reload && systemctl start rdmacgd",
+                         product_path("lib/systemd/system")));
+  }
+
+  static Puppet as_unit(const std::string& name, std::vector<std::string> argv) {
+    argv.insert(argv.begin(), {"systemd-run", "--quiet", "--pipe", "--unit", name, "--uid", "nobody"});
+    return prepared({.argv = std::move(argv)});
+  }
+
+  Fd lock_{open("/run/guest-units.lock", O_CREAT | O_RDWR | O_CLOEXEC, 0600)};
+};
+
+TEST_F(Installed, UnitsLimitAServiceThroughRestartsAndAreHardened) {
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3, "ah": "1%"}})");
+  Puppet puppet = as_unit("test-job", {product_path("bin/rdmactl"), "run", program("puppet")});
+  EXPECT_EQ(puppet("make qp 9"), refused_after(3));
+  EXPECT_EQ(puppet("make ah 999"), refused_after(327));
+  must_run(rdmactl("set --save /system.slice/test-job.service mr=1") + " && systemctl reload rdmacgd");
+  ASSERT_EQ(puppet("clobber close"), Answer{2});
+
+  const std::string unit = "/system.slice/test-job.service";
+  for (const char* fault : {"systemctl restart rdmacgd", "systemctl kill -s KILL rdmacgd",
+                            "systemctl stop rdmacgd.socket rdmacgd && systemctl start rdmacgd"}) {
+    puppet.must("make hca_handle");
+    must_run(fault);
+    Json usage;
+    ASSERT_TRUE(eventually([&] { return shell(rdmactl("status")).status == 0; })) << fault;
+    usage = installed_json("status " + unit)["cgroups"][0]["devices"]["rxe0"];
+    EXPECT_EQ(usage["qp"], (Json{{"current", 3}, {"peak", 3}, {"limit", 3}, {"effective_limit", 3}, {"refused", 1}}))
+        << fault;
+    EXPECT_EQ(usage["hca_handle"]["current"], 2) << fault;
+    puppet.must("free hca_handle");
+    EXPECT_EQ(installed_json("status " + unit)["cgroups"][0]["devices"]["rxe0"]["hca_handle"]["current"], 1) << fault;
+  }
+  EXPECT_EQ(puppet("make mr 9"), refused_after(1));
+  EXPECT_EQ(puppet.wait(), 0);
+  EXPECT_TRUE(eventually([&] { return installed_json("history")["history"].size() == 1; }));
+  EXPECT_THAT(must_run("journalctl -u rdmacgd RDMACG_CAUSE=limit"), HasSubstr("refused qp on rxe0"));
+  EXPECT_EQ(shell("systemd-analyze security --threshold=40 rdmacgd").status, 0);
+}
+
+TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimMeetsTheBackstop) {
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}, "backstop": {"hca_object": 10}})");
+  const std::string shim = product_path("lib/librdmacg-shim.so");
+  const auto sandbox = [&](const std::string& extra) {
+    const std::string line = fmt::format(
+        "bwrap --unshare-all --share-net --ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 "
+        "--ro-bind /etc /etc "
+        "--ro-bind /sys /sys --dev /dev --dev-bind /dev/infiniband /dev/infiniband --ro-bind {} /puppet {} /puppet",
+        program("puppet"), extra);
+    const auto words = split(line, " ");
+    return std::vector<std::string>(words.begin(), words.end());
+  };
+  Puppet contained = as_unit("test-metered", sandbox("--bind /run/rdmacg /run/rdmacg --ro-bind " + shim +
+                                                     " /shim.so --setenv LD_PRELOAD /shim.so"));
+  EXPECT_EQ(contained("make qp 9"), refused_after(3));
+  EXPECT_EQ(shell(rdmactl("audit")).status, 0);
+  must_run("systemctl restart rdmacgd");
+  EXPECT_EQ(installed_json("ps")["processes"].at(0)["cgroup"], "/system.slice/test-metered.service");
+  EXPECT_EQ(contained("make qp"), refused_after(0));
+
+  // The second time round it is a new cgroup of the same name.
+  for (int round = 0; round < 2; ++round) {
+    Puppet evader = as_unit("test-evader", sandbox(""));
+    must_run("systemctl daemon-reload");
+    EXPECT_EQ(evader("make qp 99"), (Answer{8, EAGAIN}));
+    const Outcome audit = shell(rdmactl("audit"));
+    EXPECT_EQ(audit.status, 1);
+    EXPECT_THAT(audit.out, testing::ContainsRegex(
+                               "unmetered: puppet.[0-9]+. of user nobody in /system.slice/test-evader.service"));
+    EXPECT_EQ(count_lines(audit.out, "unmetered"), 1);
+    EXPECT_EQ(evader.wait(), 0);
+  }
+}
+
+TEST_F(Installed, SlurmJobsGetABudgetEachFromOneRule) {
+  install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})");
+  const TempDir folder;
+  write_file("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nConstrainCores=yes\n");
+  write_file("/etc/slurm/slurm.conf", fmt::format(R"(ClusterName=test
+SlurmctldHost=node0
+SlurmUser=root
+StateSaveLocation={0}/state
+SlurmdSpoolDir={0}/spool
+ProctrackType=proctrack/cgroup
+TaskPlugin=task/cgroup
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+MpiDefault=none
+MessageTimeout=60
+SlurmdParameters=config_overrides
+TaskProlog={1}/task-prolog
+TaskEpilog={1}/task-epilog
+Epilog={1}/epilog
+NodeName=node0 CPUs=2
+PartitionName=all Nodes=node0 Default=YES
+)",
+                                                  folder.path(), product_path("share/rdmacg/slurm")));
+  must_run(fmt::format(R"(set -e; cd {}; chmod 777 .; mkdir -p state spool /run/munge /var/log/munge /var/lib/munge
+head -c 128 /dev/urandom >key; chmod 600 key
+systemd-run -q --unit test-munge munged -F --force --key-file $PWD/key
+until munge -n >/dev/null 2>&1; do sleep 0.3; done
+systemd-run -q --unit test-slurmctld slurmctld -D
+systemd-run -q --unit test-slurmd -p Delegate=yes -p LimitMEMLOCK=infinity slurmd -D)",
+                       folder.path()));
+  ASSERT_TRUE(eventually([] { return shell("sinfo -h -o %t").out == "idle\n"; }));
+
+  const Spawn srun{{"srun", "--unbuffered", "--input=0", "-n1", program("puppet")}, {}, "", 65534, {}};
+  Puppet greedy = prepared(srun);
+  Puppet modest = prepared(srun);
+  EXPECT_EQ(greedy("make qp 9"), refused_after(4));
+  EXPECT_EQ(modest("make qp 3"), Answer{3});
+  must_run(rdmactl("set --job 2 ah=1"));
+  EXPECT_EQ(installed_json("status --job 2")["cgroups"][0]["devices"]["rxe0"]["ah"]["limit"], 1);
+  EXPECT_THAT(must_run(rdmactl("metrics")), HasSubstr(R"(job_id="1",scope="job",device="rxe0",resource="qp"} 4)"));
+  for (Puppet* each : {&greedy, &modest}) each->write_line("exit");
+  EXPECT_EQ(greedy.wait() + modest.wait(), 0);
+
+  ASSERT_TRUE(eventually([] { return installed_json("history")["history"].size() == 2; }));
+  const Json first = installed_json("history --job 1")["history"].at(0);
+  EXPECT_EQ(first["uid"], 65534);
+  EXPECT_EQ(first["devices"]["rxe0"]["qp"]["refused"], 1);
+  EXPECT_EQ(installed_json("history --job 2")["history"].at(0)["devices"]["rxe0"]["qp"],
+            (Json{{"peak", 3}, {"limit", 4}, {"effective_limit", 4}, {"refused", 0}}));
+  EXPECT_THAT(run({{product_path("bin/rdmactl"), "why", "--job", "1"}, {}, "", 65534, {}}).out,
+              HasSubstr("the rule for @slurm-job"));
+
+  must_run(fmt::format("cd {}; sbatch -o out --wrap 'printf \"open rxe0\\nmake pd 7\\n\" | {}'", folder.path(),
+                       program("puppet")));
+  EXPECT_TRUE(eventually([&] { return contains(read_value(folder.path() + "/out"), "peaks on rxe0: pd 7"); }))
+      << read_value(folder.path() + "/out");
+  EXPECT_TRUE(eventually([] { return contains(shell("journalctl -t rdmacg").out, "job 3:"); }));
+  EXPECT_EQ(shell(product_path("share/rdmacg/slurm/health-check")).status, 0);
+  shell("systemctl stop test-slurmd '*slurmstepd.scope'");
+}
+
+using Site = Guest;
+
+TEST_F(Site, AJobNamedByItsSluidAnswersToItsNumberAndAUsersImitationIsNoJob) {
+  start(R"({"cgroup": "@slurm-job", "limits": {"qp": 1}})");
+  const std::string scope = "/test/hpc.slice/node0_slurmstepd.scope";
+  const Subprocess stepd({{"bash", "-c", "echo; exec -a 'slurmstepd: [77.0]' cat"},
+                          {},
+                          cgroup_dir(cgroup(scope + "/sEKNKTV3WPV500/step_0/slurm")),
+                          {},
+                          {}});
+  ASSERT_TRUE(eventually([&] { return read_value(fmt::format("/proc/{}/comm", stepd.pid())) == "cat"; }));
+  Spawn spawn = metered(scope + "/sEKNKTV3WPV500/step_0/user/task_0", {program("puppet")}, kAlice);
+  spawn.env["SLURM_JOB_ID"] = "78";
+  EXPECT_EQ(prepared(spawn)("make qp 3"), refused_after(1));
+  EXPECT_EQ(job(scope + "/system")("make qp 3"), Answer{3});
+  must_run("chown 1502 " + cgroup_dir(cgroup("/test/delegated")));
+  EXPECT_EQ(job("/test/delegated/slurmstepd.scope/job_77", kBob)("make qp 3"), Answer{3});
+
+  EXPECT_EQ(daemon_.json({"status", "--job", "77"})["cgroups"][0]["path"], scope + "/sEKNKTV3WPV500");
+  EXPECT_EQ(daemon_.ctl({"status", "--job", "78"}).status, 1);
+  remove_cgroup("/test");
+  for (const std::string name : {"77", "sEKNKTV3WPV500"}) {
+    EXPECT_EQ(daemon_.json({"history", "--job", name}, kAlice)["history"].size(), 1) << name;
+    EXPECT_EQ(daemon_.ctl({"history", "--job", name}, kBob).status, 1) << name;
+  }
+}
+
+TEST_F(Site, FollowsAVersion1Hierarchy) {
+  const TempDir mount;
+  must_run(fmt::format("cd {}; mount -t cgroup -o freezer cgroup $PWD; mkdir -p $PWD/slurm_node0/uid_1501/job_9/step_0",
+                       mount.path()));
+  start(R"({"cgroup": "@slurm-job", "limits": {"qp": 2}})", R"("cgroup_hierarchy": "freezer",)");
+  EXPECT_EQ(
+      prepared(
+          {{program("puppet")}, daemon_.shim_env(), mount.path() + "/slurm_node0/uid_1501/job_9/step_0", kAlice, {}})(
+          "make qp 3"),
+      refused_after(2));
+  must_run(fmt::format("cd {}; rmdir -p slurm_node0/uid_1501/job_9/step_0", mount.path()));
+  EXPECT_EQ(daemon_.json({"history", "--job", "9"})["history"].at(0)["cgroup"], "/slurm_node0/uid_1501/job_9");
+  daemon_.stop();
+  EXPECT_EQ(umount2(mount.path().c_str(), MNT_DETACH), 0);
+}
+
+TEST_F(Site, ABackstopComesAndGoesWithItsRuleAndLeavesCgroupsUsable) {
+  start(R"({"cgroup": "/test/**/job", "backstop": {"hca_object": 7}})");
+  must_run("cd /sys/fs/cgroup; mkdir -p test/owned; chown -R 1501 test/owned; mkdir -p test/owned/job test/plain/job");
+  const std::string file = cgroup_dir("/test/plain/job/rdma.max");
+  EXPECT_TRUE(eventually([&] { return count_lines(read_value(file), "hca_handle=max hca_object=7") == 2; }));
+  EXPECT_EQ(run({{"true"}, {}, cgroup_dir("/test/owned"), {}, {}}).status, 0);
+  EXPECT_THAT(daemon_.ctl({"audit"}).out, HasSubstr("no backstop: /test/owned/job"));
+
+  must_run("echo rxe0 hca_handle=3 >" + file);
+  daemon_.stop(SIGKILL);
+  start();
+  EXPECT_THAT(read_value(file), AllOf(HasSubstr("rxe0 hca_handle=3 hca_object=max"), Not(HasSubstr("=7"))));
+}
+
+}  // namespace
+}  // namespace rdmacg::test
