@@ -16,7 +16,6 @@ using DlopenFunction = void* (*)(const char*, int);
 constinit std::atomic<void*> next_ioctl{nullptr};
 constinit std::atomic<void*> next_dlopen{nullptr};
 
-// Looked up at first use, so a program that calls neither pays nothing at start.
 template <typename Function>
 Function resolve(std::atomic<void*>& next, const char* name) {
   void* function = next.load(std::memory_order_relaxed);
@@ -26,6 +25,9 @@ Function resolve(std::atomic<void*>& next, const char* name) {
   }
   return reinterpret_cast<Function>(function);
 }
+
+// The look-up takes the loader's lock, which a signal handler or a forked child could find held.
+[[gnu::constructor]] void resolve_early() { resolve<IoctlFunction>(next_ioctl, "ioctl"); }
 
 [[gnu::noinline]] int meter_call(IoctlFunction next, int fd, void* header) {
   return meter({next, fd, static_cast<ib_uverbs_ioctl_hdr*>(header)});

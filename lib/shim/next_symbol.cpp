@@ -52,12 +52,18 @@ void* look_up(const dl_phdr_info& object, const ElfW(Dyn) * dynamic, const char*
   return nullptr;
 }
 
+// A job can get the shim twice, from its image and from the node. A second copy would charge everything again.
+bool is_shim(const dl_phdr_info& object) {
+  const char* slash = std::strrchr(object.dlpi_name, '/');
+  return slash != nullptr && std::strcmp(slash + 1, "librdmacg-shim.so") == 0;
+}
+
 int visit(dl_phdr_info* object, std::size_t /*size*/, void* data) {
   auto& search = *static_cast<Search*>(data);
   for (int i = 0; i < object->dlpi_phnum; ++i) {
     if (object->dlpi_phdr[i].p_type != PT_DYNAMIC) continue;
     const auto* dynamic = reinterpret_cast<const ElfW(Dyn)*>(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
-    if (search.past_shim) search.found = look_up(*object, dynamic, search.name);
+    if (search.past_shim && !is_shim(*object)) search.found = look_up(*object, dynamic, search.name);
     if (dynamic == _DYNAMIC) search.past_shim = true;
   }
   return search.found != nullptr ? 1 : 0;

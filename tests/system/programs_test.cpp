@@ -103,6 +103,16 @@ TEST_F(Programs, NoWayOfLoadingLibibverbsEscapes) {
     EXPECT_EQ(run(metered("/test/job", {program("loader"), route})).out, "3\n") << route;
 }
 
+TEST_F(Programs, TwoCopiesOfTheShimChargeOnce) {
+  start();
+  const TempDir folder;
+  Spawn spawn = metered("/test/job", {program("puppet")});
+  must_run(fmt::format("cp {} {}", spawn.env["LD_PRELOAD"], folder.path()));
+  spawn.env["LD_PRELOAD"] += ":" + folder.path() + "/librdmacg-shim.so";
+  const Puppet puppet = prepared(spawn);
+  EXPECT_TRUE(holds("/test/job", {1, 2}));
+}
+
 TEST_F(Programs, MpiPassesUnderTheSuggestedPolicyAndEndsPromptlyAtHalf) {
   const auto mpi_job = [&](const std::string& path) {
     const auto words = split(
