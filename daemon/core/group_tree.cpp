@@ -118,12 +118,12 @@ Group* GroupTree::find_job(std::string_view wanted) {
 }
 
 Group& GroupTree::enter_runs(Group& cgroup, std::string_view chain) {
+  if (!chain.empty()) forget_old_runs(cgroup);
   Group* group = &cgroup;
   for (const policy::Run& run : policy::parse_run_chain(chain)) {
     const std::string name = policy::run_group_name(run.id);
     Group* child = child_named(*group, name, true);
     if (child == nullptr) {
-      forget_old_runs(*group);
       child = &restore(*group, last_run_id_ + 1, name, true, false);
       policy::Rule& rule = child->overrides.emplace_back();
       rule.limits = run.limits;
@@ -135,10 +135,13 @@ Group& GroupTree::enter_runs(Group& cgroup, std::string_view chain) {
   return *group;
 }
 
-void GroupTree::forget_old_runs(Group& parent) {
+void GroupTree::forget_old_runs(Group& cgroup) {
   std::vector<Group*> idle;
-  for (const auto& child : parent.children) {
-    if (child->is_run && !child->gone && child->contexts == 0) idle.push_back(child.get());
+  for (const auto& child : cgroup.children) {
+    if (!child->is_run) continue;
+    child->for_each([&](Group& run) {
+      if (!run.gone && run.contexts == 0) idle.push_back(&run);
+    });
   }
   if (idle.size() < kMaxIdleRuns) return;
   std::ranges::sort(idle, std::greater(), &Group::last_used);

@@ -14,7 +14,7 @@ class GroupTree {
   static constexpr std::size_t kMaxDepth = 64;
   // Cgroups that users made are found before their first verb only up to this many groups.
   static constexpr std::size_t kMaxDiscovered = 16384;
-  // Runs that have ended are kept for their report, this many in each cgroup or run.
+  // Runs that have ended are kept for their report, about this many in each cgroup.
   static constexpr std::size_t kMaxIdleRuns = 64;
 
   struct Hooks {
@@ -67,7 +67,7 @@ class GroupTree {
   void watch(Group& group);
   void on_change(Group& group, std::uint32_t mask, const std::string& name);
   void apply_limits(Group& group, bool& sampled);
-  void forget_old_runs(Group& parent);
+  void forget_old_runs(Group& cgroup);
 
   const host::Hierarchy& hierarchy_;
   const Rulebook& rulebook_;
