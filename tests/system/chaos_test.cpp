@@ -22,8 +22,10 @@ long setting(const char* name, long otherwise) {
 
 class Chaos : public Guest {
  protected:
+  Chaos() : Guest("/chaos") {}
+
   std::size_t below(std::size_t bound) { return random_() % bound; }
-  static std::string path_of(std::size_t worker) { return fmt::format("/test/job{}", worker % 2); }
+  static std::string path_of(std::size_t worker) { return fmt::format("/chaos/job{}", worker % 2); }
 
   // A limit may refuse its context or first objects; then it is tried again next round.
   void revive(std::size_t index) {
@@ -46,7 +48,7 @@ class Chaos : public Guest {
   void set_limit() {
     const std::array keys{"ah", "qp", "mr", "hca_object"};
     const std::string value = below(4) == 0 ? "max" : std::to_string(8 + below(60));
-    const std::string path = below(3) == 0 ? "/test" : cgroup(path_of(below(2)));
+    const std::string path = below(3) == 0 ? "/chaos" : cgroup(path_of(below(2)));
     ASSERT_FALSE(
         call(daemon_.runtime_dir(), "Set", {{"cgroup", path}, {"limits", {{keys.at(below(keys.size())), value}}}})
             .contains("error"));
@@ -102,7 +104,7 @@ class Chaos : public Guest {
   }
 
   void judge() {
-    for (const std::string& path : {std::string("/test"), cgroup(path_of(0)), cgroup(path_of(1))}) {
+    for (const std::string& path : {std::string("/chaos"), cgroup(path_of(0)), cgroup(path_of(1))}) {
       ASSERT_TRUE(eventually([&] { return our_counts(path) == kernel_counts(path); }))
           << path << ": " << holds(path, kernel_counts(path)).message();
     }
@@ -110,7 +112,7 @@ class Chaos : public Guest {
     const std::size_t index = below(kWorkers);
     if (!workers_.at(index)) return;
     long room = 20;
-    for (const std::string& path : {std::string("/test"), path_of(index)}) {
+    for (const std::string& path : {std::string("/chaos"), path_of(index)}) {
       for (const char* key : {"ah", "hca_object"}) {
         if (const long limit = figure(path, key, "limit"); limit >= 0)
           room = std::clamp(limit - figure(path, key), 0L, room);
@@ -127,7 +129,7 @@ class Chaos : public Guest {
 
 TEST_F(Chaos, CountsAndLimitsSurviveEveryRound) {
   start(
-      R"({"cgroup": "/test", "limits": {"hca_object": 150}}, {"cgroup": "/test/*", "limits": {"ah": 15, "mr_mem": "128K"}})");
+      R"({"cgroup": "/chaos", "limits": {"hca_object": 150}}, {"cgroup": "/chaos/*", "limits": {"ah": 15, "mr_mem": "128K"}})");
   const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(setting("RDMACG_CHAOS_SECONDS", 0));
   int round = 0;
   for (; round < kRounds || std::chrono::steady_clock::now() < end; ++round) {
@@ -141,10 +143,10 @@ TEST_F(Chaos, CountsAndLimitsSurviveEveryRound) {
     disturb();
     ASSERT_NO_FATAL_FAILURE(judge());
   }
-  std::cout << round << " rounds, " << figure("/test", "hca_object", "refused") + figure("/test", "ah", "refused")
+  std::cout << round << " rounds, " << figure("/chaos", "hca_object", "refused") + figure("/chaos", "ah", "refused")
             << " refusals\n";
   workers_ = {};
-  EXPECT_TRUE(eventually([&] { return static_cast<bool>(holds("/test", {0, 0})); }));
+  EXPECT_TRUE(eventually([&] { return static_cast<bool>(holds("/chaos", {0, 0})); }));
   EXPECT_EQ(daemon_.stop(), 0);
 }
 

@@ -49,14 +49,14 @@ void remove_cgroup(const std::string& cgroup) {
   EXPECT_TRUE(eventually([&] { return rmdir(folder.c_str()) == 0 || errno == ENOENT; })) << folder;
 }
 
-Guest::Guest() {
+Guest::Guest(std::string root) : root_(std::move(root)) {
   if (access("/sys/class/infiniband/rxe1", F_OK) != 0)
     throw std::runtime_error("these tests run in the guest; use scripts/test system");
-  remove_cgroup("/test");
+  remove_cgroup(root_);
 }
 
 Guest::~Guest() {
-  remove_cgroup("/test");
+  remove_cgroup(root_);
   if (HasFailure()) std::cout << daemon_.log().substr(0, 4000);
 }
 

@@ -48,10 +48,10 @@ std::size_t count_lines(const std::string& text, const std::string& containing);
 // The script's stdout; throws if it fails.
 std::string must_run(const std::string& script);
 
-// Each test has a daemon of its own, and cgroups below /test.
+// Each test has a daemon of its own, and cgroups below `root`.
 class Guest : public testing::Test {
  protected:
-  Guest();
+  explicit Guest(std::string root = "/test");
   ~Guest() override;
 
   // `rules` are the elements of the list; `settings` are top-level members, each with a comma.
@@ -79,6 +79,9 @@ class Guest : public testing::Test {
   [[nodiscard]] testing::AssertionResult holds(const std::string& path, Counts expected) const;
 
   Daemon daemon_{"{}"};
+
+ private:
+  std::string root_;
 };
 
 // Kills what is in it, and removes it and what is below it.

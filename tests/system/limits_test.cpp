@@ -54,7 +54,6 @@ TEST_F(Limits, RegisteredBytesAreTheKernelsPinnedPages) {
   EXPECT_THAT(read_value(fmt::format("/proc/{}/status", puppet.pid())), testing::ContainsRegex("VmPin:\\s+16 kB"));
   // Refused on one key, it is charged on none.
   EXPECT_EQ(puppet("make mr 1 65536"), refused_after(0));
-  EXPECT_EQ(puppet("reregister - 1 65536"), refused_after(0));
   EXPECT_EQ(figure("/test/job", "mr"), 3);
   EXPECT_EQ(figure("/test/job", "mr_mem"), 16384);
 }

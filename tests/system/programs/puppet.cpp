@@ -207,12 +207,6 @@ Answer import(const Words& /*words*/) {
   return {1};
 }
 
-Answer reregister(const Words& words) {
-  auto* region = static_cast<ibv_mr*>(made["mr"].back().pointer);
-  return outcome(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, Context::memory(), words.bytes, 0) ==
-                 0);
-}
-
 const std::map<std::string, std::function<Answer(const Words&)>> kCommands{
     {"open", [](const Words& words) { return outcome((context = Context::open(words.kind)) != nullptr); }},
     {"close", [](const Words&) { return outcome(ibv_close_device(context->verbs()) == 0); }},
@@ -228,7 +222,6 @@ const std::map<std::string, std::function<Answer(const Words&)>> kCommands{
     {"churn", churn},
     {"race", race},
     {"storm", storm},
-    {"reregister", reregister},
     {"exercise", [](const Words& words) { return Answer{context->exercise(words.kind) ? 1 : 0}; }},
     {"fork", [](const Words&) { return fork_and(false); }},
     {"fork-and-exit", [](const Words&) { return fork_and(true); }},

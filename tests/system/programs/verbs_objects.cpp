@@ -131,14 +131,15 @@ bool Context::bind_window(std::uint32_t key) {
   bind.bind_mw = {window_, key, {region_, reinterpret_cast<std::uintptr_t>(memory()), 4096, IBV_ACCESS_REMOTE_WRITE}};
   ibv_send_wr invalidate{.opcode = IBV_WR_LOCAL_INV};
   invalidate.invalidate_rkey = key;
-  return post_and_wait(bind) && post_and_wait(invalidate);
+  if (!post_and_wait(bind)) return false;
+  window_->rkey = key;
+  return post_and_wait(invalidate);
 }
 
 bool Context::exercise(const std::string& what) {
   if (what == "setup") return set_up_loopback();
   if (what == "resize") return ibv_resize_cq(event_cq_, 256) == 0 && event_cq_->cqe >= 256;
-  if (what == "rebind")
-    return bind_window(ibv_inc_rkey(window_->rkey)) && bind_window(ibv_inc_rkey(ibv_inc_rkey(window_->rkey)));
+  if (what == "rebind") return bind_window(ibv_inc_rkey(window_->rkey)) && bind_window(ibv_inc_rkey(window_->rkey));
   ibv_sge source{reinterpret_cast<std::uintptr_t>(memory()), 8, region_->lkey};
   ibv_send_wr write{.sg_list = &source, .num_sge = 1, .opcode = IBV_WR_RDMA_WRITE};
   write.wr.rdma = {source.addr + 4096, region_->rkey};
