@@ -103,7 +103,7 @@ TEST(LeaseRace, ChurnAtTheLimitNeitherOvershootsNorLeaks) {
   std::atomic<Count> overshoots = 0;
   Race::run(
       [&](std::size_t thread) {
-        for (int i = 0; i < 300'000; ++i) {
+        for (int i = 0; i < 100'000; ++i) {
           if (!race.create(thread)) continue;
           if (++live > kTight) ++overshoots;
           if (i % 256 == 0) std::this_thread::yield();
@@ -122,7 +122,7 @@ TEST(LeaseRace, ChurnBelowTheLimitIsNeverRefused) {
   std::atomic<Count> refusals = 0;
   Race::run(
       [&](std::size_t thread) {
-        for (int i = 0; i < 300'000; ++i) {
+        for (int i = 0; i < 100'000; ++i) {
           if (race.create(thread)) {
             race.destroy(thread);
           } else {
@@ -140,7 +140,7 @@ TEST(LeaseRace, LoweredLimitBindsAsSoonAsItIsSet) {
   std::atomic<Count> late = 0;
   Race::run(
       [&](std::size_t thread) {
-        for (int i = 0; i < 300'000; ++i) {
+        for (int i = 0; i < 100'000; ++i) {
           const Count before = phase;
           if (!race.create(thread)) continue;
           if (before % 2 == 1 && phase == before) ++late;

@@ -10,10 +10,13 @@ namespace {
 using host::Hierarchy;
 using test::holds;
 
+// U+202E, which would reverse the rest of a line.
+std::string right_to_left() { return {'\xe2', '\x80', '\xae'}; }
+
 // Whole characters, their pieces, and text that looks like an escape.
 std::string awkward_bytes() {
-  return test::text_from({"a", "ff", "41", "\x1b", "\n", "\u00e9", "\ufffd", "\u202e", "\xef", "\xbf", "\xbd", "\xc2",
-                          "\x9b", "\xff", "\xc0\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\U0001f600"},
+  return test::text_from({"a", "ff", "41", "\x1b", "\n", "\u00e9", "\ufffd", right_to_left(), "\xef", "\xbf", "\xbd",
+                          "\xc2", "\x9b", "\xff", "\xc0\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\U0001f600"},
                          8);
 }
 
@@ -35,11 +38,12 @@ TEST(Text, AMarkCannotSpellASlashOrANul) { EXPECT_EQ(to_bytes("\ufffd2f\ufffd00"
 
 TEST(Text, PrintableSpellsOutWhatSteersATerminal) {
   EXPECT_EQ(printable("a\x1b[2J\n\x7f"), R"(a\x1b[2J\x0a\x7f)");
-  EXPECT_EQ(printable("\u009b\u202e"), R"(\xc2\x9b\xe2\x80\xae)");
+  EXPECT_EQ(printable("\u009b" + right_to_left()), R"(\xc2\x9b\xe2\x80\xae)");
   EXPECT_EQ(printable(from_bytes("\u00e9\xff")), "\u00e9\\xff");
   EXPECT_TRUE(holds(2000, [] {
     const std::string shown = printable(awkward_bytes());
-    for (const char* bad : {"\x1b", "\n", "\u009b", "\u202e"}) RC_ASSERT(!contains(shown, bad));
+    for (const std::string& bad : std::vector<std::string>{"\x1b", "\n", "\u009b", right_to_left()})
+      RC_ASSERT(!contains(shown, bad));
   }));
 }
 
