@@ -124,7 +124,7 @@ class Account {
   ~Account();
 
   // Grants credit up to every non-zero ticket, or for none of them. Counts nothing in the tallies.
-  [[nodiscard]] Decision ask(const Amounts& tickets);
+  [[nodiscard]] Decision ask(const Amounts& asked);
 
   [[nodiscard]] Budget& budget() const { return budget_; }
 
