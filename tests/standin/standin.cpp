@@ -8,6 +8,7 @@
 #include <rdma/mlx5_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <rdma/rdma_user_rxe.h>
+#include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -68,7 +69,7 @@ class Command {
   void out(std::uint16_t id, const T& value) const {
     ib_uverbs_attr* attribute = find(id);
     if (attribute == nullptr) return;
-    auto* buffer = reinterpret_cast<char*>(attribute->data);  // NOLINT(performance-no-int-to-ptr)
+    auto* buffer = reinterpret_cast<char*>(attribute->data);
     std::memset(buffer, 0, attribute->len);
     std::memcpy(buffer, &value, std::min<std::size_t>(sizeof value, attribute->len));
     attribute->flags |= UVERBS_ATTR_F_VALID_OUTPUT;
@@ -102,6 +103,22 @@ constexpr mlx5_ib_alloc_ucontext_resp kMlx5Context{.qp_tab_size = kTableSize,
                                                    .cmds_supp_uhw = MLX5_USER_CMDS_SUPP_UHW_CREATE_AH,
                                                    .log_uar_size = 12,
                                                    .num_uars_per_page = 1};
+
+// The kernel spins on a context's handle table too, and sleeping would swamp what benchmarks measure.
+class SpinLock {
+ public:
+  void lock() {
+    constexpr int kPatience = 10'000;
+    for (int tries = 1; held_.test(std::memory_order_relaxed) || held_.test_and_set(std::memory_order_acquire);
+         ++tries) {
+      if (tries % kPatience == 0) sched_yield();
+    }
+  }
+  void unlock() { held_.clear(std::memory_order_release); }
+
+ private:
+  std::atomic_flag held_;
+};
 
 // An open device file. Methods return 0 or an errno.
 class File {
@@ -286,7 +303,7 @@ class File {
     }
   }
 
-  std::mutex mutex_;
+  SpinLock mutex_;
   std::vector<std::uint16_t> objects_;  // by handle
   std::priority_queue<std::uint32_t, std::vector<std::uint32_t>, std::greater<>> freed_;
   std::vector<int> channel_ends_;
@@ -388,7 +405,7 @@ void* hook_mmap(void* address, std::size_t length, int protection, int flags, in
   const long mapped =
       is_device ? syscall(SYS_mmap, address, length, long{protection}, long{MAP_PRIVATE | MAP_ANONYMOUS}, -1L, 0L)
                 : syscall(SYS_mmap, address, length, long{protection}, long{flags}, long{fd}, offset);
-  void* memory = reinterpret_cast<void*>(mapped);  // NOLINT(performance-no-int-to-ptr)
+  void* memory = reinterpret_cast<void*>(mapped);
   if (is_device && memory != MAP_FAILED && (protection & PROT_WRITE) != 0) {
     static_cast<rxe_queue_buf*>(memory)->log2_elem_size = kLog2QueueElement;
   }

@@ -1,0 +1,11 @@
+add_library(bench-empty MODULE empty.c)
+add_executable(bench-plain plain.c)
+
+add_executable(bench-job job.cpp)
+target_link_libraries(bench-job PRIVATE rdmacg_protocol PkgConfig::ibverbs Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(bench bench.cpp)
+target_link_libraries(bench PRIVATE rdmacg_test_support rdmacg_host rdmacg_standin_paths)
+target_compile_definitions(bench PRIVATE JOB="$<TARGET_FILE:bench-job>" PLAIN="$<TARGET_FILE:bench-plain>"
+                                         EMPTY_LIBRARY="$<TARGET_FILE:bench-empty>")
+add_dependencies(bench bench-empty bench-job bench-plain rdmacg-shim rdmacgd rdmactl)

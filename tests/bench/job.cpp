@@ -1,0 +1,249 @@
+// The verbs program that the benchmarks time. It answers each line of its input with one number.
+//
+// It defines ioctl() itself and passes each call either to the shim or to what lies behind the shim.
+// So both sides of a comparison are the same process, objects and code, a millisecond apart.
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <functional>
+#include <iostream>
+#include <map>
+#include <random>
+#include <sstream>
+#include <thread>
+#include <vector>
+
+#include "protocol/account_page.h"
+
+namespace rdmacg::bench {
+namespace {
+
+using Ioctl = int (*)(int, unsigned long, ...);
+
+Ioctl through_shim = nullptr;
+Ioctl past_shim = nullptr;
+Ioctl in_libc = nullptr;
+Ioctl route = nullptr;
+
+std::vector<ibv_context*> contexts;
+ibv_pd* pd = nullptr;
+ibv_cq* cq = nullptr;
+ibv_gid own_address;
+alignas(4096) std::array<char, 4096> memory;
+
+template <typename T>
+T* check(T* made, const char* what) {
+  if (made == nullptr) throw std::system_error(errno, std::generic_category(), what);
+  return made;
+}
+
+Ioctl ioctl_of(void* library) { return reinterpret_cast<Ioctl>(check(dlsym(library, "ioctl"), "no ioctl")); }
+
+double nanoseconds(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return static_cast<double>(now.tv_sec) * 1e9 + static_cast<double>(now.tv_nsec);
+}
+
+template <typename Step>
+double time_each(clockid_t clock, long count, const Step& step) {
+  const double start = nanoseconds(clock);
+  for (long i = 0; i < count; ++i) step();
+  return (nanoseconds(clock) - start) / static_cast<double>(count);
+}
+
+struct Kind {
+  void* (*create)();
+  int (*destroy)(void*);
+};
+
+template <typename T, int (*Destroy)(T*)>
+int destroy_as(void* object) {
+  return Destroy(static_cast<T*>(object));
+}
+
+void* create_qp() {
+  ibv_qp_init_attr attributes{.send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1}, .qp_type = IBV_QPT_RC};
+  return ibv_create_qp(pd, &attributes);
+}
+
+void* create_ah() {
+  ibv_ah_attr attributes{.grh = {.dgid = own_address, .sgid_index = 1, .hop_limit = 1}, .is_global = 1, .port_num = 1};
+  return ibv_create_ah(pd, &attributes);
+}
+
+const Kind& kind_named(const std::string& name) {
+  static const std::map<std::string, Kind> kKinds{
+      {"pd", {[]() -> void* { return ibv_alloc_pd(contexts.front()); }, destroy_as<ibv_pd, ibv_dealloc_pd>}},
+      {"mr",
+       {[]() -> void* { return (ibv_reg_mr)(pd, memory.data(), memory.size(), 0); }, destroy_as<ibv_mr, ibv_dereg_mr>}},
+      {"qp", {create_qp, destroy_as<ibv_qp, ibv_destroy_qp>}},
+      {"ah", {create_ah, destroy_as<ibv_ah, ibv_destroy_ah>}},
+  };
+  return kKinds.at(name);
+}
+
+// Live objects, of which a random one is destroyed and made again. The new one gets a handle that
+// was just freed, so the shim's books stay right when that happens behind its back.
+class alignas(64) Pool {
+ public:
+  Pool(const Kind& kind, long size) : kind_(kind) {
+    for (long i = 0; i < size; ++i) objects_.push_back(check(kind_.create(), "cannot create"));
+  }
+
+  void replace_one() {
+    void*& object = objects_[random_() % objects_.size()];
+    kind_.destroy(object);
+    object = check(kind_.create(), "cannot create");
+  }
+
+ private:
+  Kind kind_;
+  std::vector<void*> objects_;
+  std::minstd_rand random_;
+};
+
+std::vector<Pool> pools;
+
+struct Words {
+  std::string verb;
+  std::string name;
+  long count = 0;
+};
+
+ibv_context* open_device(const std::string& name) {
+  static ibv_device** const kDevices = check(ibv_get_device_list(nullptr), "no devices");
+  for (ibv_device** device = kDevices; *device != nullptr; ++device) {
+    if (name == ibv_get_device_name(*device)) return check(ibv_open_device(*device), "cannot open");
+  }
+  throw std::invalid_argument("no such device: " + name);
+}
+
+// Each context gets one PD.
+double open_contexts(const Words& words) {
+  for (long i = 0; i < words.count; ++i) {
+    contexts.push_back(open_device(words.name));
+    ibv_pd* made = check(ibv_alloc_pd(contexts.back()), "cannot create a PD");
+    if (pd == nullptr) pd = made;
+  }
+  return 0;
+}
+
+double add_pool(const Words& words) {
+  if (cq == nullptr) {
+    cq = check(ibv_create_cq(contexts.front(), 1, nullptr, nullptr, 0), "cannot create a CQ");
+    ibv_query_gid(contexts.front(), 1, 1, &own_address);
+  }
+  pools.emplace_back(kind_named(words.name), words.count);
+  return 0;
+}
+
+double time_pairs(const Words& words) {
+  return time_each(CLOCK_THREAD_CPUTIME_ID, words.count, [] { pools.back().replace_one(); });
+}
+
+void move_to_nth_cpu(int nth) {
+  cpu_set_t cpus;
+  sched_getaffinity(getpid(), sizeof cpus, &cpus);
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &cpus) && nth-- != 0) CPU_CLR(cpu, &cpus);
+  }
+  if (sched_setaffinity(0, sizeof cpus, &cpus) != 0) throw std::runtime_error("two threads need two CPUs");
+}
+
+// Each thread works on a pool and a CPU of its own. Negative if one was interrupted, which spares the other.
+double time_pairs_in_two_threads(const Words& words) {
+  std::atomic<int> ready = 0;
+  std::array<double, 2> cpu{};
+  std::array<double, 2> start{};
+  std::array<double, 2> end{};
+  const auto work = [&](int thread) {
+    move_to_nth_cpu(thread);
+    for (++ready; ready < 2;) {
+    }
+    start.at(thread) = nanoseconds(CLOCK_MONOTONIC);
+    cpu.at(thread) = time_each(CLOCK_THREAD_CPUTIME_ID, words.count, [&] { pools.at(thread).replace_one(); });
+    end.at(thread) = nanoseconds(CLOCK_MONOTONIC);
+  };
+  { const std::array threads{std::jthread(work, 0), std::jthread(work, 1)}; }
+  const double each = (cpu[0] + cpu[1]) / 2;
+  const double elapsed = std::max(end[0], end[1]) - std::min(start[0], start[1]);
+  return elapsed < 1.2 * each * static_cast<double>(words.count) ? each : -1;
+}
+
+double time_empty_ioctls(const Words& words) {
+  static const int kNull = fileno(check(fopen("/dev/null", "re"), "cannot open /dev/null"));
+  return time_each(CLOCK_THREAD_CPUTIME_ID, words.count, [] { in_libc(kNull, 0, nullptr); });
+}
+
+AccountPage& first_page() {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find("memfd:rdmacg") == std::string::npos) continue;
+    auto* page = reinterpret_cast<AccountPage*>(std::stoull(line, nullptr, 16));
+    if (page->context_fd == contexts.front()->cmd_fd) return *page;
+  }
+  throw std::runtime_error("the context has no account");
+}
+
+// With its lease taken away before each create, the shim asks the daemon each time. Waiting counts here.
+double time_pairs_that_ask(const Words& words) {
+  static Counter& counter = first_page().counters.of[Resource::mr];
+  return time_each(CLOCK_MONOTONIC, words.count, [] {
+    counter.allowance = 0;
+    pools.back().replace_one();
+  });
+}
+
+double time_refusals(const Words& words) {
+  return time_each(CLOCK_MONOTONIC, words.count, [] {
+    if (ibv_alloc_pd(contexts.front()) != nullptr) throw std::runtime_error("a PD was not refused");
+  });
+}
+
+double time_opens(const Words& words) {
+  return time_each(CLOCK_MONOTONIC, words.count, [&] { ibv_close_device(open_device(words.name)); });
+}
+
+void serve() {
+  in_libc = ioctl_of(dlopen("libc.so.6", RTLD_LAZY));
+  void* standin = dlopen("librdmacg_standin.so", RTLD_LAZY | RTLD_NOLOAD);
+  past_shim = standin != nullptr ? ioctl_of(standin) : in_libc;
+  through_shim = ioctl_of(RTLD_NEXT);
+  if (through_shim == past_shim) throw std::runtime_error("the shim is not loaded");
+
+  const std::map<std::string, double (*)(const Words&)> verbs{
+      {"open", open_contexts},      {"hold", add_pool},
+      {"pairs", time_pairs},        {"threads", time_pairs_in_two_threads},
+      {"empty", time_empty_ioctls}, {"asking", time_pairs_that_ask},
+      {"refusals", time_refusals},  {"opens", time_opens},
+  };
+  // "[unmetered] VERB NAME COUNT"
+  for (std::string line; std::getline(std::cin, line);) {
+    Words words;
+    std::istringstream in(line);
+    route = line.starts_with("unmetered ") && in >> words.verb ? past_shim : through_shim;
+    in >> words.verb >> words.name >> words.count;
+    std::cout << verbs.at(words.verb)(words) << '\n' << std::flush;
+  }
+}
+
+}  // namespace
+
+int routed_ioctl(int fd, unsigned long request, void* argument) __asm__("ioctl");
+int routed_ioctl(int fd, unsigned long request, void* argument) { return route(fd, request, argument); }
+
+}  // namespace rdmacg::bench
+
+int main() {
+  try {
+    rdmacg::bench::serve();
+  } catch (const std::exception& error) {
+    std::cerr << "bench-job: " << error.what() << '\n';
+    _exit(1);
+  }
+  _exit(0);
+}
