@@ -1,5 +1,6 @@
 #include "tests/support/product.h"
 
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -56,7 +57,9 @@ Daemon::Daemon(std::string_view policy, Environment extra_env) : extra_env_(std:
 void Daemon::start() {
   process_.emplace(Spawn{.argv = {product_path("sbin/rdmacgd"), "--policy", policy_path(), "--runtime-dir",
                                   runtime_dir(), "--state-dir", state_dir()},
-                         .env = extra_env_});
+                         .env = extra_env_,
+                         // A test that is killed, by a time limit say, must leave no daemon behind.
+                         .before_exec = [] { prctl(PR_SET_PDEATHSIG, SIGKILL); }});
   const bool settled = eventually([&] { return !running() || try_call(runtime_dir(), "Describe", Json::object()); });
   if (!settled || !running()) throw std::runtime_error("rdmacgd did not start: " + log());
 }

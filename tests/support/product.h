@@ -19,7 +19,7 @@ class Daemon {
  public:
   explicit Daemon(std::string_view policy, Environment extra_env = {});
 
-  // Returns once it answers.
+  // Returns once it answers. It ends with the calling thread at the latest.
   void start();
   // Returns its exit status.
   int stop(int signal = SIGTERM);
