@@ -298,7 +298,7 @@ TEST_F(Misbehaving, AnotherJobsAccountCannotBeTakenUsedOrEnded) {
 TEST_F(Misbehaving, AScribbledPageTakesNoMoreThanItsOwnLimit) {
   taken_by_offender_ = 3;
   const HandMadeAccount account;
-  fmt::format_to(account.page().run_chain.data(), "1:pd={}", taken_by_offender_);
+  fmt::format("1:pd={}", taken_by_offender_).copy(account.page().run_chain.data(), kMaxRunChain);
   Connection& connection = keep(shim_socket());
   ASSERT_EQ(connection.exchange(account.request(RequestType::open)).verdict, Verdict::ok);
 

@@ -14,6 +14,8 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
+constexpr bool kSanitized = !std::string_view(SANITIZERS).empty();
+
 long pages(long count) { return count * sysconf(_SC_PAGESIZE); }
 
 std::string refusal(std::string_view resource, std::string_view device, long held, long limit) {
@@ -407,17 +409,17 @@ TEST(ShimFile, ExportsOnlyItsHooks) {
 
 TEST(ShimFile, NeedsOnlyLibc) {
   std::set<std::string> needed = elf_column("--dynamic", "(NEEDED)", 4);
-  // The loader is part of libc, and GCC links each sanitizer's run time into what it instruments.
-  std::erase_if(needed,
-                [](const std::string& name) { return name.starts_with("ld-linux") || contains(name, "san.so"); });
+  std::erase_if(needed, [](const std::string& name) {
+    // The loader is part of libc. A sanitizer brings its own run time, and UBSan that of C++.
+    return name.starts_with("ld-linux") || (kSanitized && (contains(name, "san.so") || name.starts_with("libstdc++")));
+  });
   EXPECT_THAT(needed, ElementsAre("libc.so.6"));
 }
 
 TEST(ShimFile, LoadsIntoGlibc228) {
-  const std::set<std::string> versions = elf_column("--version-info", "Name: ", 2);
+  const std::set<std::string> versions = elf_column("--version-info", "Name: GLIBC_", 2);
   EXPECT_FALSE(versions.empty());
   for (const std::string& version : versions) {
-    EXPECT_THAT(version, testing::StartsWith("GLIBC_2."));
     EXPECT_LE(strverscmp(version.c_str(), "GLIBC_2.28"), 0) << version;
   }
 }

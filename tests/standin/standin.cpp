@@ -18,6 +18,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdarg>
 #include <cstring>
 #include <mutex>
 #include <queue>
@@ -360,7 +361,7 @@ int hook_dup(int fd) __asm__("dup");
 int hook_close(int fd) __asm__("close");
 int hook_socket(int domain, int type, int protocol) __asm__("socket");
 void* hook_mmap(void* address, std::size_t length, int protection, int flags, int fd, off_t offset) __asm__("mmap");
-int hook_ioctl(int fd, unsigned long request, void* argument) __asm__("ioctl");
+int hook_ioctl(int fd, unsigned long request, ...) __asm__("ioctl");
 
 int hook_open(const char* path, int flags, mode_t mode) {
   const char* real = redirected(path);
@@ -412,7 +413,11 @@ void* hook_mmap(void* address, std::size_t length, int protection, int flags, in
   return memory;
 }
 
-int hook_ioctl(int fd, unsigned long request, void* argument) {
+int hook_ioctl(int fd, unsigned long request, ...) {
+  va_list rest;
+  va_start(rest, request);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
   File* file = file_of(fd);
   if (file == nullptr || static_cast<std::uint32_t>(request) != RDMA_VERBS_IOCTL) {
     ++passed_on;
