@@ -277,10 +277,9 @@ class Fleet {
     }
     daemon_.write_policy(policy_of(rules));
     daemon_.start();
-    for (int i = 0; i < cgroups; ++i) {
-      jobs_.emplace_back(job_env(daemon_),
-                         cgroups_.make(fmt::format("/job_{}", i)))(fmt::format("open rxe0 {}", kContextsEach));
-    }
+    // All at once: joining a cgroup waits for a grace period in the kernel, which they then share.
+    for (int i = 0; i < cgroups; ++i) jobs_.emplace_back(job_env(daemon_), cgroups_.make(fmt::format("/job_{}", i)));
+    for (Job& job : jobs_) job(fmt::format("open rxe0 {}", kContextsEach));
     jobs_.front()("hold mr 16");
     if (test::call(daemon_.runtime_dir(), "Describe")["parameters"]["contexts"] != cgroups * kContextsEach) {
       throw std::runtime_error("the daemon did not take every context (see: ulimit -Hn)");
@@ -371,11 +370,11 @@ void measure_real_verbs() {
   }
   Job job(daemon.shim_env(), cgroup.folder());
   job("open rxe0 1");
-  for (const auto& [kind, name, count] : {std::tuple{"qp", "QP", 5}, {"mr", "MR", 50}, {"ah", "AH", 50}}) {
+  for (const auto& [kind, name, count] : {std::tuple{"qp", "QP", 2}, {"mr", "MR", 20}, {"ah", "AH", 20}}) {
     job(fmt::format("hold {} 1", kind));
     const std::string pairs = fmt::format("pairs of {}", count);
     compare(
-        {fmt::format("{} create and destroy", name), "no shim, under the kernel's controller", 401, 1.03},
+        {fmt::format("{} create and destroy", name), "no shim, under the kernel's controller", 1001, 1.03},
         [&] { return job(pairs); }, [&] { return job("unmetered " + pairs); });
   }
 }
