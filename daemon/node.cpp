@@ -47,10 +47,9 @@ Node::Node(Options given, policy::Policy policy, host::Hierarchy followed)
       {.devices_changed = [this] { on_devices_changed(); },
        .holder_ended = [this] { recovery.holder_ended(); },
        .ended = [this](const Account& account) { events.announce(account.opener.uid, account.opener.pid); }});
-  enforce(std::move(policy));
   recovery.run_now();
+  enforce(std::move(policy));
   settle();
-  state.rewrite();
 
   sources_.push_back(Source::on_io(poller.fd(), EPOLLIN, [this] { settle(); }));
   sources_.push_back(Source::on_io(tree.fd(), EPOLLIN, [this] {
@@ -110,6 +109,7 @@ void Node::enforce(policy::Policy policy) {
   rulebook.replace(std::move(policy));
   tree.apply_rules(tree.root());
   tree.rescan();
+  state.rewrite();
 }
 
 Result<> Node::reload() {

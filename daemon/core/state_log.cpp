@@ -25,7 +25,9 @@ std::string group_record(const Group& group) {
   }
   for (const auto& [device, budget] : group.budgets) {
     Json& tallies = record["tallies"][device] = Json::object();
+    Json& entitled = record["entitled"][device] = Json::object();
     for (const Resource resource : kResources) {
+      if (const auto most = budget.entitlement(resource)) entitled[key_of(resource)] = *most;
       const ledger::Tally& tally = budget.tally(resource);
       if (tally != ledger::Tally{}) tallies[key_of(resource)] = {tally.peak, tally.refused, tally.would_refuse};
     }
@@ -54,6 +56,13 @@ void restore_group(GroupTree& tree, const Json& record) {
   }
   for (const auto& [device, tallies] : record.at("tallies").items()) {
     ledger::Budget& budget = tree.budget(*group, device);
+    // Pages are adopted under these, and the rules applied afterwards. Otherwise what a group holds
+    // above a lowered limit would pass for a false claim, and not count at its ancestors.
+    ledger::Limits entitled;
+    for (const auto& [key, most] : record.at("entitled").at(device).items()) {
+      entitled.enforced[policy::parse_resource(key).value()] = most.get<Count>();
+    }
+    budget.set_limits(entitled);
     for (const auto& [key, tally] : tallies.items())
       budget.tally(policy::parse_resource(key).value()) = {tally.at(0), tally.at(1), tally.at(2)};
   }

@@ -137,6 +137,11 @@ std::optional<Count> Budget::effective_limit(Resource resource) const {
   return least(limits_.enforced[resource], parent_ == nullptr ? std::nullopt : parent_->effective_limit(resource));
 }
 
+std::optional<Count> Budget::entitlement(Resource resource) const {
+  const std::optional<Count> limit = limits_.enforced[resource];
+  return limit ? std::optional(std::max(*limit, saturate(meters_[resource].granted))) : std::nullopt;
+}
+
 void Budget::recall(Resource resource) {
   const auto trim_all = [&] { for_each_account([&](Account& account) { account.trim(resource); }); };
   if (parent_ == nullptr) {

@@ -67,6 +67,8 @@ class Budget {
 
   [[nodiscard]] const Limits& limits() const { return limits_; }
   [[nodiscard]] std::optional<Count> effective_limit(Resource resource) const;
+  // The limit, or more if that was lowered below what had been granted.
+  [[nodiscard]] std::optional<Count> entitlement(Resource resource) const;
   [[nodiscard]] Count current(Resource resource) const { return meters_[resource].current; }
   [[nodiscard]] Tally& tally(Resource resource) { return meters_[resource].tally; }
   [[nodiscard]] const Tally& tally(Resource resource) const { return meters_[resource].tally; }

@@ -103,6 +103,15 @@ class Chaos : public Guest {
       victim.reset();
   }
 
+  // For AHs; negative above a limit.
+  long room_in(const std::string& path) {
+    long room = 20;
+    for (const char* key : {"ah", "hca_object"}) {
+      if (const long limit = figure(path, key, "limit"); limit >= 0) room = std::min(room, limit - figure(path, key));
+    }
+    return room;
+  }
+
   void judge() {
     for (const std::string& path : {std::string("/chaos"), cgroup(path_of(0)), cgroup(path_of(1))}) {
       ASSERT_TRUE(eventually([&] { return our_counts(path) == kernel_counts(path); }))
@@ -111,14 +120,11 @@ class Chaos : public Guest {
     // No credit has been lost or invented: exactly what is left of a limit can still be had.
     const std::size_t index = below(kWorkers);
     if (!workers_.at(index)) return;
-    long room = 20;
-    for (const std::string& path : {std::string("/chaos"), path_of(index)}) {
-      for (const char* key : {"ah", "hca_object"}) {
-        if (const long limit = figure(path, key, "limit"); limit >= 0)
-          room = std::clamp(limit - figure(path, key), 0L, room);
-      }
-    }
-    ASSERT_EQ((*workers_.at(index))("make ah 20").count, room);
+    const long own = room_in(path_of(index));
+    const long least = std::clamp(std::min(own, room_in("/chaos")), 0L, 20L);
+    // What a sibling took past its limit while the daemon was away counts only at that limit.
+    const long most = room_in(path_of(index + 1)) < 0 ? std::clamp(own, 0L, 20L) : least;
+    ASSERT_THAT((*workers_.at(index))("make ah 20").count, testing::AllOf(testing::Ge(least), testing::Le(most)));
     workers_.at(index)->must("free ah 20");
   }
 

@@ -95,6 +95,24 @@ TEST_F(Recovery, AJobFromBeforeTheFirstDaemonIsAdoptedWithItsOwnLimit) {
   EXPECT_EQ(early("make mr 9"), refused_after(1));
 }
 
+TEST_F(Recovery, WhatIsHeldAboveALoweredLimitStillCountsAtTheParent) {
+  const std::string parent = R"({"cgroup": "/test", "limits": {"ah": 20}})";
+  start(parent);
+  Puppet large = job("/test/large");
+  Puppet neighbour = job("/test/neighbour");
+  large.must("make ah 14");
+  write_policy(parent + R"(, {"cgroup": "/test/large", "limits": {"ah": 8}})");
+  // Lowered while it is down, and then while it runs.
+  for (int restart = 0; restart < 3; ++restart) {
+    if (restart == 2) ctl({"set", "/test/large", "hca_object=4"});
+    daemon_.stop(SIGKILL);
+    daemon_.start();
+    EXPECT_EQ(large("make ah"), refused_after(0));
+    EXPECT_EQ(neighbour("make ah 20"), refused_after(6));
+    neighbour.must("free ah 20");
+  }
+}
+
 TEST_F(Recovery, AnotherDaemonsJobsAreLeftAlone) {
   start(kFiveAhs);
   Puppet puppet = job("/test/job");
