@@ -117,13 +117,14 @@ void Accounts::release_holder(Account& account) {
   holders_.erase(holder);
 }
 
-void Accounts::on_holder_ended(pid_t pid) {
-  for (const std::uint64_t id : holders_.at(pid).accounts) {
-    accounts_.at(id).holder = 0;
-    orphans_.insert(id);
-  }
-  holders_.erase(pid);
+void Accounts::doubt(Account& account) {
+  release_holder(account);
+  orphans_.insert(account.id);
   hooks_.holder_ended();
+}
+
+void Accounts::on_holder_ended(pid_t pid) {
+  for (const std::uint64_t id : std::set(holders_.at(pid).accounts)) doubt(accounts_.at(id));
 }
 
 void Accounts::collect() {

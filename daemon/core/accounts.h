@@ -66,6 +66,7 @@ class Accounts {
 
   // Accounts whose holder has ended, until a survey has found out what became of them.
   [[nodiscard]] const std::set<std::uint64_t>& orphans() const { return orphans_; }
+  void doubt(Account& account);
   void stop_doubting(std::uint64_t id) { orphans_.erase(id); }
 
  private:

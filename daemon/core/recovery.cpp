@@ -38,7 +38,8 @@ Recovery::Recovery(const std::string& runtime_dir, const host::Devices& devices,
       accounts_(accounts),
       scout_(scout),
       timer_(Source::timer([this] { start(); })),
-      patience_(Source::timer([this] { release_waiters(); })) {}
+      patience_(Source::timer([this] { release_waiters(); })),
+      next_check_(Source::timer([this] { check_unwatched(); })) {}
 
 void Recovery::run_now() {
   std::set<std::uint64_t> saved;
@@ -53,7 +54,23 @@ void Recovery::job_gave_up() {
 
 void Recovery::schedule() { timer_.fire_within(std::max<Clock::duration>(not_before_ - Clock::now(), 0s)); }
 
+// No lifeline can be made for a context that only a mapping keeps, and exec ends it without ending
+// its holder. The holder loses the page then too, which is cheap to notice.
+void Recovery::check_unwatched() {
+  std::erase_if(unwatched_, [&](const auto& entry) {
+    const auto account = accounts_.all().find(entry.first);
+    if (account == accounts_.all().end() || account->second.lifeline || account->second.holder == 0) return true;
+    const auto holder = host::Process::open(account->second.holder);
+    const auto page = holder ? host::identify(holder->folder(), entry.second) : std::nullopt;
+    if (page && page->inode == entry.first) return false;
+    accounts_.doubt(account->second);
+    return true;
+  });
+  if (!unwatched_.empty()) next_check_.fire_within(1s);
+}
+
 void Recovery::when_settled(Source::Callback callback) {
+  check_unwatched();
   if (!running_ && !is_due()) return callback();
   waiters_.push_back(std::move(callback));
   patience_.fire_within(2s);
@@ -150,6 +167,14 @@ void Recovery::apply(const host::Survey& survey, const std::set<std::uint64_t>& 
     }
   }
   accounts_.collect();
+  for (const host::Holding& holding : survey.holdings) {
+    for (const auto& [id, location] : holding.pages) {
+      const auto account = known.find(id);
+      if (account != known.end() && !account->second.lifeline && account->second.holder == holding.pid)
+        unwatched_[id] = location;
+    }
+  }
+  if (!unwatched_.empty()) next_check_.fire_within(1s);
   // Jobs that went on without us may hold more than they were granted.
   for (auto& [device, budget] : tree_.root().budgets) budget.find_overdrafts();
 }

@@ -32,6 +32,7 @@ class Recovery {
   void apply(const host::Survey& survey, const std::set<std::uint64_t>& doubtful);
   void adopt(const host::Survey& survey, const host::Holding& holding, std::uint64_t id, const std::string& location);
   void release_waiters();
+  void check_unwatched();
 
   std::set<std::string> runtime_dirs_;  // ours, as given and resolved
   const host::Devices& devices_;
@@ -44,8 +45,11 @@ class Recovery {
   Clock::time_point not_before_;
   std::vector<Source::Callback> waiters_;
   std::vector<std::function<void(const host::Survey&)>> readers_;
+  // Accounts without a lifeline, and where their holder has the page.
+  std::map<std::uint64_t, std::string> unwatched_;
   Source timer_;
   Source patience_;
+  Source next_check_;
 };
 
 }  // namespace rdmacg::daemon

@@ -100,7 +100,7 @@ TEST_F(Lifetime, AClosedContextCountsForAsLongAsTheKernelKeepsIt) {
   daemon_.stop(SIGKILL);
   daemon_.start();
   EXPECT_TRUE(holds("/test/job", {1, 5}));
-  EXPECT_EQ(kept.wait(), 0);
+  kept.must("exec");
   expect_all_free();
 }
 
