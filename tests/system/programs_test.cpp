@@ -1,6 +1,4 @@
 // Real programs, unmodified, by every route to the kernel.
-#include <sys/wait.h>
-
 #include "base/text.h"
 #include "policy/limit.h"
 #include "tests/system/guest.h"
@@ -28,22 +26,27 @@ class EachProgram : public Guest, public testing::WithParamInterface<Pair> {
     const auto words = split(command, " ");
     Spawn spawn = metered(path, {words.begin(), words.end()});
     spawn.env["LD_PRELOAD"] = program("libstep-recorder.so") + ":" + spawn.env["LD_PRELOAD"];
+    spawn.env["STEP_FLAG"] = flag_of(path);
     return Subprocess(spawn);
   }
 
-  // Compares the counts if the process has stopped after a command, and lets it go on.
-  void step(Subprocess& process, const std::string& path) {
-    siginfo_t change{};
-    if (waitid(P_PID, process.pid(), &change, WSTOPPED | WNOHANG) != 0 || change.si_pid == 0) return;
+  [[nodiscard]] std::string flag_of(const std::string& path) const {
+    return flags_.path() + path.substr(path.rfind('/'));
+  }
+
+  // Compares the counts if the process waits after a command, and lets it go on.
+  void step(const std::string& path) {
+    if (access(flag_of(path).c_str(), F_OK) != 0) return;
     for (const char* device : {"rxe0", "rxe1"}) {
       const Counts kernel = kernel_counts(path, device);
       EXPECT_EQ(our_counts(path, device), kernel) << path << " on " << device << " at step " << steps_;
       most_ = std::max(most_, kernel[1]);
     }
     ++steps_;
-    process.signal(SIGCONT);
+    rmdir(flag_of(path).c_str());
   }
 
+  TempDir flags_;
   int steps_ = 0;
   long most_ = 0;
 };
@@ -57,8 +60,8 @@ TEST_P(EachProgram, SucceedsAndIsCountedAsTheKernelCountsAtEveryStep) {
        server.running() || (client && client->running()); usleep(2000)) {
     ASSERT_LT(std::chrono::steady_clock::now(), deadline) << server.err() << (client ? client->err() : "");
     if (!client && !wait_for_server.running()) client = launch("/test/client", GetParam().client);
-    step(server, "/test/server");
-    if (client) step(*client, "/test/client");
+    step("/test/server");
+    step("/test/client");
   }
   EXPECT_EQ(server.wait(), 0) << server.out() << server.err();
   ASSERT_TRUE(client);
