@@ -24,6 +24,7 @@ Table::Table(const std::vector<Column>& columns) : table_(scols_new_table(), sco
     const int flags = column.style == Style::tree
                           ? SCOLS_FL_TREE
                           : SCOLS_FL_WRAP | (column.style == Style::number ? SCOLS_FL_RIGHT : 0);
+    if (column.style == Style::number) number_widths_[&column - columns.data()] = std::strlen(column.title);
     libscols_column* made = scols_table_new_column(table_.get(), column.title, 0, flags);
     if (column.style != Style::tree)
       scols_column_set_wrapfunc(made, scols_wrapnl_chunksize, scols_wrapnl_nextchunk, nullptr);
@@ -31,13 +32,10 @@ Table::Table(const std::vector<Column>& columns) : table_(scols_new_table(), sco
 }
 
 libscols_line* Table::add(const std::vector<Cell>& cells, libscols_line* parent) {
-  libscols_line* line = scols_table_new_line(table_.get(), parent);
-  for (std::size_t column = 0; column < cells.size(); ++column) {
-    Cell safe(cells[column].size());
-    std::ranges::transform(cells[column], safe.begin(), printable);
-    scols_line_set_data(line, column, join(safe, "\n").c_str());
+  for (auto& [column, width] : number_widths_) {
+    for (const std::string& text : cells.at(column)) width = std::max(width, text.size());
   }
-  return line;
+  return rows_.emplace_back(scols_table_new_line(table_.get(), parent), cells).first;
 }
 
 libscols_line* Table::add_plain(const std::vector<std::string>& cells) {
@@ -46,7 +44,18 @@ libscols_line* Table::add_plain(const std::vector<std::string>& cells) {
   return add(lines);
 }
 
-void Table::print() const { scols_print_table(table_.get()); }
+void Table::print() const {
+  for (const auto& [line, cells] : rows_) {
+    for (std::size_t column = 0; column < cells.size(); ++column) {
+      // The library aligns only the first line of a cell.
+      const std::size_t width = number_widths_.contains(column) ? number_widths_.at(column) : 0;
+      Cell shown;
+      for (const std::string& text : cells[column]) shown.push_back(fmt::format("{:>{}}", printable(text), width));
+      scols_line_set_data(line, column, join(shown, "\n").c_str());
+    }
+  }
+  scols_print_table(table_.get());
+}
 
 void each_usage(const Json& entry, const std::function<void(const std::string&, Resource, const Json&)>& visit) {
   for (const auto& [device, usage] : entry.at("devices").items()) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "base/json.h"
@@ -33,6 +34,8 @@ class Table {
 
  private:
   std::unique_ptr<libscols_table, void (*)(libscols_table*)> table_;
+  std::vector<std::pair<libscols_line*, std::vector<Cell>>> rows_;
+  std::map<std::size_t, std::size_t> number_widths_;  // by column
 };
 
 // Visits the figures of a status or history entry, in the order of devices and resources.

@@ -46,7 +46,7 @@ void print_tree(const Json& cgroups) {
     std::vector<Table::Cell> cells(7);
     cells[0] = {path};
     // A cgroup that only holds others gets its total, not every kind again.
-    const bool detailed = in_detail.contains(&entry) || (&entry == &cgroups.front() && path != "/");
+    const bool detailed = in_detail.contains(&entry) || (&entry == &cgroups.front() && !entry.at("job").is_null());
     each_usage(entry, [&](const std::string& device, Resource resource, const Json& figures) {
       const bool has_limit = !figures.at("limit").is_null() || optional_field<Count>(figures, "observed_limit");
       const bool used = figures.at("peak") != 0 && (detailed || resource == Resource::hca_object);
