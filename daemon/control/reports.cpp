@@ -20,11 +20,7 @@ class StatusWriter {
     visit(top, inherited, always);
   }
 
-  [[nodiscard]] std::string text() const {
-    std::string list;
-    for (const std::string& entry : entries_) list.append(list.empty() || entry.empty() ? "" : ",").append(entry);
-    return list;
-  }
+  [[nodiscard]] std::vector<std::string> take_entries() { return std::move(entries_); }
 
  private:
   using Inherited = std::map<std::string, EffectiveLimits>;
@@ -78,6 +74,7 @@ class StatusWriter {
         entry["devices"][device] = usage_json(has_budget ? &budget->second : nullptr, limits, inherited[device]);
     }
     entries_[place] = to_text(entry);
+    entries_[place].shrink_to_fit();
     return shown;
   }
 
@@ -86,6 +83,19 @@ class StatusWriter {
   std::set<std::string> devices_;
   std::vector<std::string> entries_;
 };
+
+// The pieces of a JSON list of the entries that are not empty.
+std::vector<std::string> as_list(const std::string& before, std::vector<std::string> entries,
+                                 const std::string& after) {
+  std::vector<std::string> pieces{before + "["};
+  for (std::string& entry : entries) {
+    if (entry.empty()) continue;
+    if (pieces.size() > 1) pieces.emplace_back(",");
+    pieces.push_back(std::move(entry));
+  }
+  pieces.push_back("]" + after);
+  return pieces;
+}
 
 Json device_tables(host::Devices& devices) {
   Json list = Json::array();
@@ -129,8 +139,8 @@ void status(Node& node, const Call& call) {
   } else {
     writer.write(target != nullptr ? *target : node.tree.root(), target != nullptr);
   }
-  call.reply_text(
-      fmt::format(R"({{"cgroups":[{}],"devices":{}}})", writer.text(), to_text(device_tables(node.devices))));
+  call.reply_in_pieces(
+      as_list(R"({"cgroups":)", writer.take_entries(), R"(,"devices":)" + to_text(device_tables(node.devices)) + "}"));
 }
 
 void list_processes(Node& node, const Call& call) {
@@ -142,7 +152,7 @@ void list_processes(Node& node, const Call& call) {
       by_process[{account.pid(), account.group.id}].push_back(&account);
     }
   }
-  std::string list;
+  std::vector<std::string> entries;
   for (const auto& [key, accounts] : by_process) {
     const Account& first = *accounts.front();
     Json entry{
@@ -154,9 +164,9 @@ void list_processes(Node& node, const Call& call) {
         sum = account->held(resource) + (sum.is_null() ? 0 : sum.get<Count>());
       }
     }
-    list.append(list.empty() ? "" : ",").append(to_text(entry));
+    entries.push_back(to_text(entry));
   }
-  call.reply_text(fmt::format(R"({{"processes":[{}]}})", list));
+  call.reply_in_pieces(as_list(R"({"processes":)", std::move(entries), "}"));
 }
 
 void describe(Node& node, const Call& call) {

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <list>
+
 #include "base/text.h"
 
 namespace rdmacg::daemon {
@@ -42,32 +44,55 @@ Json parse_call(std::string_view message) {
 struct VarlinkServer::Connection {
   std::unique_ptr<Listener::Client> client;
   std::string input;
-  std::string output;
-  std::size_t sent = 0;
+  std::list<std::string> output;
+  std::size_t unsent = 0;
   bool in_call = false;
   bool closing = false;
+
+  void queue(std::vector<std::string> pieces) {
+    pieces.back().push_back('\0');
+    for (std::string& piece : pieces) {
+      unsent += piece.size();
+      if (!piece.empty()) output.push_back(std::move(piece));
+    }
+  }
+
+  // False if the client has gone.
+  bool flush() {
+    while (!output.empty()) {
+      const ssize_t size = send(client->fd(), output.front().data(), output.front().size(), MSG_NOSIGNAL);
+      if (size < 0) return errno == EAGAIN;
+      unsent -= static_cast<std::size_t>(size);
+      if (output.front().erase(0, static_cast<std::size_t>(size)).empty()) output.pop_front();
+    }
+    return true;
+  }
 };
 
-void Call::send(const std::string& message, bool last) const {
+void Call::send(std::vector<std::string> pieces, bool last) const {
   const auto connection = connection_.lock();
   if (!connection) return;
-  if (!oneway_) connection->output.append(message).push_back('\0');
+  if (!oneway_) connection->queue(std::move(pieces));
   if (last) connection->in_call = false;
   connection->client->wait_for(EPOLLOUT);
 }
 
-void Call::reply_text(std::string_view result) const { send(fmt::format("{{\"parameters\":{}}}", result), true); }
+void Call::reply_in_pieces(std::vector<std::string> pieces) const {
+  pieces.insert(pieces.begin(), R"({"parameters":)");
+  pieces.back().push_back('}');
+  send(std::move(pieces), true);
+}
 
-void Call::fail(const CallError& error) const { send(error_text(error), true); }
+void Call::fail(const CallError& error) const { send({error_text(error)}, true); }
 
 bool Call::stream(const Json& result) const {
   const auto connection = connection_.lock();
   if (!connection) return false;
-  if (connection->output.size() > kMaxUnreadStream) {
+  if (connection->unsent > kMaxUnreadStream) {
     fail(call_error("Failed", "this client has fallen too far behind"));
     return false;
   }
-  send(to_text({{"continues", true}, {"parameters", result}}), false);
+  send({to_text({{"continues", true}, {"parameters", result}})}, false);
   return true;
 }
 
@@ -95,15 +120,8 @@ VarlinkServer::VarlinkServer(Fd socket, std::function<void(const Call&)> handler
 bool VarlinkServer::advance(const std::shared_ptr<Connection>& connection) {
   Connection& state = *connection;
   const int fd = state.client->fd();
-  if (!state.output.empty()) {
-    const ssize_t size = send(fd, state.output.data() + state.sent, state.output.size() - state.sent, MSG_NOSIGNAL);
-    if (size < 0) return errno == EAGAIN;
-    state.sent += static_cast<std::size_t>(size);
-    if (state.sent < state.output.size()) return true;
-    state.output = std::string();
-    state.output.shrink_to_fit();
-    state.sent = 0;
-  }
+  if (!state.flush()) return false;
+  if (!state.output.empty()) return true;
   if (state.closing) return false;
   if (state.in_call) {
     state.client->wait_for(0);
@@ -121,8 +139,7 @@ bool VarlinkServer::advance(const std::shared_ptr<Connection>& connection) {
   const std::size_t end = std::min(state.input.find('\0'), state.input.size());
   state.client->wait_for(EPOLLIN);
   if (end > kMaxCallBytes) {
-    state.output =
-        error_text(call_error("Invalid", fmt::format("the call is longer than {} bytes", kMaxCallBytes))) + '\0';
+    state.queue({error_text(call_error("Invalid", fmt::format("the call is longer than {} bytes", kMaxCallBytes)))});
     state.closing = true;
     state.client->wait_for(EPOLLOUT);
   } else if (end < state.input.size()) {

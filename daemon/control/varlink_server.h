@@ -33,8 +33,9 @@ class VarlinkServer {
     bool more = false;
     Peer peer{};
 
-    void reply(const Json& result) const { reply_text(to_text(result)); }
-    void reply_text(std::string_view result) const;
+    void reply(const Json& result) const { reply_in_pieces({to_text(result)}); }
+    // A long reply is sent and freed piece by piece, and never copied whole.
+    void reply_in_pieces(std::vector<std::string> pieces) const;
     void fail(const CallError& error) const;
     // One of many replies. False if the client has gone or fallen too far behind.
     [[nodiscard]] bool stream(const Json& result) const;
@@ -46,7 +47,7 @@ class VarlinkServer {
    private:
     friend class VarlinkServer;
 
-    void send(const std::string& message, bool last) const;
+    void send(std::vector<std::string> pieces, bool last) const;
 
     std::weak_ptr<Connection> connection_;
     bool oneway_ = false;
