@@ -11,7 +11,7 @@ namespace rdmacg::daemon {
 class Node {
  public:
   // Has adopted every running job when it returns.
-  Node(Options options, policy::Policy policy, host::Hierarchy hierarchy);
+  Node(Options given, policy::Policy policy, host::Hierarchy followed);
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
   ~Node();

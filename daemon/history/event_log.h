@@ -18,9 +18,9 @@ class EventLog {
     std::uint64_t group;
     std::string device;
     Resource resource;
-    std::string_view cause;  // a literal
-    Count detail;            // the limit, or the errno
-    auto operator<=>(const Key&) const = default;
+    std::string_view cause;                        // a literal
+    Count detail;                                  // the limit, or the errno
+    auto operator<=>(const Key&) const = default;  // NOLINT(modernize-use-nullptr): its implicit "!= 0"
   };
 
   struct Follower {

@@ -28,7 +28,8 @@ class MappedPage {
 // Text that a job wrote, which may lack its NUL.
 template <std::size_t Size>
 std::string copy_text(const std::array<char, Size>& field) {
-  return std::string(field.begin(), field.end()).c_str();
+  const std::array<char, Size> copy = field;  // it can change while we read
+  return {copy.data(), strnlen(copy.data(), Size)};
 }
 
 }  // namespace rdmacg::host
