@@ -3,8 +3,9 @@ pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
 # All in one folder, which scripts/guest/system-tests copies into the guest's memory.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/guest-tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-foreach(source pyverbs_objects.py self_sizing.c)
-  configure_file(programs/${source} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${source} COPYONLY)
+file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+foreach(source programs/pyverbs_objects.py programs/self_sizing.c ../../docs/daemon.md ../../docs/rollout.md)
+  configure_file(${source} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} COPYONLY)
 endforeach()
 
 add_executable(puppet programs/puppet.cpp programs/verbs_objects.cpp)

@@ -166,6 +166,43 @@ systemd-run -q --unit test-slurmd -p Delegate=yes -p LimitMEMLOCK=infinity slurm
   shell("systemctl stop test-slurmd '*slurmstepd.scope'");
 }
 
+std::vector<std::string> code_blocks(const std::string& page, const std::string& language) {
+  const std::string text = read_value(program(page));
+  const std::string opening = "```" + language + "\n";
+  std::vector<std::string> blocks;
+  for (std::size_t at = text.find(opening); at != std::string::npos; at = text.find(opening, at)) {
+    at += opening.size();
+    blocks.push_back(text.substr(at, text.find("```", at) - at));
+  }
+  return blocks;
+}
+
+TEST_F(Installed, TheRollOutGuideAndThePythonClientWorkAsWritten) {
+  install("");
+  const std::vector<std::string> steps = code_blocks("rollout.md", "sh");
+  ASSERT_EQ(steps.size(), 5);
+  const auto follow = [&](std::size_t step) {
+    must_run(fmt::format("set -e; PATH={}:$PATH\n{}", product_path("bin"), steps[step]));
+  };
+  const auto slurm_job = [](const std::string& name) {
+    return prepared({{product_path("bin/rdmactl"), "run", program("puppet")},
+                     {},
+                     cgroup_dir(cgroup("/test/slurmstepd.scope/" + name)),
+                     kAlice,
+                     {}});
+  };
+  follow(0);
+  slurm_job("job_1").must("make qp 4");
+  remove_cgroup("/test");
+  for (const std::size_t step : {1, 2, 3}) follow(step);
+  Puppet larger = slurm_job("job_2");
+  EXPECT_EQ(larger("make qp 9"), refused_after(6));
+  EXPECT_THAT(run({.argv = {"/usr/bin/python3", "-c", code_blocks("daemon.md", "python").at(0)}}).out,
+              HasSubstr("/job_2 {'rxe0': 6"));
+  follow(4);
+  EXPECT_EQ(larger("make qp 9"), Answer{9});
+}
+
 using Site = Guest;
 
 TEST_F(Site, AJobNamedByItsSluidAnswersToItsNumberAndAUsersImitationIsNoJob) {
