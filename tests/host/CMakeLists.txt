@@ -15,3 +15,9 @@ target_compile_definitions(host-tests PRIVATE WORKLOAD="$<TARGET_FILE:host-workl
                                               SANITIZERS="${RDMACG_SANITIZE}")
 add_dependencies(host-tests host-plugin host-workload rdmacg-shim rdmacgd)
 add_test(NAME host COMMAND host-tests)
+
+# Apart, because a sanitized shim cannot be preloaded into the shell that these run.
+add_executable(cli-tests cli_test.cpp)
+target_link_libraries(cli-tests PRIVATE rdmacg_test_support GTest::gmock_main)
+add_dependencies(cli-tests rdmacg-shim rdmacgd rdmactl)
+add_test(NAME cli COMMAND cli-tests)
