@@ -54,7 +54,7 @@ Object Context::make(const std::string& kind, std::size_t bytes) const {
   if (kind == "cq" || kind == "bad_cq")
     return object<ibv_destroy_cq>(ibv_create_cq(verbs_, kind == "cq" ? 1 : 1 << 30, nullptr, nullptr, 0));
   if (kind == "mr" || kind == "mr_mem")
-    return object<ibv_dereg_mr>(ibv_reg_mr(pd_, memory(), bytes, IBV_ACCESS_LOCAL_WRITE));
+    return object<ibv_dereg_mr>(ibv_reg_mr(pd_, memory(), bytes, int{IBV_ACCESS_LOCAL_WRITE}));
   if (kind == "fmr") return object<ibv_dealloc_mw>(ibv_alloc_mw(pd_, IBV_MW_TYPE_2));
   if (kind == "ah") {
     ibv_ah_attr address = own_address();
