@@ -201,6 +201,12 @@ Answer use_up_descriptors(const Words& /*words*/) {
   return {1, errno};
 }
 
+// Its objects stay in the kernel, but libibverbs can no longer destroy them.
+Answer close_context(const Words& /*words*/) {
+  made.clear();
+  return outcome(ibv_close_device(context->verbs()) == 0);
+}
+
 // The provider's part of ibv_import_device, which rxe lacks: the same context under another number.
 Answer import(const Words& /*words*/) {
   context->verbs()->cmd_fd = fcntl(context->verbs()->cmd_fd, F_DUPFD_CLOEXEC, 100);
@@ -209,7 +215,7 @@ Answer import(const Words& /*words*/) {
 
 const std::map<std::string, std::function<Answer(const Words&)>> kCommands{
     {"open", [](const Words& words) { return outcome((context = Context::open(words.kind)) != nullptr); }},
-    {"close", [](const Words&) { return outcome(ibv_close_device(context->verbs()) == 0); }},
+    {"close", close_context},
     {"prepare", [](const Words&) { return outcome(context->prepare()); }},
     {"unprepare", [](const Words&) { return outcome(context->unprepare()); }},
     {"new-session", [](const Words&) { return outcome(setsid() > 0); }},
