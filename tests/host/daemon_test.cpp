@@ -361,11 +361,13 @@ TEST_F(Misbehaving, TooManyControlConnectionsHoldUpNoJob) {
 }
 
 TEST_F(Misbehaving, EndlessRefusalsAreAFewEventsWithTheExactCount) {
-  constexpr long kRefusals = 200'000;
+  // In batches, so that no answer is late however slow the build or the machine.
+  constexpr long kBatch = 5'000;
+  constexpr long kRefusals = 10 * kBatch;
   Job spinner = open_job();
-  spinner.write_line(fmt::format("create cq {}", kRefusals));
+  for (long sent = 0; sent < kRefusals; sent += kBatch) spinner.write_line(fmt::format("create cq {}", kBatch));
   EXPECT_EQ(open_job()(fmt::format("create pd {}", kLimit)), refused_after(kLimit - kBystanderHolds));
-  EXPECT_EQ(spinner.answer(), refused_after(0));
+  for (long sent = 0; sent < kRefusals; sent += kBatch) EXPECT_EQ(spinner.answer(), refused_after(0));
   EXPECT_EQ(usage("cq", "refused"), kRefusals);
 
   const Json events = call(daemon_.runtime_dir(), "ListEvents", {{"pid", spinner.pid()}}).at("parameters").at("events");

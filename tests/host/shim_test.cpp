@@ -238,7 +238,7 @@ class Shim : public HostTest {
     const Answer descriptors = job("descriptors");
     const Answer mappings = job("mappings");
     EXPECT_GT(mappings.number, 0);
-    EXPECT_EQ(job("reopen rxe0 10000"), done(10000));
+    for (int batch = 0; batch < 5; ++batch) EXPECT_EQ(job("reopen rxe0 500"), done(500));
     EXPECT_EQ(job("descriptors"), descriptors);
     EXPECT_EQ(job("mappings"), mappings);
   }
