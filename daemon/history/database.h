@@ -1,4 +1,4 @@
-// The SQLite file of finished cgroups and of events. Its schema is in docs/history.md.
+// The SQLite file of finished cgroups and of events. Its schema is in docs/daemon.md.
 #pragma once
 
 #include <sys/types.h>
