@@ -1,5 +1,4 @@
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
@@ -7,6 +6,7 @@
 #include <csignal>
 #include <filesystem>
 
+#include "base/files.h"
 #include "daemon/control/methods.h"
 #include "daemon/io/log.h"
 #include "daemon/shim_socket/shim_server.h"
@@ -29,10 +29,7 @@ void prepare_process() {
   umask(022);
 
   // Each context takes a descriptor, and each of its processes two more.
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
+  raise_descriptor_limit();
 
   // With the shim in /etc/ld.so.preload, our own look at a device would wait for ourselves.
   setenv(kRuntimeDirVariable, "/dev/null", 1);

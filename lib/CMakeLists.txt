@@ -28,6 +28,8 @@ function(add_guest_library name exports)
   target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${exports})
   if(NOT RDMACG_SANITIZE)
     target_link_options(${name} PRIVATE LINKER:-z,defs)
+    # So that reading a command and charging for it become one function.
+    set_target_properties(${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
   endif()
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${exports}
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})

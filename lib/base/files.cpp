@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <dirent.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <array>
@@ -75,6 +76,13 @@ std::vector<std::string> list_folder(const std::string& path, int folder, Entrie
     if (name != "." && name != ".." && (which == Entries::all || entry->d_type == DT_DIR)) names.emplace_back(name);
   }
   return names;
+}
+
+void raise_descriptor_limit() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 }  // namespace rdmacg

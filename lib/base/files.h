@@ -28,4 +28,7 @@ enum class Entries { all, folders };
 // In no order, and empty if the folder cannot be read.
 std::vector<std::string> list_folder(const std::string& path, int folder = AT_FDCWD, Entries which = Entries::all);
 
+// To the hard limit.
+void raise_descriptor_limit();
+
 }  // namespace rdmacg

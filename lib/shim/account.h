@@ -30,6 +30,7 @@ class Account {
   [[nodiscard]] bool has_ended(int device_fd) const;
 
   [[nodiscard]] AccountPage& page() const { return *page_; }
+  [[nodiscard]] Counters& counters() const { return page_->counters; }
   [[nodiscard]] Counter& counter(Resource resource) const { return page_->counters.of[resource]; }
   [[nodiscard]] Request request(RequestType type) const;
 
@@ -55,7 +56,7 @@ class Account {
   static constexpr std::size_t kViews = 8;
   static constexpr std::size_t view_bytes(std::size_t level) { return kFirstViewBytes << (2 * level); }
 
-  char* map_view(std::size_t level);
+  [[gnu::cold, gnu::noinline]] char* map_view(std::size_t level);
 
   AccountPage* page_ = nullptr;
   std::size_t file_bytes_ = 0;

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <iterator>
+#include <span>
 
 namespace rdmacg::shim {
 namespace {
@@ -15,7 +16,6 @@ constexpr std::uint16_t kWriteRequest = 0;
 constexpr std::uint16_t kWriteResponse = 1;
 constexpr std::uint16_t kWriteNumber = 2;
 constexpr std::uint32_t kWriteExtendedFlag = 0x8000'0000;
-constexpr std::uint32_t kQueryDevice = 1;
 constexpr std::uint32_t kAccessOnDemand = 0x40;
 
 constexpr auto kWriteEffects = [] {
@@ -45,8 +45,8 @@ struct Bytes {
 };
 
 const ib_uverbs_attr* find(const ib_uverbs_ioctl_hdr& header, std::uint16_t id) {
-  for (std::size_t i = 0; i < header.num_attrs; ++i) {
-    if (header.attrs[i].attr_id == id) return &header.attrs[i];
+  for (const ib_uverbs_attr& attribute : std::span(&header.attrs[0], header.num_attrs)) {
+    if (attribute.attr_id == id) return &attribute;
   }
   return nullptr;
 }
@@ -67,9 +67,18 @@ Bytes input(const ib_uverbs_ioctl_hdr& header, std::uint16_t id) {
           attribute->len};
 }
 
+// Not asked at load: another library's constructor may register memory before ours has run.
+Count page_bytes() {
+  static constinit std::atomic<Count> known{0};
+  if (known.load(std::memory_order_relaxed) == 0) [[unlikely]] {
+    known.store(static_cast<Count>(getpagesize()), std::memory_order_relaxed);
+  }
+  return known.load(std::memory_order_relaxed);
+}
+
 void set_range(Command& command, std::uint64_t start, std::uint64_t length, std::uint32_t access) {
   command.on_demand = (access & kAccessOnDemand) != 0;
-  const auto page_mask = static_cast<Count>(getpagesize()) - 1;
+  const auto page_mask = page_bytes() - 1;
   if (length != 0 && length < kMaxRangeBytes) command.bytes = ((start & page_mask) + length + page_mask) & ~page_mask;
 }
 
@@ -109,58 +118,77 @@ Effect method_effect(const ib_uverbs_ioctl_hdr& header) {
   return {};
 }
 
-void decode_native(Command& command, const ib_uverbs_ioctl_hdr& header) {
+bool has_handle(Action action) {
+  return action == Action::create || action == Action::destroy || action == Action::reregister;
+}
+
+Command decode_native(const ib_uverbs_ioctl_hdr& header) {
   const Effect effect = method_effect(header);
-  command.action = effect.action;
-  command.kind = effect.kind;
-  if (const ib_uverbs_attr* handle = find(header, header.method_id & kDriverSpace)) command.handle_at = &handle->data;
+  Command command{effect.action, effect.kind};
+  if (!has_handle(effect.action)) return command;
+  const ib_uverbs_attr* handle = find(header, header.method_id & kDriverSpace);
+  if (handle == nullptr) return {};
+  command.handle_at = &handle->data;
+  if (effect.detail == Detail::none) return command;
   if (effect.detail == Detail::native_mr) set_native_range(command, header, 4, 7);
   if (effect.detail == Detail::devx_umem) set_native_range(command, header, kDriverSpace + 1, kDriverSpace + 6);
   if (effect.detail == Detail::devx_object) command.kind = devx_kind(input(header, kDriverSpace + 1));
+  return command;
 }
 
-void decode_write(Command& command, const ib_uverbs_ioctl_hdr& header) {
-  const ib_uverbs_attr* attribute = find(header, kWriteNumber);
-  if (attribute == nullptr) return;
-  const bool extended = (attribute->data & kWriteExtendedFlag) != 0;
-  const std::uint32_t number = static_cast<std::uint32_t>(attribute->data) & ~kWriteExtendedFlag;
-  const Effect effect = number <= kLastExtendedCommand ? kWriteEffects[extended ? 1 : 0][number] : Effect{};
-  const Bytes request = input(header, kWriteRequest);
+bool is_write(const ib_uverbs_ioctl_hdr& header) { return header.object_id == 0 && header.method_id == 0; }
 
-  command.id.method = static_cast<std::uint16_t>(number % kEx | (extended ? kEx : 0));
-  command.id.by_write = 1;
-  command.action = number == kQueryDevice && request.size == 0 ? Action::probe : effect.action;
-  command.kind = effect.kind;
-  const Bytes with_handle = effect.action == Action::create ? output(header, kWriteResponse) : request;
+struct WriteNumber {
+  bool extended;
+  std::uint32_t number;
+
+  explicit WriteNumber(const ib_uverbs_attr& attribute)
+      : extended((attribute.data & kWriteExtendedFlag) != 0),
+        number(static_cast<std::uint32_t>(attribute.data) & ~kWriteExtendedFlag) {}
+};
+
+Command decode_write(const ib_uverbs_ioctl_hdr& header) {
+  const ib_uverbs_attr* attribute = find(header, kWriteNumber);
+  if (attribute == nullptr) return {};
+  const auto [extended, number] = WriteNumber(*attribute);
+  const Effect effect = number <= kLastExtendedCommand ? kWriteEffects[extended ? 1 : 0][number] : Effect{};
+  Command command{effect.action, effect.kind};
+  if (effect.action == Action::probe && input(header, kWriteRequest).size != 0) return {};
+  if (!has_handle(effect.action)) return command;
+  const Bytes with_handle =
+      effect.action == Action::create ? output(header, kWriteResponse) : input(header, kWriteRequest);
   command.handle_at = with_handle.at(effect.handle_offset, sizeof(std::uint32_t));
+  if (command.handle_at == nullptr) return {};
 
   if (effect.detail == Detail::write_mr) {
+    const Bytes request = input(header, kWriteRequest);
     set_range(command, request.read<std::uint64_t>(8), request.read<std::uint64_t>(16),
               request.read<std::uint32_t>(36));
   } else if (effect.action == Action::reregister) {
-    const auto flags = request.read<std::uint32_t>(12);
+    const auto flags = with_handle.read<std::uint32_t>(12);
     command.new_range = (flags & 1) != 0;
     command.new_access = (flags & 4) != 0;
-    set_range(command, request.read<std::uint64_t>(16), request.read<std::uint64_t>(24),
-              request.read<std::uint32_t>(44));
+    set_range(command, with_handle.read<std::uint64_t>(16), with_handle.read<std::uint64_t>(24),
+              with_handle.read<std::uint32_t>(44));
   }
+  return command;
 }
 
 }  // namespace
 
 Command decode(const ib_uverbs_ioctl_hdr& header) {
-  Command command;
-  if (header.length != sizeof header + header.num_attrs * sizeof(ib_uverbs_attr)) return command;
-  command.id = {static_cast<std::uint16_t>(header.driver_id), header.object_id, header.method_id, 0};
-  if (header.object_id == 0 && header.method_id == 0) {
-    decode_write(command, header);
-  } else {
-    decode_native(command, header);
+  if (header.length != sizeof header + header.num_attrs * sizeof(ib_uverbs_attr)) return {};
+  return is_write(header) ? decode_write(header) : decode_native(header);
+}
+
+CommandId identify(const ib_uverbs_ioctl_hdr& header) {
+  CommandId id{static_cast<std::uint16_t>(header.driver_id), header.object_id, header.method_id, 0};
+  if (const ib_uverbs_attr* attribute = is_write(header) ? find(header, kWriteNumber) : nullptr) {
+    const auto [extended, number] = WriteNumber(*attribute);
+    id.method = static_cast<std::uint16_t>(number % kEx | (extended ? kEx : 0));
+    id.by_write = 1;
   }
-  const bool needs_handle =
-      command.action == Action::create || command.action == Action::destroy || command.action == Action::reregister;
-  if (needs_handle && command.handle_at == nullptr) command.action = Action::pass;
-  return command;
+  return id;
 }
 
 }  // namespace rdmacg::shim

@@ -17,7 +17,6 @@ struct Command {
   bool new_access = false;          // reregister: `on_demand` replaces the old setting
   Count bytes = 0;                  // of the range, in whole pages
   const void* handle_at = nullptr;  // for a create, the kernel fills this in
-  CommandId id{};
 
   [[nodiscard]] std::uint32_t handle() const {
     std::uint32_t value = 0;
@@ -31,5 +30,8 @@ inline constexpr Count kMaxRangeBytes = Count{1} << 56;
 
 // A malformed command comes back as one to pass on: the kernel will reject it.
 Command decode(const ib_uverbs_ioctl_hdr& header);
+
+// For a command that decodes as unknown.
+CommandId identify(const ib_uverbs_ioctl_hdr& header);
 
 }  // namespace rdmacg::shim

@@ -38,6 +38,7 @@ inline constexpr std::uint16_t kLastExtendedCommand = 57;
 
 inline constexpr WriteCommand kWriteCommands[] = {
     {0, {Action::open}},
+    {1, {Action::probe}},  // query_device, if it is empty
     {3, creates(Resource::pd)},
     {4, kDestroys},
     {5, creates(Resource::ah)},

@@ -13,7 +13,7 @@ inline constinit std::atomic<Count> refusal_streak{0};
 [[nodiscard]] bool obtain_credit(Account& account, const Call& call, const Amounts& amounts, const Amounts& tickets);
 
 // Whether a context that cannot have an account may be used all the same.
-[[nodiscard]] bool allow_without_account();
+[[nodiscard, gnu::cold, gnu::noinline]] bool allow_without_account();
 
 // Tells the daemon how an open ended, with a lifeline if it succeeded.
 void report_opened(Account& account, const Call& call);

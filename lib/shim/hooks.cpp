@@ -29,10 +29,6 @@ Function resolve(std::atomic<void*>& next, const char* name) {
 // The look-up takes the loader's lock, which a signal handler or a forked child could find held.
 [[gnu::constructor]] void resolve_early() { resolve<IoctlFunction>(next_ioctl, "ioctl"); }
 
-[[gnu::noinline]] int meter_call(IoctlFunction next, int fd, void* header) {
-  return meter({next, fd, static_cast<ib_uverbs_ioctl_hdr*>(header)});
-}
-
 // Under RTLD_DEEPBIND libibverbs would bind to libc's ioctl, past ours. So it loses the flag, and
 // is loaded ahead of any other library that has it, in case that one links to libibverbs.
 [[gnu::noinline]] int without_bypass(DlopenFunction next, const char* file, int flags) {
@@ -56,7 +52,7 @@ int hook_ioctl(int fd, unsigned long request, void* argument) {
   // The kernel reads only the low half of the request.
   if (static_cast<std::uint32_t>(request) != RDMA_VERBS_IOCTL || argument == nullptr)
     return next(fd, request, argument);
-  return meter_call(next, fd, argument);
+  return meter(next, fd, argument);
 }
 
 // Must end in a tail call: dlopen finds the caller's RUNPATH and $ORIGIN by its return address.

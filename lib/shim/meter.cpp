@@ -33,20 +33,20 @@ struct Charge {
 
 using Tickets = std::array<Count, 3>;
 
-void abandon(Account& account, const Charge& charge) {
-  charge.for_each([&](std::size_t, Resource resource, Count amount) { account.counter(resource).abandon(amount); });
+void abandon(Counters& counters, Charge charge) {
+  charge.for_each([&](std::size_t, Resource resource, Count amount) { counters.of[resource].abandon(amount); });
 }
 
-void commit(Account& account, const Charge& charge) {
-  charge.for_each([&](std::size_t, Resource resource, Count amount) { account.counter(resource).commit(amount); });
+void commit(Counters& counters, Charge charge) {
+  charge.for_each([&](std::size_t, Resource resource, Count amount) { counters.of[resource].commit(amount); });
 }
 
-void release(Account& account, const Charge& charge) {
-  charge.for_each([&](std::size_t, Resource resource, Count amount) { account.counter(resource).release(amount); });
+void release(Counters& counters, Charge charge) {
+  charge.for_each([&](std::size_t, Resource resource, Count amount) { counters.of[resource].release(amount); });
 }
 
-void release(Account& account, Record record) {
-  if (record.live != 0) release(account, {record.kind(), 1, record.pinned()});
+void release(Counters& counters, Record record) {
+  if (record.live != 0) release(counters, {record.kind(), 1, record.pinned()});
 }
 
 int refuse() {
@@ -59,28 +59,28 @@ void end_streak() {
   if (refusal_streak.load(std::memory_order_relaxed) != 0) refusal_streak.store(0, std::memory_order_relaxed);
 }
 
-[[gnu::cold, gnu::noinline]] bool ask(Account& account, const Call& call, const Charge& charge,
-                                      const Tickets& tickets) {
+[[gnu::cold, gnu::noinline]] bool ask(Account& account, Call call, Charge charge, Tickets tickets) {
   Amounts by_resource;
   charge.for_each([&](std::size_t key, Resource resource, Count) { by_resource[resource] = tickets[key]; });
   return obtain_credit(account, call, charge.amounts(), by_resource);
 }
 
-[[gnu::cold, gnu::noinline]] void fail(Account& account, const Charge& charge) {
-  abandon(account, charge);
+[[gnu::cold, gnu::noinline]] void fail(Account& account, Charge charge) {
+  abandon(account.counters(), charge);
   report_failure(account, charge.amounts());
 }
 
 // Forwards the command under a claim. On success the claim stands, for the caller to commit.
-inline int forward_claimed(Account& account, const Call& call, const Charge& charge) {
+inline int forward_claimed(Account& account, Call call, Charge charge) {
+  Counters& counters = account.counters();
   Tickets tickets{};
   bool covered = true;
   charge.for_each([&](std::size_t key, Resource resource, Count amount) {
-    tickets[key] = account.counter(resource).claim(amount);
-    covered &= account.counter(resource).covers(tickets[key]);
+    tickets[key] = counters.of[resource].claim(amount);
+    covered &= counters.of[resource].covers(tickets[key]);
   });
   if (!covered && !ask(account, call, charge, tickets)) [[unlikely]] {
-    abandon(account, charge);
+    abandon(account.counters(), charge);
     return refuse();
   }
   const int result = call.forward();
@@ -94,7 +94,7 @@ Record record_of(Resource kind, Count bytes, bool on_demand) {
   return {1, on_demand, index_of(kind) % kResourceSlots, bytes & (2 * kMaxRangeBytes - 1)};
 }
 
-[[gnu::cold, gnu::noinline]] int open_context(const Call& call) {
+int open_context(Call call) {
   forget_descriptor(call.fd);
   Account* account = open_account(call.fd, call.header->driver_id);
   if (account == nullptr) return allow_without_account() ? call.forward() : refuse();
@@ -107,7 +107,7 @@ Record record_of(Resource kind, Count bytes, bool on_demand) {
     discard_account(call.fd);
     return result;
   }
-  commit(*account, charge);
+  commit(account->counters(), charge);
   account->established = true;
   report_opened(*account, call);
   // A daemon that came back just now may have looked for contexts before this one existed.
@@ -116,13 +116,13 @@ Record record_of(Resource kind, Count bytes, bool on_demand) {
 }
 
 // A context that this process did not open was imported. It takes no hca_handle.
-[[gnu::cold, gnu::noinline]] Account* adopt_import(const Call& call) {
+[[gnu::cold, gnu::noinline]] Account* adopt_import(Call call) {
   Account* account = open_account(call.fd, call.header->driver_id);
   if (account != nullptr) account->established = true;
   return account;
 }
 
-int create(const Call& call, const Command& command) {
+int create(Call call, const Command& command) {
   Account* account = find_account(call.fd);
   if (account == nullptr) account = adopt_import(call);
   if (account == nullptr) return allow_without_account() ? call.forward() : refuse();
@@ -135,18 +135,18 @@ int create(const Call& call, const Command& command) {
   std::atomic<Record>* entry = account->record(command.handle());
   if (entry == nullptr) [[unlikely]] {
     // Nothing could release this charge later, and a stuck charge would refuse wrongly.
-    abandon(*account, charge);
+    abandon(account->counters(), charge);
     ++account->page().untracked;
     return 0;
   }
   // A record that is still there is of an object that an importer destroyed.
-  release(*account, entry->load(std::memory_order_relaxed));
-  commit(*account, charge);
+  release(account->counters(), entry->load(std::memory_order_relaxed));
+  commit(account->counters(), charge);
   entry->store(record, std::memory_order_release);
   return 0;
 }
 
-int destroy(const Call& call, const Command& command) {
+int destroy(Call call, const Command& command) {
   Account* account = find_account(call.fd);
   std::atomic<Record>* entry = account == nullptr ? nullptr : account->record(command.handle());
   if (entry == nullptr) return call.forward();
@@ -155,15 +155,15 @@ int destroy(const Call& call, const Command& command) {
   const Record record = entry->exchange({}, std::memory_order_acq_rel);
   const int result = call.forward();
   if (result == 0) {
-    release(*account, record);
+    release(account->counters(), record);
     end_streak();
   } else if (Record none{}; record.live != 0 && !entry->compare_exchange_strong(none, record)) {
-    release(*account, record);
+    release(account->counters(), record);
   }
   return result;
 }
 
-[[gnu::noinline]] int reregister(const Call& call, const Command& command) {
+int reregister(Call call, const Command& command) {
   Account* account = find_account(call.fd);
   std::atomic<Record>* entry = account == nullptr ? nullptr : account->record(command.handle());
   const Record before = entry == nullptr ? Record{} : entry->load();
@@ -174,14 +174,14 @@ int destroy(const Call& call, const Command& command) {
   const Count kept = std::min(before.pinned(), after.pinned());
   const Charge growth{Resource::mr, 0, after.pinned() - kept};
   if (const int result = forward_claimed(*account, call, growth); result != 0) return result;
-  commit(*account, growth);
-  release(*account, {Resource::mr, 0, before.pinned() - kept});
+  commit(account->counters(), growth);
+  release(account->counters(), {Resource::mr, 0, before.pinned() - kept});
   entry->store(after);
   return 0;
 }
 
 // libibverbs probes each new descriptor, and falls back on write(), which we do not see, if that fails.
-[[gnu::cold, gnu::noinline]] int probe(const Call& call) {
+int probe(Call call) {
   const int result = call.forward();
   if (result != 0 && (errno == ENOTTY || errno == EPROTONOSUPPORT)) {
     notice_not_metered("this kernel does not take verbs commands by ioctl");
@@ -190,41 +190,38 @@ int destroy(const Call& call, const Command& command) {
 }
 
 // It may have made a handle, but nothing on the wire says so. `rdmactl audit` lists these.
-[[gnu::cold, gnu::noinline]] int pass_unknown(const Call& call, CommandId id) {
+int pass_unknown(Call call) {
   const int result = call.forward();
   Account* account = find_account(call.fd);
   if (result != 0 || account == nullptr) return result;
-  const auto packed = std::bit_cast<std::uint64_t>(id);
+  const auto packed = std::bit_cast<std::uint64_t>(identify(*call.header));
   for (std::atomic<std::uint64_t>& slot : account->page().unknown_commands) {
     if (std::uint64_t seen = 0; slot.compare_exchange_strong(seen, packed) || seen == packed) break;
   }
   return result;
 }
 
+// It reads the command again, so that the common ones need not keep theirs in memory.
+[[gnu::cold, gnu::noinline]] int meter_rare(Call call) {
+  const Command command = decode(*call.header);
+  if (command.action == Action::reregister) return reregister(call, command);
+  if (command.action == Action::open) return open_context(call);
+  if (command.action == Action::probe) return probe(call);
+  if (command.action == Action::unknown) return pass_unknown(call);
+  if (command.action == Action::import) forget_descriptor(call.fd);
+  return call.forward();
+}
+
 }  // namespace
 
-int meter(const Call& call) {
+// A job comes here with caches that the kernel has just emptied, so creates and destroys are one
+// function, within one page of code.
+[[gnu::flatten, gnu::noinline, gnu::aligned(4096)]] int meter(IoctlFunction next, int fd, void* header) {
+  const Call call{next, fd, static_cast<ib_uverbs_ioctl_hdr*>(header)};
   const Command command = decode(*call.header);
-  switch (command.action) {
-    case Action::create:
-      return create(call, command);
-    case Action::destroy:
-      return destroy(call, command);
-    case Action::reregister:
-      return reregister(call, command);
-    case Action::open:
-      return open_context(call);
-    case Action::probe:
-      return probe(call);
-    case Action::unknown:
-      return pass_unknown(call, command.id);
-    case Action::import:
-      forget_descriptor(call.fd);
-      break;
-    case Action::pass:
-      break;
-  }
-  return call.forward();
+  if (command.action == Action::create) return create(call, command);
+  if (command.action == Action::destroy) return destroy(call, command);
+  return command.action == Action::pass ? call.forward() : meter_rare(call);
 }
 
 }  // namespace rdmacg::shim

@@ -6,6 +6,6 @@ namespace rdmacg::shim {
 
 // Charges what the command creates, forwards it unless refused, and releases what it destroys.
 // Returns as ioctl does.
-int meter(const Call& call);
+int meter(IoctlFunction next, int fd, void* header);
 
 }  // namespace rdmacg::shim

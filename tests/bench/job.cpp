@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <sched.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -16,12 +17,14 @@
 #include <thread>
 #include <vector>
 
-#include "protocol/account_page.h"
+#include "base/files.h"
+#include "base/unix_socket.h"
+#include "protocol/shim_message.h"
 
 namespace rdmacg::bench {
 namespace {
 
-using Ioctl = int (*)(int, unsigned long, ...);
+using Ioctl = int (*)(int, unsigned long, void*);
 
 Ioctl through_shim = nullptr;
 Ioctl past_shim = nullptr;
@@ -208,6 +211,43 @@ double time_opens(const Words& words) {
   return time_each(CLOCK_MONOTONIC, words.count, [&] { ibv_close_device(open_device(words.name)); });
 }
 
+Fd connect_to(const char* socket, int type) {
+  return connect_unix(std::string(runtime_dir()) + "/" + socket, type).value();
+}
+
+void exchange(const Fd& socket, std::string_view message) {
+  static std::array<char, 1 << 16> reply;
+  send(socket.get(), message.data(), message.size(), MSG_NOSIGNAL);
+  recv(socket.get(), reply.data(), reply.size(), 0);
+}
+
+// Answers once it has begun, and never ends.
+double misbehave(const Words& words) {
+  using namespace std::string_view_literals;
+  static ibv_context* const kContext = open_device("rxe0");
+  static std::vector<Fd> idle;
+  raise_descriptor_limit();
+  while (words.name == "idle" && idle.size() < 2000) idle.push_back(connect_to(kShimSocket, SOCK_SEQPACKET));
+  const std::map<std::string, void (*)()> offences{
+      {"refusals", [] { ibv_alloc_pd(kContext); }},
+      {"opens", [] { ibv_close_device(open_device("rxe0")); }},
+      {"garbage", [] { exchange(connect_to(kShimSocket, SOCK_SEQPACKET), "garbage"); }},
+      {"status", [] { exchange(connect_to(kControlSocket, SOCK_STREAM), "{\"method\":\"io.rdmacg.Status\"}\0"sv); }},
+      {"idle", [] { pause(); }},
+  };
+  std::thread([step = offences.at(words.name)] {
+    for (;;) step();
+  }).detach();
+  return 0;
+}
+
+// The least that any exact limit must do, for a floor under the shim's cost.
+int count_and_pass(int fd, unsigned long request, void* argument) {
+  alignas(64) static std::atomic<Count> shared;
+  ++shared;
+  return past_shim(fd, request, argument);
+}
+
 void serve() {
   in_libc = ioctl_of(dlopen("libc.so.6", RTLD_LAZY));
   void* standin = dlopen("librdmacg_standin.so", RTLD_LAZY | RTLD_NOLOAD);
@@ -220,12 +260,17 @@ void serve() {
       {"pairs", time_pairs},        {"threads", time_pairs_in_two_threads},
       {"empty", time_empty_ioctls}, {"asking", time_pairs_that_ask},
       {"refusals", time_refusals},  {"opens", time_opens},
+      {"misbehave", misbehave},
   };
-  // "[unmetered] VERB NAME COUNT"
+  const std::map<std::string, Ioctl> routes{
+      {"metered", through_shim}, {"unmetered", past_shim}, {"counted", count_and_pass}};
+  // "[ROUTE] VERB NAME COUNT"
   for (std::string line; std::getline(std::cin, line);) {
     Words words;
     std::istringstream in(line);
-    route = line.starts_with("unmetered ") && in >> words.verb ? past_shim : through_shim;
+    std::string way = "metered";
+    if (routes.contains(line.substr(0, line.find(' ')))) in >> way;
+    route = routes.at(way);
     in >> words.verb >> words.name >> words.count;
     std::cout << verbs.at(words.verb)(words) << '\n' << std::flush;
   }

@@ -46,6 +46,7 @@ void run(FuzzedDataProvider& input) {
   require(command.bytes < 2 * shim::kMaxRangeBytes, "the size fits a handle's record");
   require(command.bytes % static_cast<Count>(getpagesize()) == 0, "the size is in whole pages");
   using enum shim::Action;
+  if (command.action == unknown) require(shim::identify(header).object == header.object_id, "it can be named");
   if (command.action == create || command.action == destroy || command.action == reregister) {
     [[maybe_unused]] const volatile std::uint32_t handle = command.handle();
   }

@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -189,13 +188,6 @@ class Misbehaving : public HostTest {
     throw std::runtime_error("the bystander has no account");
   }
 
-  static void allow_many_descriptors() {
-    rlimit limit{};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
-
   std::unique_ptr<Job> bystander_;
   std::vector<Connection> open_;  // still there while the well-behaved jobs are served
   long taken_by_offender_ = 0;
@@ -336,7 +328,7 @@ TEST_F(Misbehaving, StrayDescriptorsAreAllClosed) {
 
 // Were it taken for daemon loss, a user could lift their limits by opening sockets.
 TEST_F(Misbehaving, OneConnectionTooManyIsARefusalAndNotDaemonLoss) {
-  allow_many_descriptors();
+  raise_descriptor_limit();
   while (keep(shim_socket()).exchange({.type = RequestType::ask}).verdict == Verdict::unknown) {
   }
   Job job = start_job();

@@ -19,8 +19,10 @@
 #include <array>
 #include <atomic>
 #include <cstdarg>
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <queue>
 #include <span>
 #include <string_view>
@@ -45,6 +47,11 @@ constexpr std::uint32_t kQueueDepth = 1 << 15;
 constinit std::atomic<int> create_error{0};
 constinit std::atomic<int> destroy_error{0};
 constinit std::atomic<std::size_t> passed_on{0};
+
+// With STANDIN_UNSHARED set, a thread keeps the handle that it destroys for its next create, and so
+// takes no lock. Time spent waiting for one would hide what the shim costs two threads.
+const bool kUnshared = std::getenv("STANDIN_UNSHARED") != nullptr;
+constinit thread_local std::optional<std::uint32_t> kept_handle;
 
 int take(std::atomic<int>& error) { return error.load(std::memory_order_relaxed) == 0 ? 0 : error.exchange(0); }
 
@@ -132,7 +139,6 @@ class File {
   }
 
   int serve(const Command& command) {
-    const std::scoped_lock lock(mutex_);
     const bool is_write =
         call(command.object(), command.method()) == call(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE);
     return is_write ? serve_write(command) : serve_native(command);
@@ -153,6 +159,11 @@ class File {
   template <typename Respond>
   int create(std::uint16_t object, const Respond& respond) {
     if (const int error = take(create_error)) return error;
+    if (kept_handle) {
+      respond(*std::exchange(kept_handle, {}));
+      return 0;
+    }
+    const std::scoped_lock lock(mutex_);
     auto handle = static_cast<std::uint32_t>(objects_.size());
     if (freed_.empty()) {
       objects_.push_back(object);
@@ -168,6 +179,11 @@ class File {
   int destroy(const Command& command) {
     if (const int error = take(destroy_error)) return error;
     const std::uint64_t handle = command.handle();
+    if (kUnshared) {
+      kept_handle = static_cast<std::uint32_t>(handle);
+      return 0;
+    }
+    const std::scoped_lock lock(mutex_);
     if (handle >= objects_.size() || objects_[handle] != command.object()) return ENOENT;
     objects_[handle] = kFree;
     freed_.push(static_cast<std::uint32_t>(handle));
@@ -178,6 +194,7 @@ class File {
   int create_channel(const Command& command) {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) return errno;
+    const std::scoped_lock lock(mutex_);
     channel_ends_.push_back(ends[1]);
     command.out(UVERBS_ATTR_CORE_OUT, ends[0]);
     return 0;

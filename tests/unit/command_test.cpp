@@ -230,14 +230,14 @@ TEST(Decode, DescriptorsQueriesAndChangesPass) {
 TEST(Decode, UnknownCommandsAreNamedAndNotGuessed) {
   for (const Method& method :
        {Method{0x1001, 0x1000, kRxe}, {0x1001, 0x1000, kEfa}, {20, 0}, {3, 9}, {3, 0xffff, kMlx5}}) {
-    const Command command = method.with_handle().decoded();
-    EXPECT_EQ(command.action, Action::unknown) << method.name();
-    EXPECT_EQ((Method{command.id.object, command.id.method, command.id.driver}).name(), method.name());
+    const CommandId id = identify(method.with_handle().header());
+    EXPECT_EQ(method.with_handle().decoded().action, Action::unknown) << method.name();
+    EXPECT_EQ((Method{id.object, id.method, id.driver}).name(), method.name());
   }
-  const Command command = Ioctl(0, 0).write(kX | 58, Bytes(8)).decoded();
-  EXPECT_EQ(command.action, Action::unknown);
-  EXPECT_EQ(command.id.method, 0x100 + 58);
-  EXPECT_EQ(command.id.by_write, 1);
+  Ioctl written(0, 0);
+  EXPECT_EQ(written.write(kX | 58, Bytes(8)).decoded().action, Action::unknown);
+  EXPECT_EQ(identify(written.header()).method, 0x100 + 58);
+  EXPECT_EQ(identify(written.header()).by_write, 1);
 }
 
 TEST(Decode, HandleIsReadAfterTheKernelFillsItIn) {

@@ -1,0 +1,15 @@
+// Each prints its rows.
+#pragma once
+
+namespace rdmacg::bench {
+
+void measure_charging();
+void measure_bystanders();
+void measure_opening();
+void measure_scale();
+void measure_fairness();
+void measure_real_verbs();
+void measure_data_path();
+void measure_status();
+
+}  // namespace rdmacg::bench
