@@ -89,13 +89,14 @@ int unset(const Arguments& arguments) {
 
 int check(const Arguments& arguments) {
   const std::string path = arguments.file.value_or(policy::kDefaultPolicyPath);
-  const auto loaded = policy::load(path, arguments.file ? policy::IfMissing::fail : policy::IfMissing::go_on);
+  auto loaded = policy::load(path, arguments.file ? policy::IfMissing::fail : policy::IfMissing::go_on);
   if (!loaded) {
     if (arguments.json) print_json({{"ok", false}, {"error", from_bytes(to_bytes(loaded.error()))}});
     print_line(loaded.error(), stderr);
     return kExitProblem;
   }
-  const policy::File whole{"", loaded->mode(), loaded->on_daemon_loss(), loaded->cgroup_hierarchy(), loaded->rules()};
+  policy::File whole{"", loaded->mode(), loaded->on_daemon_loss(), loaded->cgroup_hierarchy(), {}};
+  for (const policy::Rule* rule : loaded->rules()) whole.rules.emplace_back(*rule).mode = rule->mode_in_force();
   if (arguments.json) {
     print_json({{"ok", true}, {"policy", Json::parse(policy::to_json_text(whole))}});
   } else if (loaded->files.empty()) {

@@ -113,8 +113,7 @@ void check_cgroups(Findings& findings, const std::string& setting) {
     findings.warn("cgroups", "this node also has cgroup v1, where a scheduler may keep its jobs",
                   R"(if it does, put "cgroup_hierarchy": "freezer" in the policy and restart rdmacgd)");
   }
-  const bool attached = host::find_rdma_hierarchy().map(&host::Hierarchy::mount) == hierarchy->mount();
-  if (!attached ||
+  if (!host::has_rdma_controller(*hierarchy) ||
       (hierarchy->is_unified() && !contains(read_value(hierarchy->file("/", "cgroup.controllers")), "rdma"))) {
     findings.warn("cgroups", "the kernel's rdma controller is not in that hierarchy, so a backstop cannot work",
                   "use cgroup v2 with CONFIG_CGROUP_RDMA");
@@ -190,7 +189,7 @@ int doctor(const Arguments& arguments) {
   check_shim(findings);
   check_devices(findings);
   const std::string path = to_bytes(daemon.value("policy", policy::kDefaultPolicyPath));
-  const auto policy = policy::load(path, policy::IfMissing::go_on);
+  auto policy = policy::load(path, policy::IfMissing::go_on);
   check_cgroups(findings, daemon.value("hierarchy", policy ? policy->cgroup_hierarchy() : "auto"));
   check_memlock(findings);
   if (policy) {

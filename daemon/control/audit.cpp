@@ -64,7 +64,7 @@ class Audit {
   }
 
   void compare_cgroups() {
-    if (host::find_rdma_hierarchy().map(&host::Hierarchy::mount) != node_.hierarchy.mount()) return;
+    if (!host::has_rdma_controller(node_.hierarchy)) return;
     node_.tree.sample();
     for (const std::string& device : node_.devices.names()) {
       for (const Resource resource : policy::kBackstopResources) compare(node_.tree.root(), device, resource);

@@ -7,20 +7,42 @@
 namespace rdmacg::daemon {
 namespace {
 
-// Writes text as it goes: a tree of JSON values for a thousand cgroups would double the daemon's size.
+// A result whose first member is a list, sent entry by entry: whole, it would be the daemon's largest allocation.
+class ListReply {
+ public:
+  ListReply(const Call& call, std::string_view name) : call_(call) {
+    call_.write_result(fmt::format("{{\"{}\":[", name));
+  }
+
+  void add(const Json& entry) {
+    call_.write_result(std::exchange(separator_, ","));
+    call_.write_result(to_text(entry));
+  }
+
+  void end(std::string_view more_members = "") const {
+    call_.write_result(fmt::format("]{}}}", more_members));
+    call_.end_reply();
+  }
+
+ private:
+  const Call& call_;
+  std::string_view separator_;
+};
+
 class StatusWriter {
  public:
-  StatusWriter(Node& node, const Call& call) : node_(node), viewer_(node, call.peer), devices_(node.devices.names()) {}
+  StatusWriter(Node& node, const Peer& peer, ListReply& list)
+      : node_(node), viewer_(node, peer), devices_(node.devices.names()), list_(list) {}
 
   void write(Group& top, bool always) {
     Inherited inherited;
     std::vector<Group*> above;
     for (Group* group = top.parent; group != nullptr; group = group->parent) above.insert(above.begin(), group);
     for (Group* group : above) inherit(*group, inherited);
-    visit(top, inherited, always);
+    shown_.clear();
+    choose(top, inherited, always);
+    emit(top, inherited);
   }
-
-  [[nodiscard]] std::vector<std::string> take_entries() { return std::move(entries_); }
 
  private:
   using Inherited = std::map<std::string, EffectiveLimits>;
@@ -41,61 +63,52 @@ class StatusWriter {
     return own;
   }
 
-  // Returns the devices that it is listed with, or nothing if it is not listed.
-  std::optional<std::set<std::string>> visit(Group& group, Inherited inherited, bool always) {
-    if (group.gone || !viewer_.sees(group) || (group.is_run && group.contexts == 0 && !always)) return std::nullopt;
-    const auto own = inherit(group, inherited);
-    const std::size_t place = entries_.size();
-    entries_.emplace_back();
-
+  // A group is listed with every device that one below it is, so this comes before any is written.
+  void choose(Group& group, Inherited inherited, bool always) {
+    if (group.gone || !viewer_.sees(group) || (group.is_run && group.contexts == 0 && !always)) return;
     bool listed = always || !group.started.empty();
     std::set<std::string> shown;
+    for (const auto& [device, limits] : inherit(group, inherited)) {
+      const bool has_limit = limits != ledger::Limits{};
+      listed |= has_limit;
+      if (has_limit || group.budgets.contains(device) || inherited[device] != EffectiveLimits{}) shown.insert(device);
+    }
     for (const auto& [name, child] : group.by_name) {
-      if (auto below = visit(*child, inherited, false)) {
+      choose(*child, inherited, false);
+      if (const auto below = shown_.find(child); below != shown_.end()) {
         listed = true;
-        shown.merge(*below);
+        shown.insert(below->second->begin(), below->second->end());
       }
     }
-    for (const auto& [device, limits] : own) listed |= limits != ledger::Limits{};
-    if (!listed) return std::nullopt;
+    if (listed) shown_[&group] = &*device_sets_.insert(std::move(shown)).first;
+  }
 
+  void emit(Group& group, Inherited inherited) {
+    const auto shown = shown_.find(&group);
+    if (shown == shown_.end()) return;
     Json entry{{"path", group.path},
-               {"uid", or_null(group.owner())},
+               {"uid", viewer_.owns(group) ? or_null(group.owner()) : Json()},
                {"started", or_null(group.started)},
                {"devices", Json::object()}};
     entry.update(job_fields(group));
     entry.update(rule_fields(group, node_.rulebook));
-    if (!viewer_.owns(group)) entry["uid"] = nullptr;
-    for (const auto& [device, limits] : own) {
+    for (const auto& [device, limits] : inherit(group, inherited)) {
+      if (!shown->second->contains(device)) continue;
       const auto budget = group.budgets.find(device);
-      const bool has_budget = budget != group.budgets.end();
-      if (has_budget || limits != ledger::Limits{} || inherited[device] != EffectiveLimits{}) shown.insert(device);
-      if (shown.contains(device))
-        entry["devices"][device] = usage_json(has_budget ? &budget->second : nullptr, limits, inherited[device]);
+      entry["devices"][device] =
+          usage_json(budget != group.budgets.end() ? &budget->second : nullptr, limits, inherited[device]);
     }
-    entries_[place] = to_text(entry);
-    entries_[place].shrink_to_fit();
-    return shown;
+    list_.add(entry);
+    for (const auto& [name, child] : group.by_name) emit(*child, inherited);
   }
 
   Node& node_;
   Viewer viewer_;
   std::set<std::string> devices_;
-  std::vector<std::string> entries_;
+  ListReply& list_;
+  std::set<std::set<std::string>> device_sets_;  // most groups have the same one
+  std::unordered_map<const Group*, const std::set<std::string>*> shown_;
 };
-
-// The pieces of a JSON list of the entries that are not empty.
-std::vector<std::string> as_list(const std::string& before, std::vector<std::string> entries,
-                                 const std::string& after) {
-  std::vector<std::string> pieces{before + "["};
-  for (std::string& entry : entries) {
-    if (entry.empty()) continue;
-    if (pieces.size() > 1) pieces.emplace_back(",");
-    pieces.push_back(std::move(entry));
-  }
-  pieces.push_back("]" + after);
-  return pieces;
-}
 
 Json device_tables(host::Devices& devices) {
   Json list = Json::array();
@@ -131,16 +144,17 @@ std::string rule_problem(const policy::Rule& rule, host::Devices& devices) {
 void status(Node& node, const Call& call) {
   Group* target = target_group(node, call);
   node.tree.sample();
-  StatusWriter writer(node, call);
-  if (const auto run = parameter<std::string>(call, "run")) {
+  const auto run = parameter<std::string>(call, "run");
+  ListReply list(call, "cgroups");
+  StatusWriter writer(node, call.peer, list);
+  if (run) {
     node.tree.root().for_each([&](Group& group) {
       if (group.is_run && group.name == policy::run_group_name(*run)) writer.write(group, true);
     });
   } else {
     writer.write(target != nullptr ? *target : node.tree.root(), target != nullptr);
   }
-  call.reply_in_pieces(
-      as_list(R"({"cgroups":)", writer.take_entries(), R"(,"devices":)" + to_text(device_tables(node.devices)) + "}"));
+  list.end(R"(,"devices":)" + to_text(device_tables(node.devices)));
 }
 
 void list_processes(Node& node, const Call& call) {
@@ -152,7 +166,7 @@ void list_processes(Node& node, const Call& call) {
       by_process[{account.pid(), account.group.id}].push_back(&account);
     }
   }
-  std::vector<std::string> entries;
+  ListReply list(call, "processes");
   for (const auto& [key, accounts] : by_process) {
     const Account& first = *accounts.front();
     Json entry{
@@ -164,9 +178,9 @@ void list_processes(Node& node, const Call& call) {
         sum = account->held(resource) + (sum.is_null() ? 0 : sum.get<Count>());
       }
     }
-    entries.push_back(to_text(entry));
+    list.add(entry);
   }
-  call.reply_in_pieces(as_list(R"({"processes":)", std::move(entries), "}"));
+  list.end();
 }
 
 void describe(Node& node, const Call& call) {
@@ -177,11 +191,12 @@ void describe(Node& node, const Call& call) {
   Json rules = Json::array();
   Json problems = Json::array();
   if (call.peer.is_admin()) {
-    for (const policy::Rule& rule : node.rulebook.rules()) {
+    for (const policy::Rule* each : node.rulebook.rules()) {
+      const policy::Rule& rule = *each;
       rules.push_back({{"source", rule.source},
                        {"cgroup", rule.cgroup},
                        {"device", rule.device},
-                       {"mode", policy::name_of(rule.mode)},
+                       {"mode", policy::name_of(rule.mode_in_force())},
                        {"matches", matches[&rule]},
                        {"problem", or_null(rule_problem(rule, node.devices))}});
     }

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::size_t kMaxConnectionsPerUser = 128;
 constexpr std::size_t kMaxUnreadStream = 4 << 20;
+constexpr std::size_t kPieceBytes = 24 << 10;
 
 std::string error_text(const CallError& error) {
   return to_text({{"error", error.name}, {"parameters", error.parameters}});
@@ -21,7 +22,12 @@ Listener::Terms terms() {
   const std::size_t connections = descriptor_share(kMaxConnectionsPerUser, 16);
   const CallError error =
       call_error("Failed", fmt::format("this user has {} connections to rdmacgd, the most that it takes", connections));
-  return {Priority::control, connections, 10, error_text(error) + '\0'};
+  return {.priority = Priority::control,
+          .connections_per_user = connections,
+          .busy_requests = 10,
+          .longest_pause = std::chrono::seconds(5),
+          .pauses_lone_user = true,
+          .turned_away = error_text(error) + '\0'};
 }
 
 Json parse_call(std::string_view message) {
@@ -47,14 +53,18 @@ struct VarlinkServer::Connection {
   std::list<std::string> output;
   std::size_t unsent = 0;
   bool in_call = false;
+  bool in_result = false;
   bool closing = false;
 
-  void queue(std::vector<std::string> pieces) {
-    pieces.back().push_back('\0');
-    for (std::string& piece : pieces) {
-      unsent += piece.size();
-      if (!piece.empty()) output.push_back(std::move(piece));
-    }
+  void queue(std::string_view text) {
+    if (output.empty() || output.back().size() >= kPieceBytes) output.emplace_back();
+    output.back() += text;
+    unsent += text.size();
+  }
+
+  void end_message(std::string_view text) {
+    queue(text);
+    queue({"\0", 1});
   }
 
   // False if the client has gone.
@@ -69,21 +79,36 @@ struct VarlinkServer::Connection {
   }
 };
 
-void Call::send(std::vector<std::string> pieces, bool last) const {
+void Call::send(std::string_view text, bool last) const {
   const auto connection = connection_.lock();
   if (!connection) return;
-  if (!oneway_) connection->queue(std::move(pieces));
-  if (last) connection->in_call = false;
+  if (!oneway_) connection->end_message(text);
+  if (last) connection->in_call = connection->in_result = false;
   connection->client->wait_for(EPOLLOUT);
 }
 
-void Call::reply_in_pieces(std::vector<std::string> pieces) const {
-  pieces.insert(pieces.begin(), R"({"parameters":)");
-  pieces.back().push_back('}');
-  send(std::move(pieces), true);
+void Call::write_result(std::string_view text) const {
+  const auto connection = connection_.lock();
+  if (!connection || oneway_) return;
+  if (!std::exchange(connection->in_result, true)) connection->queue(R"({"parameters":)");
+  connection->queue(text);
+  if (connection->output.back().size() >= kPieceBytes) connection->flush();
 }
 
-void Call::fail(const CallError& error) const { send({error_text(error)}, true); }
+void Call::reply(const Json& result) const {
+  write_result(to_text(result));
+  end_reply();
+}
+
+void Call::fail(const CallError& error) const {
+  const auto connection = connection_.lock();
+  // Part of a result cannot be taken back, so hang up instead.
+  if (connection && connection->in_result) {
+    connection->closing = true;
+    return connection->client->wait_for(EPOLLOUT);
+  }
+  send(error_text(error), true);
+}
 
 bool Call::stream(const Json& result) const {
   const auto connection = connection_.lock();
@@ -92,7 +117,7 @@ bool Call::stream(const Json& result) const {
     fail(call_error("Failed", "this client has fallen too far behind"));
     return false;
   }
-  send({to_text({{"continues", true}, {"parameters", result}})}, false);
+  send(to_text({{"continues", true}, {"parameters", result}}), false);
   return true;
 }
 
@@ -139,7 +164,8 @@ bool VarlinkServer::advance(const std::shared_ptr<Connection>& connection) {
   const std::size_t end = std::min(state.input.find('\0'), state.input.size());
   state.client->wait_for(EPOLLIN);
   if (end > kMaxCallBytes) {
-    state.queue({error_text(call_error("Invalid", fmt::format("the call is longer than {} bytes", kMaxCallBytes)))});
+    state.end_message(
+        error_text(call_error("Invalid", fmt::format("the call is longer than {} bytes", kMaxCallBytes))));
     state.closing = true;
     state.client->wait_for(EPOLLOUT);
   } else if (end < state.input.size()) {

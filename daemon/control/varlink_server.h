@@ -33,9 +33,10 @@ class VarlinkServer {
     bool more = false;
     Peer peer{};
 
-    void reply(const Json& result) const { reply_in_pieces({to_text(result)}); }
-    // A long reply is sent and freed piece by piece, and never copied whole.
-    void reply_in_pieces(std::vector<std::string> pieces) const;
+    void reply(const Json& result) const;
+    // A long result leaves while it is being written, as fast as the client reads. Then call end_reply().
+    void write_result(std::string_view text) const;
+    void end_reply() const { send("}", true); }
     void fail(const CallError& error) const;
     // One of many replies. False if the client has gone or fallen too far behind.
     [[nodiscard]] bool stream(const Json& result) const;
@@ -47,7 +48,8 @@ class VarlinkServer {
    private:
     friend class VarlinkServer;
 
-    void send(std::vector<std::string> pieces, bool last) const;
+    // Ends a message.
+    void send(std::string_view text, bool last) const;
 
     std::weak_ptr<Connection> connection_;
     bool oneway_ = false;

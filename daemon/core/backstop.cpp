@@ -14,11 +14,11 @@ Backstop::Backstop(const host::Hierarchy& hierarchy, const host::Devices& device
     : hierarchy_(hierarchy),
       devices_(devices),
       rulebook_(rulebook),
-      has_controller_(host::find_rdma_hierarchy().map(&host::Hierarchy::mount) == hierarchy.mount()) {}
+      has_controller_(host::has_rdma_controller(hierarchy)) {}
 
 bool Backstop::has_backstop(const Group& group) const {
   return std::ranges::any_of(rulebook_.rules_of(group), [](const policy::Rule* rule) {
-    return rule->mode == policy::Mode::enforce && rule->backstop != policy::LimitSet{};
+    return rule->mode_in_force() == policy::Mode::enforce && rule->backstop != policy::LimitSet{};
   });
 }
 

@@ -9,12 +9,12 @@ void Rulebook::replace(policy::Policy policy) {
   rules_ = policy_.rules();
   matcher_ = {};
   std::size_t number = 0;
-  for (const policy::Rule& rule : rules_) matcher_.add(rule.cgroup, number++);
+  for (const policy::Rule* rule : rules_) matcher_.add(rule->cgroup, number++);
   for (const policy::Preset& preset : policy::presets()) matcher_.add(preset.name, number++);
 
   const auto per_cpu = [](const auto& limit) { return limit && limit->kind == policy::Limit::Kind::per_cpu; };
-  follows_files_ = std::ranges::any_of(rules_, [&](const policy::Rule& rule) {
-    return rule.backstop != policy::LimitSet{} || std::ranges::any_of(rule.limits.values, per_cpu);
+  follows_files_ = std::ranges::any_of(rules_, [&](const policy::Rule* rule) {
+    return rule->backstop != policy::LimitSet{} || std::ranges::any_of(rule->limits.values, per_cpu);
   });
 }
 
@@ -36,7 +36,7 @@ void Rulebook::match(Group& group) const {
 std::vector<const policy::Rule*> Rulebook::rules_of(const Group& group) const {
   std::vector<const policy::Rule*> found;
   for (const std::size_t number : matcher_.rules(group.matches)) {
-    if (number < rules_.size()) found.push_back(&rules_[number]);
+    if (number < rules_.size()) found.push_back(rules_[number]);
   }
   for (const policy::Rule& rule : group.overrides) found.push_back(&rule);
   return found;

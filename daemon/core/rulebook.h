@@ -15,7 +15,7 @@ class Rulebook {
   void replace(policy::Policy policy);
 
   [[nodiscard]] const policy::Policy& policy() const { return policy_; }
-  [[nodiscard]] const std::vector<policy::Rule>& rules() const { return rules_; }
+  [[nodiscard]] const std::vector<const policy::Rule*>& rules() const { return rules_; }
 
   // Whether a rule depends on what is written to cgroups' files.
   [[nodiscard]] bool follows_files() const { return follows_files_; }
@@ -36,8 +36,8 @@ class Rulebook {
   const host::Hierarchy& hierarchy_;
   host::Devices& devices_;
   policy::Policy policy_;
-  std::vector<policy::Rule> rules_;
-  policy::Matcher matcher_;  // numbers past the last rule stand for the presets
+  std::vector<const policy::Rule*> rules_;  // in policy_
+  policy::Matcher matcher_;                 // numbers past the last rule stand for the presets
   bool follows_files_ = false;
 };
 

@@ -132,19 +132,26 @@ void StateLog::append(const std::string& line) {
 }
 
 void StateLog::rewrite() {
-  std::string contents = header_ + "\n";
-  tree_.root().for_each([&](Group& group) {
-    if (group.saved_hash == 0) return;
-    const std::string record = group_record(group);
-    group.saved_hash = std::hash<std::string>()(record) | 1;
-    contents += record;
-  });
-  for (const auto& [account, opener] : accounts_) contents += account_record(account, opener);
-  const Result<> written = replace_file(path_, contents, 0600);
+  std::size_t bytes = 0;
+  const auto produce = [&](const WritePiece& write) {
+    const auto put = [&](const std::string& record) {
+      bytes += record.size();
+      write(record);
+    };
+    put(header_ + "\n");
+    tree_.root().for_each([&](Group& group) {
+      if (group.saved_hash == 0) return;
+      const std::string record = group_record(group);
+      group.saved_hash = std::hash<std::string>()(record) | 1;
+      put(record);
+    });
+    for (const auto& [account, opener] : accounts_) put(account_record(account, opener));
+  };
+  const Result<> written = replace_file(path_, produce, 0600);
   if (!written && problem_.empty()) log(LOG_ERR, written.error() + "; a restart would lose run-time limits and peaks");
   problem_ = written ? "" : written.error();
   file_ = Fd(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-  bytes_left_ = 2 * contents.size() + kSlackBytes;
+  bytes_left_ = 2 * bytes + kSlackBytes;
 }
 
 void StateLog::save(Group& group) {

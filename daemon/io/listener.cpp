@@ -14,6 +14,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
+Clock::duration cpu_time() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 // Unread messages can carry descriptors, which closing the socket closes too.
 void close_connection(Fd fd) {
   shutdown(fd.get(), SHUT_RD);
@@ -46,16 +52,6 @@ Result<Fd> listen_on(const std::string& path, int type) {
   return fd;
 }
 
-bool RateMeter::count_and_check(std::size_t limit) {
-  const Clock::time_point now = Clock::now();
-  if (now - window_ > 100ms) {
-    before_ = now - window_ > 1s ? 0 : count_;
-    count_ = 0;
-    window_ = now;
-  }
-  return std::max(++count_, before_) > limit;
-}
-
 Listener::Client::Client(Fd fd, Peer peer, Listener& listener)
     : fd_(std::move(fd)), peer_(peer), user_(listener.users_[peer.uid]), listener_(listener) {
   ++user_.connections;
@@ -68,14 +64,34 @@ Listener::Client::~Client() {
 }
 
 void Listener::Client::on_ready(Source::Callback callback) {
-  source_ = Source::on_io(fd(), EPOLLIN, std::move(callback));
+  source_ = Source::on_io(fd(), EPOLLIN, [this, work = std::move(callback)] { take_turn(work); });
   pace();
 }
 
+// Sinking is not enough: whoever comes next would always find the daemon in the middle of something,
+// and its CPU time comes out of no job's cpuset.
+void Listener::Client::take_turn(const Source::Callback& callback) {
+  if (peer_.is_admin()) return callback();
+  if (const Clock::duration pause = listener_.pause_for(user_); !std::exchange(has_paused_, false) && pause > 0s) {
+    if (!pause_) pause_ = Source::timer([this] { source_.set_enabled(true); });
+    pause_->fire_within(pause);
+    source_.set_enabled(false);
+    has_paused_ = true;
+    return;
+  }
+  // The callback may destroy this client.
+  TimeShare& share = user_.time;
+  const Clock::duration longest_pause = listener_.terms_.longest_pause;
+  const Clock::duration before = cpu_time();
+  callback();
+  share.spend(Clock::now(), cpu_time() - before, longest_pause);
+}
+
 void Listener::Client::pace() {
+  const Clock::time_point now = Clock::now();
   const std::size_t busy = listener_.terms_.busy_requests;
   source_.set_priority(listener_.terms_.priority,
-                       int{requests_.count_and_check(busy)} + int{user_.requests.count_and_check(2 * busy)});
+                       int{requests_.count_and_check(now, busy)} + int{user_.requests.count_and_check(now, 2 * busy)});
 }
 
 Listener::Listener(Fd socket, Terms terms, std::function<void(std::unique_ptr<Client>)> on_client)
@@ -87,9 +103,15 @@ Listener::Listener(Fd socket, Terms terms, std::function<void(std::unique_ptr<Cl
   source_.set_priority(terms_.priority);
 }
 
+Clock::duration Listener::pause_for(const User& user) const {
+  const Clock::duration pause = user.time.pause(Clock::now());
+  const auto is_other = [&](const auto& entry) { return &entry.second != &user && entry.second.connections != 0; };
+  return pause > 0s && (terms_.pauses_lone_user || std::ranges::any_of(users_, is_other)) ? pause : 0s;
+}
+
 void Listener::accept_one() {
   // A flood of connections takes turns with the busiest clients, and does not starve them.
-  source_.set_priority(terms_.priority, accepts_.count_and_check(terms_.busy_requests) ? 2 : 0);
+  source_.set_priority(terms_.priority, accepts_.count_and_check(Clock::now(), terms_.busy_requests) ? 2 : 0);
   Fd fd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
   if (!fd && errno != EAGAIN) {
     source_.set_enabled(false);

@@ -4,10 +4,11 @@
 #include <sys/types.h>
 
 #include <map>
+#include <optional>
 
 #include "base/fd.h"
 #include "base/result.h"
-#include "daemon/io/event_loop.h"
+#include "daemon/io/fair_share.h"
 
 namespace rdmacg::daemon {
 
@@ -22,22 +23,12 @@ struct Peer {
 // Takes the socket from systemd if that passed one for `path`, and else makes it.
 Result<Fd> listen_on(const std::string& path, int type);
 
-// Whether more than `limit` things have happened lately.
-class RateMeter {
- public:
-  bool count_and_check(std::size_t limit);
-
- private:
-  Clock::time_point window_;
-  std::size_t count_ = 0;
-  std::size_t before_ = 0;
-};
-
 class Listener {
  public:
   struct User {
     std::size_t connections = 0;
     RateMeter requests;
+    TimeShare time;
   };
 
   // An accepted connection. It counts against its user until it is destroyed.
@@ -57,25 +48,32 @@ class Listener {
     void pace();
 
    private:
+    void take_turn(const Source::Callback& callback);
+
     Fd fd_;
     Peer peer_;
     User& user_;
     const Listener& listener_;
     RateMeter requests_;
     Source source_;
+    std::optional<Source> pause_;  // made when first needed
+    bool has_paused_ = false;
   };
 
   struct Terms {
     Priority priority;
     std::size_t connections_per_user;
-    std::size_t busy_requests;  // in a tenth of a second
-    std::string turned_away;    // sent to a user who has too many connections
+    std::size_t busy_requests;      // in a tenth of a second
+    Clock::duration longest_pause;  // before each turn of a user who has had their share of time
+    bool pauses_lone_user;          // also while no other user is connected
+    std::string turned_away;        // sent to a user who has too many connections
   };
 
   Listener(Fd socket, Terms terms, std::function<void(std::unique_ptr<Client>)> on_client);
 
  private:
   void accept_one();
+  [[nodiscard]] Clock::duration pause_for(const User& user) const;
 
   Fd socket_;
   Terms terms_;

@@ -131,27 +131,23 @@ std::optional<Json> Incidents::find_kernel_limit(const Scene& scene, const host:
   if (scene.request.error != EAGAIN || !rdma_hierarchy_) return std::nullopt;
   const std::string& device = scene.account.opener.device;
   const Resource key = scene.resource == Resource::hca_handle ? Resource::hca_handle : Resource::hca_object;
-  const std::string own = rdma_hierarchy_->path_of(process).value_or("/");
   std::optional<Json> found;
   Count least_room = kUnlimited;
-  for (std::string_view path = own; path != "/"; path = host::parent_path(path)) {
-    const auto limit = host::read_rdma_value(*rdma_hierarchy_, path, "rdma.max", device, key);
-    if (!limit) continue;
-    const Count held = host::read_rdma_value(*rdma_hierarchy_, path, "rdma.current", device, key).value_or(0);
+  for (const host::KernelLimit& each : host::kernel_limits(*rdma_hierarchy_, process, device, key)) {
+    const auto& [path, limit, held] = each;
     // Others may have freed some since, but hardly half.
-    const Count room = *limit - std::min(*limit, held);
-    if (room >= least_room || room > std::max<Count>(*limit / 2, 1)) continue;
-    least_room = room;
+    if (each.room() >= least_room || each.room() > std::max<Count>(limit / 2, 1)) continue;
+    least_room = each.room();
     Group* group = node_.hierarchy.mount() == rdma_hierarchy_->mount() ? node_.tree.find(path) : nullptr;
     const policy::Rule* rule = group == nullptr ? nullptr : node_.rulebook.settings(*group, device).backstop[key].rule;
     found = Json{{"cause", "kernel_limit"},
                  {"limit_cgroup", path},
                  {"limit_key", key_of(key)},
-                 {"limit", *limit},
+                 {"limit", limit},
                  {"held", held},
                  {"rule", rule == nullptr ? Json() : Json(rule->source)},
                  {"message", fmt::format("the kernel refused {} on {}: {} holds {} of the {} {} in its rdma.max",
-                                         key_of(scene.resource), device, shortened(path), held, *limit, key_of(key))}};
+                                         key_of(scene.resource), device, shortened(path), held, limit, key_of(key))}};
   }
   return found;
 }

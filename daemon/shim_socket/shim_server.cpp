@@ -16,19 +16,20 @@ Listener::Terms terms() {
       make_reply(Verdict::refused,
                  fmt::format("refused: this user has {} connections to rdmacgd, the most that it takes", connections),
                  Resource::hca_handle);
-  return {Priority::shim, connections, 100, std::string(reinterpret_cast<const char*>(&reply), sizeof reply)};
+  // The pause is well short of a shim's patience, and on a node with one user it would protect nobody.
+  return {.priority = Priority::shim,
+          .connections_per_user = connections,
+          .busy_requests = 100,
+          .longest_pause = std::chrono::milliseconds(250),
+          .pauses_lone_user = false,
+          .turned_away = std::string(reinterpret_cast<const char*>(&reply), sizeof reply)};
 }
 
 // What the kernel's own controller would still allow.
-std::optional<Count> kernel_headroom(const host::Process& process, const std::string& device, Resource key) {
-  std::optional<Count> room;
-  const auto hierarchy = host::find_rdma_hierarchy();
-  const std::string own = hierarchy ? hierarchy->path_of(process).value_or("/") : "/";
-  for (std::string_view path = own; path != "/"; path = host::parent_path(path)) {
-    if (const auto limit = host::read_rdma_value(*hierarchy, path, "rdma.max", device, key)) {
-      const Count held = host::read_rdma_value(*hierarchy, path, "rdma.current", device, key).value_or(0);
-      room = std::min(room.value_or(kUnlimited), *limit - std::min(*limit, held));
-    }
+Count kernel_headroom(const host::Process& process, const std::string& device, Resource key) {
+  Count room = kUnlimited;
+  if (const auto hierarchy = host::find_rdma_hierarchy()) {
+    for (const auto& limit : host::kernel_limits(*hierarchy, process, device, key)) room = std::min(room, limit.room());
   }
   return room;
 }
@@ -138,8 +139,8 @@ Reply ShimServer::headroom(const Peer& peer, const Message& message) {
   Reply reply{.value = budget.headroom(resource).value_or(kUnlimited)};
   if (resource != Resource::mr_mem) {
     const Resource sum = resource == Resource::hca_handle ? resource : Resource::hca_object;
-    reply.value = std::min({reply.value, budget.headroom(sum).value_or(kUnlimited),
-                            kernel_headroom(*process, device, sum).value_or(kUnlimited)});
+    reply.value =
+        std::min({reply.value, budget.headroom(sum).value_or(kUnlimited), kernel_headroom(*process, device, sum)});
   }
   return reply;
 }

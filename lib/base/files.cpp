@@ -48,12 +48,22 @@ Result<> write_value(const std::string& path, std::string_view value) {
 }
 
 Result<> replace_file(const std::string& path, std::string_view contents, mode_t mode) {
+  return replace_file(
+      path, [&](const WritePiece& write) { write(contents); }, mode);
+}
+
+Result<> replace_file(const std::string& path, const std::function<void(const WritePiece&)>& produce, mode_t mode) {
   const std::string draft = path + ".new";
-  const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, mode));
+  const int fd = open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, mode);
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(fd < 0 ? nullptr : fdopen(fd, "w"), std::fclose);
   if (!file) return system_failure("cannot write {}", path);
-  errno = ENOSPC;  // a short write sets none
-  if (write(file.get(), contents.data(), contents.size()) == std::ssize(contents) && fchmod(file.get(), mode) == 0 &&
-      fsync(file.get()) == 0 && rename(draft.c_str(), path.c_str()) == 0) {
+  int write_error = 0;
+  produce([&](std::string_view piece) {
+    if (!piece.empty() && std::fwrite(piece.data(), piece.size(), 1, file.get()) != 1) write_error = errno;
+  });
+  errno = write_error;
+  if (write_error == 0 && std::fflush(file.get()) == 0 && fchmod(fd, mode) == 0 && fsync(fd) == 0 &&
+      rename(draft.c_str(), path.c_str()) == 0) {
     return {};
   }
   auto error = system_failure("cannot write {}", path);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -19,6 +20,9 @@ Result<> write_value(const std::string& path, std::string_view value);
 
 // Readers see the old contents or the new, also after a crash.
 Result<> replace_file(const std::string& path, std::string_view contents, mode_t mode);
+// The same for contents that come in pieces, which `produce` hands to its argument.
+using WritePiece = std::function<void(std::string_view)>;
+Result<> replace_file(const std::string& path, const std::function<void(const WritePiece&)>& produce, mode_t mode);
 
 // Empty if there is no such link.
 std::string read_link(const std::string& path, int folder = AT_FDCWD);

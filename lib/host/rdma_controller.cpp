@@ -24,6 +24,10 @@ Result<Hierarchy> find_rdma_hierarchy() {
   return own ? own : Hierarchy::find("unified");
 }
 
+bool has_rdma_controller(const Hierarchy& hierarchy) {
+  return find_rdma_hierarchy().map(&Hierarchy::mount) == hierarchy.mount();
+}
+
 // "rxe0 hca_handle=2 hca_object=max"
 std::optional<Count> read_rdma_value(const Hierarchy& hierarchy, std::string_view path, std::string_view file,
                                      std::string_view device, Resource resource) {
@@ -34,6 +38,19 @@ std::optional<Count> read_rdma_value(const Hierarchy& hierarchy, std::string_vie
     if (words.end() - key >= 2 && words.front() == device) return parse_number<Count>(key[1]);
   }
   return std::nullopt;
+}
+
+std::vector<KernelLimit> kernel_limits(const Hierarchy& hierarchy, const Process& process, std::string_view device,
+                                       Resource key) {
+  std::vector<KernelLimit> limits;
+  const std::string own = hierarchy.path_of(process).value_or("/");
+  for (std::string_view path = own; path != "/"; path = parent_path(path)) {
+    if (const auto limit = read_rdma_value(hierarchy, path, "rdma.max", device, key)) {
+      limits.push_back(
+          {std::string(path), *limit, read_rdma_value(hierarchy, path, "rdma.current", device, key).value_or(0)});
+    }
+  }
+  return limits;
 }
 
 Result<> enable_rdma_below(const Hierarchy& hierarchy, std::string_view path, bool may_take_processes) {

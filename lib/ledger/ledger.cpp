@@ -11,7 +11,7 @@ Count room(Count limit, Total load) { return load < limit ? static_cast<Count>(l
 
 std::optional<Count> least(std::optional<Count> a, std::optional<Count> b) { return a && (!b || *a < *b) ? a : b; }
 
-Total at_most(Total total, std::optional<Count> most) { return most ? std::min<Total>(total, *most) : total; }
+Total at_most(Total total, Count most) { return most == kUnlimited ? total : std::min<Total>(total, most); }
 
 // Whether it also counts in hca_object.
 bool is_kind(Resource resource) {
@@ -83,7 +83,7 @@ void Budget::reweigh(Resource resource, const Change& change) {
                   [&] { parent_->add(resource, granted_up(resource) - granted, passed_up(resource) - load); });
 }
 
-void Budget::cap_kinds(std::optional<Count> cap) {
+void Budget::cap_kinds(Count cap) {
   for (const Resource resource : kResources) {
     if (is_kind(resource)) reweigh(resource, [&] { meters_[resource].cap = cap; });
   }
@@ -92,11 +92,11 @@ void Budget::cap_kinds(std::optional<Count> cap) {
 void Budget::set_limits(const Limits& limits) {
   const std::optional<Count> objects = limits.enforced[Resource::hca_object];
   const bool new_cap = objects != limits_.enforced[Resource::hca_object];
-  if (new_cap) cap_kinds(std::nullopt);
+  if (new_cap) cap_kinds(kUnlimited);
   for (const Resource resource : kResources) {
     const bool same_observed = limits.observed[resource] == limits_.observed[resource];
     if (same_observed && limits.enforced[resource] == limits_.enforced[resource]) continue;
-    if (!same_observed) meters_[resource].crossed = false;
+    if (!same_observed) crossed_[resource] = false;
     reweigh(resource, [&] {
       limits_.enforced[resource] = limits.enforced[resource];
       limits_.observed[resource] = limits.observed[resource];
@@ -123,14 +123,14 @@ void Budget::add(Resource resource, Total granted, Total load) {
 // limit would have let the accounts create, so a false page takes nothing more from its neighbours.
 Total Budget::passed_up(Resource resource) const {
   const Meter& meter = meters_[resource];
-  const std::optional<Count> limit = limits_.enforced[resource];
+  const Count limit = limits_.enforced[resource].value_or(kUnlimited);
   return at_most(std::max(meter.granted, at_most(meter.load, limit)), meter.cap);
 }
 
 Total Budget::granted_up(Resource resource) const { return at_most(meters_[resource].granted, meters_[resource].cap); }
 
 std::optional<Count> Budget::lease_ceiling(Resource resource) const {
-  return least(limits_.enforced[resource], meters_[resource].crossed ? std::nullopt : limits_.observed[resource]);
+  return least(limits_.enforced[resource], crossed_[resource] ? std::nullopt : limits_.observed[resource]);
 }
 
 std::optional<Count> Budget::effective_limit(Resource resource) const {
@@ -192,7 +192,7 @@ void Budget::count_would_refuse(Resource resource) {
 void Budget::note_excess(Resource resource) {
   for (Budget* budget = this; budget != nullptr; budget = budget->parent_) {
     Meter& meter = budget->meters_[resource];
-    meter.excess = std::max(meter.excess, meter.load);
+    meter.excess = std::max(meter.excess, saturate(meter.load));
   }
 }
 
@@ -222,7 +222,7 @@ Budget::Sample Budget::sample_below() {
     // Accounts peak at different times, but together they never passed a limit that was in force.
     if (bound > meter.tally.peak && !sum.overdrawn) {
       const Total limit = effective_limit(resource).value_or(kUnlimited);
-      bound = std::min(bound, std::max({limit, meter.excess, sum.held[resource], Total{sum.highest[resource]}}));
+      bound = std::min(bound, std::max({limit, Total{meter.excess}, sum.held[resource], Total{sum.highest[resource]}}));
     }
     meter.current = saturate(sum.held[resource]);
     meter.tally.peak = std::max(meter.tally.peak, saturate(bound));
@@ -256,7 +256,7 @@ void Account::book(Resource resource, Count granted, Count load) {
 }
 
 bool Account::is_overdrawn(Resource resource) const {
-  return leases_[resource].bounded && counters_.of[resource].held > leases_[resource].load;
+  return !endless_[resource] && counters_.of[resource].held > leases_[resource].load;
 }
 
 // Partner of Counter::claim and Counter::covers: a create that this read misses sees the zero.
@@ -265,9 +265,9 @@ void Account::trim(Resource resource) {
   Lease& lease = leases_[resource];
   counter.allowance = 0;
   const Count used = counter.used;
-  const Count granted = lease.bounded ? std::min(lease.granted, used) : used;
+  const Count granted = endless_[resource] ? used : std::min(lease.granted, used);
   const Count load = std::max({granted, std::min(lease.load, used), std::min(counter.held.load(), used)});
-  lease.bounded = true;
+  endless_[resource] = false;
   book(resource, granted, load);
 }
 
@@ -286,9 +286,9 @@ void Account::publish(Resource resource) {
     over_ceiling |= ceiling && load > *ceiling;
   }
 
-  Lease& lease = leases_[resource];
-  lease.bounded = enforced || observed;
-  if (!lease.bounded) {
+  const Lease& lease = leases_[resource];
+  endless_[resource] = !enforced && !observed;
+  if (endless_[resource]) {
     book(resource, 0, 0);
   } else if (!over_limit) {
     book(resource, lease.load, lease.load);  // it breaks no limit, so it could have been granted
@@ -301,7 +301,7 @@ void Account::publish(Resource resource) {
     counters_.observed_only |= bit_of(resource);
   }
   // Over a limit even a grant is no use, or destroying and creating would keep the group there.
-  counters_.of[resource].allowance = !lease.bounded ? kUnlimited : over_ceiling ? 0 : lease.granted;
+  counters_.of[resource].allowance = endless_[resource] ? kUnlimited : over_ceiling ? 0 : lease.granted;
 }
 
 // Grants the ticket and some to spare, leaving half of what is free for others.
@@ -346,7 +346,7 @@ void Account::observe(Resource resource, Count ticket, std::vector<Breach>& brea
   bool reported = false;
   for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
     const std::optional<Count> limit = budget->limits_.observed[resource];
-    bool& crossed = budget->meters_[resource].crossed;
+    bool& crossed = budget->crossed_[resource];
     if (!limit || !(crossed ? ticket > *limit : breaks(*budget, resource, ticket, *limit))) continue;
     crossed = true;
     if (!reported) breaches.push_back({budget, resource, saturate(budget->held_below(resource)), *limit});

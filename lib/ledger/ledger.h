@@ -79,12 +79,11 @@ class Budget {
   struct Meter {
     Total granted = 0;  // credit out to the accounts below
     Total load = 0;     // that, plus use beyond grants that no limit further down has absorbed
-    Total excess = 0;   // the highest load seen while a limit was broken, as after it was lowered
+    Count excess = 0;   // the highest load seen while a limit was broken, as after it was lowered
     // No more of one kind can exist here than hca_object allows of all, so ancestors see no more.
-    std::optional<Count> cap;
+    Count cap = kUnlimited;
     Count current = 0;
     Tally tally;
-    bool crossed = false;  // the observed limit; until then leases stop at it, so that we hear of it
   };
 
   struct Sample;
@@ -93,7 +92,7 @@ class Budget {
   // Takes back idle credit here and below, and finds any use that went beyond a grant.
   void recall(Resource resource);
   void add(Resource resource, Total granted, Total load);
-  void cap_kinds(std::optional<Count> cap);
+  void cap_kinds(Count cap);
   void note_excess(Resource resource);
   [[nodiscard]] Budget* outermost_over(Resource resource);
   [[nodiscard]] Total held_below(Resource resource) const;
@@ -113,6 +112,7 @@ class Budget {
   std::vector<Account*> accounts_;
   Limits limits_;
   PerResource<Meter> meters_;
+  PerResource<bool> crossed_;  // the observed limit; until then leases stop at it, so that we hear of it
 };
 
 // One device context.
@@ -136,8 +136,6 @@ class Account {
   struct Lease {
     Count granted = 0;
     Count load = 0;  // at least `granted`
-    // With no limit above it an account has endless credit, and nothing is booked for it.
-    bool bounded = true;
   };
 
   void book(Resource resource, Count granted, Count load);
@@ -152,6 +150,8 @@ class Account {
   Budget& budget_;
   Counters& counters_;
   PerResource<Lease> leases_;
+  // With no limit above it an account has endless credit, and nothing is booked for it.
+  PerResource<bool> endless_;
 };
 
 }  // namespace rdmacg::ledger

@@ -4,11 +4,14 @@
 
 namespace rdmacg::policy {
 
-std::vector<Rule> Policy::rules() const {
-  std::vector<Rule> all;
-  for (const File& file : files) all.insert(all.end(), file.rules.begin(), file.rules.end());
-  if (mode() == Mode::observe) {
-    for (Rule& rule : all) rule.mode = Mode::observe;
+std::vector<const Rule*> Policy::rules() {
+  const bool on_trial = mode() == Mode::observe;
+  std::vector<const Rule*> all;
+  for (File& file : files) {
+    for (Rule& rule : file.rules) {
+      rule.on_trial = on_trial;
+      all.push_back(&rule);
+    }
   }
   return all;
 }
@@ -22,7 +25,7 @@ Settings resolve(const std::vector<const Rule*>& rules, std::string_view device,
         if (const auto& limit = limits[resource]) into[resource] = {evaluate(*limit, resource, sizes), rule};
       }
     };
-    if (rule->mode == Mode::observe) {
+    if (rule->mode_in_force() == Mode::observe) {
       apply(rule->limits, settings.observed);
       continue;
     }

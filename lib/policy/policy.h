@@ -24,6 +24,9 @@ struct Rule {
   LimitSet backstop;
   std::optional<Count> terminate_after;  // zero switches it off again
   std::string source;                    // "FILE:LINE", or the command that made it
+  bool on_trial = false;                 // the policy's top-level mode is observe
+
+  [[nodiscard]] Mode mode_in_force() const { return on_trial ? Mode::observe : mode; }
 };
 
 struct File {
@@ -42,8 +45,8 @@ struct Policy {
   [[nodiscard]] OnLoss on_daemon_loss() const { return last(&File::on_daemon_loss).value_or(OnLoss::allow); }
   [[nodiscard]] std::string cgroup_hierarchy() const { return last(&File::cgroup_hierarchy).value_or("auto"); }
 
-  // In order, with the top-level mode applied.
-  [[nodiscard]] std::vector<Rule> rules() const;
+  // In order. It tells each of them the top-level mode.
+  [[nodiscard]] std::vector<const Rule*> rules();
 
  private:
   template <typename T>

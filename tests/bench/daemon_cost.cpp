@@ -61,6 +61,7 @@ class Fleet {
     constexpr uid_t kNobody = 65534;
     Job job(job_env(daemon_), cgroups_.make(fmt::format("/offender-{}", offence)), kNobody);
     job(fmt::format("misbehave {}", offence));
+    std::this_thread::sleep_for(10s);  // for it to spend the time that a user can save up
     return job;
   }
 

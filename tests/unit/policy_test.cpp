@@ -276,9 +276,9 @@ TEST_F(PolicyFolder, DropInsFollowTheFileInNameOrder) {
   folder.write("policy.d/10-a.json", R"({"on_daemon_loss": "deny", "rules": [{"cgroup": "/10"}]})");
   for (const char* name : {".#lock.json", "a.json~", "a.json.dpkg-old", "README"})
     folder.write(std::string("policy.d/") + name, "x");
-  const Policy policy = load(main_file, IfMissing::fail).value();
+  Policy policy = load(main_file, IfMissing::fail).value();
   std::vector<std::string> order;
-  for (const Rule& rule : policy.rules()) order.push_back(rule.cgroup);
+  for (const Rule* rule : policy.rules()) order.push_back(rule->cgroup);
   EXPECT_EQ(join(order, " "), "/main /10 /9");
   EXPECT_EQ(policy.on_daemon_loss(), OnLoss::deny);
 }
@@ -292,7 +292,7 @@ TEST_F(PolicyFolder, OneBadDropInFailsTheWhole) {
 
 TEST_F(PolicyFolder, MissingFileIsAnErrorOnlyIfItWasAskedFor) {
   EXPECT_EQ(error_of(load(main_file, IfMissing::fail)), "cannot read " + main_file + ": No such file or directory");
-  const Policy policy = load(main_file, IfMissing::go_on).value();
+  Policy policy = load(main_file, IfMissing::go_on).value();
   EXPECT_TRUE(policy.rules().empty());
   EXPECT_EQ(policy.on_daemon_loss(), OnLoss::allow);
 }
@@ -300,7 +300,7 @@ TEST_F(PolicyFolder, MissingFileIsAnErrorOnlyIfItWasAskedFor) {
 TEST_F(PolicyFolder, TopLevelObserveTurnsTheRulesOfEveryFile) {
   folder.write("policy.json", R"({"rules": [{"cgroup": "/a", "mode": "enforce"}]})");
   folder.write("policy.d/trial.json", R"({"mode": "observe"})");
-  EXPECT_EQ(load(main_file, IfMissing::fail).value().rules().at(0).mode, Mode::observe);
+  EXPECT_EQ(load(main_file, IfMissing::fail).value().rules().at(0)->mode_in_force(), Mode::observe);
 }
 
 // On a cgroup with 8 CPUs, and a device with 1001 QPs and no other table.
