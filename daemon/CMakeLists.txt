@@ -15,6 +15,8 @@ target_link_libraries(rdmacg_daemon PUBLIC rdmacg_host rdmacg_ledger rdmacg_poli
                                            Threads::Threads)
 
 add_executable(rdmacgd main.cpp options.cpp)
+# CLI11 runs once, and at -O2 is a third of the program.
+set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 target_link_libraries(rdmacgd PRIVATE rdmacg_daemon CLI11::CLI11)
 set_target_properties(rdmacgd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_SBINDIR})
 

@@ -19,8 +19,8 @@ class ListReply {
     call_.write_result(to_text(entry));
   }
 
-  void end(std::string_view more_members = "") const {
-    call_.write_result(fmt::format("]{}}}", more_members));
+  void end(const Json& other_members = Json::object()) const {
+    call_.write_result(other_members.empty() ? "]}" : "]," + to_text(other_members).substr(1));
     call_.end_reply();
   }
 
@@ -154,7 +154,7 @@ void status(Node& node, const Call& call) {
   } else {
     writer.write(target != nullptr ? *target : node.tree.root(), target != nullptr);
   }
-  list.end(R"(,"devices":)" + to_text(device_tables(node.devices)));
+  list.end({{"devices", device_tables(node.devices)}});
 }
 
 void list_processes(Node& node, const Call& call) {
@@ -188,33 +188,32 @@ void describe(Node& node, const Call& call) {
   node.tree.root().for_each([&](const Group& group) {
     for (const policy::Rule* rule : node.rulebook.rules_of(group)) matches[rule] += group.gone ? 0 : 1;
   });
-  Json rules = Json::array();
+  ListReply rules(call, "rules");
   Json problems = Json::array();
   if (call.peer.is_admin()) {
     for (const policy::Rule* each : node.rulebook.rules()) {
       const policy::Rule& rule = *each;
-      rules.push_back({{"source", rule.source},
-                       {"cgroup", rule.cgroup},
-                       {"device", rule.device},
-                       {"mode", policy::name_of(rule.mode_in_force())},
-                       {"matches", matches[&rule]},
-                       {"problem", or_null(rule_problem(rule, node.devices))}});
+      rules.add({{"source", rule.source},
+                 {"cgroup", rule.cgroup},
+                 {"device", rule.device},
+                 {"mode", policy::name_of(rule.mode_in_force())},
+                 {"matches", matches[&rule]},
+                 {"problem", or_null(rule_problem(rule, node.devices))}});
     }
   }
   for (const std::string& problem : {node.archive.problem(), node.state.problem()}) {
     if (!problem.empty()) problems.push_back(from_bytes(problem));
   }
   const policy::Policy& policy = node.rulebook.policy();
-  call.reply({{"version", kVersion},
-              {"pid", getpid()},
-              {"policy", from_bytes(node.options.policy_path)},
-              {"mode", policy::name_of(policy.mode())},
-              {"on_daemon_loss", policy::name_of(policy.on_daemon_loss())},
-              {"hierarchy", node.hierarchy.name()},
-              {"contexts", node.accounts.all().size()},
-              {"shim_requests", node.shim_requests},
-              {"rules", std::move(rules)},
-              {"problems", std::move(problems)}});
+  rules.end({{"version", kVersion},
+             {"pid", getpid()},
+             {"policy", from_bytes(node.options.policy_path)},
+             {"mode", policy::name_of(policy.mode())},
+             {"on_daemon_loss", policy::name_of(policy.on_daemon_loss())},
+             {"hierarchy", node.hierarchy.name()},
+             {"contexts", node.accounts.all().size()},
+             {"shim_requests", node.shim_requests},
+             {"problems", std::move(problems)}});
 }
 
 }  // namespace rdmacg::daemon

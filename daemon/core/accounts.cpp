@@ -96,7 +96,7 @@ void Accounts::set_lifeline(Account& account, Fd lifeline) {
 void Accounts::set_holder(Account& account, pid_t pid) {
   release_holder(account);
   Holder& holder = holders_[pid];
-  holder.accounts.insert(account.id);
+  holder.accounts.push_back(account.id);
   account.holder = pid;
   if (holder.pidfd) return;
   holder.pidfd = host::open_pidfd(pid);
@@ -111,7 +111,7 @@ void Accounts::release_holder(Account& account) {
   orphans_.erase(account.id);
   const auto holder = holders_.find(std::exchange(account.holder, 0));
   if (holder == holders_.end()) return;
-  holder->second.accounts.erase(account.id);
+  std::erase(holder->second.accounts, account.id);
   if (!holder->second.accounts.empty()) return;
   poller_.forget(holder->second.pidfd.get());
   holders_.erase(holder);
@@ -124,7 +124,7 @@ void Accounts::doubt(Account& account) {
 }
 
 void Accounts::on_holder_ended(pid_t pid) {
-  for (const std::uint64_t id : std::set(holders_.at(pid).accounts)) doubt(accounts_.at(id));
+  for (const std::uint64_t id : std::vector(holders_.at(pid).accounts)) doubt(accounts_.at(id));
 }
 
 void Accounts::collect() {

@@ -72,7 +72,7 @@ class Accounts {
  private:
   struct Holder {
     Fd pidfd;
-    std::set<std::uint64_t> accounts;
+    std::vector<std::uint64_t> accounts;
   };
 
   Result<Group*> group_of(const host::Process& process, const host::MappedPage& page);

@@ -7,6 +7,7 @@
 #include <systemd/sd-daemon.h>
 
 #include "base/unix_socket.h"
+#include "daemon/io/log.h"
 #include "daemon/io/worker.h"
 
 namespace rdmacg::daemon {
@@ -77,6 +78,10 @@ void Listener::Client::take_turn(const Source::Callback& callback) {
     pause_->fire_within(pause);
     source_.set_enabled(false);
     has_paused_ = true;
+    if (Clock::now() >= user_.next_notice) {
+      user_.next_notice = Clock::now() + 10min;
+      log(LOG_NOTICE, fmt::format("user {} has had their share of rdmacgd's time, so their requests wait", peer_.uid));
+    }
     return;
   }
   // The callback may destroy this client.

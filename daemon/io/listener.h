@@ -29,6 +29,7 @@ class Listener {
     std::size_t connections = 0;
     RateMeter requests;
     TimeShare time;
+    Clock::time_point next_notice;
   };
 
   // An accepted connection. It counts against its user until it is destroyed.

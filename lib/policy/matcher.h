@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <string>
 #include <string_view>
@@ -44,7 +45,7 @@ class Matcher {
   void add_glob(std::uint32_t node, std::string_view glob, std::size_t rule);
   void enter(State& state, std::uint32_t node) const;
 
-  std::vector<Node> nodes_{Node{}, Node{{}, {}, 0, false, true, {}}};
+  std::deque<Node> nodes_{Node{}, Node{{}, {}, 0, false, true, {}}};
 };
 
 }  // namespace rdmacg::policy

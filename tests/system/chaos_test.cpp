@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/unix_socket.h"
+#include "protocol/shim_message.h"
 #include "tests/system/guest.h"
 
 namespace rdmacg::test {
@@ -22,10 +23,24 @@ long setting(const char* name, long otherwise) {
 
 class Chaos : public Guest {
  protected:
-  Chaos() : Guest("/chaos") {}
+  Chaos() : Guest("/chaos") { must_run("ip link add chaos0 up type dummy"); }
+  ~Chaos() override { shell("rdma link delete rxe3; ip link delete chaos0"); }
 
   std::size_t below(std::size_t bound) { return random_() % bound; }
   static std::string path_of(std::size_t worker) { return fmt::format("/chaos/job{}", worker % 2); }
+
+  std::string noise(std::size_t most) {
+    std::string bytes(1 + below(most), '\0');
+    for (char& byte : bytes) byte = static_cast<char>(below(256));
+    return bytes;
+  }
+
+  void choose_loss_mode() {
+    denies_ = below(2) == 0;
+    write_policy(
+        R"({"cgroup": "/chaos", "limits": {"hca_object": 150}}, {"cgroup": "/chaos/*", "limits": {"ah": 15, "mr_mem": "128K"}})",
+        denies_ ? R"("on_daemon_loss": "deny",)" : "");
+  }
 
   // A limit may refuse its context or first objects; then it is tried again next round.
   void revive(std::size_t index) {
@@ -35,13 +50,28 @@ class Chaos : public Guest {
     if ((*worker)("open rxe0").error != 0 || (*worker)("prepare").error != 0) worker.reset();
   }
 
-  void send_garbage() {
-    std::string junk(1 + below(3000), '\0');
-    for (char& byte : junk) byte = static_cast<char>(below(256));
-    for (const auto& [name, type] : {std::pair{"/shim.sock", SOCK_SEQPACKET}, {"/control.sock", SOCK_STREAM}}) {
-      const auto socket = connect_unix(daemon_.runtime_dir() + name, type);
-      ASSERT_TRUE(socket);
-      send(socket->get(), junk.data(), junk.size(), MSG_NOSIGNAL);
+  void kill_and_reuse_pid(std::optional<Puppet>& worker) {
+    if (!worker) return;
+    const pid_t pid = worker->pid();
+    worker.reset();
+    ASSERT_TRUE(write_value("/proc/sys/kernel/ns_last_pid", std::to_string(pid - 1)));
+  }
+
+  // The connections stay for a while, with their messages half-sent or their replies unread.
+  void misbehave_on_sockets() {
+    if (lingering_.size() > 100) lingering_.clear();
+    const Request ask{.type = RequestType::ask};
+    const std::string_view whole(reinterpret_cast<const char*>(&ask), sizeof ask);
+    const std::string status = std::string(R"({"method": "io.rdmacg.Status"})") + '\0';
+    for (const auto& [name, type, valid] :
+         {std::tuple{kShimSocket, SOCK_SEQPACKET, std::string(whole)}, {kControlSocket, SOCK_STREAM, status}}) {
+      for (const std::string& message : {noise(3000), valid.substr(0, below(valid.size())), valid}) {
+        auto socket = connect_unix(fmt::format("{}/{}", daemon_.runtime_dir(), name), type);
+        ASSERT_TRUE(socket);
+        for (std::size_t times = 1 + below(5); times > 0; --times)
+          send(socket->get(), message.data(), message.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+        lingering_.push_back(std::move(*socket));
+      }
     }
   }
 
@@ -52,33 +82,75 @@ class Chaos : public Guest {
     ASSERT_FALSE(
         call(daemon_.runtime_dir(), "Set", {{"cgroup", path}, {"limits", {{keys.at(below(keys.size())), value}}}})
             .contains("error"));
+    may_overshoot_ = true;
+  }
+
+  void add_and_remove_device() {
+    must_run("rdma link add rxe3 type rxe netdev chaos0");
+    Puppet user(metered(path_of(0), {program("puppet")}));
+    if (user("open rxe3").error == 0) user("make pd 2");
+    Subprocess removal({.argv = {"rdma", "link", "delete", "rxe3"}});
+    user.wait();
+    ASSERT_EQ(removal.wait(), 0);
+    ASSERT_TRUE(eventually([&] { return our_counts("/chaos", "rxe3") == Counts{0, 0}; }));
+  }
+
+  void scribble_on_pages(const Puppet& worker) {
+    const std::string folder = fmt::format("/proc/{}/fd/", worker.pid());
+    for (const std::string& name : list_folder(folder)) {
+      if (!contains(read_link(folder + name), "memfd:rdmacg")) continue;
+      const std::string bytes = noise(200);
+      const Fd page(open((folder + name).c_str(), O_WRONLY | O_CLOEXEC));
+      ASSERT_EQ(pwrite(page.get(), bytes.data(), bytes.size(), static_cast<off_t>(below(600))), std::ssize(bytes));
+    }
+  }
+
+  // After these the worker's own count is not meant to be the kernel's, so it does not live to be judged.
+  void doom(std::size_t index) {
+    std::optional<Puppet>& victim = workers_.at(index);
+    if (!victim) return;
+    may_overshoot_ = true;
+    doomed_.push_back(index);
+    if (below(2) == 0) return scribble_on_pages(*victim);
+    // It has ended if it had forked to leave its context to a child.
+    static_cast<void>(
+        write_value(cgroup_dir(cgroup(path_of(index + 1))) + "/cgroup.procs", std::to_string(victim->pid())));
   }
 
   // While the workers are busy.
   void strike() {
-    std::optional<Puppet>& victim = workers_.at(below(kWorkers));
+    const std::size_t index = below(kWorkers);
+    std::optional<Puppet>& victim = workers_.at(index);
     usleep(static_cast<unsigned>(below(30'000)));
-    switch (below(8)) {
+    const std::size_t choice = below(10);
+    trace_ += fmt::format(" strike {} at {};", choice, index);
+    switch (choice) {
       case 0:
       case 1:
         ASSERT_TRUE(daemon_.running());
-        daemon_.stop(below(2) == 0 ? SIGKILL : SIGTERM);
+        daemon_.stop(choice == 0 ? SIGKILL : SIGTERM);
         return daemon_.start();
       case 2:
         daemon_.signal(SIGSTOP);
         usleep(below(3) == 0 ? 2'300'000 : 100'000);
         return daemon_.signal(SIGCONT);
       case 3:
-        return victim.reset();
+        return kill_and_reuse_pid(victim);
       case 4:
         if (victim) victim->signal(SIGSTOP);
         set_limit();
         if (victim) victim->signal(SIGCONT);
         return;
       case 5:
-        return daemon_.signal(SIGHUP);
+        choose_loss_mode();
+        may_overshoot_ = true;
+        return ctl({"reload"});
       case 6:
-        return send_garbage();
+        return misbehave_on_sockets();
+      case 7:
+        return doom(index);
+      case 8:
+        return below(3) == 0 ? add_and_remove_device() : daemon_.signal(SIGHUP);
       default:
         return set_limit();
     }
@@ -86,38 +158,56 @@ class Chaos : public Guest {
 
   // While they are at rest.
   void disturb() {
+    static const std::vector<std::vector<std::string>> kScripts{
+        {"fork-and-exit"},
+        {"clobber close"},
+        {"clobber replace"},
+        {"free storm 1000"},
+        {"churn hca_handle 3"},
+        {"churn-under-signals ah 20"},
+        {"make-while-cancelled mr", "free mr"},
+        {"fork-while-creating - 2"},
+        {"fork", "import", "churn ah 3", "exit"},
+        {"fork", "use-up-descriptors", "churn ah 3", "exit"},
+        {"exec"},
+        {"close"},
+    };
     const std::size_t index = below(kWorkers);
     std::optional<Puppet>& victim = workers_.at(index);
     if (!victim) return;
-    const std::array commands{
-        "fork-and-exit", "clobber close", "clobber replace", "free storm 1000", "churn hca_handle 3", "exec", "close"};
-    const std::size_t choice = below(commands.size() + 1);
-    if (choice == commands.size()) {
+    const std::size_t choice = below(kScripts.size() + 1);
+    trace_ += fmt::format(" script {} at {};", choice, index);
+    if (choice == kScripts.size()) {
       for (std::size_t each = index % 2; each < kWorkers; each += 2) workers_.at(each).reset();
       return remove_cgroup(path_of(index));
     }
-    const std::string command = commands.at(choice);
-    (*victim)(command);
-    if ((command == "exec" || command == "close") &&
-        ((*victim)("open rxe0").error != 0 || (*victim)("prepare").error != 0))
+    for (const std::string& command : kScripts[choice]) (*victim)(command);
+    const std::string& last = kScripts[choice].back();
+    if ((last == "exec" || last == "close") && ((*victim)("open rxe0").error != 0 || (*victim)("prepare").error != 0))
       victim.reset();
   }
 
   // For AHs; negative above a limit.
   long room_in(const std::string& path) {
     long room = 20;
+    const Json reply = call(daemon_.runtime_dir(), "Status", {{"cgroup", path}});
+    const Json& usage = reply.at("parameters").at("cgroups").at(0).at("devices").at("rxe0");
     for (const char* key : {"ah", "hca_object"}) {
-      if (const long limit = figure(path, key, "limit"); limit >= 0) room = std::min(room, limit - figure(path, key));
+      const Json& limit = usage.at(key).at("limit");
+      if (!limit.is_null()) room = std::min(room, limit.get<long>() - usage.at(key).at("current").get<long>());
     }
     return room;
   }
 
-  void judge() {
+  void await_the_kernels_counts() {
     for (const std::string& path : {std::string("/chaos"), cgroup(path_of(0)), cgroup(path_of(1))}) {
       ASSERT_TRUE(eventually([&] { return our_counts(path) == kernel_counts(path); }))
           << path << ": " << holds(path, kernel_counts(path)).message();
     }
-    // No credit has been lost or invented: exactly what is left of a limit can still be had.
+  }
+
+  // No credit has been lost or invented: exactly what is left of a limit can still be had.
+  void take_what_is_left() {
     const std::size_t index = below(kWorkers);
     if (!workers_.at(index)) return;
     const long own = room_in(path_of(index));
@@ -128,26 +218,46 @@ class Chaos : public Guest {
     workers_.at(index)->must("free ah 20");
   }
 
-  long seed_ = setting("RDMACG_CHAOS_SEED", 1);
-  std::mt19937 random_{static_cast<unsigned>(seed_)};
-  std::array<std::optional<Puppet>, kWorkers> workers_;
-};
-
-TEST_F(Chaos, CountsAndLimitsSurviveEveryRound) {
-  start(
-      R"({"cgroup": "/chaos", "limits": {"hca_object": 150}}, {"cgroup": "/chaos/*", "limits": {"ah": 15, "mr_mem": "128K"}})");
-  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(setting("RDMACG_CHAOS_SECONDS", 0));
-  int round = 0;
-  for (; round < kRounds || std::chrono::steady_clock::now() < end; ++round) {
-    SCOPED_TRACE(fmt::format("seed {}, round {}", seed_, round));
+  void play_round() {
     for (std::size_t index = 0; index < kWorkers; ++index) revive(index);
+    const std::string watched = cgroup(path_of(below(2)));
+    const long room_before = room_in(watched);
+    may_overshoot_ = !denies_;
     for (std::optional<Puppet>& worker : workers_) {
       if (worker) worker->write_line(fmt::format("storm - {}", below(1'000'000)));
     }
-    ASSERT_NO_FATAL_FAILURE(strike());
+    for (std::size_t strikes = 1 + below(2); strikes > 0; --strikes) ASSERT_NO_FATAL_FAILURE(strike());
     for (std::optional<Puppet>& worker : workers_) ASSERT_EQ(worker ? worker->answer().error : 0, 0);
+    for (const std::size_t index : std::exchange(doomed_, {})) workers_.at(index).reset();
+    // Under "deny", not even the loss of the daemon lets a race past a limit.
+    if (!may_overshoot_) {
+      ASSERT_NO_FATAL_FAILURE(await_the_kernels_counts());
+      ASSERT_GE(room_in(watched), std::min(room_before, 0L));
+    }
     disturb();
-    ASSERT_NO_FATAL_FAILURE(judge());
+    ASSERT_NO_FATAL_FAILURE(await_the_kernels_counts());
+    take_what_is_left();
+  }
+
+  long seed_ = setting("RDMACG_CHAOS_SEED", 1);
+  std::mt19937 random_{static_cast<unsigned>(seed_)};
+  std::array<std::optional<Puppet>, kWorkers> workers_;
+  std::vector<std::size_t> doomed_;
+  std::vector<Fd> lingering_;
+  bool denies_ = false;
+  bool may_overshoot_ = false;  // in this round
+  std::string trace_;
+};
+
+TEST_F(Chaos, CountsAndLimitsSurviveEveryRound) {
+  choose_loss_mode();
+  daemon_.start();
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(setting("RDMACG_CHAOS_SECONDS", 0));
+  int round = 0;
+  for (; round < kRounds || std::chrono::steady_clock::now() < end; ++round) {
+    if (round % 100 == 0) std::cout << "seed " << seed_ << ", round " << round << std::endl;
+    trace_ = trace_.substr(std::max<std::size_t>(trace_.size(), 500) - 500) + fmt::format("\nround {}:", round);
+    ASSERT_NO_FATAL_FAILURE(play_round()) << trace_;
   }
   std::cout << round << " rounds, " << figure("/chaos", "hca_object", "refused") + figure("/chaos", "ah", "refused")
             << " refusals\n";

@@ -238,6 +238,26 @@ TEST_F(Limits, CreatesBelowTheLimitDoNotReachTheDaemon) {
   EXPECT_LT(call(daemon_.runtime_dir(), "Describe")["parameters"]["shim_requests"], 100);
 }
 
+TEST_F(Limits, AUserWhoHasHadTheirShareOfTheDaemonWaitsAndIsStillLimited) {
+  start(R"({"cgroup": "/test/*", "limits": {"ah": 5}})");
+  Puppet neighbour = job("/test/neighbour", kBob);
+  Puppet spinner = job("/test/spinner", kAlice);
+  spinner.must("make ah 5");
+  constexpr long kBatch = 100;
+  long refusals = 0;
+  const auto spin = [&] {
+    EXPECT_EQ(spinner(fmt::format("churn ah {}", kBatch)), refused_after(0));
+    refusals += kBatch;
+    return count_lines(daemon_.log(), "has had their share") != 0;
+  };
+  ASSERT_TRUE(eventually(spin));
+  spin();
+  EXPECT_EQ(figure("/test/spinner", "ah", "refused"), refusals);
+  EXPECT_EQ(neighbour("make ah 9"), refused_after(5));
+  EXPECT_EQ(count_lines(daemon_.log(), "has had their share"), 1);
+  EXPECT_THAT(daemon_.log(), HasSubstr(fmt::format("user {} has had", kAlice)));
+}
+
 TEST_F(Limits, TheLibraryPromisesWhatCanBeMade) {
   const TempDir folder;
   const std::string binary = folder.path() + "/self-sizing";
