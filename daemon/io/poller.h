@@ -2,7 +2,7 @@
 // context that has ended must not cause a refusal.
 #pragma once
 
-#include <unordered_map>
+#include <deque>
 
 #include "base/fd.h"
 #include "daemon/io/event_loop.h"
@@ -21,8 +21,10 @@ class Poller {
   void drain();
 
  private:
+  [[nodiscard]] bool is_watched(int fd) const { return fd >= 0 && fd < std::ssize(callbacks_) && callbacks_[fd]; }
+
   Fd epoll_{epoll_create1(EPOLL_CLOEXEC)};
-  std::unordered_map<int, Source::Callback> callbacks_;
+  std::deque<Source::Callback> callbacks_;  // by descriptor
 };
 
 }  // namespace rdmacg::daemon
