@@ -113,7 +113,7 @@ void Recovery::adopt(const host::Survey& survey, const host::Holding& holding, s
   const bool saved = state_.accounts().contains(id);
   auto context = std::ranges::find_if(holding.contexts, [&](const auto& each) { return carries(each, id); });
   const bool has_untagged = std::ranges::any_of(holding.contexts, [](const auto& each) { return each.tags.empty(); });
-  if (!saved && context == holding.contexts.end() && !has_untagged) return;
+  if (!saved && !survey.alive.contains(id) && !has_untagged) return;
 
   const auto process = host::Process::open(holding.pid);
   auto page =
@@ -123,9 +123,11 @@ void Recovery::adopt(const host::Survey& survey, const host::Holding& holding, s
     return;
   if ((*page)->tagged == 0) context = std::ranges::find(holding.contexts, (*page)->context_fd, &host::OpenContext::fd);
   const bool is_open = context != holding.contexts.end();
-  if (!saved && !is_open) return;
+  // A false number charges the job on a device that it could have opened as well.
+  const dev_t device = is_open ? context->device : (*page)->device;
+  if (!saved && !is_open && !(survey.alive.contains(id) && devices_.numbers().contains(device))) return;
 
-  const auto account = accounts_.adopt(*process, holding.uid, id, std::move(*page), is_open ? context->device : 0);
+  const auto account = accounts_.adopt(*process, holding.uid, id, std::move(*page), device);
   if (!account) return;
   if (!is_open && !survey.alive.contains(id)) return accounts_.end_soon(id);  // adopted only for its peaks
   if (Fd lifeline = is_open ? borrow_lifeline(holding.pid, *context, (*account)->page->driver_id) : Fd()) {

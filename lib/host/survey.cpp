@@ -29,8 +29,7 @@ void find_mapped_pages(const Process& process, Holding& holding) {
   }
 }
 
-Holding inspect(const Process& process, const std::set<dev_t>& devices) {
-  Holding holding{process.pid(), 0, {}, {}};
+void inspect(const Process& process, const std::set<dev_t>& devices, Holding& holding) {
   for (const std::string& number : list_folder("fd", process.folder())) {
     const std::string location = "fd/" + number;
     const std::string target = read_link(location, process.folder());
@@ -47,27 +46,50 @@ Holding inspect(const Process& process, const std::set<dev_t>& devices) {
     return std::ranges::any_of(context.tags, [&](std::uint64_t tag) { return !holding.pages.contains(tag); });
   };
   if (std::ranges::any_of(holding.contexts, lacks_page)) find_mapped_pages(process, holding);
-  return holding;
+}
+
+template <typename Look>
+std::vector<Holding> visit_processes(const Look& look) {
+  std::vector<Holding> holdings;
+  for (const std::string& name : list_folder("/proc")) {
+    const auto pid = parse_number<pid_t>(name);
+    if (!pid || *pid == getpid()) continue;
+    const auto process = Process::open(*pid);
+    if (!process) continue;
+    Holding holding{*pid, 0, {}, {}};
+    look(*process, holding);
+    if (holding.contexts.empty() && holding.pages.empty()) continue;
+    holding.uid = process->uid();
+    holdings.push_back(std::move(holding));
+  }
+  return holdings;
 }
 
 }  // namespace
 
 Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& doubtful) {
   Survey survey;
-  for (const std::string& name : list_folder("/proc")) {
-    const auto pid = parse_number<pid_t>(name);
-    if (!pid || *pid == getpid()) continue;
-    const auto process = Process::open(*pid);
-    if (!process) continue;
-    Holding holding = inspect(*process, devices);
-    if (holding.contexts.empty() && holding.pages.empty()) continue;
-    holding.uid = process->uid();
+  survey.holdings =
+      visit_processes([&](const Process& process, Holding& holding) { inspect(process, devices, holding); });
+  std::set<std::uint64_t> pages;
+  for (const Holding& holding : survey.holdings) {
     for (const OpenContext& context : holding.contexts) survey.alive.insert(context.tags.begin(), context.tags.end());
-    survey.holdings.push_back(std::move(holding));
+    for (const auto& [id, location] : holding.pages) pages.insert(id);
   }
   // Reading this stalls file locking on the whole node for a moment, so only when it must be.
-  if (!std::ranges::includes(survey.alive, doubtful)) {
+  if (!std::ranges::includes(survey.alive, doubtful) || !std::ranges::includes(survey.alive, pages)) {
     for (const std::uint64_t tag : parse_tags(read_value("/proc/locks"))) survey.alive.insert(tag);
+  }
+  // With the descriptors of both context and page closed, only mappings are left to show the holder.
+  const auto is_lost = [&](std::uint64_t id) {
+    return doubtful.contains(id) && survey.alive.contains(id) && !pages.contains(id);
+  };
+  if (std::ranges::any_of(doubtful, is_lost)) {
+    std::ranges::move(visit_processes([&](const Process& process, Holding& holding) {
+                        find_mapped_pages(process, holding);
+                        std::erase_if(holding.pages, [&](const auto& page) { return !is_lost(page.first); });
+                      }),
+                      std::back_inserter(survey.holdings));
   }
   return survey;
 }

@@ -74,6 +74,7 @@ struct AccountPage {
   std::array<char, kMaxRunChain> run_chain;  // RDMACG_RUN, as the opener saw it
   std::array<char, 108> runtime_dir;         // which daemon it belongs to, where several run
   std::uint32_t driver_id;                   // the kernel wants it in every command
+  std::uint64_t device;                      // its number, for when no descriptor shows it; zero from older shims
 };
 
 static_assert(std::atomic<Count>::is_always_lock_free);

@@ -73,6 +73,7 @@ bool Account::open(int context_fd, std::uint32_t driver_id) {
   if (const char* chain = secure_getenv(kRunVariable)) std::strncpy(page_->run_chain.data(), chain, kMaxRunChain - 1);
   std::strncpy(page_->runtime_dir.data(), runtime_dir(), page_->runtime_dir.size() - 1);
   page_->driver_id = driver_id;
+  page_->device = node.st_rdev;
   page_->magic = kPageMagic;
   return true;
 }

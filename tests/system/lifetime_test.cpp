@@ -104,6 +104,21 @@ TEST_F(Lifetime, AClosedContextCountsForAsLongAsTheKernelKeepsIt) {
   expect_all_free();
 }
 
+TEST_F(Lifetime, AContextThatOnlyMappingsShowIsFoundAfterARestart) {
+  Puppet stripped = holding_three();
+  stripped.must("clobber close");
+  stripped.must("close");
+  daemon_.stop(SIGKILL);
+  Puppet unseen = job("/test/unseen");
+  unseen.must("close");
+  daemon_.start();
+  EXPECT_TRUE(holds("/test/job", {1, 5}));
+  EXPECT_TRUE(holds("/test/unseen", {1, 2}));
+  stripped.must("exec");
+  EXPECT_EQ(unseen.wait(), 0);
+  EXPECT_TRUE(holds("/test", {0, 0}));
+}
+
 TEST_F(Lifetime, AContextsPlaceIsFreeTheMomentItCloses) {
   Puppet puppet = job("/test/job");
   ctl({"set", "/test/job", "hca_handle=2"});
