@@ -9,8 +9,8 @@ target_link_libraries(host-workload PRIVATE rdmacg_standin ${MLX5_LIBRARY} PkgCo
 target_link_options(host-workload PRIVATE LINKER:--enable-new-dtags)
 set_target_properties(host-workload PROPERTIES BUILD_RPATH "$ORIGIN/plugins")
 
-add_executable(host-tests daemon_test.cpp shim_test.cpp)
-target_link_libraries(host-tests PRIVATE rdmacg_test_support rdmacg_standin_paths GTest::gmock GTest::gtest_main)
+add_executable(host-tests daemon_test.cpp shim_test.cpp upgrade_test.cpp)
+target_link_libraries(host-tests PRIVATE rdmacg_test_support rdmacg_host rdmacg_standin_paths GTest::gmock GTest::gtest_main)
 target_compile_definitions(host-tests PRIVATE WORKLOAD="$<TARGET_FILE:host-workload>"
                                               SANITIZERS="${RDMACG_SANITIZE}")
 add_dependencies(host-tests host-plugin host-workload rdmacg-shim rdmacgd)

@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -11,8 +10,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "base/unix_socket.h"
-#include "protocol/shim_message.h"
+#include "tests/host/connection.h"
 #include "tests/host/fixture.h"
 
 namespace rdmacg::test {
@@ -21,84 +19,12 @@ namespace {
 using namespace std::string_literals;
 using testing::HasSubstr;
 
-template <typename T>
-std::string bytes_of(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
-
 std::string noise(std::size_t length) {
   std::mt19937 random(length);
   std::string bytes(length, '\0');
   for (char& byte : bytes) byte = static_cast<char>(random());
   return bytes;
 }
-
-class Connection {
- public:
-  Connection(const std::string& path, int type) : socket_(connect_unix(path, type).value()) {
-    const timeval patience{.tv_sec = 60};
-    setsockopt(fd(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(fd(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  }
-
-  [[nodiscard]] int fd() const { return socket_.get(); }
-
-  // False if not all of it went.
-  bool send(std::string bytes, const std::vector<int>& descriptors = {}, int flags = 0) {
-    iovec part{bytes.data(), bytes.size()};
-    msghdr message{.msg_iov = &part, .msg_iovlen = 1};
-    const std::size_t passed = descriptors.size() * sizeof(int);
-    std::vector<char> control(CMSG_SPACE(passed));
-    if (passed != 0) {
-      message.msg_control = control.data();
-      message.msg_controllen = control.size();
-      cmsghdr* rights = CMSG_FIRSTHDR(&message);
-      *rights = {.cmsg_len = CMSG_LEN(passed), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-      std::memcpy(CMSG_DATA(rights), descriptors.data(), passed);
-    }
-    return sendmsg(fd(), &message, MSG_NOSIGNAL | flags) == std::ssize(bytes);
-  }
-
-  // Empty once the daemon has hung up.
-  std::string receive() {
-    std::string bytes(1 << 16, '\0');
-    ssize_t length = recv(fd(), bytes.data(), bytes.size(), 0);
-    if (length < 0 && errno == ECONNRESET) length = recv(fd(), bytes.data(), bytes.size(), 0);
-    if (length < 0) throw std::runtime_error(system_failure("the daemon neither answers nor hangs up").value());
-    bytes.resize(length);
-    return bytes;
-  }
-
-  Reply exchange(const Request& request) {
-    send(bytes_of(request));
-    const std::string bytes = receive();
-    if (bytes.size() != sizeof(Reply)) throw std::runtime_error("the daemon sent no reply");
-    Reply reply;
-    std::memcpy(&reply, bytes.data(), sizeof reply);
-    return reply;
-  }
-
-  // The next Varlink message; null once the daemon has hung up.
-  Json next_message() {
-    while (unread_.find('\0') == std::string::npos) {
-      const std::string more = receive();
-      if (more.empty()) return nullptr;
-      unread_ += more;
-    }
-    Json message = Json::parse(unread_.c_str());
-    unread_.erase(0, unread_.find('\0') + 1);
-    return message;
-  }
-
-  Json reply_to(const std::string& text) {
-    send(text + '\0');
-    return next_message();
-  }
-
- private:
-  Fd socket_;
-  std::string unread_;
-};
 
 // An account made by hand, with rxe0's stand-in for a context.
 class HandMadeAccount {

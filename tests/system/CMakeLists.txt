@@ -10,7 +10,7 @@ endforeach()
 
 add_executable(puppet programs/puppet.cpp programs/verbs_objects.cpp)
 target_include_directories(puppet PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(puppet PRIVATE PkgConfig::ibverbs Threads::Threads)
+target_link_libraries(puppet PRIVATE rdmacg_protocol PkgConfig::ibverbs Threads::Threads)
 
 add_executable(loader programs/loader.c)
 set_target_properties(loader PROPERTIES BUILD_RPATH $ORIGIN)

@@ -175,6 +175,7 @@ TEST_F(Lifetime, AReusedProcessIdInheritsNothing) {
 
 TEST_F(Lifetime, ADeviceCanGoAndComeUnderRunningPrograms) {
   const std::string add = "rdma link add rxe2 type rxe netdev net2 && chmod 666 /dev/infiniband/*";
+  shell("rdma link delete rxe2; ip link delete net2");  // left by a run that failed
   must_run("ip link add net2 up type dummy && ip address add 203.0.113.1/24 dev net2 && " + add);
   Puppet bystander = holding_three();
   Puppet user(metered("/test/job", {program("puppet")}));
@@ -227,8 +228,10 @@ TEST_F(Lifetime, ForkSignalsAndCancellationDuringAChargeLeakNothing) {
   Puppet puppet = job("/test/job");
   puppet.must("make ah 5");  // so that every further create waits for the daemon
   EXPECT_EQ(puppet("make-while-cancelled ah"), refused_after(0));
+  ctl({"set", "/test/job", "pd=1"});
   EXPECT_EQ(puppet("churn-under-signals ah 300"), refused_after(0));
   EXPECT_EQ(figure("/test/job", "ah", "refused"), 301);
+  EXPECT_GT(figure("/test/job", "pd", "refused"), 0);
   EXPECT_EQ(puppet("fork-while-creating - 20"), Answer{20});
   puppet.must("free ah 5");
   EXPECT_EQ(puppet("make ah 9"), refused_after(5));

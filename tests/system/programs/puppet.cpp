@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <pthread.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -18,6 +19,7 @@
 #include <sstream>
 #include <thread>
 
+#include "protocol/lifeline.h"
 #include "tests/system/programs/verbs_objects.h"
 
 namespace {
@@ -144,14 +146,29 @@ Answer fork_while_creating(const Words& words) {
   return answer;
 }
 
+// A handler may not call libibverbs, so this makes its own command: a lifeline's has the same shape.
+void allocate_pd_in_handler(int /*signal*/) {
+  const int error = errno;
+  rdmacg::make_lifeline(0, [](void* command) {
+    static_cast<ib_uverbs_ioctl_hdr*>(command)->attrs[0].data = IB_USER_VERBS_CMD_ALLOC_PD;
+    return ioctl(context->verbs()->cmd_fd, RDMA_VERBS_IOCTL, command);
+  });
+  errno = error;
+}
+
+// Each create is interrupted a little later than the last, by a handler that creates too.
 Answer make_under_signals(const Words& words) {
   struct sigaction action {};
-  action.sa_handler = [](int) {};
+  action.sa_handler = allocate_pd_in_handler;
   sigaction(SIGALRM, &action, nullptr);
-  const itimerval often{{0, 2000}, {0, 2000}};
+  Answer answer;
+  for (long i = 0; i < words.count; ++i) {
+    const itimerval soon{{}, {0, 1 + i * 3000 / words.count}};
+    setitimer(ITIMER_REAL, &soon, nullptr);
+    const Answer one = churn({words.kind});
+    answer = {answer.count + one.count, one.error != 0 ? one.error : answer.error};
+  }
   const itimerval never{};
-  setitimer(ITIMER_REAL, &often, nullptr);
-  const Answer answer = churn(words);
   setitimer(ITIMER_REAL, &never, nullptr);
   return answer;
 }
