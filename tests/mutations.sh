@@ -82,7 +82,7 @@ without 'half-sent: a call waits for its end' daemon/control/varlink_server.cpp 
 without 'never reading: a shim is dropped' daemon/shim_socket/shim_server.cpp \
   '< 0 && errno == EAGAIN' '< 0 && false' host '*ShimThatNeverReads*'
 without 'never reading: a caller is not read either' daemon/control/varlink_server.cpp \
-  'if (!state.output.empty()) return true;' '' host '*CallerThatNeverReads*'
+  'if (!state.output.empty()) return true;' '' 'wait_for(EPOLLOUT)' 'wait_for(EPOLLIN | EPOLLOUT)' host '*CallerThatNeverReads*'
 without 'unsealed page: it is rejected' lib/host/mapped_page.cpp \
   '(seals & F_SEAL_SHRINK) == 0 ||' '' host '*Unsealed*'
 without 'scribbled page: it counts only at its own limit' lib/ledger/ledger.cpp \

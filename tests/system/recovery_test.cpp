@@ -19,7 +19,6 @@ class EachLoss : public Guest, public testing::WithParamInterface<int> {
 TEST_P(EachLoss, LeavesCountsLimitsPeaksAndRefusalsAsTheyWere) {
   start(kFiveAhs);
   Puppet idle = job("/test/job", kAlice);
-  ctl({"set", "/test/job", "mr=2"});
   {
     Puppet finished = job("/test/job", kAlice);
     EXPECT_EQ(finished("make ah 9"), refused_after(5));
@@ -27,6 +26,7 @@ TEST_P(EachLoss, LeavesCountsLimitsPeaksAndRefusalsAsTheyWere) {
   idle.must("make ah 2");
   idle.must("make hca_handle");
   const Json before = call(daemon_.runtime_dir(), "Status");
+  ctl({"set", "/test/job", "mr=2"});  // last, so that nothing else saves it
   EXPECT_EQ(idle("make mr 9"), refused_after(2));
   idle.must("free mr 2");
   lose();
