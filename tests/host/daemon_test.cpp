@@ -1,7 +1,5 @@
 // Clients that break the rules of the daemon's two sockets, and the Varlink conventions for those that keep them.
-#include <linux/sockios.h>
 #include <poll.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -326,27 +324,22 @@ TEST_F(Misbehaving, AHalfSentCallWaitsWithoutHoldingUpOthers) {
 
 // If the daemon went on reading, the answers would pile up in its memory.
 TEST_F(Misbehaving, ACallerThatNeverReadsIsNoLongerRead) {
+  // Their answers are several times what a socket holds.
+  constexpr int kCalls = 500;
+  const std::string status = R"({"method": "io.rdmacg.Status"})";
+  Connection& deaf = keep(control_socket());
   std::string calls;
-  for (int i = 0; i < 100; ++i) calls += R"({"method": "io.rdmacg.Status"})" + "\0"s;
-  Connection& connection = keep(control_socket());
-  const auto is_stuck = [&] {
-    const bool took_more = connection.send(calls, {}, MSG_DONTWAIT);
-    while (connection.send(calls, {}, MSG_DONTWAIT)) {
-    }
-    // Each of these lets the daemon take a turn at the other connection too.
-    for (int i = 0; i < 20; ++i) ask("Describe");
-    return !took_more;
-  };
-  const auto unread = [&] {
-    int bytes = 0;
-    ioctl(connection.fd(), SIOCINQ, &bytes);
-    return bytes;
-  };
-  EXPECT_TRUE(eventually([&] {
-    const int before = unread();
-    return is_stuck() && before > 0 && unread() == before;
-  }));
-  EXPECT_TRUE(connection.next_message()["parameters"].contains("cgroups"));
+  for (int i = 0; i < kCalls; ++i) calls += status + '\0';
+  const std::string set = R"({"method": "io.rdmacg.Set", "parameters": {"cgroup": "/", "limits": {"qp": "9"}}})";
+  ASSERT_TRUE(deaf.send(calls + set + '\0' + calls + calls));
+
+  // Busy callers take turns, so by the end of these it would have come to the Set.
+  Connection busy = control_socket();
+  for (int i = 0; i < 2 * kCalls; ++i) ASSERT_TRUE(busy.reply_to(status).contains("parameters"));
+  EXPECT_EQ(daemon_.usage("/", device_, "qp")["limit"], nullptr);
+
+  for (int i = 0; i <= kCalls; ++i) ASSERT_FALSE(deaf.next_message().contains("error"));
+  EXPECT_EQ(usage("qp", "limit"), 9);
 }
 
 class Varlink : public HostTest {
