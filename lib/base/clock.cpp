@@ -2,6 +2,8 @@
 
 #include <fmt/chrono.h>
 
+#include "base/text.h"
+
 namespace rdmacg {
 
 WallTime wall_time() { return std::chrono::time_point_cast<WallTime::duration>(std::chrono::system_clock::now()); }
@@ -9,6 +11,15 @@ WallTime wall_time() { return std::chrono::time_point_cast<WallTime::duration>(s
 std::string format_time(WallTime time) {
   const auto milliseconds = time.time_since_epoch().count() / 1000;
   return fmt::format("{:%Y-%m-%dT%H:%M:%S}.{:03}Z", fmt::gmtime(milliseconds / 1000), milliseconds % 1000);
+}
+
+std::optional<WallTime> parse_time(const std::string& text) {
+  std::tm parts{};
+  const char* end = strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &parts);
+  if (end == nullptr) return std::nullopt;
+  const std::string_view rest = end;
+  const int milliseconds = rest.starts_with('.') ? parse_number<int>(rest.substr(1, 3)).value_or(0) : 0;
+  return WallTime(std::chrono::seconds(timegm(&parts)) + std::chrono::milliseconds(milliseconds));
 }
 
 }  // namespace rdmacg

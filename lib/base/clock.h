@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 
 namespace rdmacg {
@@ -11,5 +12,6 @@ WallTime wall_time();
 
 // "2026-03-01T12:00:00.250Z". These sort as text.
 std::string format_time(WallTime time);
+std::optional<WallTime> parse_time(const std::string& text);
 
 }  // namespace rdmacg

@@ -63,11 +63,6 @@ bool placeholder_matches(std::string_view placeholder, std::string_view name) {
          is_pod_id(between(name.substr(pod), "-pod", ".slice"));
 }
 
-bool JobName::answers_to(std::string_view wanted) const {
-  return !wanted.empty() &&
-         (wanted == id || id.starts_with(std::string(wanted) + ".") || lower_case(wanted) == lower_case(sluid));
-}
-
 JobName job_name(std::string_view cgroup_name) {
   if (is_sluid(cgroup_name)) return {"", std::string(cgroup_name)};
   return {std::string(cgroup_name.starts_with("job_") ? cgroup_name.substr(4) : cgroup_name), ""};

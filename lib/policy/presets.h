@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "model/job_name.h"
+
 namespace rdmacg::policy {
 
 struct Preset {
@@ -19,14 +21,7 @@ const std::vector<Preset>& presets();
 
 bool placeholder_matches(std::string_view placeholder, std::string_view name);
 
-struct JobName {
-  std::string id;     // a number for Slurm, such as "17"; for PBS "17.server"
-  std::string sluid;  // Slurm's unique name, where the cgroup goes by that
-
-  [[nodiscard]] bool empty() const { return id.empty() && sluid.empty(); }
-  [[nodiscard]] const std::string& label() const { return id.empty() ? sluid : id; }
-  [[nodiscard]] bool answers_to(std::string_view wanted) const;
-};
+using model::JobName;
 
 // From the last name of a cgroup that a job preset matched.
 JobName job_name(std::string_view cgroup_name);

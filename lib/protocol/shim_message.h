@@ -14,6 +14,9 @@ inline constexpr const char* kShimSocket = "shim.sock";
 inline constexpr const char* kControlSocket = "control.sock";
 // Exists in the runtime folder while on_daemon_loss is "deny". Testing for it needs no descriptor.
 inline constexpr const char* kDenyFlag = "deny-on-loss";
+// The daemon sets this file's modification time to the present while it is working through requests, at least ten
+// times a second. A shim that has no answer yet can thus tell a busy daemon from one that is stopped or wedged.
+inline constexpr const char* kPulseFile = "pulse";
 
 // Set-uid programs ignore the variable.
 inline const char* runtime_dir() {
@@ -60,7 +63,7 @@ enum class Verdict : std::uint32_t {
 struct Reply {
   Verdict verdict = Verdict::ok;
   std::uint32_t resource = 0;
-  Count value = 0;
+  Count value = 0;                // for `headroom` the answer; for `failed` 1 if an rdma.max refused the create
   std::array<char, 1008> line{};  // for the job's stderr, already safe to print
 };
 

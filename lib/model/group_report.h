@@ -1,0 +1,88 @@
+// A group's use and limits: live in a status report, or final in the history.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "model/job_name.h"
+#include "protocol/resource.h"
+
+namespace rdmacg::model {
+
+enum class GroupKind {
+  cgroup,
+  job,  // a job's own cgroup, and not one of its steps
+  run,  // the processes of one `rdmactl run`
+};
+
+// One resource of one group on one device. The counts include descendants.
+struct Usage {
+  Count current = 0;
+  Count peak = 0;
+  Count refused = 0;
+  Count would_refuse = 0;
+  std::optional<Count> limit;
+  std::optional<Count> effective_limit;  // the least on the path to the root
+  std::optional<Count> observed_limit;
+
+  [[nodiscard]] bool has_own_limit() const { return limit || observed_limit; }
+  // A brief report leaves out a resource with no count and no limit of its own.
+  [[nodiscard]] bool is_blank() const { return peak == 0 && refused == 0 && would_refuse == 0 && !has_own_limit(); }
+
+  bool operator==(const Usage&) const = default;
+};
+
+// Empty where the report leaves a resource out.
+using DeviceUsage = PerResource<std::optional<Usage>>;
+
+// A rule that applies to a group.
+struct RuleMatch {
+  std::string cgroup;
+  std::string device;
+  bool observes = false;
+
+  bool operator==(const RuleMatch&) const = default;
+};
+
+struct GroupReport {
+  std::string path;
+  GroupKind kind = GroupKind::cgroup;
+  JobName job;  // that it is or is part of
+  std::optional<uid_t> uid;
+  std::optional<WallTime> started;  // when its first context was opened
+  std::string preset;
+  std::vector<RuleMatch> rules;
+  std::map<std::string, DeviceUsage> devices;
+
+  bool operator==(const GroupReport&) const = default;
+};
+
+// A record of the history. Its group holds nothing any more, so `current` is not reported.
+struct Finished {
+  std::int64_t id = 0;
+  std::string host;
+  WallTime ended;
+  GroupReport group;
+
+  bool operator==(const Finished&) const = default;
+};
+
+struct DeviceReport {
+  std::string name;
+  PerResource<std::optional<Count>> tables;  // empty where the device reports no real size
+};
+
+void to_json(nlohmann::json& json, const GroupReport& report);
+void from_json(const nlohmann::json& json, GroupReport& report);
+void to_json(nlohmann::json& json, const Finished& record);
+void from_json(const nlohmann::json& json, Finished& record);
+void to_json(nlohmann::json& json, const DeviceReport& report);
+void from_json(const nlohmann::json& json, DeviceReport& report);
+
+}  // namespace rdmacg::model

@@ -1,0 +1,115 @@
+#include "model/node_report.h"
+
+#include "model/json_fields.h"
+
+namespace rdmacg::model {
+
+void to_json(Json& json, const ProcessReport& report) {
+  json = {{"pid", report.pid}, {"uid", report.uid}, {"command", report.command}, {"cgroup", report.cgroup}};
+  put_job(json, report.job);
+  for (const auto& [name, held] : report.devices) {
+    Json& device = json["devices"][name];
+    for (const Resource resource : kResources) device[key_of(resource)] = held[resource];
+  }
+}
+
+void from_json(const Json& json, ProcessReport& report) {
+  report = {json.at("pid"), json.at("uid"), json.at("command"), json.at("cgroup"), job_fields(json)};
+  for (const auto& [name, held] : json.at("devices").items()) {
+    for (const Resource resource : kResources) report.devices[name][resource] = held.value(key_of(resource), Count{0});
+  }
+}
+
+void to_json(Json& json, const AuditReport& report) {
+  json = {{"errors", report.errors}};
+  for (const char* list : {"unmetered", "mismatches", "unknown_commands", "backstop_problems"}) {
+    json[list] = Json::array();
+  }
+  for (const Unmetered& each : report.unmetered) {
+    json["unmetered"].push_back({{"pid", each.pid},
+                                 {"uid", each.uid},
+                                 {"command", each.command},
+                                 {"cgroup", each.cgroup},
+                                 {"device", each.device},
+                                 {"missing_bind", or_null(each.missing_bind)}});
+  }
+  for (const Mismatch& each : report.mismatches) {
+    json["mismatches"].push_back({{"cgroup", each.cgroup},
+                                  {"pid", or_null(each.pid)},
+                                  {"device", each.device},
+                                  {"resource", key_of(each.resource)},
+                                  {"counted", each.counted},
+                                  {"kernel", each.kernel}});
+  }
+  for (const UnknownCommand& each : report.unknown_commands) {
+    json["unknown_commands"].push_back(
+        {{"pid", each.pid}, {"command", each.command}, {"device", each.device}, {"description", each.description}});
+  }
+  for (const BackstopProblem& each : report.backstop_problems) {
+    json["backstop_problems"].push_back({{"cgroup", each.cgroup}, {"problem", each.problem}, {"remedy", each.remedy}});
+  }
+}
+
+void from_json(const Json& json, AuditReport& report) {
+  report = {.errors = json.value("errors", std::vector<std::string>())};
+  for (const Json& each : json.at("unmetered")) {
+    report.unmetered.push_back({each.at("pid"), each.at("uid"), each.at("command"), each.at("cgroup"),
+                                each.at("device"), optional_field<std::string>(each, "missing_bind")});
+  }
+  for (const Json& each : json.at("mismatches")) {
+    report.mismatches.push_back({each.at("cgroup"), optional_field<pid_t>(each, "pid"), each.at("device"),
+                                 resource_field(each, "resource"), each.at("counted"), each.at("kernel")});
+  }
+  for (const Json& each : json.at("unknown_commands")) {
+    report.unknown_commands.push_back({each.at("pid"), each.at("command"), each.at("device"), each.at("description")});
+  }
+  for (const Json& each : json.at("backstop_problems")) {
+    report.backstop_problems.push_back({each.at("cgroup"), each.at("problem"), text_field(each, "remedy")});
+  }
+}
+
+void to_json(Json& json, const RuleReport& report) {
+  json = {{"source", report.source},   {"cgroup", report.cgroup},
+          {"device", report.device},   {"mode", mode_name(report.observes)},
+          {"matches", report.matches}, {"problem", or_null(report.problem)}};
+}
+
+void from_json(const Json& json, RuleReport& report) {
+  report = {json.at("source"),  json.at("cgroup"),
+            json.at("device"),  json.at("mode") == mode_name(true),
+            json.at("matches"), optional_field<std::string>(json, "problem")};
+}
+
+void to_json(Json& json, const Description& description) {
+  json = {{"version", description.version},
+          {"pid", description.pid},
+          {"policy", description.policy},
+          {"policy_fingerprint", description.policy_fingerprint},
+          {"mode", description.mode},
+          {"on_daemon_loss", description.on_daemon_loss},
+          {"hierarchy", description.hierarchy},
+          {"contexts", description.contexts},
+          {"shim_requests", description.shim_requests},
+          {"rules", description.rules},
+          {"problems", Json::array()},
+          {"troubles", Json::array()}};
+  for (const Trouble& trouble : description.troubles) {
+    json["problems"].push_back(trouble.message);
+    json["troubles"].push_back(
+        {{"subject", trouble.subject}, {"message", trouble.message}, {"remedy", trouble.remedy}});
+  }
+}
+
+void from_json(const Json& json, Description& description) {
+  description = {json.at("version"),      json.at("pid"),
+                 json.at("policy"),       text_field(json, "policy_fingerprint"),
+                 json.at("mode"),         json.at("on_daemon_loss"),
+                 json.at("hierarchy"),    json.at("contexts"),
+                 json.at("shim_requests")};
+  json.at("rules").get_to(description.rules);
+  for (const Json& each : json.value("troubles", Json::array())) {
+    description.troubles.push_back({each.at("subject"), each.at("message"), each.at("remedy")});
+  }
+}
+
+}  // namespace rdmacg::model

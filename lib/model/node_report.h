@@ -1,0 +1,106 @@
+// What ps, audit and doctor learn of a node.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/job_name.h"
+#include "protocol/resource.h"
+
+namespace rdmacg::model {
+
+struct ProcessReport {
+  pid_t pid = 0;
+  uid_t uid = 0;
+  std::string command;
+  std::string cgroup;
+  JobName job;
+  std::map<std::string, PerResource<Count>> devices;
+};
+
+// A process that has a device open, and that no limit of ours binds.
+struct Unmetered {
+  pid_t pid = 0;
+  uid_t uid = 0;
+  std::string command;
+  std::string cgroup;
+  std::string device;
+  std::optional<std::string> missing_bind;  // it has the shim, but cannot see this folder of the daemon's
+};
+
+// Of a cgroup against its rdma.current, or of a process against the kernel's resource tracker.
+struct Mismatch {
+  std::string cgroup;
+  std::optional<pid_t> pid;
+  std::string device;
+  Resource resource = Resource::other;
+  Count counted = 0;
+  Count kernel = 0;
+};
+
+struct UnknownCommand {
+  pid_t pid = 0;
+  std::string command;
+  std::string device;
+  std::string description;
+};
+
+struct BackstopProblem {
+  std::string cgroup;  // or a rule's pattern, if none of its cgroups gets a backstop
+  std::string problem;
+  std::string remedy;
+};
+
+struct AuditReport {
+  std::vector<Unmetered> unmetered;
+  std::vector<Mismatch> mismatches;
+  std::vector<UnknownCommand> unknown_commands;
+  std::vector<BackstopProblem> backstop_problems;
+  std::vector<std::string> errors;  // what could not be checked
+};
+
+struct RuleReport {
+  std::string source;
+  std::string cgroup;
+  std::string device;
+  bool observes = false;
+  Count matches = 0;
+  std::optional<std::string> problem;  // why it does less than it says
+};
+
+// Something wrong with the daemon's surroundings, which it is working around.
+struct Trouble {
+  std::string subject;  // one word, as doctor prints it
+  std::string message;
+  std::string remedy;
+};
+
+struct Description {
+  std::string version;
+  pid_t pid = 0;
+  std::string policy;              // the main file's path
+  std::string policy_fingerprint;  // of the policy in force
+  std::string mode;
+  std::string on_daemon_loss;
+  std::string hierarchy;
+  Count contexts = 0;
+  Count shim_requests = 0;
+  std::vector<RuleReport> rules;
+  std::vector<Trouble> troubles;
+};
+
+void to_json(nlohmann::json& json, const ProcessReport& report);
+void from_json(const nlohmann::json& json, ProcessReport& report);
+void to_json(nlohmann::json& json, const AuditReport& report);
+void from_json(const nlohmann::json& json, AuditReport& report);
+void to_json(nlohmann::json& json, const RuleReport& report);
+void from_json(const nlohmann::json& json, RuleReport& report);
+void to_json(nlohmann::json& json, const Description& description);
+void from_json(const nlohmann::json& json, Description& description);
+
+}  // namespace rdmacg::model
