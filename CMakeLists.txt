@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(rdmacg VERSION 0.1.0 DESCRIPTION "Accounting and limits for RDMA objects, by cgroup" LANGUAGES C CXX)
+project(rdmacg VERSION 0.2.0 DESCRIPTION "Accounting and limits for RDMA objects, by cgroup" LANGUAGES C CXX)
 
 option(RDMACG_TESTS "Build the tests and benchmarks" OFF)
 option(RDMACG_FUZZERS "Build the libFuzzer targets (needs Clang)" OFF)

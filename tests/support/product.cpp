@@ -35,11 +35,21 @@ Result<Json> try_call(const std::string& runtime_dir, const std::string& method,
   return Json::parse(reply.c_str());
 }
 
+std::string path_in(Build build, std::string_view relative) {
+  return build == Build::released ? released_path(relative) : product_path(relative);
+}
+
 }  // namespace
 
 std::string product_path(std::string_view relative) {
   const char* prefix = std::getenv("RDMACG_PREFIX");
   return fmt::format("{}/{}", prefix != nullptr ? prefix : BUILD_DIR, relative);
+}
+
+std::string released_path(std::string_view relative) {
+  std::string path = fmt::format("{}/{}", RELEASED_DIR, relative);
+  if (!std::filesystem::exists(path)) throw std::runtime_error(path + " is missing; run scripts/build-released");
+  return path;
 }
 
 Json call(const std::string& runtime_dir, const std::string& method, Json parameters) {
@@ -55,7 +65,7 @@ Daemon::Daemon(std::string_view policy, Environment extra_env) : extra_env_(std:
 }
 
 void Daemon::start() {
-  process_.emplace(Spawn{.argv = {product_path("sbin/rdmacgd"), "--policy", policy_path(), "--runtime-dir",
+  process_.emplace(Spawn{.argv = {path_in(builds_.daemon, "sbin/rdmacgd"), "--policy", policy_path(), "--runtime-dir",
                                   runtime_dir(), "--state-dir", state_dir()},
                          .env = extra_env_,
                          // A test that is killed, by a time limit say, must leave no daemon behind.
@@ -80,12 +90,12 @@ Environment Daemon::env() const { return {{kRuntimeDirVariable, runtime_dir()}};
 
 Environment Daemon::shim_env() const {
   Environment variables = env();
-  variables["LD_PRELOAD"] = product_path("lib/librdmacg-shim.so");
+  variables["LD_PRELOAD"] = path_in(builds_.shim, "lib/librdmacg-shim.so");
   return variables;
 }
 
 Outcome Daemon::ctl(std::vector<std::string> args, std::optional<uid_t> uid) const {
-  args.insert(args.begin(), product_path("bin/rdmactl"));
+  args.insert(args.begin(), path_in(builds_.rdmactl, "bin/rdmactl"));
   Environment variables = env();
   variables.insert(extra_env_.begin(), extra_env_.end());
   return run({.argv = std::move(args), .env = std::move(variables), .uid = uid});

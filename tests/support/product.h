@@ -10,6 +10,18 @@ namespace rdmacg::test {
 
 // "bin/rdmactl", say: under $RDMACG_PREFIX, or else in the build folder.
 std::string product_path(std::string_view relative);
+// The same file of release 0.1.0, which scripts/build-released makes.
+std::string released_path(std::string_view relative);
+
+enum class Build { today, released };
+
+// Which build each program comes from.
+struct Builds {
+  Build daemon = Build::today;
+  Build shim = Build::today;
+  Build rdmactl = Build::today;
+};
+inline constexpr Builds kAllReleased{Build::released, Build::released, Build::released};
 
 // One Varlink call; returns the whole reply. A method without a dot is one of io.rdmacg.
 Json call(const std::string& runtime_dir, const std::string& method, Json parameters = Json::object());
@@ -18,6 +30,9 @@ Json call(const std::string& runtime_dir, const std::string& method, Json parame
 class Daemon {
  public:
   explicit Daemon(std::string_view policy, Environment extra_env = {});
+
+  // Applies to programs started from now on. The folders stay, so stop, use and start make an upgrade.
+  void use(Builds builds) { builds_ = builds; }
 
   // Returns once it answers. It ends with the calling thread at the latest.
   void start();
@@ -50,6 +65,7 @@ class Daemon {
 
   TempDir folder_;
   Environment extra_env_;
+  Builds builds_;
   std::optional<Subprocess> process_;
 };
 
