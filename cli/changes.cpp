@@ -37,12 +37,10 @@ void warn_of_empty_shares(const policy::LimitSet& limits, const Arguments& argum
     const std::string name = device.at("name");
     if (!glob_matches(arguments.device.value_or("*"), name)) continue;
     has_device = true;
-    for (const Resource resource : kResources) {
-      if (!is_share(limits[resource]) || !device.at("tables").at(key_of(resource)).is_null()) continue;
-      print_line(fmt::format("rdmactl: {} reports no real size for its {} table, so a share of it limits nothing", name,
-                             key_of(resource)),
-                 stderr);
-    }
+    PerResource<std::optional<Count>> tables;
+    for (const Resource resource : kResources)
+      tables[resource] = optional_field<Count>(device.at("tables"), key_of(resource));
+    if (const auto problem = policy::share_problem(limits, name, tables)) print_line("rdmactl: " + *problem, stderr);
   }
   if (!has_device) print_line(fmt::format("rdmactl: no device matches {} yet", arguments.device.value_or("*")), stderr);
 }
@@ -95,10 +93,8 @@ int check(const Arguments& arguments) {
     print_line(loaded.error(), stderr);
     return kExitProblem;
   }
-  policy::File whole{"", loaded->mode(), loaded->on_daemon_loss(), loaded->cgroup_hierarchy(), {}};
-  for (const policy::Rule* rule : loaded->rules()) whole.rules.emplace_back(*rule).mode = rule->mode_in_force();
   if (arguments.json) {
-    print_json({{"ok", true}, {"policy", Json::parse(policy::to_json_text(whole))}});
+    print_json({{"ok", true}, {"policy", Json::parse(policy::to_json_text(loaded->merged()))}});
   } else if (loaded->files.empty()) {
     print_line(fmt::format("There is no {}, so everything is counted and nothing is limited.", path));
   } else {

@@ -57,6 +57,9 @@ class SavedLimits {
     if (!written) throw call_error("Failed", from_bytes(written.error()));
 
     policy::Policy policy = node_.rulebook.policy();
+    if (policy.mode() == policy::Mode::observe) {
+      for (policy::Rule& rule : saved.rules) rule.mode = policy::Mode::observe;
+    }
     std::erase_if(policy.files, [&](const policy::File& file) { return file.path == file_.path; });
     const auto later = [&](const policy::File& file) {
       return file.path.starts_with(folder_ + "/") && file.path > file_.path;

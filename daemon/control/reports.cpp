@@ -196,7 +196,7 @@ void describe(Node& node, const Call& call) {
       rules.add({{"source", rule.source},
                  {"cgroup", rule.cgroup},
                  {"device", rule.device},
-                 {"mode", policy::name_of(rule.mode_in_force())},
+                 {"mode", policy::name_of(rule.mode)},
                  {"matches", matches[&rule]},
                  {"problem", or_null(rule_problem(rule, node.devices))}});
     }

@@ -18,7 +18,7 @@ Backstop::Backstop(const host::Hierarchy& hierarchy, const host::Devices& device
 
 bool Backstop::has_backstop(const Group& group) const {
   return std::ranges::any_of(rulebook_.rules_of(group), [](const policy::Rule* rule) {
-    return rule->mode_in_force() == policy::Mode::enforce && rule->backstop != policy::LimitSet{};
+    return rule->mode == policy::Mode::enforce && rule->backstop != policy::LimitSet{};
   });
 }
 

@@ -35,8 +35,7 @@ Json rule_fields(const Group& group, const Rulebook& rulebook) {
   Json rules = Json::array();
   for (const policy::Rule* rule : rulebook.rules_of(group)) {
     if (rule->cgroup.empty()) continue;  // a run's
-    rules.push_back(
-        {{"cgroup", rule->cgroup}, {"device", rule->device}, {"mode", policy::name_of(rule->mode_in_force())}});
+    rules.push_back({{"cgroup", rule->cgroup}, {"device", rule->device}, {"mode", policy::name_of(rule->mode)}});
   }
   return {{"preset", or_null(std::string(group.preset))}, {"rules", std::move(rules)}};
 }

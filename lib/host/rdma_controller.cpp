@@ -1,5 +1,6 @@
 #include "host/rdma_controller.h"
 
+#include <sys/utsname.h>
 #include <sys/xattr.h>
 
 #include <algorithm>
@@ -26,6 +27,15 @@ Result<Hierarchy> find_rdma_hierarchy() {
 
 bool has_rdma_controller(const Hierarchy& hierarchy) {
   return find_rdma_hierarchy().map(&Hierarchy::mount) == hierarchy.mount();
+}
+
+bool kernel_frees_rdma_pools() {
+  utsname system{};
+  uname(&system);
+  const auto numbers = split(system.release, ".-+");
+  if (numbers.size() < 2) return false;
+  return std::pair(parse_number<int>(numbers[0]).value_or(0), parse_number<int>(numbers[1]).value_or(0)) >=
+         std::pair(7, 2);
 }
 
 // "rxe0 hca_handle=2 hca_object=max"

@@ -10,6 +10,10 @@ Result<Hierarchy> find_rdma_hierarchy();
 
 bool has_rdma_controller(const Hierarchy& hierarchy);
 
+// Whether this kernel cleans up after a cgroup that is removed with a limit in its rdma.max. One that does not crashes
+// when the device is removed later.
+bool kernel_frees_rdma_pools();
+
 // From "rdma.max" or "rdma.current". Empty for "max", or where the controller is off.
 std::optional<Count> read_rdma_value(const Hierarchy& hierarchy, std::string_view path, std::string_view file,
                                      std::string_view device, Resource resource);

@@ -69,24 +69,23 @@ class Builder final : public nlohmann::json_sax<Json> {
  public:
   explicit Builder(std::string_view text) : text_(text), token_end_(text.starts_with(kByteOrderMark) ? 3 : 0) {}
 
-  tl::expected<Node, Problem> build() {
+  tl::expected<JsonValue, Problem> build() {
     const WatchedIterator begin{text_.data(), &consumed_};
     const WatchedIterator end{text_.data() + text_.size(), &consumed_};
-    if (skip(token_end_) == text_.size())
-      return tl::make_unexpected(Problem{0, "the file is empty; the smallest policy is {\"version\": 1}"});
+    if (skip(token_end_) == text_.size()) return JsonValue{.type = JsonValue::Type::object};
     if (!Json::sax_parse(begin, end, this)) return tl::make_unexpected(problem_);
     return std::move(root_);
   }
 
-  bool null() override { return add(Node::Type::null, "null"); }
-  bool boolean(bool value) override { return add(Node::Type::boolean, value ? "true" : "false"); }
+  bool null() override { return add(JsonValue::Type::null, "null"); }
+  bool boolean(bool value) override { return add(JsonValue::Type::boolean, value ? "true" : "false"); }
   bool number_integer(number_integer_t /*value*/) override { return add_number(); }
   bool number_unsigned(number_unsigned_t /*value*/) override { return add_number(); }
   bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return add_number(); }
-  bool string(string_t& value) override { return add(Node::Type::string, std::move(value)); }
+  bool string(string_t& value) override { return add(JsonValue::Type::string, std::move(value)); }
   bool binary(binary_t& /*value*/) override { return false; }
-  bool start_object(std::size_t /*size*/) override { return open(Node::Type::object); }
-  bool start_array(std::size_t /*size*/) override { return open(Node::Type::array); }
+  bool start_object(std::size_t /*size*/) override { return open(JsonValue::Type::object); }
+  bool start_array(std::size_t /*size*/) override { return open(JsonValue::Type::array); }
   bool end_object() override { return close(); }
   bool end_array() override { return close(); }
 
@@ -141,8 +140,8 @@ class Builder final : public nlohmann::json_sax<Json> {
   // Where the token that was just read began.
   std::size_t next_token() { return token_start(std::exchange(token_end_, consumed_)); }
 
-  Node& append(Node::Type type) {
-    Node& node = open_.empty() ? root_ : open_.back()->children.emplace_back();
+  JsonValue& append(JsonValue::Type type) {
+    JsonValue& node = open_.empty() ? root_ : open_.back()->children.emplace_back();
     node.type = type;
     node.offset = next_token();
     node.key = std::exchange(key_, {});
@@ -150,20 +149,20 @@ class Builder final : public nlohmann::json_sax<Json> {
     return node;
   }
 
-  bool add(Node::Type type, std::string text) {
+  bool add(JsonValue::Type type, std::string text) {
     append(type).text = std::move(text);
     return true;
   }
 
   // The parser has read one character past a number.
   bool add_number() {
-    Node& node = append(Node::Type::number);
+    JsonValue& node = append(JsonValue::Type::number);
     token_end_ = std::min(text_.find_first_not_of("0123456789+-.eE", node.offset), token_end_);
     node.text = text_.substr(node.offset, token_end_ - node.offset);
     return true;
   }
 
-  bool open(Node::Type type) {
+  bool open(JsonValue::Type type) {
     open_.push_back(&append(type));
     if (open_.size() > kMaxDepth)
       problem_ = {open_.back()->offset, fmt::format("nested more than {} levels deep", kMaxDepth)};
@@ -179,8 +178,8 @@ class Builder final : public nlohmann::json_sax<Json> {
   std::string_view text_;
   std::size_t consumed_ = 0;
   std::size_t token_end_;
-  Node root_;
-  std::vector<Node*> open_;
+  JsonValue root_;
+  std::vector<JsonValue*> open_;
   std::string key_;
   std::size_t key_offset_ = 0;
   Problem problem_{};
@@ -188,7 +187,7 @@ class Builder final : public nlohmann::json_sax<Json> {
 
 }  // namespace
 
-tl::expected<Node, Problem> parse_document(std::string_view text) {
+tl::expected<JsonValue, Problem> parse_document(std::string_view text) {
   if (text.size() > kMaxFileBytes) return tl::make_unexpected(Problem{0, "the file is larger than 4 MiB"});
   // The parser would take a NUL for the end of the file.
   if (const std::size_t nul = text.find('\0'); nul != std::string_view::npos) {

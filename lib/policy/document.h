@@ -11,7 +11,7 @@ namespace rdmacg::policy {
 inline constexpr std::size_t kMaxFileBytes = 4 << 20;
 inline constexpr std::size_t kMaxDepth = 32;
 
-struct Node {
+struct JsonValue {
   enum class Type { null, boolean, number, string, array, object };
 
   Type type = Type::null;
@@ -19,7 +19,7 @@ struct Node {
   std::string text;  // a number as it was written
   std::string key;   // of an object's member
   std::size_t key_offset = 0;
-  std::vector<Node> children;
+  std::vector<JsonValue> children;
 };
 
 struct Problem {
@@ -33,8 +33,8 @@ struct Position {
 };
 
 // Takes a byte-order mark, trailing commas, and #, // and /* */ comments. Members keep their order and their
-// duplicates.
-tl::expected<Node, Problem> parse_document(std::string_view text);
+// duplicates. A text with no value in it reads as an empty object.
+tl::expected<JsonValue, Problem> parse_document(std::string_view text);
 
 class LineIndex {
  public:

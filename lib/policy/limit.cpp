@@ -207,4 +207,17 @@ std::optional<Count> evaluate(const Limit& limit, Resource resource, const Sizes
   return std::nullopt;
 }
 
+std::optional<std::string> share_problem(const LimitSet& limits, std::string_view device,
+                                         const PerResource<std::optional<Count>>& tables) {
+  std::vector<std::string> keys;
+  for (const Resource resource : kResources) {
+    const auto& limit = limits[resource];
+    if (limit && limit->kind == Limit::Kind::share && !tables[resource]) keys.emplace_back(key_of(resource));
+  }
+  if (keys.empty()) return std::nullopt;
+  const bool one = keys.size() == 1;
+  return fmt::format("{} reports no real size for its {} {}, so a share of {} limits nothing", device, join(keys, ", "),
+                     one ? "table" : "tables", one ? "it" : "them");
+}
+
 }  // namespace rdmacg::policy

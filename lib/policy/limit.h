@@ -51,4 +51,8 @@ std::string format_amount(Resource resource, Count amount);
 // Empty for no limit.
 std::optional<Count> evaluate(const Limit& limit, Resource resource, const Sizes& sizes);
 
+// Why a share among `limits` limits nothing on this device, if one does. `tables` are the device's real sizes.
+std::optional<std::string> share_problem(const LimitSet& limits, std::string_view device,
+                                         const PerResource<std::optional<Count>>& tables);
+
 }  // namespace rdmacg::policy

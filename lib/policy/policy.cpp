@@ -1,19 +1,32 @@
 #include "policy/policy.h"
 
 #include "base/text.h"
+#include "policy/writer.h"
 
 namespace rdmacg::policy {
 
-std::vector<const Rule*> Policy::rules() {
-  const bool on_trial = mode() == Mode::observe;
+std::vector<const Rule*> Policy::rules() const {
   std::vector<const Rule*> all;
-  for (File& file : files) {
-    for (Rule& rule : file.rules) {
-      rule.on_trial = on_trial;
-      all.push_back(&rule);
-    }
+  for (const File& file : files) {
+    for (const Rule& rule : file.rules) all.push_back(&rule);
   }
   return all;
+}
+
+File Policy::merged() const {
+  File whole{.mode = mode(),
+             .on_daemon_loss = on_daemon_loss(),
+             .cgroup_hierarchy = cgroup_hierarchy(),
+             .unsafe_backstops = unsafe_backstops()};
+  for (const Rule* rule : rules()) whole.rules.push_back(*rule);
+  return whole;
+}
+
+// FNV-1a, because std::hash may differ from one build to the next.
+std::string fingerprint(const Policy& policy) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char c : to_json_text(policy.merged())) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  return fmt::format("{:016x}", hash);
 }
 
 Settings resolve(const std::vector<const Rule*>& rules, std::string_view device, const Sizes& sizes) {
@@ -25,7 +38,7 @@ Settings resolve(const std::vector<const Rule*>& rules, std::string_view device,
         if (const auto& limit = limits[resource]) into[resource] = {evaluate(*limit, resource, sizes), rule};
       }
     };
-    if (rule->mode_in_force() == Mode::observe) {
+    if (rule->mode == Mode::observe) {
       apply(rule->limits, settings.observed);
       continue;
     }

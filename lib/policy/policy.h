@@ -19,14 +19,11 @@ inline constexpr std::array kBackstopResources{Resource::hca_handle, Resource::h
 struct Rule {
   std::string cgroup;
   std::string device = "*";
-  Mode mode = Mode::enforce;
+  Mode mode = Mode::enforce;  // in a Policy, the mode in force: the top-level mode is already applied
   LimitSet limits;
   LimitSet backstop;
   std::optional<Count> terminate_after;  // zero switches it off again
   std::string source;                    // "FILE:LINE", or the command that made it
-  bool on_trial = false;                 // the policy's top-level mode is observe
-
-  [[nodiscard]] Mode mode_in_force() const { return on_trial ? Mode::observe : mode; }
 };
 
 struct File {
@@ -35,6 +32,7 @@ struct File {
   std::optional<OnLoss> on_daemon_loss;
   std::optional<std::string> cgroup_hierarchy;
   std::vector<Rule> rules;
+  std::optional<bool> unsafe_backstops;
 };
 
 struct Policy {
@@ -44,9 +42,13 @@ struct Policy {
   [[nodiscard]] Mode mode() const { return last(&File::mode).value_or(Mode::enforce); }
   [[nodiscard]] OnLoss on_daemon_loss() const { return last(&File::on_daemon_loss).value_or(OnLoss::allow); }
   [[nodiscard]] std::string cgroup_hierarchy() const { return last(&File::cgroup_hierarchy).value_or("auto"); }
+  [[nodiscard]] bool unsafe_backstops() const { return last(&File::unsafe_backstops).value_or(false); }
 
-  // In order. It tells each of them the top-level mode.
-  [[nodiscard]] std::vector<const Rule*> rules();
+  // The rules of all files, in order.
+  [[nodiscard]] std::vector<const Rule*> rules() const;
+
+  // One file that means the same, with every top-level setting written out.
+  [[nodiscard]] File merged() const;
 
  private:
   template <typename T>
@@ -56,6 +58,10 @@ struct Policy {
     return value;
   }
 };
+
+// 16 hex digits, the same in every build. Comments, spelling, line numbers and the division into files do not change
+// it.
+std::string fingerprint(const Policy& policy);
 
 struct Setting {
   std::optional<Count> value;

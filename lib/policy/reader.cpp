@@ -21,19 +21,21 @@ class FileReader {
  public:
   FileReader(const std::string& path, const LineIndex& lines) : lines_(lines) { file_.path = path; }
 
-  File read(const Node& root) {
+  File read(const JsonValue& root) {
     // The version comes first: a later format may have keys that mean nothing to us.
-    for (const Node& member : root.children) {
+    for (const JsonValue& member : root.children) {
       if (lower_case(member.key) == "version" && check(member, parse_count(Resource::qp, scalar(member))) != 1) {
         throw Problem{member.offset, fmt::format("this rdmacg reads policy version 1, not {}", member.text)};
       }
     }
-    each_member(root, "a policy", {"version", "rules", "mode", "on_daemon_loss", "cgroup_hierarchy", "$schema"},
-                [&](const std::string& key, const Node& value) {
+    each_member(root, "a policy",
+                {"version", "rules", "mode", "on_daemon_loss", "cgroup_hierarchy", "unsafe_backstops", "$schema"},
+                [&](const std::string& key, const JsonValue& value) {
                   if (key == "rules") read_rules(value);
                   if (key == "mode") file_.mode = read_mode(value);
                   if (key == "on_daemon_loss")
                     file_.on_daemon_loss = choose(value, {"allow", "deny"}) == "deny" ? OnLoss::deny : OnLoss::allow;
+                  if (key == "unsafe_backstops") file_.unsafe_backstops = read_flag(value);
                   if (key == "cgroup_hierarchy") {
                     file_.cgroup_hierarchy = choose(value, {"auto", "unified", "freezer", "cpuset", "memory", "devices",
                                                             "cpu", "cpuacct", "pids", "rdma", "systemd"});
@@ -44,36 +46,43 @@ class FileReader {
 
  private:
   template <typename T>
-  static T check(const Node& node, Result<T> result) {
+  static T check(const JsonValue& node, Result<T> result) {
     if (!result) throw Problem{node.offset, fmt::format("{}: {}", node.key, result.error())};
     return std::move(*result);
   }
 
-  static const std::string& scalar(const Node& node) {
-    if (node.type == Node::Type::string || node.type == Node::Type::number) return node.text;
-    const std::string found = node.type == Node::Type::array    ? "a list"
-                              : node.type == Node::Type::object ? "an object"
-                                                                : node.text;
+  static const std::string& scalar(const JsonValue& node) {
+    if (node.type == JsonValue::Type::string || node.type == JsonValue::Type::number) return node.text;
+    const std::string found = node.type == JsonValue::Type::array    ? "a list"
+                              : node.type == JsonValue::Type::object ? "an object"
+                                                                     : node.text;
     throw Problem{node.offset, fmt::format("{}: expected a number or text in quotes, not {}", node.key, found)};
   }
 
-  static std::string choose(const Node& node, const std::vector<std::string>& words) {
+  static std::string choose(const JsonValue& node, const std::vector<std::string>& words) {
     std::string word = lower_case(trimmed(scalar(node)));
     if (std::ranges::find(words, word) != words.end()) return word;
     throw Problem{node.offset,
                   fmt::format("{}: unknown value \"{:.40}\"{}", node.key, node.text, suggestion(word, words))};
   }
 
-  static Mode read_mode(const Node& node) {
+  static bool read_flag(const JsonValue& node) {
+    const std::string word = lower_case(trimmed(node.text));
+    if (word == "true" || word == "false") return word == "true";
+    throw Problem{node.offset, fmt::format("{}: expected true or false", node.key)};
+  }
+
+  static Mode read_mode(const JsonValue& node) {
     return choose(node, {"enforce", "observe"}) == "observe" ? Mode::observe : Mode::enforce;
   }
 
   template <typename Visit>
-  static void each_member(const Node& node, std::string_view what, const std::vector<std::string>& known,
+  static void each_member(const JsonValue& node, std::string_view what, const std::vector<std::string>& known,
                           const Visit& visit) {
-    if (node.type != Node::Type::object) throw Problem{node.offset, fmt::format("{} must be an object in {{ }}", what)};
+    if (node.type != JsonValue::Type::object)
+      throw Problem{node.offset, fmt::format("{} must be an object in {{ }}", what)};
     std::set<std::string> seen;
-    for (const Node& member : node.children) {
+    for (const JsonValue& member : node.children) {
       const std::string key = lower_case(trimmed(member.key));
       if (std::ranges::find(known, key) == known.end()) {
         const bool misplaced = what == "a rule" && parse_resource(key);
@@ -86,21 +95,21 @@ class FileReader {
     }
   }
 
-  static Limit read_limit(Resource resource, const Node& node) {
-    if (node.type != Node::Type::object) return check(node, parse_limit(resource, scalar(node)));
+  static Limit read_limit(Resource resource, const JsonValue& node) {
+    if (node.type != JsonValue::Type::object) return check(node, parse_limit(resource, scalar(node)));
     if (node.children.empty()) throw Problem{node.offset, fmt::format("{}: expected {{\"per_cpu\": N}}", node.key)};
     Limit limit{Limit::Kind::per_cpu, 0};
-    each_member(node, "a limit", {"per_cpu"}, [&](const std::string&, const Node& value) {
+    each_member(node, "a limit", {"per_cpu"}, [&](const std::string&, const JsonValue& value) {
       limit.value = check(value, parse_count(resource, scalar(value)));
     });
     return limit;
   }
 
-  static LimitSet read_limits(const Node& node, bool is_backstop) {
+  static LimitSet read_limits(const JsonValue& node, bool is_backstop) {
     LimitSet limits;
     const auto keys = is_backstop ? std::vector<std::string>{"hca_handle", "hca_object"} : resource_keys();
     each_member(node, is_backstop ? "\"backstop\"" : "\"limits\"", keys,
-                [&](const std::string& key, const Node& value) {
+                [&](const std::string& key, const JsonValue& value) {
                   const Resource resource = *parse_resource(key);
                   const Limit limit = read_limit(resource, value);
                   if (is_backstop && limit.value > kMaxBackstop) {
@@ -111,13 +120,13 @@ class FileReader {
     return limits;
   }
 
-  void read_rules(const Node& list) {
-    if (list.type != Node::Type::array) throw Problem{list.offset, "\"rules\" must be a list in [ ]"};
-    for (const Node& node : list.children) {
+  void read_rules(const JsonValue& list) {
+    if (list.type != JsonValue::Type::array) throw Problem{list.offset, "\"rules\" must be a list in [ ]"};
+    for (const JsonValue& node : list.children) {
       Rule& rule = file_.rules.emplace_back();
       rule.source = fmt::format("{}:{}", from_bytes(file_.path), lines_.line_of(node.offset));
       each_member(node, "a rule", {"cgroup", "device", "limits", "mode", "backstop", "terminate_after"},
-                  [&](const std::string& key, const Node& value) {
+                  [&](const std::string& key, const JsonValue& value) {
                     if (key == "cgroup") rule.cgroup = check(value, parse_cgroup_pattern(scalar(value)));
                     if (key == "device") rule.device = check(value, parse_device_glob(scalar(value)));
                     if (key == "limits") rule.limits = read_limits(value, false);
@@ -133,6 +142,9 @@ class FileReader {
   const LineIndex& lines_;
   File file_;
 };
+
+// One byte more than a file may have, so that parse_file can tell that it is too large.
+Result<std::string> read_text(const std::string& path) { return read_file(path, AT_FDCWD, kMaxFileBytes + 1); }
 
 }  // namespace
 
@@ -152,16 +164,14 @@ Result<File> parse_file(std::string_view text, const std::string& path) {
 }
 
 Result<File> read_policy_file(const std::string& path) {
-  return read_file(path, AT_FDCWD, kMaxFileBytes + 1).and_then([&](const std::string& text) {
-    return parse_file(text, path);
-  });
+  return read_text(path).and_then([&](const std::string& text) { return parse_file(text, path); });
 }
 
 std::string drop_in_folder(const std::string& policy_path) {
   return std::filesystem::path(policy_path).replace_filename("policy.d");
 }
 
-Result<Policy> load(const std::string& path, IfMissing if_missing) {
+Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_missing) {
   std::vector<std::string> paths;
   if (if_missing == IfMissing::fail || access(path.c_str(), F_OK) == 0 || errno != ENOENT) paths.push_back(path);
 
@@ -175,13 +185,32 @@ Result<Policy> load(const std::string& path, IfMissing if_missing) {
   std::ranges::sort(names);
   for (const std::string& name : names) paths.push_back(fmt::format("{}/{}", folder, name));
 
-  Policy policy;
+  std::vector<Source> sources;
   for (const std::string& each : paths) {
-    auto file = read_policy_file(each);
+    auto text = read_text(each);
+    if (!text) return failure("{}", text.error());
+    sources.push_back({each, std::move(*text)});
+  }
+  return sources;
+}
+
+Result<Policy> assemble(const std::vector<Source>& sources) {
+  Policy policy;
+  for (const Source& source : sources) {
+    auto file = parse_file(source.text, source.path);
     if (!file) return failure("{}", file.error());
     policy.files.push_back(std::move(*file));
   }
+  if (policy.mode() == Mode::observe) {
+    for (File& file : policy.files) {
+      for (Rule& rule : file.rules) rule.mode = Mode::observe;
+    }
+  }
   return policy;
+}
+
+Result<Policy> load(const std::string& path, IfMissing if_missing) {
+  return read_sources(path, if_missing).and_then(assemble);
 }
 
 Result<std::string> parse_cgroup_pattern(std::string_view text) {

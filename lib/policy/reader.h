@@ -8,6 +8,7 @@ namespace rdmacg::policy {
 inline constexpr std::size_t kMaxPatternBytes = 4096;
 inline constexpr std::size_t kMaxDropIns = 1024;
 
+// Each rule keeps its own mode. A file that is empty, or has only comments, has no rules.
 Result<File> parse_file(std::string_view text, const std::string& path);
 Result<File> read_policy_file(const std::string& path);
 
@@ -16,7 +17,21 @@ std::string drop_in_folder(const std::string& policy_path);
 
 enum class IfMissing { fail, go_on };
 
+// A policy file as it was read.
+struct Source {
+  std::string path;
+  std::string text;
+
+  bool operator==(const Source&) const = default;
+};
+
 // The file, then the *.json of its drop-in folder in name order.
+Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_missing);
+
+// Parses each source, and applies the top-level mode to every rule.
+Result<Policy> assemble(const std::vector<Source>& sources);
+
+// read_sources, then assemble.
 Result<Policy> load(const std::string& path, IfMissing if_missing);
 
 // A path, glob or preset in its one spelling.

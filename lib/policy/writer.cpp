@@ -43,6 +43,7 @@ std::string to_json_text(const File& file) {
   if (file.mode) add("mode", name_of(*file.mode));
   if (file.on_daemon_loss) add("on_daemon_loss", name_of(*file.on_daemon_loss));
   if (file.cgroup_hierarchy) add("cgroup_hierarchy", *file.cgroup_hierarchy);
+  if (file.unsafe_backstops) text += fmt::format("  \"unsafe_backstops\": {},\n", *file.unsafe_backstops);
   std::vector<std::string> rules(file.rules.size());
   std::ranges::transform(file.rules, rules.begin(), rule_text);
   return fmt::format("{}  \"rules\": [{}\n  ]\n}}\n", text, join(rules, ","));

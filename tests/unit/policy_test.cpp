@@ -47,8 +47,6 @@ std::string repeated(std::string_view piece, std::size_t times) {
 TEST(PolicyErrors, SyntaxErrorsNameLineColumnAndCause) {
   const std::string quotes = R"(unexpected text; keys, words and sizes such as "64G" go in double quotes)";
   const Cases cases{
-      {"", R"(1:1: the file is empty; the smallest policy is {"version": 1})"},
-      {"# nothing\n", R"(1:1: the file is empty; the smallest policy is {"version": 1})"},
       {"{\"rules\": [\n", "2:1: the file ends early; a closing } or ] is missing"},
       {"{\"version\": 1\n  \"rules\": []}", "2:3: unexpected string literal; expected '}' or a comma"},
       {R"({"version": 1,, })", "1:15: unexpected ','; expected string literal"},
@@ -300,7 +298,7 @@ TEST_F(PolicyFolder, MissingFileIsAnErrorOnlyIfItWasAskedFor) {
 TEST_F(PolicyFolder, TopLevelObserveTurnsTheRulesOfEveryFile) {
   folder.write("policy.json", R"({"rules": [{"cgroup": "/a", "mode": "enforce"}]})");
   folder.write("policy.d/trial.json", R"({"mode": "observe"})");
-  EXPECT_EQ(load(main_file, IfMissing::fail).value().rules().at(0)->mode_in_force(), Mode::observe);
+  EXPECT_EQ(load(main_file, IfMissing::fail).value().rules().at(0)->mode, Mode::observe);
 }
 
 // On a cgroup with 8 CPUs, and a device with 1001 QPs and no other table.
