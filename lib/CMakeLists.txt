@@ -39,12 +39,13 @@ function(add_guest_library name exports)
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
 endfunction()
 
+set(daemon_link shim/daemon_link.cpp shim/patience.cpp shim/turn.cpp)
 add_guest_library(rdmacg-shim shim/exports.map shim/account.cpp shim/account_table.cpp shim/command.cpp shim/credit.cpp
-                  shim/daemon_link.cpp shim/hooks.cpp shim/meter.cpp shim/next_symbol.cpp shim/notice.cpp)
+                  shim/hooks.cpp shim/meter.cpp shim/next_symbol.cpp shim/notice.cpp ${daemon_link})
 set_source_files_properties(shim/hooks.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 install(TARGETS rdmacg-shim DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT shim)
 
-add_guest_library(rdmacg client/exports.map client/headroom.cpp shim/daemon_link.cpp)
+add_guest_library(rdmacg client/exports.map client/headroom.cpp ${daemon_link})
 target_include_directories(rdmacg PUBLIC client)
 set_target_properties(rdmacg PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 file(RELATIVE_PATH PC_TO_PREFIX /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)

@@ -19,7 +19,7 @@ int rdmacg_headroom(const char* device, const char* resource, uint64_t* count) {
   if (const char* chain = secure_getenv(kRunVariable)) std::strncpy(&text[name_bytes], chain, kMaxRunChain - 1);
   const Request request{.type = RequestType::headroom, .resource = static_cast<std::uint32_t>(*known)};
   Reply reply;
-  if (!shim::ask_daemon(request, reply, {text.data(), name_bytes + std::strlen(&text[name_bytes])}))
+  if (shim::ask_daemon(request, reply, {text.data(), name_bytes + std::strlen(&text[name_bytes])}) != 0)
     return -ECONNREFUSED;
   if (reply.verdict != Verdict::ok) return reply.verdict == Verdict::unknown ? -ENODEV : -ECONNREFUSED;
   *count = reply.value;

@@ -21,8 +21,9 @@ extern "C" {
  * Returns 0, or a negative errno and leaves *count alone:
  *   -EINVAL        a null argument or an unknown resource
  *   -ENODEV        no such device
- *   -ECONNREFUSED  rdmacgd does not answer (after at most two seconds), or cannot see this process
+ *   -ECONNREFUSED  rdmacgd does not answer, or cannot see this process
  *
+ * It waits two seconds for a daemon that is stopped, and up to a minute for one that is busy.
  * Safe under threads and fork. It keeps one descriptor open. */
 __attribute__((visibility("default"))) int rdmacg_headroom(const char* device, const char* resource, uint64_t* count);
 

@@ -14,14 +14,6 @@
 namespace rdmacg::shim {
 namespace {
 
-using FileStatus = struct stat;
-
-FileStatus status_of(int fd) {
-  FileStatus status{};
-  syscall(SYS_fstat, fd, &status);
-  return status;
-}
-
 // Growing a file past `ulimit -f` would raise SIGXFSZ.
 std::size_t allowed_file_bytes(std::size_t wanted) {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};

@@ -28,17 +28,17 @@ void tell_once(Account& account, std::uint32_t resource, const char* line) {
   for (;;) syscall(SYS_exit_group, 128 + SIGKILL);
 }
 
-// Makes the account first if the daemon turns out not to have it.
-bool ask_as(Account& account, const Call& call, Request& request, Reply& reply) {
+// Has the daemon make the account first, if it turns out not to have it. Returns as ask_daemon() does.
+int ask_as(Account& account, const Call& call, Request& request, Reply& reply) {
   if (account.enrolled) {
-    if (!ask_daemon(request, reply)) return false;
-    if (reply.verdict != Verdict::unknown) return true;
+    if (const int error = ask_daemon(request, reply)) return error;
+    if (reply.verdict != Verdict::unknown) return 0;
   }
   request.type = RequestType::open;
-  if (!ask_daemon(request, reply)) return false;
+  if (const int error = ask_daemon(request, reply)) return error;
   account.enrolled = reply.verdict != Verdict::rejected;
   if (account.established) report_opened(account, call);
-  return true;
+  return 0;
 }
 
 bool decide_alone(Account& account, const Amounts& tickets, const char* reason) {
@@ -70,7 +70,7 @@ bool obtain_credit(Account& account, const Call& call, const Amounts& amounts, c
   request.tickets = tickets;
   request.streak = refusal_streak;
   Reply reply;
-  if (!ask_as(account, call, request, reply)) return decide_alone(account, tickets, "rdmacgd does not answer");
+  if (ask_as(account, call, request, reply) != 0) return decide_alone(account, tickets, "rdmacgd does not answer");
 
   switch (reply.verdict) {
     case Verdict::ok:
@@ -116,7 +116,7 @@ void report_failure(Account& account, const Amounts& amounts) {
   request.amounts = amounts;
   request.error = error;
   // Wait for the answer: the daemon looks for the cause while the process is still as it was.
-  if (Reply reply; account.enrolled && ask_daemon(request, reply) && reply.verdict == Verdict::ok) {
+  if (Reply reply; account.enrolled && ask_daemon(request, reply) == 0 && reply.verdict == Verdict::ok) {
     tell_once(account, reply.resource, reply.line.data());
   }
   // The kernel's own controller refuses with EAGAIN, on which registration caches spin.

@@ -1,81 +1,48 @@
 #include "shim/daemon_link.h"
 
-#include <linux/futex.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
-#include <ctime>
+#include <utility>
 
+#include "shim/patience.h"
+#include "shim/runtime_file.h"
 #include "shim/sys.h"
+#include "shim/turn.h"
 
 namespace rdmacg::shim {
 namespace {
 
-constexpr std::int64_t kSecondNs = 1'000'000'000;
-constexpr std::int64_t kPatienceNs = 2 * kSecondNs;
-constexpr timespec kRetryPause{0, 10'000'000};
+// How often a waiting thread looks at the daemon's pulse and at its own signals.
+constexpr long kSliceNs = 200'000'000;
+constexpr long kFirstRetryNs = 10'000'000;
 
 enum class Outage {
   none,
-  unreachable,  // nothing listens: try once per request, without waiting for it to appear
-  silent,       // a request is unanswered: the connection stays open and stirs when the daemon does
+  unreachable,  // Connecting failed. Each request tries once, and waits only if the pulse has changed since.
+  hopeless,     // Connecting failed for the longest wait, in spite of a pulse. Each request tries once.
+  silent,       // A request went unanswered. Nothing is sent until its connection becomes readable.
 };
 
+// Only the thread whose Turn it is may touch this.
 struct Link {
-  std::atomic<int> locked_by{0};  // a process id, so that a forked child can tell a lock is not its own
   int fd = -1;
   int owner = 0;
   std::uint64_t cookie = 0;
   Outage outage = Outage::none;
+  Pulse pulse_at_outage = kNoPulse;
+
+  // A thread gives up its turn to handle a signal, and may never come back. Requests are numbered so
+  // that the next thread can take that reply out of the way, and park it for its owner.
+  std::uint64_t last_sent = 0;
+  bool reply_due = false;
+  std::uint64_t parked_for = 0;
+  std::array<char, sizeof(Reply)> parked{};
 };
 
 constinit Link the_link;
-
-// One thread talks at a time. Signals wait, so no handler can re-enter or jump out with the lock held.
-class Turn {
- public:
-  Turn() {
-    for (int holder = 0;;) {
-      if (the_link.locked_by.compare_exchange_strong(holder, pid_)) return;
-      if (holder != pid_) continue;
-      syscall(SYS_futex, &the_link.locked_by, FUTEX_WAIT_PRIVATE, pid_, nullptr);
-      holder = 0;
-    }
-  }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn() {
-    the_link.locked_by.store(0);
-    syscall(SYS_futex, &the_link.locked_by, FUTEX_WAKE_PRIVATE, 1);
-  }
-
-  [[nodiscard]] int pid() const { return pid_; }
-
- private:
-  KeepErrno keep_;
-  BlockSignals blocked_{~std::uint64_t{0}};
-  int pid_ = static_cast<int>(syscall(SYS_getpid));
-};
-
-std::int64_t now_ns() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * kSecondNs + now.tv_nsec;
-}
-
-// Empty if the path does not fit.
-sockaddr_un runtime_file(const char* name) {
-  sockaddr_un address{};
-  const int length = std::snprintf(address.sun_path, sizeof address.sun_path, "%s/%s", runtime_dir(), name);
-  if (length >= static_cast<int>(sizeof address.sun_path)) return {};
-  address.sun_family = AF_UNIX;
-  return address;
-}
 
 std::uint64_t cookie_of(int fd) {
   std::uint64_t cookie = 0;
@@ -97,6 +64,7 @@ void disconnect() {
 
 // Returns 0 or an errno. A forked child connects anew, since the daemon knows a peer by its process.
 int ensure_connected(int pid) {
+  forget_if_closed();
   if (the_link.fd >= 0 && the_link.owner == pid) return 0;
   disconnect();
   const int fd = above_stdio(syscall(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
@@ -109,11 +77,12 @@ int ensure_connected(int pid) {
   }
   the_link.cookie = cookie_of(fd);
   the_link.owner = pid;
+  the_link.reply_due = false;
   the_link.fd = fd;
   return 0;
 }
 
-void send_request(const Request& request, std::string_view text, int passed_fd) {
+bool send_request(const Request& request, std::string_view text, int passed_fd) {
   std::array<iovec, 2> parts{iovec{const_cast<Request*>(&request), sizeof request},
                              iovec{const_cast<char*>(text.data()), text.size()}};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof passed_fd)> control{};
@@ -129,68 +98,120 @@ void send_request(const Request& request, std::string_view text, int passed_fd) 
     rights->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(rights), &passed_fd, sizeof passed_fd);
   }
-  // A failure shows when we read, and a daemon that turns us away leaves its reason there.
-  syscall(SYS_sendmsg, the_link.fd, &message, MSG_NOSIGNAL);
+  return syscall(SYS_sendmsg, the_link.fd, &message, MSG_NOSIGNAL) >= 0;
 }
 
-bool stirs_before(std::int64_t deadline_ns) {
-  for (;;) {
-    const std::int64_t left = std::max<std::int64_t>(deadline_ns - now_ns(), 0);
-    timespec timeout{left / kSecondNs, left % kSecondNs};
-    pollfd watched{the_link.fd, POLLIN, 0};
-    const long ready = syscall(SYS_ppoll, &watched, 1L, &timeout, nullptr, kSignalSetBytes);
-    if (ready >= 0 || errno != EINTR) return ready > 0;
-  }
-}
+bool readable_within(long nanoseconds) { return ready_within(the_link.fd, POLLIN, nanoseconds); }
 
-bool receive(Reply& reply) {
-  const auto read = [&] { return syscall(SYS_recvfrom, the_link.fd, &reply, sizeof reply, 0, nullptr, nullptr); };
+// False if the daemon has hung up.
+bool receive(void* reply) {
+  const auto read = [&] { return syscall(SYS_recvfrom, the_link.fd, reply, sizeof(Reply), 0, nullptr, nullptr); };
   long size = read();
   if (size < 0 && errno == ECONNRESET) size = read();  // the reset is reported ahead of a last reply
-  reply.line.back() = '\0';
-  return size == sizeof reply;
+  return size == sizeof(Reply);
 }
+
+// One request and the wait for its reply, in steps that each take a slice at most.
+class Exchange {
+ public:
+  static constexpr int kNotYet = -1;
+
+  Exchange(const Request& request, std::string_view text, Reply& reply)
+      : request_(request), text_(text), reply_(reply) {}
+
+  // Returns kNotYet, or as ask_daemon() does.
+  int step(int pid) {
+    if (number_ != 0 && the_link.parked_for == number_) {
+      std::memcpy(static_cast<void*>(&reply_), the_link.parked.data(), sizeof reply_);
+      return 0;
+    }
+    if (the_link.outage == Outage::silent) {
+      forget_if_closed();
+      if (the_link.fd >= 0 && !readable_within(0)) return ETIMEDOUT;
+      disconnect();
+      the_link.outage = Outage::unreachable;
+    }
+    if (const int error = ensure_connected(pid)) return pause_or_give_up(error);
+    if (!the_link.reply_due) {
+      // A failure to send shows when we read, and a daemon that turns us away leaves its reason there.
+      send_request(request_, text_, -1);
+      number_ = ++the_link.last_sent;
+      the_link.reply_due = true;
+    }
+    if (readable_within(kSliceNs)) return take_reply();
+    if (patience_.lasts()) return kNotYet;
+    forget_if_closed();
+    send_request({.type = RequestType::gave_up}, {}, -1);
+    the_link.outage = Outage::silent;
+    the_link.pulse_at_outage = read_pulse();
+    return ETIMEDOUT;
+  }
+
+ private:
+  int take_reply() {
+    const bool is_ours = the_link.last_sent == number_;
+    if (!is_ours) the_link.parked_for = 0;
+    if (!receive(is_ours ? static_cast<void*>(&reply_) : the_link.parked.data())) {
+      disconnect();
+      return pause_or_give_up(ECONNREFUSED);
+    }
+    the_link.reply_due = false;
+    the_link.outage = Outage::none;
+    if (!is_ours) the_link.parked_for = the_link.last_sent;
+    return is_ours ? 0 : kNotYet;
+  }
+
+  int pause_or_give_up(int error) {
+    // A socket that nobody serves means a restart, a full backlog a busy daemon, and a pulse without
+    // a socket a daemon that is starting.
+    const bool has_socket = error == ECONNREFUSED || error == EAGAIN;
+    const Pulse pulse = read_pulse();
+    const bool may_return = has_socket || (error == ENOENT && pulse != kNoPulse);
+    if (may_return && the_link.outage == Outage::unreachable && pulse != the_link.pulse_at_outage) {
+      the_link.outage = Outage::none;
+    }
+    if (may_return && the_link.outage == Outage::none && patience_.lasts()) {
+      const timespec pause{0, std::exchange(retry_ns_, std::min(2 * retry_ns_, kSliceNs))};
+      syscall(SYS_nanosleep, &pause, nullptr);
+      return kNotYet;
+    }
+    if (the_link.outage != Outage::hopeless) {
+      the_link.outage = patience_.has_waited_longest() ? Outage::hopeless : Outage::unreachable;
+    }
+    the_link.pulse_at_outage = pulse;
+    return has_socket ? ETIMEDOUT : error;
+  }
+
+  const Request& request_;
+  std::string_view text_;
+  Reply& reply_;
+  std::uint64_t number_ = 0;
+  long retry_ns_ = kFirstRetryNs;
+  Patience patience_;
+};
 
 }  // namespace
 
-bool ask_daemon(const Request& request, Reply& reply, std::string_view text) {
-  const Turn turn;
-  forget_if_closed();
-  if (the_link.outage == Outage::silent) {
-    if (the_link.fd >= 0 && !stirs_before(0)) return false;
-    disconnect();
-    the_link.outage = Outage::unreachable;
+int ask_daemon(const Request& request, Reply& reply, std::string_view text) {
+  const KeepErrno keep;
+  Exchange exchange(request, text, reply);
+  int result = Exchange::kNotYet;
+  while (result == Exchange::kNotYet) {
+    const Turn turn;
+    do {
+      result = exchange.step(turn.pid());
+    } while (result == Exchange::kNotYet && !turn.holds_back_a_signal());
   }
-
-  for (const std::int64_t deadline = now_ns() + kPatienceNs;;) {
-    const int error = ensure_connected(turn.pid());
-    if (error == 0) {
-      send_request(request, text, -1);
-      if (!stirs_before(deadline)) {
-        send_request({.type = RequestType::gave_up}, {}, -1);
-        the_link.outage = Outage::silent;
-        return false;
-      }
-      if (receive(reply)) {
-        the_link.outage = Outage::none;
-        return true;
-      }
-      disconnect();
-    }
-    // A socket that nobody serves means a restart. Where there is none, no daemon has ever run.
-    const bool may_return = error == 0 || error == ECONNREFUSED || error == EAGAIN;
-    if (!may_return || the_link.outage != Outage::none || now_ns() >= deadline) {
-      the_link.outage = Outage::unreachable;
-      return false;
-    }
-    syscall(SYS_nanosleep, &kRetryPause, nullptr);
-  }
+  reply.line.back() = '\0';
+  return result;
 }
 
 void tell_daemon(const Request& request, int fd) {
+  const KeepErrno keep;
   const Turn turn;
-  forget_if_closed();
-  if (the_link.outage == Outage::none && ensure_connected(turn.pid()) == 0) send_request(request, {}, fd);
+  if (the_link.outage != Outage::none || ensure_connected(turn.pid()) != 0) return;
+  // The kernel limits how many descriptors a user has in flight. The daemon still expects the message.
+  if (!send_request(request, {}, fd) && errno == ETOOMANYREFS) send_request(request, {}, -1);
 }
 
 bool deny_on_loss() {

@@ -7,8 +7,9 @@
 
 namespace rdmacg::shim {
 
-// False if the daemon is lost. That costs a wait of two seconds once, and none until it is back.
-[[nodiscard]] bool ask_daemon(const Request& request, Reply& reply, std::string_view text = {});
+// Returns 0 with the reply, ETIMEDOUT if the daemon is lost, or the errno that makes its socket unusable.
+// A process waits for a lost daemon once (see Patience), and not again until the daemon is back.
+[[nodiscard]] int ask_daemon(const Request& request, Reply& reply, std::string_view text = {});
 
 // Sends a request that has no reply, with a copy of `fd` unless that is negative.
 void tell_daemon(const Request& request, int fd);

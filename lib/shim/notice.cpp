@@ -11,16 +11,13 @@
 namespace rdmacg::shim {
 namespace {
 
-constexpr std::uint64_t mask_of(int signal) { return std::uint64_t{1} << (signal - 1); }
-
 void write_line(const char* prefix, const char* line) {
   const KeepErrno keep;
   std::array<char, 1100> text{};
   const int length = std::snprintf(text.data(), text.size(), "rdmacg: %s%.1024s\n", prefix, line);
 
   const BlockSignals blocked(mask_of(SIGPIPE) | mask_of(SIGXFSZ) | mask_of(SIGTTOU));
-  std::uint64_t pending = 0;
-  syscall(SYS_rt_sigpending, &pending, kSignalSetBytes);
+  const std::uint64_t pending = pending_signals();
   if (syscall(SYS_write, STDERR_FILENO, text.data(), static_cast<std::size_t>(std::max(length, 0))) >= 0) return;
 
   // Swallow the signal that this write raised, unless the program had one waiting already.

@@ -16,6 +16,14 @@ target_compile_definitions(host-tests PRIVATE WORKLOAD="$<TARGET_FILE:host-workl
 add_dependencies(host-tests host-plugin host-workload rdmacg-shim rdmacgd)
 add_test(NAME host COMMAND host-tests)
 
+# What a job meets in the shim. Apart, because these need no daemon or only a mock of one.
+add_executable(shim-tests slow_daemon_test.cpp)
+target_link_libraries(shim-tests PRIVATE rdmacg_test_support rdmacg_standin_paths GTest::gmock_main)
+target_compile_definitions(shim-tests PRIVATE WORKLOAD="$<TARGET_FILE:host-workload>")
+target_compile_options(shim-tests PRIVATE -O0)
+add_dependencies(shim-tests host-workload rdmacg-shim)
+add_test(NAME shim COMMAND shim-tests)
+
 # Apart, because a sanitized shim cannot be preloaded into the shell that these run.
 add_executable(cli-tests cli_test.cpp)
 target_link_libraries(cli-tests PRIVATE rdmacg_test_support GTest::gmock_main)

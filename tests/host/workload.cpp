@@ -9,6 +9,7 @@
 
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -242,6 +243,17 @@ Answer ask_standin(const Words& words) {
   return {static_cast<long>(counts.at(words.name)())};
 }
 
+void print(const Answer& answer) { std::cout << answer.number << ' ' << answer.error << '\n' << std::flush; }
+
+// The test sends the signal while the shim waits for the daemon, where libibverbs and libc hold no lock.
+Answer open_on_signal(const Words& words) {
+  const auto handler = [](int) {
+    std::cout << "handling\n" << std::flush;
+    print(outcome(open_device("rxe0") != nullptr));
+  };
+  return outcome(std::signal(static_cast<int>(words.count), handler) != SIG_ERR);
+}
+
 void serve() {
   const std::map<std::string, Answer (*)(const Words&)> verbs{
       {"open", [](const Words& words) { return use(open_device(words.name)); }},
@@ -262,14 +274,14 @@ void serve() {
       {"dlopen", [](const Words& words) { return outcome(dlopen(words.name.c_str(), RTLD_NOW) != nullptr); }},
       {"dlerror", keep_dlerror},
       {"errno", keep_errno},
+      {"handle", open_on_signal},
       {"descriptors", count_descriptors},
       {"mappings", count_account_mappings},
   };
   for (std::string line; std::getline(std::cin, line);) {
     Words words;
     std::istringstream(line) >> words.verb >> words.name >> words.count >> words.detail;
-    const Answer answer = verbs.at(words.verb)(words);
-    std::cout << answer.number << ' ' << answer.error << '\n' << std::flush;
+    print(verbs.at(words.verb)(words));
   }
 }
 

@@ -1,0 +1,76 @@
+// A daemon's runtime folder, in which the test itself accepts, answers and beats the pulse.
+#pragma once
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <thread>
+
+#include "protocol/shim_message.h"
+#include "tests/support/subprocess.h"
+
+namespace rdmacg::test {
+
+class MockDaemon {
+ public:
+  [[nodiscard]] std::string runtime_dir() const { return folder_.path(); }
+
+  // From here on connect() is refused, as it is while a daemon restarts.
+  void bind() {
+    sockaddr_un address{.sun_family = AF_UNIX};
+    (runtime_dir() + "/" + kShimSocket).copy(address.sun_path, sizeof address.sun_path - 1);
+    require(::bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0, "cannot bind");
+  }
+
+  // With a backlog of 0, one connection can wait and the next gets EAGAIN.
+  void listen(int backlog = 8) { require(::listen(socket_.get(), backlog) == 0, "cannot listen"); }
+
+  void accept() {
+    require(readable(socket_), "nobody connects");
+    client_ = Fd(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  }
+
+  // The times lie in the past and run backwards, since only a change may count.
+  void start_pulse() {
+    const std::string path = runtime_dir() + "/" + kPulseFile;
+    write_file(path, "");
+    pulse_ = std::jthread([path](const std::stop_token& stop) {
+      for (time_t second = 1'000'000; !stop.stop_requested(); --second) {
+        const std::array times{timespec{second, 0}, timespec{second, 0}};
+        utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      }
+    });
+  }
+  void stop_pulse() { pulse_ = {}; }
+
+  Request receive() {
+    Request request;
+    require(readable(client_) && recv(client_.get(), &request, sizeof request, 0) == sizeof request, "no request");
+    return request;
+  }
+
+  void answer(const Reply& reply) {
+    require(send(client_.get(), &reply, sizeof reply, MSG_NOSIGNAL) == sizeof reply, "cannot answer");
+  }
+
+ private:
+  static bool readable(const Fd& fd) {
+    pollfd watched{fd.get(), POLLIN, 0};
+    return poll(&watched, 1, 30'000) == 1;
+  }
+
+  static void require(bool holds, const char* otherwise) {
+    if (!holds) throw std::runtime_error(std::string("mock daemon: ") + otherwise);
+  }
+
+  TempDir folder_;
+  Fd socket_{socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
+  Fd client_;
+  std::jthread pulse_;
+};
+
+}  // namespace rdmacg::test
