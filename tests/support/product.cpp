@@ -47,7 +47,8 @@ std::string product_path(std::string_view relative) {
 }
 
 std::string released_path(std::string_view relative) {
-  std::string path = fmt::format("{}/{}", RELEASED_DIR, relative);
+  const char* prefix = std::getenv("RDMACG_RELEASED_PREFIX");
+  std::string path = fmt::format("{}/{}", prefix != nullptr ? prefix : RELEASED_DIR, relative);
   if (!std::filesystem::exists(path)) throw std::runtime_error(path + " is missing; run scripts/build-released");
   return path;
 }
