@@ -30,8 +30,8 @@ Node::Node(Options given, policy::Policy policy, host::Hierarchy followed)
       tree(hierarchy, rulebook),
       state(options.runtime_dir + "/state.jsonl", hierarchy, tree),
       accounts(hierarchy, devices, tree, state, poller),
-      archive(options.state_dir + "/history.db", options.retention),
-      events(archive),
+      history(options.state_dir + "/history.db", options.retention),
+      events(history),
       recovery(options.runtime_dir, devices, tree, state, accounts, scout),
       backstop_(hierarchy, devices, rulebook),
       uevents_(open_uevents()) {
@@ -93,8 +93,8 @@ void Node::on_group_finished(Group& group) {
   if (belongs_in_history(group, rulebook)) {
     for (auto& [device, budget] : group.budgets) budget.sample();
     Json record = history_record(group, rulebook);
-    record["id"] = archive.next_id();
-    archive.put(Table::history, record);
+    record["id"] = 0;
+    history.put(record.get<model::Finished>());
   }
   state.drop(group);
 }

@@ -4,6 +4,7 @@
 #include "daemon/core/backstop.h"
 #include "daemon/core/recovery.h"
 #include "daemon/history/event_log.h"
+#include "daemon/io/worker.h"
 #include "daemon/options.h"
 
 namespace rdmacg::daemon {
@@ -33,7 +34,7 @@ class Node {
   StateLog state;
   Poller poller;
   Accounts accounts;
-  Archive archive;
+  store::History history;
   EventLog events;
   Worker scout;  // for what takes long to ask the kernel
   Recovery recovery;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/history/database.h"
+#include "daemon/store/retention.h"
 #include "policy/reader.h"
 
 namespace rdmacg::daemon {
@@ -10,7 +10,7 @@ struct Options {
   policy::IfMissing if_policy_missing;
   std::string runtime_dir;
   std::string state_dir;
-  Retention retention;
+  store::Retention retention;
 };
 
 // The error is the exit status, after help or a complaint has been printed.

@@ -7,7 +7,7 @@ add_library(rdmacg_base STATIC base/clock.cpp base/files.cpp base/text.cpp base/
 target_include_directories(rdmacg_base PUBLIC ${GENERATED_DIR})
 target_link_libraries(rdmacg_base PUBLIC rdmacg_protocol fmt::fmt nlohmann_json::nlohmann_json tl::expected)
 
-add_library(rdmacg_model STATIC model/event.cpp model/group_report.cpp model/node_report.cpp)
+add_library(rdmacg_model STATIC model/event.cpp model/group_report.cpp model/node_report.cpp model/peaks.cpp)
 target_link_libraries(rdmacg_model PUBLIC rdmacg_base)
 
 add_library(rdmacg_ledger STATIC ledger/ledger.cpp)

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/version.h"
+#include "daemon/control/history_methods.h"
 #include "daemon/control/interface_text.h"
 
 namespace rdmacg::daemon {
@@ -33,6 +34,11 @@ void get_description(Node& /*node*/, const Call& call) {
   call.reply({{"description", name == "io.rdmacg" ? kInterfaceText : kServiceInterface}});
 }
 
+template <void (*Serve)(store::History&, const Call&)>
+void on_history(Node& node, const Call& call) {
+  Serve(node.history, call);
+}
+
 enum class Access { anyone, root };
 
 struct Method {
@@ -49,7 +55,8 @@ constexpr std::array kMethods{
     Method{"io.rdmacg.Reload", reload, Access::root, ""},
     Method{"io.rdmacg.ListProcesses", list_processes, Access::anyone, "cgroup job"},
     Method{"io.rdmacg.ListEvents", list_events, Access::anyone, "cgroup job pid before limit"},
-    Method{"io.rdmacg.ListHistory", list_history, Access::anyone, "cgroup job before limit"},
+    Method{"io.rdmacg.ListHistory", on_history<list_history>, Access::anyone, "cgroup job before limit"},
+    Method{"io.rdmacg.ListPeaks", on_history<list_peaks>, Access::anyone, "cgroup job days by_cgroup"},
     Method{"io.rdmacg.Audit", audit, Access::root, "quick"},
     Method{"io.rdmacg.Describe", describe, Access::anyone, ""},
     Method{"org.varlink.service.GetInfo", get_info, Access::anyone, ""},

@@ -15,7 +15,6 @@ void set_limits(Node& node, const Call& call);
 void unset_limits(Node& node, const Call& call);
 void reload(Node& node, const Call& call);
 void list_events(Node& node, const Call& call);
-void list_history(Node& node, const Call& call);
 void audit(Node& node, const Call& call);
 
 inline CallError invalid_parameter(std::string_view name) {

@@ -201,9 +201,8 @@ void describe(Node& node, const Call& call) {
                  {"problem", or_null(rule_problem(rule, node.devices))}});
     }
   }
-  for (const std::string& problem : {node.archive.problem(), node.state.problem()}) {
-    if (!problem.empty()) problems.push_back(from_bytes(problem));
-  }
+  for (const model::Trouble& trouble : node.history.troubles()) problems.push_back(trouble.message);
+  if (!node.state.problem().empty()) problems.push_back(from_bytes(node.state.problem()));
   const policy::Policy& policy = node.rulebook.policy();
   rules.end({{"version", kVersion},
              {"pid", getpid()},

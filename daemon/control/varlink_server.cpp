@@ -110,14 +110,14 @@ void Call::fail(const CallError& error) const {
   send(error_text(error), true);
 }
 
-bool Call::stream(const Json& result) const {
+bool Call::stream_text(std::string_view result) const {
   const auto connection = connection_.lock();
   if (!connection) return false;
   if (connection->unsent > kMaxUnreadStream) {
     fail(call_error("Failed", "this client has fallen too far behind"));
     return false;
   }
-  send(to_text({{"continues", true}, {"parameters", result}}), false);
+  send(fmt::format(R"({{"continues":true,"parameters":{}}})", result), false);
   return true;
 }
 

@@ -39,7 +39,8 @@ class VarlinkServer {
     void end_reply() const { send("}", true); }
     void fail(const CallError& error) const;
     // One of many replies. False if the client has gone or fallen too far behind.
-    [[nodiscard]] bool stream(const Json& result) const;
+    [[nodiscard]] bool stream(const Json& result) const { return stream_text(to_text(result)); }
+    [[nodiscard]] bool stream_text(std::string_view result) const;
     [[nodiscard]] bool is_waiting() const { return !connection_.expired(); }
 
     // Answers with an error if `work` throws one.

@@ -32,7 +32,7 @@ void write_to_journal(const Json& event) {
 
 }  // namespace
 
-EventLog::EventLog(Archive& archive) : archive_(archive), timer_(Source::timer([this] { on_timer(); })) {}
+EventLog::EventLog(store::History& history) : history_(history), timer_(Source::timer([this] { on_timer(); })) {}
 
 const Json& EventLog::record(Key key, const std::function<Json()>& describe) {
   if (!open_.contains(key) && per_user_[key.uid] >= kMergeProcessesAt) key.pid = 0;
@@ -47,7 +47,7 @@ const Json& EventLog::record(Key key, const std::function<Json()>& describe) {
   ++open.count;
   open.last = wall_time();
   if (is_new) {
-    open.event["id"] = archive_.next_id();
+    open.event["id"] = last_id_ = std::max(last_id_ + 1, open.last.time_since_epoch().count());
     open.event["time"] = format_time(open.last);
     announce(open);
   }
@@ -74,7 +74,7 @@ void EventLog::store(Open& open) {
   if (std::exchange(open.stored, open.count) == open.count) return;
   open.event["count"] = open.event["total"] = open.count;
   open.event["last_time"] = format_time(open.last);
-  archive_.put(Table::events, open.event);
+  history_.put(open.event.get<model::Event>());
 }
 
 void EventLog::store() {

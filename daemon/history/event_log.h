@@ -4,7 +4,9 @@
 #include <map>
 
 #include "base/clock.h"
-#include "daemon/history/archive.h"
+#include "base/json.h"
+#include "daemon/io/event_loop.h"
+#include "daemon/store/history.h"
 #include "protocol/resource.h"
 
 namespace rdmacg::daemon {
@@ -28,7 +30,7 @@ class EventLog {
     std::function<bool(const Json& event)> tell;  // returns false to hear no more
   };
 
-  explicit EventLog(Archive& archive);
+  explicit EventLog(store::History& history);
 
   // Counts one occurrence and returns its event. `describe` runs only for the first.
   const Json& record(Key key, const std::function<Json()>& describe);
@@ -39,7 +41,7 @@ class EventLog {
   // Gets each new event at once and its repeats at growing intervals, with "count" the occurrences since.
   void follow(Follower follower);
 
-  // Brings the archive's counts up to date.
+  // Brings the history's counts up to date.
   void store();
   // And the journal's and the followers', for a process that has closed a context.
   void announce(uid_t uid, pid_t pid);
@@ -60,7 +62,8 @@ class EventLog {
   void announce(Open& open);
   void on_timer();
 
-  Archive& archive_;
+  store::History& history_;
+  std::int64_t last_id_ = 0;
   std::map<Key, Open> open_;
   std::map<uid_t, std::size_t> per_user_;
   std::vector<Follower> followers_;

@@ -31,15 +31,12 @@ Usage usage_from(const Json& json) {
 
 void put_group(Json& json, const GroupReport& report, bool is_live) {
   json[is_live ? "path" : "cgroup"] = report.path;
-  json["kind"] = kKindNames.at(static_cast<std::size_t>(report.kind));
+  json["kind"] = name_of(report.kind);
   put_job(json, report.job);
   json["uid"] = or_null(report.uid);
   json["started"] = report.started ? Json(format_time(*report.started)) : Json();
   json["preset"] = or_null(report.preset);
-  Json& rules = json["rules"] = Json::array();
-  for (const RuleMatch& rule : report.rules) {
-    rules.push_back({{"cgroup", rule.cgroup}, {"device", rule.device}, {"mode", mode_name(rule.observes)}});
-  }
+  json["rules"] = report.rules;
   Json& devices = json["devices"] = Json::object();
   for (const auto& [name, usage] : report.devices) {
     Json& device = devices[name] = Json::object();
@@ -62,10 +59,8 @@ GroupReport group_from(const Json& json, const char* path_key) {
                      .started = parse_time(text_field(json, "started")),
                      .preset = text_field(json, "preset")};
   const std::string kind = text_field(json, "kind");
-  report.kind = kind.empty() ? implied_kind(report) : enum_named(kKindNames, kind, GroupKind::cgroup);
-  for (const Json& rule : json.at("rules")) {
-    report.rules.push_back({rule.at("cgroup"), rule.at("device"), rule.at("mode") == mode_name(true)});
-  }
+  report.kind = kind.empty() ? implied_kind(report) : group_kind_named(kind);
+  json.at("rules").get_to(report.rules);
   for (const auto& [name, figures] : json.at("devices").items()) {
     DeviceUsage& usage = report.devices[name];
     for (const auto& [key, value] : figures.items()) {
@@ -76,6 +71,18 @@ GroupReport group_from(const Json& json, const char* path_key) {
 }
 
 }  // namespace
+
+const char* name_of(GroupKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
+
+GroupKind group_kind_named(std::string_view name) { return enum_named(kKindNames, name, GroupKind::cgroup); }
+
+void to_json(Json& json, const RuleMatch& rule) {
+  json = {{"cgroup", rule.cgroup}, {"device", rule.device}, {"mode", mode_name(rule.observes)}};
+}
+
+void from_json(const Json& json, RuleMatch& rule) {
+  rule = {json.at("cgroup"), json.at("device"), json.at("mode") == mode_name(true)};
+}
 
 void to_json(Json& json, const GroupReport& report) { put_group(json = Json::object(), report, true); }
 

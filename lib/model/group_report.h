@@ -21,6 +21,9 @@ enum class GroupKind {
   run,  // the processes of one `rdmactl run`
 };
 
+const char* name_of(GroupKind kind);
+GroupKind group_kind_named(std::string_view name);
+
 // One resource of one group on one device. The counts include descendants.
 struct Usage {
   Count current = 0;
@@ -78,6 +81,8 @@ struct DeviceReport {
   PerResource<std::optional<Count>> tables;  // empty where the device reports no real size
 };
 
+void to_json(nlohmann::json& json, const RuleMatch& rule);
+void from_json(const nlohmann::json& json, RuleMatch& rule);
 void to_json(nlohmann::json& json, const GroupReport& report);
 void from_json(const nlohmann::json& json, GroupReport& report);
 void to_json(nlohmann::json& json, const Finished& record);

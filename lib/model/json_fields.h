@@ -38,9 +38,7 @@ inline void put_job(Json& object, const JobName& job) {
 }
 
 inline JobName job_fields(const Json& object) {
-  JobName job{text_field(object, "job"), text_field(object, "sluid")};
-  if (job.id == job.sluid) job.id.clear();
-  return job;
+  return JobName::from_label(text_field(object, "job"), text_field(object, "sluid"));
 }
 
 inline const char* mode_name(bool observes) { return observes ? "observe" : "enforce"; }

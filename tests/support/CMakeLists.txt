@@ -3,3 +3,7 @@ target_include_directories(rdmacg_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(rdmacg_test_support PUBLIC rdmacg_base)
 set_property(SOURCE product.cpp PROPERTY COMPILE_DEFINITIONS BUILD_DIR="${PROJECT_BINARY_DIR}"
                                                              RELEASED_DIR="${PROJECT_SOURCE_DIR}/build/released/opt/rdmacg")
+
+add_library(rdmacg_test_history STATIC history_files.cpp)
+target_include_directories(rdmacg_test_history PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(rdmacg_test_history PUBLIC rdmacg_model PkgConfig::sqlite)

@@ -1,139 +1,332 @@
-#include <gtest/gtest.h>
-#include <sqlite3.h>
+#include "daemon/store/history.h"
 
-#include <algorithm>
+#include <gmock/gmock.h>
 
-#include "base/clock.h"
+#include <numeric>
+
 #include "base/files.h"
-#include "daemon/history/database.h"
+#include "daemon/store/history_file.h"
 #include "temporary_folder.h"
+#include "tests/support/history_files.h"
 
-namespace rdmacg::daemon {
+namespace rdmacg::store {
 namespace {
 
+using model::Event;
+using model::Finished;
+using test::finished_job;
+using test::refusal_in_job;
+using test::SqlSession;
+using testing::HasSubstr;
 using Ids = std::vector<std::int64_t>;
 
-// As the first release wrote it. Sites keep these files, so never edit this.
-constexpr const char* kVersion1 = R"(
-  PRAGMA application_id = 1380205383;
-  PRAGMA user_version = 1;
-  CREATE TABLE history (id INTEGER PRIMARY KEY, time TEXT NOT NULL, cgroup TEXT NOT NULL, job TEXT, sluid TEXT,
-                        uid INTEGER, pid INTEGER, record TEXT NOT NULL);
-  CREATE TABLE events (id INTEGER PRIMARY KEY, time TEXT NOT NULL, cgroup TEXT NOT NULL, job TEXT, sluid TEXT,
-                       uid INTEGER, pid INTEGER, record TEXT NOT NULL);
-  CREATE INDEX history_by_user ON history (uid, id);
-  CREATE INDEX history_by_time ON history (time);
-  CREATE INDEX events_by_user ON events (uid, id);
-  CREATE INDEX events_by_time ON events (time);
-  INSERT INTO history VALUES (7, '2025-01-02T03:04:05Z', '/job_17', '17', NULL, 1000, NULL, '{"job":"17"}');
-)";
-
-Row row(std::int64_t id, uid_t uid = 1000, int days_ago = 0) {
-  return {Table::history, id, format_time(wall_time() - std::chrono::days(days_ago)), "/a", "", "", uid, {}, "{}"};
+Finished job_of(uid_t uid, std::int64_t number, int days_ago = 0) {
+  Finished record = finished_job(number);
+  record.group.uid = uid;
+  record.ended -= std::chrono::days(days_ago);
+  return record;
 }
 
-Ids ids(Database& database, const Query& query = {Table::history}) {
-  const std::vector<Row> rows = database.select(query).value();
-  Ids found(rows.size());
-  std::ranges::transform(rows, found.begin(), &Row::id);
-  return found;
+Ids range(std::int64_t first, std::int64_t last) {
+  Ids ids(last - first + 1);
+  std::iota(ids.begin(), ids.end(), first);
+  return ids;
 }
 
-class History : public testing::Test {
+class HistoryDb : public testing::Test {
  protected:
-  void run_sql(const std::string& sql) const {
-    sqlite3* handle = nullptr;
-    sqlite3_open(path.c_str(), &handle);
-    EXPECT_EQ(sqlite3_exec(handle, sql.c_str(), nullptr, nullptr, nullptr), SQLITE_OK);
-    sqlite3_close(handle);
+  void restart(Retention retention = {}) {
+    file_.reset();
+    file_ = std::make_unique<HistoryFile>(path_, retention);
   }
 
-  // Why the file is refused, having checked that it is left as it was.
-  [[nodiscard]] std::string refusal() const {
-    const std::string before = read_file(path).value();
-    std::string cause = "opened";
-    Database::open(path).map_error([&](const std::string& error) { cause = error; });
-    EXPECT_TRUE(read_file(path).value() == before);
-    EXPECT_EQ(list_folder(folder.path("")).size(), 1);
-    return cause;
+  // Does what the daemon does between records, and returns the problems that remain.
+  std::string settle() {
+    for (;;) {
+      const HistoryFile::Status status = file_->tidy();
+      if (status.to_check) {
+        file_->checked(status.to_check, HistoryFile::check(*status.to_check));
+      } else if (!status.has_work) {
+        return status.problem + status.migration_problem;
+      }
+    }
   }
 
-  test::TemporaryFolder folder;
-  const std::string path = folder.path("history.db");
+  template <typename Record = Finished>
+  Ids ids(const Query& query = {.limit = 10'000}) {
+    Ids found;
+    for (const auto records = file_->select<Record>(query); const Record& record : records.value())
+      found.push_back(record.id);
+    return found;
+  }
+
+  Result<std::vector<model::Peaks>> peaks(const Query& query = {}, bool by_cgroup = false) {
+    const WallTime since = wall_time() - std::chrono::days(30);
+    return file_->snapshot(query, since, by_cgroup).and_then([&](HistoryFile::Snapshot snapshot) {
+      return HistoryFile::peaks(std::move(snapshot), query, since, by_cgroup);
+    });
+  }
+
+  // Why the file is refused, having checked that it is left as it was and that memory takes its place.
+  std::string refusal() {
+    const std::string before = read_file(path_).value();
+    restart();
+    const HistoryFile::Status first = file_->put({.finished = {finished_job(999)}});
+    if (first.to_check) file_->checked(first.to_check, HistoryFile::check(*first.to_check));
+    std::string problem = settle();
+    EXPECT_EQ(ids(), Ids{999});
+    restart();
+    EXPECT_TRUE(read_file(path_).value() == before);
+    return problem;
+  }
+
+  void write_version1(std::int64_t count) const {
+    test::write_version1_history(path_, count, [](std::int64_t number) { return finished_job(number, 2); },
+                                 {refusal_in_job(1), refusal_in_job(2)});
+  }
+
+  test::TemporaryFolder folder_;
+  const std::string path_ = folder_.path("history.db");
+  std::unique_ptr<HistoryFile> file_ = std::make_unique<HistoryFile>(path_, Retention());
 };
 
-TEST_F(History, RowsOutliveTheDaemonAndComeNewestFirst) {
-  ASSERT_TRUE(Database::open(path).value().put({row(1), row(3), row(2), row(3, 5)}));
-  Database database = Database::open(path).value();
-  EXPECT_EQ(ids(database), (Ids{3, 2, 1}));
-  EXPECT_EQ(ids(database, {.table = Table::history, .uid = 5}), Ids{3});
-  EXPECT_EQ(ids(database, {.table = Table::history, .before = 3, .limit = 1}), Ids{2});
-  EXPECT_EQ(ids(database, {Table::events}), Ids{});
+TEST_F(HistoryDb, RecordsComeBackAsTheyWerePut) {
+  Finished odd = finished_job(2, 3);
+  odd.group = {.path = "/a'; DROP TABLE history;--", .job = {"", "sEKNKTV3WPV500"}, .devices = odd.group.devices};
+  odd.group.devices["mlx5_1"][Resource::srq].reset();
+  odd.group.devices["mlx5_2"][Resource::qp] =
+      model::Usage{.peak = kMaxCount, .refused = 3, .would_refuse = 4, .effective_limit = 0, .observed_limit = 5};
+  const Batch batch{{{1, refusal_in_job(1)}, {2, Event{.id = 2, .time = odd.ended, .last_time = odd.ended}}},
+                    {finished_job(1), odd}};
+  ASSERT_EQ(file_->put(batch).problem, "");
+  restart();
+  ASSERT_EQ(settle(), "");
+  EXPECT_TRUE(file_->select<Finished>({}) == batch.finished);
+  EXPECT_TRUE(file_->select<Event>({}) == (std::vector{batch.events.at(1), batch.events.at(2)}));
 }
 
-TEST_F(History, QueriesMatchWholeNames) {
-  Database database = Database::open(path).value();
-  ASSERT_TRUE(database.put({{Table::history, 1, "t", "/job_1", "1"},
-                            {Table::history, 2, "t", "/job_1/step", "1.server"},
-                            {Table::history, 3, "t", "/job_17", "17", "sEKNKTV3WPV500"}}));
-  EXPECT_EQ(ids(database, {.table = Table::history, .cgroup = "/job_1"}), (Ids{2, 1}));
-  EXPECT_EQ(ids(database, {.table = Table::history, .cgroup = "/"}), (Ids{3, 2, 1}));
-  EXPECT_EQ(ids(database, {.table = Table::history, .cgroup = "/job%"}), Ids{});
-  EXPECT_EQ(ids(database, {.table = Table::history, .job = "1"}), (Ids{2, 1}));
-  EXPECT_EQ(ids(database, {.table = Table::history, .job = "seknktv3wpv500"}), Ids{3});
+TEST_F(HistoryDb, AnEventReplacesItsEarlierCopy) {
+  Event event = refusal_in_job(1);
+  file_->put({{{1, event}}});
+  event.total = 99;
+  file_->put({{{1, event}}});
+  EXPECT_TRUE(file_->select<Event>({}) == std::vector{event});
 }
 
-TEST_F(History, RetentionDropsTheOldAndThenTheSurplus) {
-  Database database = Database::open(path).value();
-  ASSERT_TRUE(database.put({row(1, 1, 31), row(2, 2, 29), row(3, 3), row(4, 4)}));
-  ASSERT_TRUE(database.prune({.days = 30}));
-  EXPECT_EQ(ids(database), (Ids{4, 3, 2}));
-  ASSERT_TRUE(database.prune({.rows = 2}));
-  EXPECT_EQ(ids(database), (Ids{4, 3}));
+TEST_F(HistoryDb, PagesHoldTheNewestBeforeAnId) {
+  file_->put({.finished = {job_of(5, 1), job_of(6, 3), job_of(5, 2), job_of(5, 4)}});
+  EXPECT_EQ(ids({.limit = 2}), (Ids{3, 4}));
+  EXPECT_EQ(ids({.before = 3, .limit = 1}), Ids{2});
+  EXPECT_EQ(ids({.uid = 5, .before = 4}), (Ids{1, 2}));
+  EXPECT_EQ(ids({.limit = 0}), Ids{});
 }
 
-TEST_F(History, OneUserCannotPushOutAnother) {
-  Database database = Database::open(path).value();
-  ASSERT_TRUE(database.put({row(1, 1), row(2, 2), row(3, 2), row(4, 2), row(5, 2)}));
-  ASSERT_TRUE(database.prune({.rows = 3, .rows_per_user = 2}));
-  EXPECT_EQ(ids(database), (Ids{5, 4, 1}));
+TEST_F(HistoryDb, StoredAndLiveEventsMatchByWholeNames) {
+  const WallTime now = wall_time();
+  Batch batch;
+  batch.events[1] = {.id = 1, .last_time = now, .cgroup = "/job_1", .job = {"1"}, .pid = 7, .uid = 5};
+  batch.events[2] = {.id = 2, .last_time = now, .cgroup = "/job_1/step", .job = {"1.server"}, .pid = 8, .uid = 6};
+  batch.events[3] = {.id = 3, .last_time = now, .cgroup = "/job_17", .job = {"17", "sEKNKTV3WPV500"}, .uid = 6};
+  batch.events[4] = {.id = 4, .last_time = now, .cgroup = "/job_1.scope"};
+  file_->put(batch);
+  for (const auto& [query, expected] : std::vector<std::pair<Query, Ids>>{{{.cgroup = "/job_1"}, {1, 2}},
+                                                                          {{.cgroup = "/"}, {1, 2, 3, 4}},
+                                                                          {{.cgroup = "/job%"}, {}},
+                                                                          {{.job = "1"}, {1, 2}},
+                                                                          {{.job = ""}, {}},
+                                                                          {{.job = "seknktv3wpv500"}, {3}},
+                                                                          {{.uid = 6, .job = "1"}, {2}},
+                                                                          {{.uid = 6, .pid = 7}, {}},
+                                                                          {{.pid = 7}, {1}}}) {
+    EXPECT_EQ(ids<Event>(query), expected);
+    Ids live;
+    for (const auto& [id, event] : batch.events) {
+      if (selects(query, event)) live.push_back(id);
+    }
+    EXPECT_EQ(live, expected);
+  }
 }
 
-TEST_F(History, Version1FileStillOpens) {
-  run_sql(kVersion1);
-  Database database = Database::open(path).value();
-  const Row old = database.select({.table = Table::history, .job = "17"}).value().at(0);
-  EXPECT_EQ(old.cgroup, "/job_17");
-  EXPECT_EQ(old.uid, 1000);
-  EXPECT_EQ(old.pid, std::nullopt);
-  EXPECT_EQ(old.record, R"({"job":"17"})");
-  ASSERT_TRUE(database.put({row(8)}));
-  EXPECT_EQ(ids(database), (Ids{8, 7}));
+TEST_F(HistoryDb, PeaksAreSummedUpByProfileAndDevice) {
+  Finished refused = finished_job(3, 2);
+  refused.group.devices["mlx5_1"][Resource::qp] = model::Usage{.peak = 500, .refused = 1};
+  Finished observed = finished_job(9, 2);
+  observed.group.rules = {{"/a/*", "*_0", true}, {"/a/*", "mlx5_?", true}};
+  file_->put({.finished = {finished_job(1, 2), refused, observed, job_of(5, 99, 31)}});
+
+  std::vector<std::string> found;
+  for (const auto all = peaks(); const model::Peaks& each : all.value()) {
+    found.push_back(fmt::format("{} {}: {} of {} refused, qp {}", each.rules.at(0).cgroup, each.device, each.refused,
+                                each.cgroups, each.highest[Resource::qp]));
+  }
+  EXPECT_THAT(found, testing::UnorderedElementsAre(
+                         "@slurm-job *: 1 of 2 refused, qp 500", "@slurm-job *_0: 0 of 2 refused, qp 40",
+                         "/a/* *: 0 of 1 refused, qp 100", "/a/* *_0: 0 of 1 refused, qp 100"));
+  const model::Peaks own = peaks({.uid = 1001}, true).value().at(0);
+  EXPECT_EQ(own.cgroup, finished_job(1).group.path);
+  EXPECT_EQ(own.highest[Resource::qp], 20);
 }
 
-TEST_F(History, NewerFileIsLeftAlone) {
-  run_sql(std::string(kVersion1) + "PRAGMA user_version = 2");
-  EXPECT_EQ(refusal(), "it is from a later rdmacg");
+TEST_F(HistoryDb, RetentionDropsTheOldAndThenTheSurplus) {
+  restart({.days = 30});
+  file_->put({.finished = {job_of(1, 1, 31), job_of(2, 2, 29), job_of(3, 3), job_of(4, 4)}});
+  settle();
+  EXPECT_EQ(ids(), (Ids{2, 3, 4}));
+  restart({.rows = 2});
+  settle();
+  EXPECT_EQ(ids(), (Ids{3, 4}));
+  EXPECT_EQ(SqlSession(path_)("SELECT count(*) FROM peaks; SELECT count(*) FROM limit_sets"), "2\n2\n");
 }
 
-TEST_F(History, ForeignDatabaseIsLeftAlone) {
-  run_sql("CREATE TABLE recipes (name TEXT)");
-  EXPECT_EQ(refusal(), "it is another program's database");
+TEST_F(HistoryDb, OneUserCannotPushOutAnother) {
+  restart({.rows = 3, .rows_per_user = 2});
+  file_->put({.finished = {job_of(1, 1), job_of(2, 2), job_of(2, 3), job_of(2, 4), job_of(2, 5)}});
+  settle();
+  EXPECT_EQ(ids(), (Ids{1, 4, 5}));
 }
 
-TEST_F(History, FileThatIsNoDatabaseIsLeftAlone) {
-  folder.write("history.db", "some notes\n");
-  EXPECT_EQ(refusal(), "file is not a database");
+TEST_F(HistoryDb, PruningGoesInStepsAndShrinksTheFile) {
+  Batch batch;
+  for (const std::int64_t id : range(1, 2500)) batch.finished.push_back(finished_job(id));
+  file_->put(batch);
+  settle();
+  const auto size = std::filesystem::file_size(path_);
+  restart({.rows = 10});
+  const auto to_check = file_->tidy().to_check;
+  file_->checked(to_check, {});
+  EXPECT_TRUE(file_->tidy().has_work);
+  EXPECT_EQ(ids().size(), 1500);
+  settle();
+  EXPECT_EQ(ids(), range(2491, 2500));
+  EXPECT_LT(std::filesystem::file_size(path_), size / 3);
 }
 
-TEST_F(History, DamagedFileIsLeftAlone) {
-  run_sql(kVersion1);
-  std::string bytes = read_file(path).value();
-  folder.write("history.db", bytes.substr(0, bytes.size() / 2));
-  EXPECT_EQ(refusal(), "database disk image is malformed");
-  folder.write("history.db", bytes.replace(4096, 64, 64, '\xff'));
-  EXPECT_EQ(refusal(), "it is damaged");
+TEST_F(HistoryDb, QueriesAndRecordsDoNotWaitForTheCheck) {
+  file_->put({.finished = {finished_job(1)}});
+  restart();
+  ASSERT_TRUE(file_->tidy().to_check);
+  EXPECT_EQ(file_->put({.finished = {finished_job(2)}}).problem, "");
+  EXPECT_EQ(ids(), (Ids{1, 2}));
+  EXPECT_EQ(file_->close({.finished = {finished_job(3)}}).lost, 0);
+  EXPECT_EQ(SqlSession(path_)("SELECT id FROM history"), "1\n2\n3\n");
+}
+
+TEST_F(HistoryDb, RecordsWaitInMemoryForAnotherWriter) {
+  settle();
+  SqlSession shell(path_);
+  shell("BEGIN IMMEDIATE");
+  EXPECT_THAT(file_->put({.finished = {finished_job(1)}}).problem, HasSubstr("database is locked"));
+  EXPECT_EQ(ids(), Ids{1});
+  EXPECT_EQ(peaks().value().at(0).cgroups, 1);
+  shell("COMMIT");
+  EXPECT_EQ(file_->close({}).lost, 0);
+  EXPECT_EQ(shell("SELECT id FROM history"), "1\n");
+}
+
+TEST_F(HistoryDb, RecordsThatMemoryCannotHoldAreCounted) {
+  folder_.write("history.db", "some notes\n");
+  Batch batch;
+  for (const std::int64_t id : range(1, 4100)) batch.finished.push_back(job_of(5, id));
+  EXPECT_EQ(file_->put(batch).lost, 4);
+  EXPECT_EQ(file_->close({}).lost, 4096);
+}
+
+TEST_F(HistoryDb, AFullQueueIsLoggedAndCounted) {
+  testing::internal::CaptureStderr();
+  {
+    History history(path_, {});
+    // The loop does not run, so the first write seems never to end.
+    for (const std::int64_t id : range(1, 4100)) history.put(refusal_in_job(id));
+    EXPECT_THAT(history.troubles().at(0).message, HasSubstr("3 records were dropped"));
+  }
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("records of history are being dropped"));
+  EXPECT_EQ(SqlSession(path_)("SELECT count(*) FROM events"), "4097\n");
+}
+
+TEST_F(HistoryDb, Version1MigratesWholeAndShrinks) {
+  write_version1(1000);
+  const auto size = std::filesystem::file_size(path_);
+  ASSERT_EQ(settle(), "");
+  const std::vector<Finished> records = file_->select<Finished>({.limit = 2000}).value();
+  ASSERT_EQ(records.size(), 1000);
+  for (const Finished& record : records) ASSERT_TRUE(record == finished_job(record.id, 2)) << record.id;
+  EXPECT_TRUE(file_->select<Event>({}) == (std::vector{refusal_in_job(1), refusal_in_job(2)}));
+  restart();
+  EXPECT_EQ(list_folder(folder_.path("")), std::vector<std::string>{"history.db"});
+  EXPECT_EQ(SqlSession(path_)("PRAGMA user_version"), "2\n");
+  EXPECT_LT(std::filesystem::file_size(path_), size / 5);
+}
+
+TEST_F(HistoryDb, AMigrationAnswersKeepsNewRecordsAndSurvivesACrashAtEachStep) {
+  write_version1(700);
+  const std::string original = read_file(path_).value();
+  std::int64_t last = 700;
+  for (file_->tidy(); std::filesystem::exists(path_ + ".new"); file_->tidy()) {
+    ASSERT_EQ(file_->put({.finished = {finished_job(++last)}}).problem, "");
+    ASSERT_EQ(ids(), range(1, last));
+    EXPECT_EQ(ids({.job = "650"}), Ids{650});
+    EXPECT_THAT(peaks().error(), HasSubstr("try again"));
+    EXPECT_TRUE(read_file(path_).value() == original);
+
+    // A crash leaves the files as they are while open.
+    const test::TemporaryFolder crashed;
+    std::filesystem::copy(folder_.path(""), crashed.path(""));
+    restart();
+    std::filesystem::copy(crashed.path(""), folder_.path(""),
+                          std::filesystem::copy_options::overwrite_existing | std::filesystem::copy_options::recursive);
+  }
+  EXPECT_EQ(last, 703);
+  EXPECT_EQ(ids(), range(1, last));
+}
+
+TEST_F(HistoryDb, ARowThatIsNoRecordIsSetAside) {
+  write_version1(3);
+  SqlSession{path_}("UPDATE history SET record = '{}' WHERE id = 2");
+  ASSERT_EQ(settle(), "");
+  EXPECT_EQ(ids(), (Ids{1, 3}));
+  EXPECT_EQ(SqlSession(path_)("SELECT * FROM unreadable"), "history|2|{}\n");
+}
+
+TEST_F(HistoryDb, ADamagedVersion1FileIsKeptUntilItIsMovedAway) {
+  write_version1(300);
+  std::string bytes = read_file(path_).value();
+  folder_.write("history.db", bytes.replace(4096, 64, 64, '\xff'));
+  EXPECT_THAT(settle(), HasSubstr("malformed"));
+  file_->put({.finished = {finished_job(301)}});
+  EXPECT_EQ(ids(), Ids{301});
+  EXPECT_TRUE(read_file(path_).value() == bytes);
+
+  std::filesystem::rename(path_, path_ + ".damaged");
+  EXPECT_EQ(settle(), "");
+  EXPECT_EQ(SqlSession(path_)("SELECT id FROM history"), "301\n");
+}
+
+TEST_F(HistoryDb, NewerFileIsLeftAlone) {
+  write_version1(1);
+  SqlSession{path_}("PRAGMA user_version = 3");
+  EXPECT_THAT(refusal(), HasSubstr("it is from a later rdmacg"));
+}
+
+TEST_F(HistoryDb, ForeignDatabaseIsLeftAlone) {
+  SqlSession{path_}("CREATE TABLE recipes (name TEXT)");
+  EXPECT_THAT(refusal(), HasSubstr("it is another program's database"));
+}
+
+TEST_F(HistoryDb, FileThatIsNoDatabaseIsLeftAlone) {
+  folder_.write("history.db", "some notes\n");
+  EXPECT_THAT(refusal(), HasSubstr("file is not a database"));
+}
+
+TEST_F(HistoryDb, DamagedFileIsLeftAlone) {
+  file_->put({.finished = {finished_job(1)}});
+  restart();
+  const std::size_t page = std::stoul(SqlSession(path_)("SELECT rootpage FROM sqlite_master WHERE name = 'events'"));
+  std::string bytes = read_file(path_).value();
+  folder_.write("history.db", bytes.substr(0, bytes.size() / 2));
+  EXPECT_THAT(refusal(), HasSubstr("database disk image is malformed"));
+  folder_.write("history.db", bytes.replace((page - 1) * 4096, 64, 64, '\xff'));
+  EXPECT_THAT(refusal(), HasSubstr("it is damaged"));
 }
 
 }  // namespace
-}  // namespace rdmacg::daemon
+}  // namespace rdmacg::store

@@ -1,0 +1,76 @@
+#include "daemon/control/history_methods.h"
+
+#include "daemon/control/methods.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+constexpr std::size_t kMaxPage = 1000;
+constexpr int kMaxDays = 3650;
+constexpr std::size_t kPieceBytes = 64 << 10;
+
+// One record at a time, because a tree of JSON takes many times the memory of its text.
+template <typename Record>
+std::string list_text(std::string_view name, const std::vector<Record>& records) {
+  std::string text = fmt::format(R"({{"{}":[)", name);
+  for (const Record& record : records) text += (&record == records.data() ? "" : ",") + to_text(record);
+  text += "]}";
+  return text;
+}
+
+store::History::Done reply_to(const Call& call, const std::function<void()>& then_follow = {}) {
+  return [call, then_follow](const Result<std::string>& text) {
+    call.guard([&] {
+      if (!text) throw call_error("Failed", from_bytes(text.error()));
+      if (then_follow) return call.stream_text(*text) ? then_follow() : void();
+      for (std::size_t at = 0; at < text->size(); at += kPieceBytes)
+        call.write_result(std::string_view(*text).substr(at, kPieceBytes));
+      call.end_reply();
+    });
+  };
+}
+
+}  // namespace
+
+store::Query read_query(const Call& call) {
+  store::Query query{.uid = call.peer.is_admin() ? std::nullopt : std::optional(call.peer.uid),
+                     .cgroup = cgroup_parameter(call),
+                     .job = parameter<std::string>(call, "job"),
+                     .pid = parameter<pid_t>(call, "pid"),
+                     .before = parameter<std::int64_t>(call, "before")};
+  query.limit = parameter<std::size_t>(call, "limit").value_or(query.limit);
+  if (query.limit > kMaxPage) throw invalid_parameter("limit");
+  return query;
+}
+
+model::Event as_seen_by(const Peer& peer, model::Event event) {
+  if (peer.is_admin() || !event.holders) return event;
+  for (model::Holder& holder : *event.holders) {
+    if (holder.identity && holder.identity->uid != peer.uid) holder.identity.reset();
+  }
+  return event;
+}
+
+void list_stored_events(store::History& history, const Call& call, const store::Query& query,
+                        const std::function<void()>& then_follow) {
+  const auto render = [peer = call.peer](std::vector<model::Event> events) {
+    for (model::Event& event : events) event = as_seen_by(peer, std::move(event));
+    return list_text("events", events);
+  };
+  history.events(query, render, reply_to(call, then_follow));
+}
+
+void list_history(store::History& history, const Call& call) {
+  const auto render = [](const std::vector<model::Finished>& records) { return list_text("history", records); };
+  history.finished(read_query(call), render, reply_to(call));
+}
+
+void list_peaks(store::History& history, const Call& call) {
+  const int days = parameter<int>(call, "days").value_or(kMaxDays);
+  if (days > kMaxDays) throw invalid_parameter("days");
+  const auto render = [](const std::vector<model::Peaks>& peaks) { return list_text("peaks", peaks); };
+  history.peaks(read_query(call), wall_time() - std::chrono::days(days),
+                parameter<bool>(call, "by_cgroup").value_or(false), render, reply_to(call));
+}
+
+}  // namespace rdmacg::daemon

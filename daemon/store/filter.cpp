@@ -1,0 +1,36 @@
+#include "daemon/store/filter.h"
+
+#include <fmt/core.h>
+
+namespace rdmacg::store {
+
+// Only what was asked for goes into the SQL, and prefixes are ranges, so that SQLite can use its indexes.
+// In ASCII "0" follows "/", and "/" follows ".".
+Filter::Filter(const Query& query) {
+  if (query.before) require("id < ?", {*query.before});
+  // With "+", SQLite uses the index of jobs and not that of users, which narrows far less.
+  if (query.uid) require(query.job || query.pid ? "+uid = ?" : "uid = ?", {std::int64_t{*query.uid}});
+  if (query.pid) require("pid = ?", {std::int64_t{*query.pid}});
+  if (const auto& path = query.cgroup; path && path != "/")
+    require("cgroup = ? OR (cgroup >= ? AND cgroup < ?)", {*path, *path + "/", *path + "0"});
+  if (const auto& job = query.job)
+    require("job = ? OR (job >= ? AND job < ?) OR sluid = ? COLLATE NOCASE", {*job, *job + ".", *job + "/", *job});
+}
+
+void Filter::require(std::string_view condition, const SqlValues& its_values) {
+  sql += fmt::format(" AND ({})", condition);
+  values.insert(values.end(), its_values.begin(), its_values.end());
+}
+
+bool selects(const Query& query, const model::Event& event) {
+  static thread_local Sqlite scratch(":memory:");
+  const Filter filter({.uid = query.uid, .cgroup = query.cgroup, .job = query.job, .pid = query.pid});
+  SqlValues values{std::int64_t{event.uid}, std::int64_t{event.pid}, event.cgroup, text_or_null(event.job.label()),
+                   text_or_null(event.job.sluid)};
+  values.insert(values.end(), filter.values.begin(), filter.values.end());
+  return scratch.number(
+             "SELECT 1 FROM (SELECT ? AS uid, ? AS pid, ? AS cgroup, ? AS job, ? AS sluid) WHERE " + filter.sql,
+             values) != 0;
+}
+
+}  // namespace rdmacg::store

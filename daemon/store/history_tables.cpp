@@ -1,0 +1,321 @@
+#include "daemon/store/history_tables.h"
+
+#include <fmt/core.h>
+
+#include <set>
+
+#include "base/json.h"
+#include "daemon/store/filter.h"
+
+namespace rdmacg::store {
+namespace {
+
+using model::Usage;
+
+// Most jobs have the same rules and limits, so each set of them is stored once. `newest` is the id of the
+// last record that refers to a set, which tells when it can go without a search of the records.
+constexpr const char* kSchema = R"(
+CREATE TABLE profiles (profile INTEGER PRIMARY KEY, host TEXT NOT NULL, kind TEXT NOT NULL, preset TEXT NOT NULL,
+  rules TEXT NOT NULL, newest INTEGER NOT NULL, UNIQUE (host, kind, preset, rules));
+CREATE TABLE limit_sets (limit_set INTEGER PRIMARY KEY, limits TEXT NOT NULL UNIQUE, newest INTEGER NOT NULL);
+CREATE TABLE history (id INTEGER PRIMARY KEY, started INTEGER, ended INTEGER NOT NULL, cgroup TEXT NOT NULL,
+  job TEXT, sluid TEXT, uid INTEGER, profile INTEGER NOT NULL REFERENCES profiles);
+CREATE TABLE peaks (id INTEGER NOT NULL REFERENCES history, device TEXT NOT NULL,
+  limit_set INTEGER NOT NULL REFERENCES limit_sets, refused TEXT, would_refuse TEXT,
+  PRIMARY KEY (id, device)) WITHOUT ROWID;
+CREATE TRIGGER delete_peaks AFTER DELETE ON history BEGIN DELETE FROM peaks WHERE id = old.id; END;
+CREATE INDEX history_by_profile ON history (profile);
+CREATE TABLE events (id INTEGER PRIMARY KEY, time INTEGER NOT NULL, last_time INTEGER NOT NULL, cgroup TEXT NOT NULL,
+  job TEXT, sluid TEXT, uid INTEGER NOT NULL, pid INTEGER NOT NULL, command TEXT NOT NULL, cause TEXT NOT NULL,
+  device TEXT NOT NULL, resource TEXT NOT NULL, total INTEGER NOT NULL, message TEXT NOT NULL, details TEXT NOT NULL);
+CREATE INDEX events_by_pid ON events (pid);
+)";
+
+constexpr const char* kIndexes = R"(
+CREATE INDEX {0}_by_time ON {0} ({1});
+CREATE INDEX {0}_by_user ON {0} (uid);
+CREATE INDEX {0}_by_job ON {0} (job);
+CREATE INDEX {0}_by_sluid ON {0} (sluid COLLATE NOCASE) WHERE sluid IS NOT NULL;
+)";
+
+struct RecordTable {
+  const char* name;
+  const char* time_column;
+};
+constexpr std::array kRecordTables{RecordTable{"history", "ended"}, RecordTable{"events", "last_time"}};
+
+// An event's fields that have a column, in the table's order. All others are in `details`.
+constexpr std::array kEventColumns{"id",  "time",    "last_time", "cgroup", "job",      "sluid", "uid",
+                                   "pid", "command", "cause",     "device", "resource", "total", "message"};
+
+constexpr std::array kLimitFields{std::pair{"limit", &Usage::limit},
+                                  std::pair{"effective_limit", &Usage::effective_limit},
+                                  std::pair{"observed_limit", &Usage::observed_limit}};
+
+std::int64_t to_milliseconds(WallTime time) {
+  return std::chrono::duration_cast<std::chrono::milliseconds>(time.time_since_epoch()).count();
+}
+
+WallTime from_milliseconds(std::int64_t count) { return WallTime(std::chrono::milliseconds(count)); }
+
+// `before`, the name of a resource's column and `after`, for each resource.
+std::string each_resource(std::string_view before, std::string_view after = "") {
+  std::string sql;
+  for (const Resource resource : kResources) sql += fmt::format("{}{}{}", before, key_of(resource), after);
+  return sql;
+}
+
+std::string placeholders(std::size_t count) {
+  std::string sql = "?";
+  while (--count != 0) sql += ", ?";
+  return sql;
+}
+
+// The row of `table` that has `values` in `columns`; it is made if there is none.
+std::int64_t shared_row(Sqlite& database, const char* table, const char* columns, SqlValues values, std::int64_t id) {
+  const std::string marks = placeholders(values.size());
+  const std::int64_t row =
+      database.number(fmt::format("SELECT rowid FROM {} WHERE ({}) = ({})", table, columns, marks), values);
+  if (row != 0) {
+    database.run(fmt::format("UPDATE {} SET newest = ?1 WHERE rowid = ?2 AND newest < ?1", table), {id, row});
+    return row;
+  }
+  values.emplace_back(id);
+  database.run(fmt::format("INSERT INTO {} ({}, newest) VALUES ({}, ?)", table, columns, marks), values);
+  return database.number("SELECT last_insert_rowid()");
+}
+
+// Such as {"qp":3}, or NULL if all are 0.
+SqlValue counts_text(const model::DeviceUsage& usage, Count Usage::*field) {
+  Json counts;
+  for (const Resource resource : kResources) {
+    if (const Count count = usage[resource].value_or(Usage()).*field; count != 0) counts[key_of(resource)] = count;
+  }
+  return counts.is_null() ? SqlValue() : SqlValue(to_text(counts));
+}
+
+std::string limits_text(const model::DeviceUsage& usage) {
+  Json limits = Json::object();
+  for (const Resource resource : kResources) {
+    for (const auto& [name, field] : kLimitFields) {
+      if (const auto limit = usage[resource].value_or(Usage()).*field) limits[key_of(resource)][name] = *limit;
+    }
+  }
+  return to_text(limits);
+}
+
+void insert_peaks(Sqlite& database, std::int64_t id, const std::string& device, const model::DeviceUsage& usage) {
+  SqlValues values{id, device, shared_row(database, "limit_sets", "limits", {limits_text(usage)}, id),
+                   counts_text(usage, &Usage::refused), counts_text(usage, &Usage::would_refuse)};
+  for (const auto& each : usage.values) values.push_back(number_or_null(each ? each->peak : std::optional<Count>()));
+  static const std::string kSql =
+      fmt::format("INSERT INTO peaks (id, device, limit_set, refused, would_refuse{}) VALUES ({})", each_resource(", "),
+                  placeholders(values.size()));
+  database.run(kSql, values);
+}
+
+std::map<std::string, model::DeviceUsage> select_devices(Sqlite& database, std::int64_t id) {
+  static const std::string kSql = fmt::format(
+      "SELECT device, limits, ifnull(refused, '{{}}'), ifnull(would_refuse, '{{}}'){}"
+      " FROM peaks JOIN limit_sets USING (limit_set) WHERE id = ?",
+      each_resource(", "));
+  std::map<std::string, model::DeviceUsage> devices;
+  database.run(kSql, {id}, [&](const Row& row) {
+    model::DeviceUsage& device = devices[row.text(0)];
+    const Json limits = Json::parse(row.text(1));
+    const Json refused = Json::parse(row.text(2));
+    const Json would_refuse = Json::parse(row.text(3));
+    int column = 3;
+    for (const Resource resource : kResources) {
+      if (row.is_null(++column)) continue;
+      const char* key = key_of(resource);
+      Usage usage{.peak = static_cast<Count>(row.number(column)),
+                  .refused = refused.value(key, Count{0}),
+                  .would_refuse = would_refuse.value(key, Count{0})};
+      if (const auto own = limits.find(key); own != limits.end()) {
+        for (const auto& [name, field] : kLimitFields) usage.*field = optional_field<Count>(*own, name);
+      }
+      device[resource] = usage;
+    }
+  });
+  return devices;
+}
+
+std::vector<model::RuleMatch> parse_rules(const std::string& text) {
+  return Json::parse(text).get<std::vector<model::RuleMatch>>();
+}
+
+// Selects the newest rows of `table` that the query asks for.
+void run_query(Sqlite& database, std::string_view columns, std::string_view table, const Query& query,
+               const std::function<void(const Row&)>& visit) {
+  Filter filter(query);
+  filter.values.emplace_back(static_cast<std::int64_t>(query.limit));
+  // Without the "+", SQLite would read every row in order to save itself the sorting of a job's few.
+  database.run(fmt::format("SELECT {} FROM {} WHERE {} ORDER BY {}id DESC LIMIT ?", columns, table, filter.sql,
+                           query.job ? "+" : ""),
+               filter.values, visit);
+}
+
+// Our globs have only "*". SQLite's also have "?" and "[".
+std::string sql_glob(std::string_view glob) {
+  std::string escaped;
+  for (const char c : glob) escaped += c == '?' || c == '[' ? std::string{'[', c, ']'} : std::string{c};
+  return escaped;
+}
+
+std::size_t prune_table(Sqlite& database, const RecordTable& table, const Retention& retention, std::size_t most) {
+  std::size_t deleted = 0;
+  const auto delete_first = [&](std::size_t count, const std::string& which, SqlValues values) {
+    values.emplace_back(static_cast<std::int64_t>(std::min(count, most - deleted)));
+    deleted += database.change(
+        fmt::format("DELETE FROM {0} WHERE id IN (SELECT id FROM {0} {1} LIMIT ?)", table.name, which), values);
+  };
+  delete_first(most, fmt::format("WHERE {} < ?", table.time_column),
+               {to_milliseconds(wall_time() - std::chrono::days(retention.days))});
+
+  // Users over their share lose records first, so that nobody can push out the records of others.
+  std::vector<std::pair<SqlValue, std::size_t>> surplus;
+  database.run(fmt::format("SELECT uid, count(*) - ?1 FROM {} GROUP BY uid HAVING count(*) > ?1", table.name),
+               {static_cast<std::int64_t>(retention.rows_per_user)}, [&](const Row& row) {
+                 surplus.emplace_back(row.is_null(0) ? SqlValue() : SqlValue(row.number(0)), row.number(1));
+               });
+  for (const auto& [uid, count] : surplus) delete_first(count, "WHERE uid IS ? ORDER BY id", {uid});
+
+  const auto rows = static_cast<std::size_t>(database.number(fmt::format("SELECT count(*) FROM {}", table.name)));
+  if (rows > retention.rows) delete_first(rows - retention.rows, "ORDER BY id", {});
+  return deleted;
+}
+
+}  // namespace
+
+void prepare_tables(Sqlite& database) {
+  const auto has_column = [&](Resource resource) {
+    return database.number("SELECT 1 FROM pragma_table_info('peaks') WHERE name = ?", {key_of(resource)}) != 0;
+  };
+  if (std::ranges::all_of(kResources, has_column)) return;
+  // It must be chosen before the first table. With it, the file shrinks when records are deleted.
+  database.run_script("PRAGMA auto_vacuum = FULL");
+  database.transaction([&] {
+    if (database.number("PRAGMA user_version") == 0) {
+      database.run_script(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}; {}", kApplicationId,
+                                      kHistoryVersion, kSchema));
+      for (const auto& [name, time_column] : kRecordTables)
+        database.run_script(fmt::format(kIndexes, name, time_column));
+    }
+    for (const Resource resource : kResources) {
+      if (!has_column(resource)) database.run_script(fmt::format("ALTER TABLE peaks ADD {} INTEGER", key_of(resource)));
+    }
+  });
+}
+
+void insert(Sqlite& database, const model::Event& event) {
+  Json details = event;
+  details["time"] = to_milliseconds(event.time);
+  details["last_time"] = to_milliseconds(event.last_time);
+  SqlValues values;
+  for (const char* column : kEventColumns) {
+    const Json& field = details.at(column);
+    values.push_back(field.is_null()     ? SqlValue()
+                     : field.is_string() ? SqlValue(field.get<std::string>())
+                                         : SqlValue(field.get<std::int64_t>()));
+    details.erase(column);
+  }
+  values.emplace_back(to_text(details));
+  database.run(fmt::format("REPLACE INTO events VALUES ({})", placeholders(values.size())), values);
+}
+
+template <>
+std::vector<model::Event> select(Sqlite& database, const Query& query) {
+  std::vector<model::Event> events;
+  run_query(database, "*", "events", query, [&](const Row& row) {
+    Json json = Json::parse(row.text(kEventColumns.size()));
+    int column = 0;
+    for (const char* name : kEventColumns) {
+      json[name] = row.is_number(column) ? Json(row.number(column)) : Json(row.text(column));
+      ++column;
+    }
+    for (const char* name : {"time", "last_time"}) json[name] = format_time(from_milliseconds(json[name]));
+    events.push_back(json.get<model::Event>());
+  });
+  return events;
+}
+
+void insert(Sqlite& database, const model::Finished& record) {
+  const model::GroupReport& group = record.group;
+  const std::int64_t profile =
+      shared_row(database, "profiles", "host, kind, preset, rules",
+                 {record.host, name_of(group.kind), group.preset, to_text(group.rules)}, record.id);
+  const SqlValues values{record.id,
+                         group.started ? SqlValue(to_milliseconds(*group.started)) : SqlValue(),
+                         to_milliseconds(record.ended),
+                         group.path,
+                         text_or_null(group.job.label()),
+                         text_or_null(group.job.sluid),
+                         number_or_null(group.uid),
+                         profile};
+  if (database.change("INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values) == 0) return;
+  for (const auto& [device, usage] : group.devices) insert_peaks(database, record.id, device, usage);
+}
+
+template <>
+std::vector<model::Finished> select(Sqlite& database, const Query& query) {
+  std::vector<model::Finished> records;
+  run_query(database, "id, started, ended, cgroup, job, sluid, uid, host, kind, preset, rules",
+            "history CROSS JOIN profiles USING (profile)", query, [&](const Row& row) {
+              model::GroupReport group{.path = row.text(3),
+                                       .kind = model::group_kind_named(row.text(8)),
+                                       .job = model::JobName::from_label(row.text(4), row.text(5)),
+                                       .preset = row.text(9),
+                                       .rules = parse_rules(row.text(10)),
+                                       .devices = select_devices(database, row.number(0))};
+              if (!row.is_null(1)) group.started = from_milliseconds(row.number(1));
+              if (!row.is_null(6)) group.uid = static_cast<uid_t>(row.number(6));
+              records.push_back({row.number(0), row.text(7), from_milliseconds(row.number(2)), std::move(group)});
+            });
+  return records;
+}
+
+std::vector<model::Peaks> select_peaks(Sqlite& database, const Query& query, WallTime since, bool by_cgroup) {
+  std::map<std::int64_t, model::Peaks> profiles;
+  std::set<std::string> globs{"*"};
+  database.run("SELECT profile, preset, rules FROM profiles", {}, [&](const Row& row) {
+    const model::Peaks& profile = profiles[row.number(0)] = {row.text(1), parse_rules(row.text(2))};
+    for (const model::RuleMatch& rule : profile.rules) globs.insert(by_cgroup ? "*" : rule.device);
+  });
+
+  std::vector<model::Peaks> result;
+  for (const std::string& glob : globs) {
+    Filter filter(query);
+    // With "+", SQLite reads the records by profile, and so has nothing to sort.
+    filter.require("+ended >= ?", {to_milliseconds(since)});
+    filter.require("0" + each_resource(" OR "), {});
+    if (glob != "*") filter.require("device GLOB ?", {sql_glob(glob)});
+    const std::string sql = fmt::format(
+        "SELECT profile, cgroup, count(DISTINCT id), count(DISTINCT CASE WHEN refused IS NOT NULL THEN id END){}"
+        " FROM history CROSS JOIN peaks USING (id) WHERE {} GROUP BY profile{}",
+        each_resource(", max(", ")"), filter.sql, by_cgroup ? ", cgroup" : "");
+    database.run(sql, filter.values, [&](const Row& row) {
+      model::Peaks& peaks = result.emplace_back(profiles[row.number(0)]);
+      if (by_cgroup) peaks.cgroup = row.text(1);
+      peaks.device = glob;
+      peaks.cgroups = row.number(2);
+      peaks.refused = row.number(3);
+      int column = 3;
+      for (Count& highest : peaks.highest.values) highest = row.number(++column);
+    });
+  }
+  return result;
+}
+
+std::size_t prune(Sqlite& database, const Retention& retention, std::size_t most) {
+  std::size_t deleted = 0;
+  database.transaction([&] {
+    for (const RecordTable& table : kRecordTables) deleted += prune_table(database, table, retention, most - deleted);
+    for (const char* shared : {"profiles", "limit_sets"})
+      database.run(
+          fmt::format("DELETE FROM {} WHERE newest < ifnull((SELECT min(id) FROM history), newest + 1)", shared));
+  });
+  return deleted;
+}
+
+}  // namespace rdmacg::store

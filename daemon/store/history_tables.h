@@ -1,0 +1,36 @@
+// The tables of history.db, version 2. docs/daemon.md describes them. Failures throw.
+#pragma once
+
+#include "daemon/store/query.h"
+#include "daemon/store/retention.h"
+#include "daemon/store/sqlite.h"
+#include "model/peaks.h"
+
+namespace rdmacg::store {
+
+inline constexpr int kApplicationId = 0x52444347;  // "RDCG"
+inline constexpr int kHistoryVersion = 2;
+
+// Makes the tables in an empty database, or else adds the columns of resources that are new.
+void prepare_tables(Sqlite& database);
+
+// An event replaces one with the same id. A finished group never changes, so a second copy is ignored.
+void insert(Sqlite& database, const model::Event& event);
+void insert(Sqlite& database, const model::Finished& record);
+
+// Newest first.
+template <typename Record>
+std::vector<Record> select(Sqlite& database, const Query& query);
+template <>
+std::vector<model::Event> select(Sqlite& database, const Query& query);
+template <>
+std::vector<model::Finished> select(Sqlite& database, const Query& query);
+
+// Of the groups that ended at `since` or later, for all devices and for each device glob of a recorded rule.
+// With `by_cgroup`, for each path and for all devices.
+std::vector<model::Peaks> select_peaks(Sqlite& database, const Query& query, WallTime since, bool by_cgroup);
+
+// Deletes at most `most` records that are too old or too many, and returns their number.
+std::size_t prune(Sqlite& database, const Retention& retention, std::size_t most);
+
+}  // namespace rdmacg::store

@@ -1,0 +1,20 @@
+// Which records a caller asks for.
+#pragma once
+
+#include "model/event.h"
+
+namespace rdmacg::store {
+
+struct Query {
+  std::optional<uid_t> uid;
+  std::optional<std::string> cgroup;  // and those below it
+  std::optional<std::string> job;     // a number or a SLUID
+  std::optional<pid_t> pid;           // only for events
+  std::optional<std::int64_t> before;
+  std::size_t limit = 100;  // the newest so many
+};
+
+// For an event that is not stored yet. Ignores `before` and `limit`.
+bool selects(const Query& query, const model::Event& event);
+
+}  // namespace rdmacg::store
