@@ -40,8 +40,8 @@ function(add_guest_library name exports)
 endfunction()
 
 set(daemon_link shim/daemon_link.cpp shim/patience.cpp shim/turn.cpp)
-add_guest_library(rdmacg-shim shim/exports.map shim/account.cpp shim/account_table.cpp shim/command.cpp shim/credit.cpp
-                  shim/hooks.cpp shim/meter.cpp shim/next_symbol.cpp shim/notice.cpp ${daemon_link})
+add_guest_library(rdmacg-shim shim/exports.map shim/command.cpp shim/context.cpp shim/context_table.cpp shim/credit.cpp
+                  shim/deep_bind.cpp shim/hooks.cpp shim/meter.cpp shim/next_symbol.cpp shim/notice.cpp ${daemon_link})
 set_source_files_properties(shim/hooks.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 install(TARGETS rdmacg-shim DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT shim)
 

@@ -77,6 +77,7 @@ Result<Account*> Accounts::adopt(const host::Process& holder, uid_t uid, std::ui
     tree_.learn_job_number(*each);
   }
   ++per_user_[opener.uid];
+  ++per_device_[opener.device];
   state_.save(*group);
   state_.opened(id, opener);
   Account& account =
@@ -140,6 +141,7 @@ void Accounts::collect() {
     release_holder(account);
     poller_.forget(account.lifeline.get());
     --per_user_[account.opener.uid];
+    --per_device_[account.opener.device];
     for (Group* each = &group; each != nullptr; each = each->parent) --each->contexts;
     accounts_.erase(found);
     state_.save(group);

@@ -63,6 +63,7 @@ class Accounts {
   void collect();
 
   [[nodiscard]] std::unordered_map<std::uint64_t, Account>& all() { return accounts_; }
+  [[nodiscard]] Count on_device(const std::string& device) const { return per_device_.at(device); }
 
   // Accounts whose holder has ended, until a survey has found out what became of them.
   [[nodiscard]] const std::set<std::uint64_t>& orphans() const { return orphans_; }
@@ -89,6 +90,7 @@ class Accounts {
   std::unordered_map<std::uint64_t, Account> accounts_;
   std::unordered_map<pid_t, Holder> holders_;
   std::map<uid_t, std::size_t> per_user_;
+  std::map<std::string, Count> per_device_;
   std::set<std::uint64_t> ending_;
   std::set<std::uint64_t> orphans_;
 };

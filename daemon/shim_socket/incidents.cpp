@@ -227,8 +227,10 @@ Reply Incidents::failed(Account& account, const Peer& peer, const Request& reque
   if (unexplained) ask_kernel_about_table(scene, event.at("id"));
   // Middleware probes devices with creates that fail, so only a refusal is worth a line.
   const bool is_refusal = event.at("cause") == "kernel_limit" && event.at("pid") == peer.pid;
-  return make_reply(Verdict::ok, is_refusal ? text_field(event, "message") + " (see: rdmactl why)" : "",
-                    scene.resource);
+  Reply reply =
+      make_reply(Verdict::ok, is_refusal ? text_field(event, "message") + " (see: rdmactl why)" : "", scene.resource);
+  reply.value = event.at("cause") == "kernel_limit" ? 1 : 0;
+  return reply;
 }
 
 }  // namespace rdmacg::daemon

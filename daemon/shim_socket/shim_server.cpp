@@ -97,8 +97,10 @@ std::optional<Reply> ShimServer::serve(Connection& connection, Message& message)
     ++connection.opening;
   }
   if (account == nullptr) return make_reply(Verdict::unknown);
-  return request.type == RequestType::failed ? incidents_.failed(*account, peer, request)
-                                             : ask(connection, *account, request);
+  if (request.type == RequestType::failed) return incidents_.failed(*account, peer, request);
+  Reply reply = ask(connection, *account, request);
+  if (request.type == RequestType::open) reply.value = node_.accounts.on_device(account->opener.device);
+  return reply;
 }
 
 void ShimServer::opened(Connection& connection, Message& message) {

@@ -72,9 +72,9 @@ struct AccountPage {
   std::atomic<Count> untracked;     // objects that found no room in the handle table
   std::array<std::atomic<std::uint64_t>, 8> unknown_commands;
   std::array<char, kMaxRunChain> run_chain;  // RDMACG_RUN, as the opener saw it
-  std::array<char, 108> runtime_dir;         // which daemon it belongs to, where several run
+  std::array<char, 108> runtime_dir;         // names the daemon, where several run
   std::uint32_t driver_id;                   // the kernel wants it in every command
-  std::uint64_t device;                      // its number, for when no descriptor shows it; zero from older shims
+  std::uint64_t device;                      // its dev_t, for a context whose descriptor is closed; older shims leave 0
 };
 
 static_assert(std::atomic<Count>::is_always_lock_free);

@@ -10,6 +10,8 @@ namespace rdmacg {
 inline constexpr const char* kRuntimeDirVariable = "RDMACG_RUNTIME_DIR";
 inline constexpr const char* kRunVariable = "RDMACG_RUN";
 inline constexpr const char* kDefaultRuntimeDir = "/run/rdmacg";
+// As the runtime folder, this means that the process wants no daemon and need not be told so.
+inline constexpr const char* kNoRuntimeDir = "/dev/null";
 inline constexpr const char* kShimSocket = "shim.sock";
 inline constexpr const char* kControlSocket = "control.sock";
 // Exists in the runtime folder while on_daemon_loss is "deny". Testing for it needs no descriptor.
@@ -63,7 +65,9 @@ enum class Verdict : std::uint32_t {
 struct Reply {
   Verdict verdict = Verdict::ok;
   std::uint32_t resource = 0;
-  Count value = 0;                // for `headroom` the answer; for `failed` 1 if an rdma.max refused the create
+  // For `headroom`, the answer. For `failed`, 1 if an rdma.max refused the create. For `open`, how many contexts
+  // are open on the device: among very many, the shim stops tagging them. Older daemons send 0 for the last two.
+  Count value = 0;
   std::array<char, 1008> line{};  // for the job's stderr, already safe to print
 };
 

@@ -1,6 +1,7 @@
 #include "shim/credit.h"
 
 #include <cstdio>
+#include <cstring>
 
 #include "protocol/lifeline.h"
 #include "shim/daemon_link.h"
@@ -10,14 +11,16 @@
 namespace rdmacg::shim {
 namespace {
 
-// A refused open leaves no context to remember its line by, and mlx5 tries each open six times.
+// mlx5 tries a refused open six times, each with a new account. So the process remembers that it was told.
 constinit std::atomic<bool> told_of_open{false};
 
-void tell_once(Account& account, std::uint32_t resource, const char* line) {
+using Reason = std::array<char, 320>;
+
+void tell_once(Context& context, std::uint32_t resource, const char* line) {
   if (*line == '\0' || resource >= kResourceSlots) return;
   const std::uint32_t bit = 1U << resource;
   const bool told = resource == index_of(Resource::hca_handle) ? told_of_open.exchange(true)
-                                                               : (account.page().told.fetch_or(bit) & bit) != 0;
+                                                               : (context.page().told.fetch_or(bit) & bit) != 0;
   if (!told) notice(line);
 }
 
@@ -29,30 +32,33 @@ void tell_once(Account& account, std::uint32_t resource, const char* line) {
 }
 
 // Has the daemon make the account first, if it turns out not to have it. Returns as ask_daemon() does.
-int ask_as(Account& account, const Call& call, Request& request, Reply& reply) {
-  if (account.enrolled) {
+int ask_as(Context& context, const VerbsIoctl& call, Request& request, Reply& reply) {
+  if (context.enrolled) {
     if (const int error = ask_daemon(request, reply)) return error;
     if (reply.verdict != Verdict::unknown) return 0;
   }
   request.type = RequestType::open;
-  if (const int error = ask_daemon(request, reply)) return error;
-  account.enrolled = reply.verdict != Verdict::rejected;
-  if (account.established) report_opened(account, call);
+  const int error = ask_daemon(request, reply);
+  context.note_neighbours(error == 0 ? reply.value : 0);
+  if (error != 0) return error;
+  context.enrolled = reply.verdict != Verdict::rejected;
+  if (context.established) report_opened(context, call);
   return 0;
 }
 
-bool decide_alone(Account& account, const Amounts& tickets, const char* reason) {
-  Counters& counters = account.page().counters;
+// Applies on_daemon_loss. False is a refusal.
+bool decide_alone(Context& context, const Amounts& tickets, const char* reason) {
+  Counters& counters = context.page().counters;
   if (deny_on_loss()) {
     for (const Resource resource : kResources) {
-      if (account.counter(resource).covers(tickets[resource]) || (counters.observed_only & bit_of(resource)) != 0) {
+      if (counters.of[resource].covers(tickets[resource]) || (counters.observed_only & bit_of(resource)) != 0) {
         continue;
       }
-      std::array<char, 320> line{};
+      std::array<char, 448> line{};
       std::snprintf(line.data(), line.size(),
-                    "refused %s: %.200s, and on_daemon_loss is \"deny\" (see: rdmactl doctor)", key_of(resource),
+                    "refused %s: %.320s, and on_daemon_loss is \"deny\" (see: rdmactl doctor)", key_of(resource),
                     reason);
-      tell_once(account, static_cast<std::uint32_t>(resource), line.data());
+      tell_once(context, static_cast<std::uint32_t>(resource), line.data());
       return false;
     }
   }
@@ -60,17 +66,39 @@ bool decide_alone(Account& account, const Amounts& tickets, const char* reason) 
   return true;
 }
 
+// For a socket that the process cannot use at all, which no waiting would mend.
+Reason why_unreachable(int error) {
+  Reason reason{};
+  if (error == EMFILE || error == ENFILE) {
+    std::snprintf(reason.data(), reason.size(), "no descriptor left to reach rdmacgd (see: ulimit -n)");
+  } else {
+    std::snprintf(reason.data(), reason.size(),
+                  "cannot reach %.108s/%s (start rdmacgd, or bind %.108s into the container)", runtime_dir(),
+                  kShimSocket, runtime_dir());
+  }
+  return reason;
+}
+
+// The job is told unless the daemon will count it later: it has the account, or can be reached when it returns.
+bool decide_without_answer(Context& context, const Amounts& tickets, int error) {
+  if (error == ETIMEDOUT || context.enrolled) return decide_alone(context, tickets, "rdmacgd does not answer");
+  const Reason reason = why_unreachable(error);
+  if (!decide_alone(context, tickets, reason.data())) return false;
+  if (std::strcmp(runtime_dir(), kNoRuntimeDir) != 0) notice_not_metered(reason.data());
+  return true;
+}
+
 }  // namespace
 
-bool obtain_credit(Account& account, const Call& call, const Amounts& amounts, const Amounts& tickets) {
+bool obtain_credit(Context& context, const VerbsIoctl& call, const Amounts& amounts, const Amounts& tickets) {
   const KeepErrno keep;
-  if (account.page().ended != 0) return true;  // the device is gone: let the kernel say so
-  Request request = account.request(RequestType::ask);
+  if (context.page().ended != 0) return true;  // the device is gone: let the kernel say so
+  Request request = context.request(RequestType::ask);
   request.amounts = amounts;
   request.tickets = tickets;
   request.streak = refusal_streak;
   Reply reply;
-  if (ask_as(account, call, request, reply) != 0) return decide_alone(account, tickets, "rdmacgd does not answer");
+  if (const int error = ask_as(context, call, request, reply)) return decide_without_answer(context, tickets, error);
 
   switch (reply.verdict) {
     case Verdict::ok:
@@ -79,10 +107,10 @@ bool obtain_credit(Account& account, const Call& call, const Amounts& amounts, c
       terminate_process(reply.line.data());
     case Verdict::refused:
       ++refusal_streak;
-      tell_once(account, reply.resource, reply.line.data());
+      tell_once(context, reply.resource, reply.line.data());
       return false;
     default:
-      if (!decide_alone(account, tickets, reply.line.data())) return false;
+      if (!decide_alone(context, tickets, reply.line.data())) return false;
       notice_not_metered(reply.line.data());
       return true;
   }
@@ -98,29 +126,29 @@ bool allow_without_account() {
   return !deny;
 }
 
-void report_opened(Account& account, const Call& call) {
+void report_opened(Context& context, const VerbsIoctl& call) {
   const KeepErrno keep;
-  if (account.established) told_of_open = false;
-  if (!account.enrolled) return;
+  if (context.established) told_of_open = false;
+  if (!context.enrolled) return;
   const auto send = [&](void* command) { return call.next(call.fd, RDMA_VERBS_IOCTL, command); };
-  const int lifeline = account.established ? make_lifeline(call.header->driver_id, send) : -1;
-  tell_daemon(account.request(RequestType::opened), lifeline);
+  const int lifeline = context.established ? make_lifeline(call.header->driver_id, send) : -1;
+  tell_daemon(context.request(RequestType::opened), lifeline);
   // Holding it would block the removal of the device for as long as the process lives.
   if (lifeline >= 0) close_fd(lifeline);
 }
 
-void report_failure(Account& account, const Amounts& amounts) {
+void report_failure(Context& context, const Amounts& amounts) {
   const int error = errno;
   if (error == ENOTTY || error == EPROTONOSUPPORT) return;  // libibverbs sends it again in another form
-  Request request = account.request(RequestType::failed);
+  Request request = context.request(RequestType::failed);
   request.amounts = amounts;
   request.error = error;
-  // Wait for the answer: the daemon looks for the cause while the process is still as it was.
-  if (Reply reply; account.enrolled && ask_daemon(request, reply) == 0 && reply.verdict == Verdict::ok) {
-    tell_once(account, reply.resource, reply.line.data());
-  }
-  // The kernel's own controller refuses with EAGAIN, on which registration caches spin.
-  errno = error == EAGAIN ? ENOMEM : error;
+  // Wait for the answer, so that the daemon looks for the cause before the process changes or ends.
+  Reply reply;
+  const bool answered = context.enrolled && ask_daemon(request, reply) == 0 && reply.verdict == Verdict::ok;
+  if (answered) tell_once(context, reply.resource, reply.line.data());
+  // rdma.max refuses with EAGAIN, on which registration caches spin. A driver's own EAGAIN does mean "try again".
+  errno = error == EAGAIN && answered && reply.value == 1 ? ENOMEM : error;
 }
 
 }  // namespace rdmacg::shim

@@ -1,12 +1,12 @@
-// The two functions that the shim exports.
+// The functions that the shim exports.
 #include <dlfcn.h>
 
 #include <atomic>
-#include <cstring>
+#include <cstdint>
 
+#include "shim/deep_bind.h"
 #include "shim/meter.h"
 #include "shim/next_symbol.h"
-#include "shim/sys.h"
 
 namespace rdmacg::shim {
 namespace {
@@ -29,23 +29,14 @@ Function resolve(std::atomic<void*>& next, const char* name) {
 // The look-up takes the loader's lock, which a signal handler or a forked child could find held.
 [[gnu::constructor]] void resolve_early() { resolve<IoctlFunction>(next_ioctl, "ioctl"); }
 
-// Under RTLD_DEEPBIND libibverbs would bind to libc's ioctl, past ours. So it loses the flag, and
-// is loaded ahead of any other library that has it, in case that one links to libibverbs.
-[[gnu::noinline]] int without_bypass(DlopenFunction next, const char* file, int flags) {
-  const char* slash = std::strrchr(file, '/');
-  constexpr char kName[] = "libibverbs";
-  if (std::strncmp(slash == nullptr ? file : slash + 1, kName, sizeof kName - 1) == 0) return flags & ~RTLD_DEEPBIND;
-  const KeepErrno keep;
-  if ((flags & RTLD_NOLOAD) == 0) next("libibverbs.so.1", RTLD_LAZY | RTLD_LOCAL);
-  return flags;
-}
-
 }  // namespace
 
 // Not variadic, unlike libc's: on 64-bit Linux the third argument arrives the same way, and this
 // form lets every other ioctl leave by a jump.
 [[gnu::visibility("default")]] int hook_ioctl(int fd, unsigned long request, void* argument) __asm__("ioctl");
 [[gnu::visibility("default")]] void* hook_dlopen(const char* file, int flags) __asm__("dlopen");
+[[gnu::visibility("default")]] void hook_library_start() __asm__("__gmon_start__");
+[[gnu::visibility("default")]] const char* sanitizer_options() __asm__("__asan_default_options");
 
 int hook_ioctl(int fd, unsigned long request, void* argument) {
   const auto next = resolve<IoctlFunction>(next_ioctl, "ioctl");
@@ -59,8 +50,16 @@ int hook_ioctl(int fd, unsigned long request, void* argument) {
 void* hook_dlopen(const char* file, int flags) {
   const auto next = resolve<DlopenFunction>(next_dlopen, "dlopen");
   if (next == nullptr) return nullptr;  // before glibc 2.34, in a program that has no libdl
-  if ((flags & RTLD_DEEPBIND) != 0 && file != nullptr) flags = without_bypass(next, file, flags);
+  if ((flags & RTLD_DEEPBIND) != 0) note_deep_bind();
   return next(file, flags);
 }
+
+// The start-up code of each library calls this, if it exists, after relocation and before any constructor.
+// It is meant for gprof, whose programs define their own.
+void hook_library_start() { rebind_libibverbs(reinterpret_cast<void*>(&hook_ioctl)); }
+
+// A shared AddressSanitizer would end the program because we are loaded ahead of it. It fears for its
+// hooks, and ours pass every call on to it.
+const char* sanitizer_options() { return "verify_asan_link_order=0"; }
 
 }  // namespace rdmacg::shim

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "shim/account_table.h"
 #include "shim/command.h"
+#include "shim/context_table.h"
 #include "shim/credit.h"
 #include "shim/notice.h"
 
@@ -59,33 +59,33 @@ void end_streak() {
   if (refusal_streak.load(std::memory_order_relaxed) != 0) refusal_streak.store(0, std::memory_order_relaxed);
 }
 
-[[gnu::cold, gnu::noinline]] bool ask(Account& account, Call call, Charge charge, Tickets tickets) {
+[[gnu::cold, gnu::noinline]] bool ask(Context& context, VerbsIoctl call, Charge charge, Tickets tickets) {
   Amounts by_resource;
   charge.for_each([&](std::size_t key, Resource resource, Count) { by_resource[resource] = tickets[key]; });
-  return obtain_credit(account, call, charge.amounts(), by_resource);
+  return obtain_credit(context, call, charge.amounts(), by_resource);
 }
 
-[[gnu::cold, gnu::noinline]] void fail(Account& account, Charge charge) {
-  abandon(account.counters(), charge);
-  report_failure(account, charge.amounts());
+[[gnu::cold, gnu::noinline]] void fail(Context& context, Charge charge) {
+  abandon(context.counters(), charge);
+  report_failure(context, charge.amounts());
 }
 
 // Forwards the command under a claim. On success the claim stands, for the caller to commit.
-inline int forward_claimed(Account& account, Call call, Charge charge) {
-  Counters& counters = account.counters();
+inline int forward_claimed(Context& context, VerbsIoctl call, Charge charge) {
+  Counters& counters = context.counters();
   Tickets tickets{};
   bool covered = true;
   charge.for_each([&](std::size_t key, Resource resource, Count amount) {
     tickets[key] = counters.of[resource].claim(amount);
     covered &= counters.of[resource].covers(tickets[key]);
   });
-  if (!covered && !ask(account, call, charge, tickets)) [[unlikely]] {
-    abandon(account.counters(), charge);
+  if (!covered && !ask(context, call, charge, tickets)) [[unlikely]] {
+    abandon(context.counters(), charge);
     return refuse();
   }
   const int result = call.forward();
   if (result != 0) [[unlikely]] {
-    fail(account, charge);
+    fail(context, charge);
   }
   return result;
 }
@@ -94,78 +94,85 @@ Record record_of(Resource kind, Count bytes, bool on_demand) {
   return {1, on_demand, index_of(kind) % kResourceSlots, bytes & (2 * kMaxRangeBytes - 1)};
 }
 
-int open_context(Call call) {
+int open_context(VerbsIoctl call) {
   forget_descriptor(call.fd);
-  Account* account = open_account(call.fd, call.header->driver_id);
-  if (account == nullptr) return allow_without_account() ? call.forward() : refuse();
+  Context* context = make_context(call.fd, call.header->driver_id);
+  if (context == nullptr) return allow_without_account() ? call.forward() : refuse();
 
   const Charge charge{Resource::hca_handle, 1, 0};
-  const int result = forward_claimed(*account, call, charge);
+  const int result = forward_claimed(*context, call, charge);
   if (result != 0) {
-    account->page().ended = 1;
-    report_opened(*account, call);
-    discard_account(call.fd);
+    context->page().ended = 1;
+    report_opened(*context, call);
+    discard_context(*context);
     return result;
   }
-  commit(account->counters(), charge);
-  account->established = true;
-  report_opened(*account, call);
-  // A daemon that came back just now may have looked for contexts before this one existed.
-  if (!account->enrolled) static_cast<void>(obtain_credit(*account, call, {}, {}));
+  commit(context->counters(), charge);
+  context->established = true;
+  report_opened(*context, call);
+  // A daemon that started just now may have finished its survey before this context existed.
+  if (!context->enrolled) static_cast<void>(obtain_credit(*context, call, {}, {}));
+  keep_context(*context);
   return result;
 }
 
 // A context that this process did not open was imported. It takes no hca_handle.
-[[gnu::cold, gnu::noinline]] Account* adopt_import(Call call) {
-  Account* account = open_account(call.fd, call.header->driver_id);
-  if (account != nullptr) account->established = true;
-  return account;
+[[gnu::cold, gnu::noinline]] Context* adopt_import(VerbsIoctl call) {
+  Context* context = make_context(call.fd, call.header->driver_id);
+  if (context == nullptr) return nullptr;
+  context->established = true;
+  return &keep_context(*context);
 }
 
-int create(Call call, const Command& command) {
-  Account* account = find_account(call.fd);
-  if (account == nullptr) account = adopt_import(call);
-  if (account == nullptr) return allow_without_account() ? call.forward() : refuse();
+// With no record nothing could release the charge later, and a charge that stuck would refuse wrongly.
+[[gnu::cold, gnu::noinline]] void leave_uncharged(Context& context, Charge charge) {
+  abandon(context.counters(), charge);
+  ++context.page().untracked;
+  notice_not_metered("no memory or file size left to count more objects (see: ulimit -v -f)");
+}
+
+int create(VerbsIoctl call, const Command& command) {
+  Context* context = find_context(call.fd);
+  if (context == nullptr) context = adopt_import(call);
+  if (context == nullptr) return allow_without_account() ? call.forward() : refuse();
 
   const Record record = record_of(command.kind, command.bytes, command.on_demand);
   const Charge charge{command.kind, 1, record.pinned()};
-  if (const int result = forward_claimed(*account, call, charge); result != 0) return result;
+  if (const int result = forward_claimed(*context, call, charge); result != 0) return result;
   end_streak();
 
-  std::atomic<Record>* entry = account->record(command.handle());
+  std::atomic<Record>* entry = context->record(command.handle());
   if (entry == nullptr) [[unlikely]] {
-    // Nothing could release this charge later, and a stuck charge would refuse wrongly.
-    abandon(account->counters(), charge);
-    ++account->page().untracked;
+    leave_uncharged(*context, charge);
     return 0;
   }
-  // A record that is still there is of an object that an importer destroyed.
-  release(account->counters(), entry->load(std::memory_order_relaxed));
-  commit(account->counters(), charge);
+  // If the handle still has a record, another process destroyed that object through an imported context.
+  release(context->counters(), entry->load(std::memory_order_relaxed));
+  commit(context->counters(), charge);
   entry->store(record, std::memory_order_release);
   return 0;
 }
 
-int destroy(Call call, const Command& command) {
-  Account* account = find_account(call.fd);
-  std::atomic<Record>* entry = account == nullptr ? nullptr : account->record(command.handle());
+int destroy(VerbsIoctl call, const Command& command) {
+  Context* context = find_context(call.fd);
+  std::atomic<Record>* entry = context == nullptr ? nullptr : context->record(command.handle());
   if (entry == nullptr) return call.forward();
 
   // Take the record first: once the kernel frees the handle, another thread's create can get it.
   const Record record = entry->exchange({}, std::memory_order_acq_rel);
   const int result = call.forward();
   if (result == 0) {
-    release(account->counters(), record);
+    release(context->counters(), record);
     end_streak();
   } else if (Record none{}; record.live != 0 && !entry->compare_exchange_strong(none, record)) {
-    release(account->counters(), record);
+    release(context->counters(), record);
   }
   return result;
 }
 
-int reregister(Call call, const Command& command) {
-  Account* account = find_account(call.fd);
-  std::atomic<Record>* entry = account == nullptr ? nullptr : account->record(command.handle());
+int reregister(VerbsIoctl call, const Command& command) {
+  Context* context = find_context(call.fd);
+  std::atomic<Record>* entry = context == nullptr ? nullptr : context->record(command.handle());
   const Record before = entry == nullptr ? Record{} : entry->load();
   if (before.live == 0) return call.forward();
 
@@ -173,15 +180,15 @@ int reregister(Call call, const Command& command) {
                                  command.new_access ? command.on_demand : before.on_demand != 0);
   const Count kept = std::min(before.pinned(), after.pinned());
   const Charge growth{Resource::mr, 0, after.pinned() - kept};
-  if (const int result = forward_claimed(*account, call, growth); result != 0) return result;
-  commit(account->counters(), growth);
-  release(account->counters(), {Resource::mr, 0, before.pinned() - kept});
+  if (const int result = forward_claimed(*context, call, growth); result != 0) return result;
+  commit(context->counters(), growth);
+  release(context->counters(), {Resource::mr, 0, before.pinned() - kept});
   entry->store(after);
   return 0;
 }
 
 // libibverbs probes each new descriptor, and falls back on write(), which we do not see, if that fails.
-int probe(Call call) {
+int probe(VerbsIoctl call) {
   const int result = call.forward();
   if (result != 0 && (errno == ENOTTY || errno == EPROTONOSUPPORT)) {
     notice_not_metered("this kernel does not take verbs commands by ioctl");
@@ -189,20 +196,20 @@ int probe(Call call) {
   return result;
 }
 
-// It may have made a handle, but nothing on the wire says so. `rdmactl audit` lists these.
-int pass_unknown(Call call) {
+// We cannot tell whether an unknown command made an object, so it is only noted for `rdmactl audit`.
+int pass_unknown(VerbsIoctl call) {
   const int result = call.forward();
-  Account* account = find_account(call.fd);
-  if (result != 0 || account == nullptr) return result;
+  Context* context = find_context(call.fd);
+  if (result != 0 || context == nullptr) return result;
   const auto packed = std::bit_cast<std::uint64_t>(identify(*call.header));
-  for (std::atomic<std::uint64_t>& slot : account->page().unknown_commands) {
+  for (std::atomic<std::uint64_t>& slot : context->page().unknown_commands) {
     if (std::uint64_t seen = 0; slot.compare_exchange_strong(seen, packed) || seen == packed) break;
   }
   return result;
 }
 
-// It reads the command again, so that the common ones need not keep theirs in memory.
-[[gnu::cold, gnu::noinline]] int meter_rare(Call call) {
+// Decodes the command again, so that meter() can keep its own copy in registers.
+[[gnu::cold, gnu::noinline]] int meter_rare(VerbsIoctl call) {
   const Command command = decode(*call.header);
   if (command.action == Action::reregister) return reregister(call, command);
   if (command.action == Action::open) return open_context(call);
@@ -214,10 +221,10 @@ int pass_unknown(Call call) {
 
 }  // namespace
 
-// A job comes here with caches that the kernel has just emptied, so creates and destroys are one
-// function, within one page of code.
+// The system calls between two visits leave the caches and the TLB cold. So the code for creates and
+// destroys is flattened into one function, which fits in one page.
 [[gnu::flatten, gnu::noinline, gnu::aligned(4096)]] int meter(IoctlFunction next, int fd, void* header) {
-  const Call call{next, fd, static_cast<ib_uverbs_ioctl_hdr*>(header)};
+  const VerbsIoctl call{next, fd, static_cast<ib_uverbs_ioctl_hdr*>(header)};
   const Command command = decode(*call.header);
   if (command.action == Action::create) return create(call, command);
   if (command.action == Action::destroy) return destroy(call, command);

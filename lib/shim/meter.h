@@ -1,6 +1,6 @@
 #pragma once
 
-#include "shim/call.h"
+#include "shim/verbs_ioctl.h"
 
 namespace rdmacg::shim {
 

@@ -11,8 +11,19 @@
 namespace rdmacg::shim {
 namespace {
 
+constexpr long kLongestWaitNs = 500'000'000;
+
+bool can_write() {
+  // A descriptor that is close-on-exec was not inherited: the program has closed stderr, and this is a file of its own.
+  const long flags = syscall(SYS_fcntl, STDERR_FILENO, F_GETFD);
+  if (flags < 0 || (flags & FD_CLOEXEC) != 0) return false;
+  // A full pipe or a stopped terminal must not hang the program for the sake of our line.
+  return ready_within(STDERR_FILENO, POLLOUT, kLongestWaitNs);
+}
+
 void write_line(const char* prefix, const char* line) {
   const KeepErrno keep;
+  if (!can_write()) return;
   std::array<char, 1100> text{};
   const int length = std::snprintf(text.data(), text.size(), "rdmacg: %s%.1024s\n", prefix, line);
 

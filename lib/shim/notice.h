@@ -2,7 +2,8 @@
 
 namespace rdmacg::shim {
 
-// Writes "rdmacg: LINE" to stderr in one piece, and raises no signal whatever stderr has become.
+// Writes "rdmacg: LINE" to stderr in one piece. Whatever stderr has become, it raises no signal, and drops
+// the line sooner than block.
 void notice(const char* line);
 
 // Says, once per process, that its RDMA use goes uncounted.

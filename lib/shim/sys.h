@@ -36,6 +36,14 @@ inline FileStatus status_of(int fd) {
   return status;
 }
 
+struct FileId {
+  dev_t filesystem = 0;
+  ino_t inode = 0;
+
+  static FileId of(const FileStatus& status) { return {status.st_dev, status.st_ino}; }
+  bool operator==(const FileId&) const = default;
+};
+
 // Also true if the descriptor has an error. The wait must be shorter than a second.
 inline bool ready_within(int fd, short events, long nanoseconds) {
   timespec left{0, nanoseconds};  // the kernel counts it down

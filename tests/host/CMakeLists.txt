@@ -16,12 +16,31 @@ target_compile_definitions(host-tests PRIVATE WORKLOAD="$<TARGET_FILE:host-workl
 add_dependencies(host-tests host-plugin host-workload rdmacg-shim rdmacgd)
 add_test(NAME host COMMAND host-tests)
 
-# What a job meets in the shim. Apart, because these need no daemon or only a mock of one.
-add_executable(shim-tests slow_daemon_test.cpp)
+add_executable(plugin-host plugin_host.c)
+target_link_libraries(plugin-host PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(plugin-host PROPERTIES ENABLE_EXPORTS ON)
+
+# A plugin beside its own libibverbs, for each way in which a library can be linked to ioctl.
+foreach(linking now lazy no-plt)
+  add_library(private-verbs-${linking} SHARED private_verbs.c)
+  add_library(private-plugin-${linking} MODULE private_plugin.c)
+  target_link_libraries(private-plugin-${linking} PRIVATE private-verbs-${linking})
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/plugins/${linking})
+  set_target_properties(private-verbs-${linking} PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${folder})
+  set_target_properties(private-plugin-${linking} PROPERTIES OUTPUT_NAME plugin LIBRARY_OUTPUT_DIRECTORY ${folder})
+  add_dependencies(plugin-host private-plugin-${linking})
+endforeach()
+target_link_options(private-verbs-lazy PRIVATE LINKER:-z,lazy)
+target_compile_options(private-verbs-no-plt PRIVATE -fno-plt)
+
+# Apart, because a sanitized shim cannot run under valgrind or RTLD_DEEPBIND.
+add_executable(shim-tests footprint_test.cpp loader_test.cpp slow_daemon_test.cpp)
 target_link_libraries(shim-tests PRIVATE rdmacg_test_support rdmacg_standin_paths GTest::gmock_main)
-target_compile_definitions(shim-tests PRIVATE WORKLOAD="$<TARGET_FILE:host-workload>")
+target_compile_definitions(shim-tests PRIVATE WORKLOAD="$<TARGET_FILE:host-workload>"
+                                              PLUGIN_HOST="$<TARGET_FILE:plugin-host>"
+                                              PLUGINS="${CMAKE_CURRENT_BINARY_DIR}/plugins")
 target_compile_options(shim-tests PRIVATE -O0)
-add_dependencies(shim-tests host-workload rdmacg-shim)
+add_dependencies(shim-tests host-plugin host-workload plugin-host rdmacg-shim rdmacgd)
 add_test(NAME shim COMMAND shim-tests)
 
 # Apart, because a sanitized shim cannot be preloaded into the shell that these run.

@@ -1,10 +1,13 @@
 // A verbs program that does what each line of its input says, over the stand-in. It answers every line
 // with a number and the errno of the last failure: "create qp 5" may give "4 12".
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -16,6 +19,7 @@
 #include <functional>
 #include <iostream>
 #include <map>
+#include <random>
 #include <sstream>
 #include <thread>
 #include <vector>
@@ -184,6 +188,50 @@ Answer reopen(const Words& words) {
   });
 }
 
+// Like a server that looks at the device for each client, and then keeps a descriptor under the same number.
+Answer serve_clients(const Words& words) {
+  return repeat(words.count, [&] { return reopen({.name = words.name, .count = 1}).number == 1 && dup(0) >= 0; });
+}
+
+// Opens `count` contexts on two devices, never more than `detail` at once, among files that come and go.
+Answer shuffle(const Words& words) {
+  std::mt19937 random(words.count);
+  std::vector<ibv_context*> contexts(words.detail);
+  std::vector<int> files(32, -1);
+  return repeat(words.count, [&] {
+    ibv_context*& chosen = contexts[random() % contexts.size()];
+    if (chosen != nullptr) ibv_close_device(chosen);
+    for (int turn = 0; turn < 4; ++turn) {
+      int& file = files[random() % files.size()];
+      file = file < 0 ? dup(0) : close(file) - 1;
+    }
+    return (chosen = open_device(random() % 2 == 0 ? "rxe0" : "mlx5_0")) != nullptr;
+  });
+}
+
+// Opens them all, and then closes them all.
+Answer burst(const Words& words) {
+  std::vector<ibv_context*> contexts;
+  const Answer opened = repeat(words.count, [&] { return contexts.emplace_back(open_device(words.name)) != nullptr; });
+  for (ibv_context* each : contexts) ibv_close_device(each);
+  return opened;
+}
+
+// Closes each context's descriptor while a mapping keeps its file. The stand-in is bypassed for both.
+Answer strand(const Words& words) {
+  return repeat(words.count, [&] {
+    const ibv_context* opened = open_device(words.name);
+    return opened != nullptr &&
+           syscall(SYS_mmap, nullptr, 4096L, long{PROT_READ}, long{MAP_PRIVATE}, long{opened->cmd_fd}, 0L) != -1 &&
+           syscall(SYS_close, opened->cmd_fd) == 0;
+  });
+}
+
+Answer replace_stderr(const Words& words) {
+  close(STDERR_FILENO);
+  return outcome(open(words.name.c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, 0600) == STDERR_FILENO);
+}
+
 Answer send_future_command(const Words& /*words*/) {
   constexpr std::size_t kBytes = sizeof(ib_uverbs_ioctl_hdr) + sizeof(ib_uverbs_attr);
   const ib_uverbs_ioctl_hdr header{
@@ -260,6 +308,11 @@ void serve() {
       {"import", [](const Words&) { return use(ibv_import_device(dup(context->cmd_fd))); }},
       {"close", [](const Words&) { return outcome(ibv_close_device(context) == 0); }},
       {"reopen", reopen},
+      {"serve", serve_clients},
+      {"shuffle", shuffle},
+      {"burst", burst},
+      {"strand", strand},
+      {"replace-stderr", replace_stderr},
       {"create", create},
       {"destroy", destroy},
       {"reregister", reregister},

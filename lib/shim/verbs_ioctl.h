@@ -7,7 +7,7 @@ namespace rdmacg::shim {
 using IoctlFunction = int (*)(int, unsigned long, ...);
 
 // A uverbs command on its way to the kernel.
-struct Call {
+struct VerbsIoctl {
   IoctlFunction next;
   int fd;
   ib_uverbs_ioctl_hdr* header;

@@ -1,4 +1,4 @@
-// One device context's shared memory: its counters, and what each of its handles was charged.
+// A device context as one process knows it: its descriptor, its account, and what each handle was charged.
 #pragma once
 
 #include <sys/types.h>
@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "protocol/shim_message.h"
+#include "shim/sys.h"
 
 namespace rdmacg::shim {
 
@@ -20,18 +21,38 @@ struct Record {
   [[nodiscard]] Count pinned() const { return on_demand != 0 ? 0 : bytes; }
 };
 
-class Account {
+// A descriptor that is open on a device node.
+struct DeviceFile {
+  int fd = -1;
+  FileId node;
+  dev_t number = 0;
+
+  static DeviceFile of(int fd) {
+    const FileStatus status = status_of(fd);
+    return {fd, FileId::of(status), status.st_rdev};
+  }
+};
+
+class Context {
  public:
-  // Makes the memory and tags the context. False if the process may not have another file.
-  [[nodiscard]] bool open(int context_fd, std::uint32_t driver_id);
+  // Makes the account and tags the context. False if the process may not have another file.
+  [[nodiscard]] bool open(const DeviceFile& device, std::uint32_t driver_id);
   void close();
 
-  // Whether the kernel has ended the context. `device_fd` is any open uverbs device.
-  [[nodiscard]] bool has_ended(int device_fd) const;
+  // Keeps the account, which a daemon can then find only by its mapping.
+  void close_account_descriptor();
+
+  [[nodiscard]] int fd() const { return device_.fd; }
+  [[nodiscard]] bool descriptor_is_on_device() const { return FileId::of(status_of(fd())) == device_.node; }
+
+  // Whether the kernel has dropped the tag. Only a descriptor on the same device node can show it.
+  [[nodiscard]] bool has_lost_tag(const DeviceFile& witness) const;
+
+  // Takes note of the daemon's answer to `open`: it knows of so many contexts on this device.
+  void note_neighbours(Count contexts) const;
 
   [[nodiscard]] AccountPage& page() const { return *page_; }
   [[nodiscard]] Counters& counters() const { return page_->counters; }
-  [[nodiscard]] Counter& counter(Resource resource) const { return page_->counters.of[resource]; }
   [[nodiscard]] Request request(RequestType type) const;
 
   // Null if the table has no room for the handle.
@@ -46,7 +67,7 @@ class Account {
 
   // The daemon has this account, as far as we know.
   std::atomic<bool> enrolled{false};
-  // The kernel's side exists, so it can give the daemon a lifeline.
+  // The kernel has made the context, so a lifeline can be made from it.
   bool established = false;
 
  private:
@@ -58,15 +79,17 @@ class Account {
 
   [[gnu::cold, gnu::noinline]] char* map_view(std::size_t level);
 
+  // The program may have closed the descriptor, and may now use its number for a file of its own.
+  [[nodiscard]] bool has_account_descriptor() const {
+    return account_fd_ >= 0 && FileId::of(status_of(account_fd_)) == account_;
+  }
+
   AccountPage* page_ = nullptr;
   std::size_t file_bytes_ = 0;
   std::array<std::atomic<char*>, kViews> views_{};
-  int page_fd_ = -1;
-  int context_fd_ = -1;
-  dev_t page_device_ = 0;
-  ino_t id_ = 0;
-  dev_t node_device_ = 0;
-  ino_t node_inode_ = 0;
+  int account_fd_ = -1;
+  FileId account_;  // its inode number is the account's id
+  DeviceFile device_;
 };
 
 static_assert(std::atomic<Record>::is_always_lock_free);
