@@ -26,3 +26,6 @@ target_link_libraries(system-tests PRIVATE rdmacg_test_support rdmacg_policy GTe
 # They spend their time waiting for other processes, and compile in half the time this way.
 target_compile_options(system-tests PRIVATE -O0)
 add_dependencies(system-tests loader mpi-sends puppet step-recorder verbs-plugin)
+
+target_sources(system-tests PRIVATE released_files_test.cpp released_programs_test.cpp)
+set_property(SOURCE released_files_test.cpp PROPERTY COMPILE_DEFINITIONS RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release")

@@ -1,0 +1,158 @@
+// Every build must open the files that release 0.1.0 stored. release/record made them, and recorded what that
+// release's rdmactl said of them.
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "tests/system/guest.h"
+#include "tests/system/released_json.h"
+
+namespace rdmacg::test {
+namespace {
+
+using testing::AllOf;
+using testing::IsEmpty;
+
+constexpr const char* kService = "/release/service";
+constexpr const char* kJob = "/release/slurmstepd.scope/job_103";
+
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+  for (std::size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
+    text.replace(at, from.size(), to);
+  return text;
+}
+
+// After a restart the release failed to list them. They come last.
+void drop_rules_made_by_set(const Json& recorded, Json& cgroups) {
+  for (std::size_t i = 0; i < std::min(recorded.size(), cgroups.size()); ++i) {
+    Json& rules = cgroups.at(i).at("rules");
+    while (rules.size() > recorded.at(i).at("rules").size()) rules.erase(rules.size() - 1);
+  }
+}
+
+// A node on which release 0.1.0 has just been killed, and today's daemon started.
+class ReleasedFiles : public Guest {
+ protected:
+  ReleasedFiles() : Guest("/release") {
+    const std::filesystem::path policy_folder = std::filesystem::path(daemon_.policy_path()).parent_path();
+    for (const char* name : {"policy.json", "policy.d/10-site.json", "policy.d/zz-rdmactl.json"})
+      write_file(policy_folder / name, fixture(name));
+    write_file(daemon_.state_dir() + "/history.db", fixture("history.db"));
+    write_file(daemon_.runtime_dir() + "/state.jsonl", make_cgroups_of(fixture("state.jsonl")));
+    daemon_.start();
+  }
+
+  // Asks what was asked of the release, and expects each field to have the same value.
+  void expect_recorded_answers(const std::string& name) const {
+    const std::string lines = replaced(fixture(name), "\"/tmp/release/policy.json\"", to_text(daemon_.policy_path()));
+    ASSERT_THAT(lines, Not(IsEmpty()));
+    for (const std::string_view line : split(lines, "\n")) {
+      const Json recorded = Json::parse(line);
+      Json answer = daemon_.json(recorded.at("command"), recorded.at("uid").get<uid_t>());
+      if (answer.contains("cgroups")) drop_rules_made_by_set(recorded.at("answer").at("cgroups"), answer["cgroups"]);
+      EXPECT_THAT(lost_from(recorded.at("answer"), answer), IsEmpty()) << to_text(recorded.at("command"));
+    }
+  }
+
+  void restart() {
+    EXPECT_EQ(daemon_.stop(), 0);
+    daemon_.start();
+  }
+
+  [[nodiscard]] std::string yesterday_at(const char* time) const { return yesterday_ + time; }
+
+ private:
+  // Dated yesterday, so that no record is ever old enough to be dropped. The length stays, so a database stays valid.
+  [[nodiscard]] std::string fixture(const std::string& name) const {
+    return replaced(read_file(RELEASED_FILES "/" + name).value(), "2026-12-26T", yesterday_);
+  }
+
+  // The log holds only for one boot, and knows cgroups by inode. Returns it with the numbers of this boot.
+  static std::string make_cgroups_of(const std::string& log) {
+    std::map<std::uint64_t, std::string> paths{{0, ""}};
+    std::map<std::uint64_t, std::uint64_t> inodes;
+    std::string renumbered;
+    for (const std::string_view line : split(log, "\n")) {
+      Json record = Json::parse(line);
+      if (record.contains("boot")) record["boot"] = read_value("/proc/sys/kernel/random/boot_id");
+      if (const auto id = record.value<std::uint64_t>("group", 0); id != 0 && record.at("run") == false) {
+        paths[id] = cgroup(paths.at(record.at("parent")) + "/" + record.at("name").get<std::string>());
+        struct stat status {};
+        EXPECT_EQ(stat(cgroup_dir(paths[id]).c_str(), &status), 0);
+        inodes[id] = status.st_ino;
+      }
+      for (const char* key : {"group", "parent", "in"}) {
+        if (const auto inode = inodes.find(record.value<std::uint64_t>(key, 0)); inode != inodes.end())
+          record[key] = inode->second;
+      }
+      renumbered += to_text(record) + "\n";
+    }
+    return renumbered;
+  }
+
+  const std::string yesterday_ = format_time(wall_time() - std::chrono::days(1)).substr(0, 11);
+};
+
+TEST_F(ReleasedFiles, EveryAnswerIsTheSameAlsoAfterTodaysDaemonHasRewrittenThem) {
+  expect_recorded_answers("policy-answers.jsonl");
+  for (int starts = 0; starts < 2; ++starts) {
+    if (starts != 0) restart();
+    expect_recorded_answers("state-answers.jsonl");
+    expect_recorded_answers("history-answers.jsonl");
+    EXPECT_THAT(daemon_.log(), AllOf(Not(HasSubstr("damaged")), Not(HasSubstr("cannot"))));
+  }
+}
+
+TEST_F(ReleasedFiles, ARunKeepsItsLimitPeakAndRefusals) {
+  const Json reply = call(daemon_.runtime_dir(), "Status", {{"run", "85a4e918f337"}});
+  const Json expected{{"current", 0}, {"peak", 2}, {"limit", 2}, {"effective_limit", 2}, {"refused", 1}};
+  EXPECT_THAT(lost_from(expected, reply.at("parameters").at("cgroups").at(0).at("devices").at("rxe0").at("srq")),
+              IsEmpty());
+}
+
+TEST_F(ReleasedFiles, LimitsThatWereSetStillBindAndCanBeUnset) {
+  Puppet puppet = job(kService);
+  EXPECT_EQ(puppet("make pd 9"), refused_after(2));
+  EXPECT_EQ(puppet("make cq 9"), refused_after(6));
+  EXPECT_EQ(job(kJob + std::string("/step_0"))("make fmr 9"), refused_after(1));
+  EXPECT_EQ(job("/release/later-1")("make qp 99"), refused_after(4 * sysconf(_SC_NPROCESSORS_ONLN)));
+
+  // The release kept a saved limit both in its log and in the policy.
+  ctl({"unset", kService});
+  restart();
+  EXPECT_EQ(puppet("make pd 9"), Answer{9});
+  EXPECT_EQ(puppet("make cq 9"), Answer{9});
+  EXPECT_EQ(puppet("make srq 9"), refused_after(5));
+}
+
+TEST_F(ReleasedFiles, AJobOfTheStateLogJoinsTheHistoryWhenItEnds) {
+  remove_cgroup(kJob);
+  const Json history = daemon_.json({"history"}).at("history");
+  ASSERT_EQ(history.size(), 9);
+  const Json expected{{"job", "103"},
+                      {"uid", kAlice},
+                      {"started", yesterday_at("09:26:19.354Z")},
+                      {"devices", {{"rxe0", {{"srq", {{"peak", 2}, {"refused", 1}}}, {"fmr", {{"limit", 1}}}}}}}};
+  EXPECT_THAT(lost_from(expected, history.back()), IsEmpty());
+}
+
+TEST_F(ReleasedFiles, WhyExplainsAStoredEventOfEachCause) {
+  for (const auto& [target, explanation] : std::map<std::string, std::string>{
+           {"/release/slurmstepd.scope/job_102", "rdmactl run"},
+           {"/release/slurmstepd.scope/job_101", "would refuse ah"},
+           {"/release/slurmstepd.scope/sEKNKTV3WPV500", "errno 22"},
+           {"/release/spinner", "terminate_after"},
+           {"/release/kernel", "allows hca_object=4"},
+           {"/release/memlock", "RLIMIT_MEMLOCK (ulimit -l) is 64K"},
+           {"/release/hog", "has room for 32767 address handles"},
+           {kService, "may hold 3 protection domains"},
+       }) {
+    EXPECT_THAT(daemon_.ctl({"why", target}).out, HasSubstr(explanation));
+  }
+}
+
+}  // namespace
+}  // namespace rdmacg::test
