@@ -2,7 +2,10 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/output.h"
+#include "host/rdma_controller.h"
 #include "policy/reader.h"
+#include "policy/typed_limits.h"
+#include "policy/warnings.h"
 #include "policy/writer.h"
 
 namespace rdmacg::cli {
@@ -18,31 +21,52 @@ Json take_target(Arguments& arguments) {
     arguments.cgroup = arguments.words.front();
     arguments.words.erase(arguments.words.begin());
   }
-  Json parameters = target_parameters(arguments);
-  if (arguments.device) {
-    const auto device = policy::parse_device_glob(*arguments.device);
-    if (!device) throw Failure("--device: " + device.error(), kExitUsage);
-    parameters["device"] = from_bytes(*device);
-  }
-  return parameters;
+  return target_parameters(arguments);
 }
 
-// A share of a table whose size the device does not know comes to no limit.
-void warn_of_empty_shares(const policy::LimitSet& limits, const Arguments& arguments) {
+void complain(std::string_view text) { print_line(fmt::format("rdmactl: {}", text), stderr); }
+
+void take_device(Arguments& arguments, const std::string& device) {
+  if (arguments.device && *arguments.device != device)
+    throw Failure(fmt::format("both {} and --device {} name the device; give one of them", device, *arguments.device),
+                  kExitUsage);
+  arguments.device = device;
+}
+
+// Empty if the limits are for every device.
+std::optional<std::string> device_glob(const Arguments& arguments) {
+  if (!arguments.device) return std::nullopt;
+  const auto device = policy::parse_device_glob(*arguments.device);
+  if (!device) throw Failure("--device: " + device.error(), kExitUsage);
+  return from_bytes(*device);
+}
+
+// Says if the rule names no device of this node, or a share of a table whose size a device does not report.
+void warn_about_devices(const policy::Rule& rule) {
   const auto is_share = [](const auto& limit) { return limit && limit->kind == policy::Limit::Kind::share; };
-  if (!arguments.device && std::ranges::none_of(limits.values, is_share)) return;
+  if (rule.device == "*" && std::ranges::none_of(rule.limits.values, is_share)) return;
   const Json reply = call("Status");
   bool has_device = false;
   for (const Json& device : reply.at("devices")) {
     const std::string name = device.at("name");
-    if (!glob_matches(arguments.device.value_or("*"), name)) continue;
+    if (!glob_matches(rule.device, name)) continue;
     has_device = true;
     PerResource<std::optional<Count>> tables;
     for (const Resource resource : kResources)
       tables[resource] = optional_field<Count>(device.at("tables"), key_of(resource));
-    if (const auto problem = policy::share_problem(limits, name, tables)) print_line("rdmactl: " + *problem, stderr);
+    if (const auto problem = policy::share_problem(rule.limits, name, tables)) complain(*problem);
   }
-  if (!has_device) print_line(fmt::format("rdmactl: no device matches {} yet", arguments.device.value_or("*")), stderr);
+  if (!has_device) complain(fmt::format("no device matches {} yet", rule.device));
+}
+
+// What `check` would say of the rule if it were the last of the daemon's policy.
+std::vector<std::string> saved_rule_warnings(policy::Rule rule) {
+  const std::string path = to_bytes(text_field(call("Describe"), "policy"));
+  const policy::Policy files = policy::load(path, policy::IfMissing::go_on).value_or(policy::Policy{});
+  rule.mode = files.mode();
+  std::vector<std::string> found = policy::pattern_warnings(rule);
+  std::ranges::move(policy::limit_warnings(rule, files), std::back_inserter(found));
+  return found;
 }
 
 }  // namespace
@@ -50,27 +74,45 @@ void warn_of_empty_shares(const policy::LimitSet& limits, const Arguments& argum
 int set(const Arguments& arguments) {
   Arguments rest = arguments;
   Json parameters = take_target(rest);
-  if (rest.words.empty()) throw Failure("give at least one KEY=VALUE, such as qp=64", kExitUsage);
-  const auto limits = policy::parse_assignments(rest.words);
-  if (!limits) throw Failure(limits.error(), kExitUsage);
+  const auto typed = policy::parse_typed_limits(rest.words);
+  if (!typed) throw Failure(typed.error(), kExitUsage);
+  if (typed->device) take_device(rest, *typed->device);
+  const auto device = device_glob(rest);
+  if (device) parameters["device"] = *device;
   for (const Resource resource : kResources) {
-    if (const auto& limit = (*limits)[resource])
+    if (const auto& limit = typed->limits[resource])
       parameters["limits"][key_of(resource)] = policy::to_string(resource, *limit);
   }
   parameters["save"] = arguments.save;
   const Json reply = call("Set", parameters);
-  warn_of_empty_shares(*limits, arguments);
   if (arguments.json) {
     print_json(reply);
   } else if (arguments.save) {
     print_line("Saved in " + text_field(reply, "saved_to"));
   }
+
+  if (optional_field<bool>(reply, "shadowed").value_or(false)) {
+    complain("a limit that was set without --save still overrides this one; run rdmactl unset, then save it again");
+  }
+  if (optional_field<bool>(reply, "observed").value_or(false)) {
+    complain("the policy's top-level mode is observe, so this limit is saved but not enforced");
+  }
+  const policy::Rule rule{
+      .cgroup = text_field(reply, "cgroup"), .device = device.value_or("*"), .limits = typed->limits};
+  // Without --save the cgroup exists, so its name cannot be a mistaken pattern.
+  std::ranges::for_each(arguments.save ? saved_rule_warnings(rule) : policy::limit_warnings(rule, {}), complain);
+  warn_about_devices(rule);
   return 0;
 }
 
 int unset(const Arguments& arguments) {
   Arguments rest = arguments;
   Json parameters = take_target(rest);
+  if (!rest.words.empty() && policy::looks_like_device(rest.words.front())) {
+    take_device(rest, rest.words.front());
+    rest.words.erase(rest.words.begin());
+  }
+  if (const auto device = device_glob(rest)) parameters["device"] = *device;
   for (const std::string& word : rest.words) {
     const auto resource = policy::parse_resource(word);
     if (!resource) throw Failure(resource.error(), kExitUsage);
@@ -80,21 +122,25 @@ int unset(const Arguments& arguments) {
   if (arguments.json) {
     print_json(reply);
   } else if (reply.at("changed") == false) {
-    print_line("rdmactl: nothing of that was made by set; to lift a limit of the policy, set it to max", stderr);
+    complain("nothing of that was made by set; to lift a limit of the policy, set it to max");
   }
   return 0;
 }
 
 int check(const Arguments& arguments) {
   const std::string path = arguments.file.value_or(policy::kDefaultPolicyPath);
-  auto loaded = policy::load(path, arguments.file ? policy::IfMissing::fail : policy::IfMissing::go_on);
+  const auto loaded = policy::load(path, arguments.file ? policy::IfMissing::fail : policy::IfMissing::go_on);
   if (!loaded) {
     if (arguments.json) print_json({{"ok", false}, {"error", from_bytes(to_bytes(loaded.error()))}});
     print_line(loaded.error(), stderr);
     return kExitProblem;
   }
+  std::vector<std::string> warnings = policy::warnings(*loaded);
+  if (!host::kernel_frees_rdma_pools())
+    std::ranges::move(policy::unsafe_kernel_warnings(*loaded), std::back_inserter(warnings));
+  for (const std::string& warning : warnings) print_line(warning, stderr);
   if (arguments.json) {
-    print_json({{"ok", true}, {"policy", Json::parse(policy::to_json_text(loaded->merged()))}});
+    print_json({{"ok", true}, {"policy", Json::parse(policy::to_json_text(loaded->merged()))}, {"warnings", warnings}});
   } else if (loaded->files.empty()) {
     print_line(fmt::format("There is no {}, so everything is counted and nothing is limited.", path));
   } else {

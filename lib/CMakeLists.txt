@@ -15,11 +15,11 @@ target_link_libraries(rdmacg_ledger PUBLIC rdmacg_protocol)
 
 add_library(rdmacg_policy STATIC policy/document.cpp policy/limit.cpp policy/matcher.cpp policy/policy.cpp
                                  policy/presets.cpp policy/reader.cpp policy/run_chain.cpp policy/warnings.cpp
-                                 policy/writer.cpp)
+                                 policy/typed_limits.cpp policy/writer.cpp)
 target_link_libraries(rdmacg_policy PUBLIC rdmacg_base)
 
 add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/kernel_objects.cpp host/mapped_page.cpp
-                               host/process.cpp host/rdma_controller.cpp host/survey.cpp)
+                               host/pbs_hook.cpp host/process.cpp host/rdma_controller.cpp host/survey.cpp)
 target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount PkgConfig::netlink)
 
 # A library that is loaded into other people's programs: no C++ run time, and only the listed symbols.

@@ -68,6 +68,15 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return cost.back().back();
 }
 
+// "max_qp", "numQps" and "qp_limit" all mean "qp". Two or three letters also turn up by chance, as "ah" does in
+// "hcaHandles", so those count only at the end of a word.
+bool is_part_of(const std::string& name, std::string_view text) {
+  if (name.size() > 3) return contains(letters_and_digits(text), name);
+  const std::string lowered = lower_case(text);
+  return std::ranges::any_of(split(lowered, "_-. "),
+                             [&](std::string_view word) { return word.ends_with(name) || word.ends_with(name + "s"); });
+}
+
 }  // namespace
 
 std::string from_bytes(std::string_view bytes) {
@@ -134,20 +143,34 @@ bool glob_matches(std::string_view glob, std::string_view name) {
   return true;
 }
 
+std::string letters_and_digits(std::string_view text) {
+  std::string result = lower_case(text);
+  std::erase_if(result, [](char c) { return (c < 'a' || c > 'z') && (c < '0' || c > '9'); });
+  return result;
+}
+
+std::string did_you_mean(std::string_view word) { return fmt::format("; did you mean \"{}\"?", word); }
+
 std::string suggestion(std::string_view word, const std::vector<std::string>& known) {
-  const std::string typed = lower_case(word.substr(0, 64));
-  const auto distance = [&](const std::string& candidate) {
-    // "max_qp" and "qps" are further from "qp" than "cq" is, but they mean it.
-    const bool inside =
-        candidate.size() > 1 && typed.size() > 1 && (contains(typed, candidate) || contains(candidate, typed));
+  word = word.substr(0, 64);
+  const std::string typed = letters_and_digits(word);
+  const std::string stem = typed.substr(0, typed.size() - (typed.ends_with('s') ? 1 : 0));
+  const std::string* best = nullptr;
+  std::pair<std::size_t, std::size_t> best_distance;
+  for (const std::string& each : known) {
+    const std::string candidate = letters_and_digits(each);
     const std::size_t edits = edit_distance(typed, candidate);
-    return std::pair(inside ? std::min<std::size_t>(edits, 1) : edits, edits);
-  };
-  const auto best = std::ranges::min_element(known, {}, distance);
-  if (best != known.end() && distance(*best).first <= std::max<std::size_t>(1, best->size() / 3)) {
-    return fmt::format("; did you mean \"{}\"?", *best);
+    const bool part = is_part_of(candidate, word) || (stem.size() > 2 && contains(candidate, stem));
+    // One wrong letter of two is no likeness.
+    const bool typo =
+        edits <= std::max<std::size_t>(1, candidate.size() / 3) && 2 * edits < std::max(typed.size(), candidate.size());
+    if (!part && !typo) continue;
+    const std::pair distance(part ? std::min<std::size_t>(edits, 1) : edits, edits);
+    if (best != nullptr && best_distance <= distance) continue;
+    best = &each;
+    best_distance = distance;
   }
-  return "; expected one of: " + join(known, ", ");
+  return best != nullptr ? did_you_mean(*best) : "; expected one of: " + join(known, ", ");
 }
 
 std::string format_bytes(std::uint64_t bytes) {

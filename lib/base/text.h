@@ -28,7 +28,13 @@ bool contains(std::string_view text, std::string_view piece);
 // `*` stands for any run of characters. Nothing else is special: systemd's names hold backslashes.
 bool glob_matches(std::string_view glob, std::string_view name);
 
-// `; did you mean "x"?` if a known word is close, else the list of known words.
+// In lower case: "hca_handle" and "hcaHandle" come to the same.
+std::string letters_and_digits(std::string_view text);
+
+// `; did you mean "WORD"?`
+std::string did_you_mean(std::string_view word);
+
+// did_you_mean if a known word is close, else the list of known words.
 std::string suggestion(std::string_view word, const std::vector<std::string>& known);
 
 // 1536 is "1.5K".

@@ -1,47 +1,75 @@
 #include "host/cgroups.h"
 
+#include <libmount.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <memory>
 
 #include "base/files.h"
 #include "base/text.h"
+#include "host/pbs_hook.h"
 
 namespace rdmacg::host {
 namespace {
+
+// Whether a list such as "rw,cpu,cpuacct" or "name=systemd" names the v1 hierarchy.
+bool lists(std::string_view list, const std::string& controller) {
+  return std::ranges::any_of(split(list, ","),
+                             [&](std::string_view item) { return item == controller || item == "name=" + controller; });
+}
 
 struct Mount {
   std::string point;
   std::string root;
 };
 
-// mountinfo writes a space as \040.
-std::string unescape(std::string_view field) {
-  std::string text;
-  while (!field.empty()) {
-    const auto code = field.starts_with('\\') ? parse_number<unsigned char>(field.substr(1, 3), 8) : std::nullopt;
-    text += code ? static_cast<char>(*code) : field.front();
-    field.remove_prefix(std::min<std::size_t>(code ? 4 : 1, field.size()));
+// The cgroup mounts in a mountinfo file.
+class Mounts {
+ public:
+  explicit Mounts(std::string_view mountinfo) {
+    std::string text(mountinfo);
+    const std::unique_ptr<FILE, int (*)(FILE*)> stream(fmemopen(text.data(), text.size(), "r"), std::fclose);
+    if (table_ && stream) mnt_table_parse_stream(table_.get(), stream.get(), "mountinfo");
   }
-  return text;
-}
 
-bool lists(std::string_view list, const std::string& controller) {
-  return std::ranges::any_of(split(list, ","),
-                             [&](std::string_view item) { return item == controller || item == "name=" + controller; });
-}
-
-// "36 35 0:30 ROOT POINT rw shared:9 - TYPE SOURCE OPTIONS". The mount that shows most wins.
-std::optional<Mount> find_mount(std::string_view mountinfo, const std::string& controller) {
-  std::optional<Mount> best;
-  for (const std::string_view line : split(mountinfo, "\n")) {
-    const auto words = split(line, " ");
-    const auto dash = std::ranges::find(words, "-");
-    if (dash - words.begin() < 5 || words.end() - dash < 3) continue;
-    if (controller.empty() ? dash[1] != "cgroup2" : dash[1] != "cgroup" || !lists(words.back(), controller)) continue;
-    if (!best || words[3].size() < best->root.size()) best = {unescape(words[4]), unescape(words[3])};
+  // Of "unified" or of a v1 hierarchy. If it is mounted several times, the mount that shows the most of it.
+  [[nodiscard]] std::optional<Mount> find(const std::string& name) const {
+    const std::unique_ptr<libmnt_iter, void (*)(libmnt_iter*)> iterator(mnt_new_iter(MNT_ITER_FORWARD), mnt_free_iter);
+    std::optional<Mount> best;
+    for (libmnt_fs* fs = nullptr; mnt_table_next_fs(table_.get(), iterator.get(), &fs) == 0;) {
+      const bool wanted = name == "unified" ? mnt_fs_match_fstype(fs, "cgroup2") != 0
+                                            : mnt_fs_match_fstype(fs, "cgroup") != 0 &&
+                                                  lists(or_empty(mnt_fs_get_fs_options(fs)), name);
+      const std::string_view root = or_empty(mnt_fs_get_root(fs));
+      if (wanted && (!best || root.size() < best->root.size()))
+        best = {std::string(or_empty(mnt_fs_get_target(fs))), std::string(root)};
+    }
+    return best;
   }
-  return best;
+
+ private:
+  static std::string_view or_empty(const char* text) { return text == nullptr ? "" : text; }
+
+  std::unique_ptr<libmnt_table, void (*)(libmnt_table*)> table_{mnt_new_table(), mnt_unref_table};
+};
+
+// Schedulers on cgroup v1 track their jobs in the freezer. OpenPBS is the exception: its hook knows only v1, and leaves
+// the freezer off by default. Its jobs' folder appears only when pbs_mom starts, so its settings count as well.
+std::string choose_hierarchy(const Mounts& mounts) {
+  std::string usual = mounts.find("unified") || !mounts.find("freezer") ? "unified" : "freezer";
+  if (!mounts.find("cpuacct") && !mounts.find("memory") && !mounts.find("cpuset")) return usual;
+
+  const auto hook = read_pbs_hook();
+  const auto gets_pbs_jobs = [&](const std::string& name) {
+    const auto mount = mounts.find(name);
+    return mount && ((hook && hook->uses(name)) || has_pbs_job_folder(mount->point));
+  };
+  // systemd's tree comes first of the others, because it also holds services, logins and containers.
+  for (std::string name : {usual.c_str(), "systemd", "cpuacct", "memory", "cpuset"}) {
+    if (gets_pbs_jobs(name)) return name;
+  }
+  return usual;
 }
 
 }  // namespace
@@ -49,15 +77,15 @@ std::optional<Mount> find_mount(std::string_view mountinfo, const std::string& c
 Result<Hierarchy> Hierarchy::find(std::string_view name) { return find(name, read_value("/proc/self/mountinfo")); }
 
 Result<Hierarchy> Hierarchy::find(std::string_view name, std::string_view mountinfo) {
-  if (name == "auto") name = find_mount(mountinfo, "") || !find_mount(mountinfo, "freezer") ? "unified" : "freezer";
+  const Mounts mounts(mountinfo);
+  const std::string chosen = name == "auto" ? choose_hierarchy(mounts) : std::string(name);
+  const auto mount = mounts.find(chosen);
+  if (!mount) return failure("the {} cgroup hierarchy is not mounted", chosen);
   Hierarchy hierarchy;
-  hierarchy.controller_ = name == "unified" ? "" : name;
-  const auto mount = find_mount(mountinfo, hierarchy.controller_);
-  if (!mount) return failure("the {} cgroup hierarchy is not mounted", name);
+  hierarchy.controller_ = chosen == "unified" ? "" : chosen;
   hierarchy.mount_ = mount->point;
   hierarchy.root_ = mount->root == "/" ? "" : mount->root;
-  hierarchy.cpuset_mount_ =
-      hierarchy.is_unified() ? mount->point : find_mount(mountinfo, "cpuset").value_or(*mount).point;
+  hierarchy.cpuset_mount_ = hierarchy.is_unified() ? mount->point : mounts.find("cpuset").value_or(*mount).point;
   return hierarchy;
 }
 
@@ -65,7 +93,7 @@ std::string Hierarchy::file(std::string_view path, std::string_view name) const 
   return mount_ + to_bytes(name.empty() ? std::string(path) : child_path(path, name));
 }
 
-// "ID:CONTROLLERS:PATH", as seen from our own cgroup namespace whichever the process is in.
+// Each line is "ID:CONTROLLERS:PATH". The kernel gives the path in our cgroup namespace, not in the process's.
 Result<std::string> Hierarchy::path_of(const Process& process) const {
   const std::string lines = read_value("cgroup", process.folder());
   for (std::string_view line : split(lines, "\n")) {

@@ -7,13 +7,13 @@ namespace rdmacg::host {
 
 struct CgroupInfo {
   std::uint64_t id;  // not reused when a cgroup is made again under the same name
-  bool root_only;    // nobody else can make cgroups in it
+  bool root_only;    // only root can make cgroups in it
 };
 
 class Hierarchy {
  public:
-  // "unified" is cgroup v2, a controller's name is that v1 hierarchy, and "auto" is v2 where it is
-  // mounted and else the freezer's, which schedulers use to track processes.
+  // "unified" is cgroup v2, and a controller's name is that v1 hierarchy. "auto" is v2 if that is mounted and else the
+  // freezer, except on a PBS node whose jobs are not there: then it is a v1 hierarchy that has them.
   static Result<Hierarchy> find(std::string_view name);
   static Result<Hierarchy> find(std::string_view name, std::string_view mountinfo);
 
@@ -31,7 +31,8 @@ class Hierarchy {
   // The size of its effective cpuset.
   [[nodiscard]] Count cpus(std::string_view path) const;
 
-  // Of a job whose cgroup goes by its SLUID, from the title of its slurmstepd, which only root can write.
+  // The number of a Slurm job whose cgroup is named by its SLUID; empty if unknown. It is read from the process title
+  // of the job's slurmstepd, which only root can write.
   [[nodiscard]] std::string slurm_job_number(std::string_view path) const;
 
  private:

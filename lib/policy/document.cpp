@@ -1,6 +1,8 @@
 #include "policy/document.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -10,8 +12,15 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kSpace = " \t\r\n";
+constexpr std::string_view kNumberCharacters = "0123456789+-.eE";
+// Bounds the memory that a file of [0,0,0,... takes. No policy is denser than `"qp":1,` over and over.
+constexpr std::size_t kMaxValues = kMaxFileBytes / 7;
+constexpr int kNumberOverflow = 406;  // the id that nlohmann/json documents for it
+constexpr const char* kBadNumber = "this is not a JSON number; leave out leading zeros and separators";
 
-// Past the string that starts at `at`, or to the end of its line if it is left open.
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+// The offset after the string that starts at `at`, or after its line if the string is not closed.
 std::size_t end_of_string(std::string_view text, std::size_t at) {
   for (++at; at < text.size() && text[at] != '"' && text[at] != '\n'; ++at) {
     if (text[at] == '\\') ++at;
@@ -23,7 +32,7 @@ std::size_t end_of_string(std::string_view text, std::size_t at) {
 tl::expected<std::string, Problem> to_plain_json(std::string_view text) {
   std::string plain(text);
   char previous = '[';
-  std::size_t comma = std::string_view::npos;  // if one was the last token, and a value came before it
+  std::size_t comma = std::string_view::npos;  // set while the last token is a comma that follows a value
   for (std::size_t at = 0, end = 0; at < text.size(); at = end) {
     const std::string_view rest = text.substr(at);
     end = at + 1;
@@ -45,7 +54,7 @@ tl::expected<std::string, Problem> to_plain_json(std::string_view text) {
   return plain;
 }
 
-// The parser reports no positions, so watch how far it has read.
+// The parser does not say where a value stands, so this counts the bytes that it has read.
 struct WatchedIterator {
   using iterator_category = std::input_iterator_tag;
   using value_type = char;
@@ -65,6 +74,48 @@ struct WatchedIterator {
   bool operator==(const WatchedIterator& other) const { return at == other.at; }
 };
 
+// What JSON's grammar allows at some place.
+enum class Expected { value, key, colon, next_member, next_element, end };
+
+const char* name_of(Expected expected) {
+  constexpr std::array kNames{"'[', '{', or a literal", "string literal", "':'",
+                              "'}' or a comma",         "']' or a comma", "end of input"};
+  return kNames.at(static_cast<std::size_t>(expected));
+}
+
+// Why the parser rejected the string at the start of `rest`, after reading `size` bytes of it.
+std::string explain_string(std::string_view rest, std::size_t size) {
+  const std::string_view whole = rest.substr(0, end_of_string(rest, 0));
+  if (whole.size() < 2 || !whole.ends_with('"')) return "this text has no closing \" on its line";
+  const auto last = static_cast<unsigned char>(rest[size - 1]);
+  const auto before = static_cast<unsigned char>(rest[size - 2]);
+  if (before != '\\' && std::max(before, last) >= 0x80 && from_bytes(whole) != whole)
+    return "this text is not UTF-8; save the file as UTF-8";
+  if (before != '\\' && last < 0x20) return "this text has a tab or another control character; remove it";
+  return R"(this text has a backslash that starts no JSON escape; write \\ for a backslash)";
+}
+
+// Why the token at the start of `rest` cannot stand there.
+std::string explain_token(std::string_view rest, Expected expected) {
+  if (rest.empty()) return "the file ends early; a closing } or ] is missing";
+  const auto starts_with_any = [&](std::initializer_list<std::string_view> starts) {
+    return std::ranges::any_of(starts, [&](std::string_view start) { return rest.starts_with(start); });
+  };
+  if (starts_with_any({"'", "\u201c", "\u201d", "\u201e", "\u2018", "\u2019"}))
+    return "JSON needs straight double quotes (\")";
+  if (rest.starts_with("\u00a0")) return "this is a no-break space; use an ordinary one";
+
+  const auto unexpected = [&](std::string_view token) {
+    return fmt::format("unexpected {}; expected {}", token, name_of(expected));
+  };
+  if (rest.starts_with('"')) return unexpected("string literal");
+  if (is_digit(rest.front())) return unexpected("number literal");
+  if (contains("{}[],:=;", rest.substr(0, 1))) return unexpected(fmt::format("'{}'", rest.front()));
+  return "unexpected text; keys, words and sizes such as \"64G\" go in double quotes";
+}
+
+// Builds the tree from the parser's events. The parser says only that it failed; the place and the cause come from
+// the text and from how far the tree has grown.
 class Builder final : public nlohmann::json_sax<Json> {
  public:
   explicit Builder(std::string_view text) : text_(text), token_end_(text.starts_with(kByteOrderMark) ? 3 : 0) {}
@@ -92,81 +143,89 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool key(string_t& value) override {
     key_ = std::move(value);
     key_offset_ = next_token();
+    after_key_ = true;
     return true;
   }
 
   bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
-    const std::size_t start = token_start(token_end_);
-    // A comma or colon that is itself out of place has been read, and nothing after it.
-    const std::size_t at = consumed_ <= start && start != skip(token_end_) && contains(error.what(), "unexpected '")
-                               ? skip(token_end_)
-                               : start;
-    problem_ = {at, explain(text_.substr(at), error)};
-    return false;
+    const auto [at, expected] = next_place();
+    const std::string_view rest = text_.substr(at);
+    const bool number = rest.starts_with('-') || (!rest.empty() && is_digit(rest.front()));
+    if (error.id == kNumberOverflow) return fail(at, "this number is too large; write \"max\" for no limit");
+    if (number && expected == Expected::value) return fail(at, kBadNumber);
+    // In 4,096 the parser takes 096 for the next key.
+    if (number && expected == Expected::key && at >= 2 && text_[at - 1] == ',' && is_digit(text_[at - 2]))
+      return fail(at - 1, "this comma could mean thousands or decimals; leave it out");
+    if (rest.starts_with('"') && (expected == Expected::value || expected == Expected::key))
+      return fail(at, explain_string(rest, consumed_ - at));
+    return fail(at, explain_token(rest, expected));
   }
 
  private:
-  static std::string explain(std::string_view rest, const Json::exception& error) {
-    if (rest.empty()) return "the file ends early; a closing } or ] is missing";
+  bool fail(std::size_t at, std::string cause) {
+    problem_ = {at, std::move(cause)};
+    return false;
+  }
 
-    if (rest.starts_with('\'') || rest.starts_with("\u201c") || rest.starts_with("\u201d") ||
-        rest.starts_with("\u2018")) {
-      return "JSON needs straight double quotes (\")";
-    }
-    if (rest.starts_with("\u00a0")) return "this is a no-break space; use an ordinary one";
-    // The library's text is "[id] parse error at line 1, column 2: syntax error while parsing X - CAUSE; last read:
-    // ...".
-    std::string_view cause = error.what();
-    cause = cause.substr(0, cause.find("; last read"));
-    if (contains(cause, "number overflow")) return "this number is too large; write \"max\" for no limit";
-    if (contains(cause, "UTF-8")) return "this text is not UTF-8; save the file as UTF-8";
-    if (contains(cause, "invalid literal"))
-      return "unexpected text; keys, words and sizes such as \"64G\" go in double quotes";
-    if (const std::size_t dash = cause.find(" - "); dash != std::string_view::npos) cause.remove_prefix(dash + 3);
-    const bool lacks_comma = cause.ends_with("expected '}'") || cause.ends_with("expected ']'");
-    return fmt::format("{}{}", cause.substr(0, 200), lacks_comma ? " or a comma" : "");
+  // The first token that the parser has not accepted, and what belongs there.
+  [[nodiscard]] std::pair<std::size_t, Expected> next_place() const {
+    const std::size_t at = skip(token_end_);
+    const std::string_view rest = text_.substr(at);
+    if (open_.empty()) return {at, values_ > 0 ? Expected::end : Expected::value};
+    if (after_key_)
+      return rest.starts_with(':') ? std::pair(skip(at + 1), Expected::value) : std::pair(at, Expected::colon);
+    const bool in_object = open_.back()->type == JsonValue::Type::object;
+    const Expected item = in_object ? Expected::key : Expected::value;
+    if (open_.back()->children.empty()) return {at, item};
+    if (rest.starts_with(',')) return {skip(at + 1), item};
+    return {at, in_object ? Expected::next_member : Expected::next_element};
   }
 
   [[nodiscard]] std::size_t skip(std::size_t at) const {
     return std::min(text_.find_first_not_of(kSpace, at), text_.size());
   }
 
-  // Past white space and one comma or colon, of which the parser tells nothing.
-  [[nodiscard]] std::size_t token_start(std::size_t at) const {
-    at = skip(at);
-    return at < text_.size() && (text_[at] == ',' || text_[at] == ':') ? skip(at + 1) : at;
+  // Where the token that was just read began. The parser has no events for commas and colons.
+  std::size_t next_token() {
+    const std::size_t at = skip(std::exchange(token_end_, consumed_));
+    return text_[at] == ',' || text_[at] == ':' ? skip(at + 1) : at;
   }
 
-  // Where the token that was just read began.
-  std::size_t next_token() { return token_start(std::exchange(token_end_, consumed_)); }
-
   JsonValue& append(JsonValue::Type type) {
-    JsonValue& node = open_.empty() ? root_ : open_.back()->children.emplace_back();
-    node.type = type;
-    node.offset = next_token();
-    node.key = std::exchange(key_, {});
-    node.key_offset = key_offset_;
-    return node;
+    JsonValue& added = open_.empty() ? root_ : open_.back()->children.emplace_back();
+    added.type = type;
+    added.offset = next_token();
+    added.key = std::exchange(key_, {});
+    added.key_offset = key_offset_;
+    after_key_ = false;
+    ++values_;
+    return added;
+  }
+
+  [[nodiscard]] bool has_room(const JsonValue& added) {
+    return values_ <= kMaxValues || fail(added.offset, "this is more values than a policy can have");
   }
 
   bool add(JsonValue::Type type, std::string text) {
-    append(type).text = std::move(text);
-    return true;
+    JsonValue& added = append(type);
+    added.text = std::move(text);
+    return has_room(added);
   }
 
-  // The parser has read one character past a number.
+  // The parser reads one character past a number. It also stops early, as after the 0 of 010.
   bool add_number() {
-    JsonValue& node = append(JsonValue::Type::number);
-    token_end_ = std::min(text_.find_first_not_of("0123456789+-.eE", node.offset), token_end_);
-    node.text = text_.substr(node.offset, token_end_ - node.offset);
-    return true;
+    JsonValue& added = append(JsonValue::Type::number);
+    token_end_ = std::min(text_.find_first_not_of(kNumberCharacters, added.offset), text_.size());
+    if (token_end_ >= consumed_ && token_end_ < text_.size()) return fail(added.offset, kBadNumber);
+    added.text = text_.substr(added.offset, token_end_ - added.offset);
+    return has_room(added);
   }
 
   bool open(JsonValue::Type type) {
     open_.push_back(&append(type));
     if (open_.size() > kMaxDepth)
-      problem_ = {open_.back()->offset, fmt::format("nested more than {} levels deep", kMaxDepth)};
-    return open_.size() <= kMaxDepth;
+      return fail(open_.back()->offset, fmt::format("nested more than {} levels deep", kMaxDepth));
+    return has_room(*open_.back());
   }
 
   bool close() {
@@ -182,6 +241,8 @@ class Builder final : public nlohmann::json_sax<Json> {
   std::vector<JsonValue*> open_;
   std::string key_;
   std::size_t key_offset_ = 0;
+  bool after_key_ = false;
+  std::size_t values_ = 0;
   Problem problem_{};
 };
 

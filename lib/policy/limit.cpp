@@ -112,8 +112,29 @@ Result<Resource> parse_resource(std::string_view key) {
   for (const Resource resource : kResources) {
     if (name == key_of(resource)) return resource;
   }
-  return failure("unknown resource {}{}", quoted(key),
-                 name == "mw" ? "; memory windows count as \"fmr\"" : suggestion(name, resource_keys()));
+  return failure("unknown resource {}{}", quoted(key), resource_suggestion(key));
+}
+
+std::string resource_suggestion(std::string_view key) {
+  // What verbs, ulimit and everyday speech call our resources.
+  constexpr std::array<std::pair<std::string_view, Resource>, 8> kOtherNames{{{"memory", Resource::mr_mem},
+                                                                              {"memlock", Resource::mr_mem},
+                                                                              {"mrsize", Resource::mr_mem},
+                                                                              {"maxmrsize", Resource::mr_mem},
+                                                                              {"ctx", Resource::hca_handle},
+                                                                              {"context", Resource::hca_handle},
+                                                                              {"contexts", Resource::hca_handle},
+                                                                              {"ucontext", Resource::hca_handle}}};
+  const std::string name = letters_and_digits(key);
+  if (name == "mw" || name == "mws" || name == "maxmw") return "; memory windows count as \"fmr\"";
+  for (const auto& [other, resource] : kOtherNames) {
+    if (name == other) return did_you_mean(key_of(resource));
+  }
+  for (const Resource resource : kResources) {
+    const std::string plural = letters_and_digits(info_of(resource).plural);
+    if (name == plural || name + "s" == plural) return did_you_mean(key_of(resource));
+  }
+  return suggestion(key, resource_keys());
 }
 
 Result<Count> parse_count(Resource resource, std::string_view text) {
@@ -154,6 +175,8 @@ Result<LimitSet> parse_assignments(const std::vector<std::string>& assignments) 
   for (const std::string_view assignment : assignments) {
     const std::size_t equals = assignment.find('=');
     if (equals == std::string_view::npos) return failure("{} is not KEY=VALUE, such as qp=64", quoted(assignment));
+    if (assignment.find('=', equals + 1) != std::string_view::npos)
+      return failure("{} has more than one =; give each KEY=VALUE as an argument of its own", quoted(assignment));
     const auto resource = parse_resource(assignment.substr(0, equals));
     if (!resource) return failure("{}", resource.error());
     if (limits[*resource]) return failure("{} is given twice", key_of(*resource));

@@ -23,7 +23,7 @@ struct Limit {
 // Empty where a rule says nothing, which is not the same as "max".
 using LimitSet = PerResource<std::optional<Limit>>;
 
-// Asked only when a limit needs it.
+// What per_cpu limits and shares multiply. Each is called only if a limit needs it.
 struct Sizes {
   std::function<Count()> cpus;
   std::function<std::optional<Count>(Resource)> table;  // empty if the device reports no real size
@@ -31,6 +31,9 @@ struct Sizes {
 
 std::vector<std::string> resource_keys();
 Result<Resource> parse_resource(std::string_view key);
+
+// How a message about an unknown resource ends; see `suggestion`.
+std::string resource_suggestion(std::string_view key);
 
 // "4096", "1e3", and for mr_mem "64G" or "1.5 GiB".
 Result<Count> parse_count(Resource resource, std::string_view text);

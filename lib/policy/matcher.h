@@ -13,7 +13,7 @@ namespace rdmacg::policy {
 
 class Matcher {
  public:
-  // Where a cgroup's path has led. Empty if neither it nor anything below it can match.
+  // The nodes of the trie that a cgroup's path reaches. Empty if neither it nor anything below it can match.
   using State = std::vector<std::uint32_t>;
 
   // `pattern` is a path, a glob or the name of a preset.
@@ -21,10 +21,10 @@ class Matcher {
 
   [[nodiscard]] State root() const;
 
-  // A preset goes only through cgroups that root made: anyone can name their own "job_1".
+  // Presets match only cgroups that root made, because any user can call a cgroup of their own "job_1".
   [[nodiscard]] State step(const State& parent, std::string_view name, bool made_by_root) const;
 
-  // In the order of their numbers.
+  // The rules that match the cgroup itself, in the order of their numbers.
   [[nodiscard]] std::vector<std::size_t> rules(const State& state) const;
 
  private:
@@ -34,7 +34,7 @@ class Matcher {
     Edges literal;
     Edges wild;
     std::uint32_t any_depth = 0;  // the node behind a `**`, if not zero
-    bool repeats = false;         // this is such a node
+    bool repeats = false;         // this node stands for a `**`
     bool preset = false;
     std::vector<std::size_t> rules;
   };

@@ -22,7 +22,7 @@ struct Rule {
   Mode mode = Mode::enforce;  // in a Policy, the mode in force: the top-level mode is already applied
   LimitSet limits;
   LimitSet backstop;
-  std::optional<Count> terminate_after;  // zero switches it off again
+  std::optional<Count> terminate_after;  // zero cancels an earlier rule's value
   std::string source;                    // "FILE:LINE", or the command that made it
 };
 
@@ -65,7 +65,7 @@ std::string fingerprint(const Policy& policy);
 
 struct Setting {
   std::optional<Count> value;
-  const Rule* rule = nullptr;  // the one that had the last word
+  const Rule* rule = nullptr;  // the last rule that sets it
 };
 
 struct Settings {

@@ -29,6 +29,32 @@ bool is_container_id(std::string_view id) { return id.size() == 64 && made_of(id
 
 bool is_pod_id(std::string_view id) { return id.size() >= 32 && made_of(id, "0123456789abcdef-_"); }
 
+// kubepods-burstable-podID.slice, without the class for a guaranteed pod.
+bool is_pod_slice(std::string_view name) {
+  const std::size_t pod = name.rfind("-pod");
+  return pod != std::string_view::npos && contains(name, "kubepods") &&
+         is_pod_id(between(name.substr(pod), "-pod", ".slice"));
+}
+
+bool is_container(std::string_view name) {
+  // Where the kubelet uses systemd and its runtime does not, the pod's slice stays empty, and each of its containers
+  // is in a cgroup called POD-SLICE:RUNTIME:ID.
+  if (const std::size_t colon = name.find(':'); colon != std::string_view::npos)
+    return is_pod_slice(name.substr(0, colon)) && is_container_id(name.substr(name.rfind(':') + 1));
+  return is_container_id(between(name, "docker-", ".scope")) || is_container_id(between(name, "libpod-", ".scope")) ||
+         is_container_id(between(name, "libpod-")) || is_container_id(between(name, "libpod-payload-"));
+}
+
+// Of "job.ID.MORE", where ID is a number, or for an element of an array NUMBER[INDEX]. Empty for any other name.
+std::string_view lsf_job_id(std::string_view name) {
+  const std::string_view rest = between(name, "job.");
+  const std::string_view id = rest.substr(0, rest.find('.'));
+  const std::string_view number = id.substr(0, id.find('['));
+  const std::string_view index = id.substr(number.size());
+  return made_of(number, kDigits) && (index.empty() || made_of(between(index, "[", "]"), kDigits)) ? id
+                                                                                                   : std::string_view();
+}
+
 }  // namespace
 
 const std::vector<Preset>& presets() {
@@ -36,11 +62,14 @@ const std::vector<Preset>& presets() {
       {"@slurm-job",
        true,
        {"/**/slurmstepd.scope/<slurm-job>", "/**/*_slurmstepd.scope/<slurm-job>", "/slurm*/<slurm-user>/<slurm-job>"}},
-      {"@pbs-job", true, {"/pbs*.service/jobid/<pbs-job>", "/pbs*.slice/pbs*.service/jobid/<pbs-job>"}},
+      // The service is named by the hook's cgroup_prefix, which is pbs_jobs unless the site changes it.
+      {"@pbs-job", true, {"/*.service/jobid/<pbs-job>", "/pbs*.slice/pbs*.service/jobid/<pbs-job>"}},
+      {"@lsf-job", true, {"/lsf/*/<lsf-job>"}},
+      // A kubelet's cgroupRoot and Podman's --cgroup-parent can put these anywhere.
       {"@container",
        false,
-       {"/**/<engine-scope>", "/docker/<container-id>", "/libpod_parent/<libpod>", "/**/<pod-slice>", "/kubepods/<pod>",
-        "/kubepods/*/<pod>"}},
+       {"/**/<container>", "/**/docker/<container-id>", "/**/<pod-slice>", "/**/kubepods/<pod>",
+        "/**/kubepods/*/<pod>"}},
       {"@user", false, {"/user.slice/<user-slice>"}},
   };
   return kPresets;
@@ -50,21 +79,17 @@ bool placeholder_matches(std::string_view placeholder, std::string_view name) {
   if (placeholder == "<slurm-job>") return made_of(between(name, "job_"), kDigits) || is_sluid(name);
   if (placeholder == "<slurm-user>") return made_of(between(name, "uid_"), kDigits);
   if (placeholder == "<pbs-job>") return made_of(name.substr(0, 1), kDigits) && !name.ends_with(".orphan");
+  if (placeholder == "<lsf-job>") return !lsf_job_id(name).empty();
   if (placeholder == "<user-slice>") return made_of(between(name, "user-", ".slice"), kDigits);
+  if (placeholder == "<container>") return is_container(name);
   if (placeholder == "<container-id>") return is_container_id(name);
-  if (placeholder == "<libpod>") return is_container_id(between(name, "libpod-"));
   if (placeholder == "<pod>") return is_pod_id(between(name, "pod"));
-  if (placeholder == "<engine-scope>") {
-    return is_container_id(between(name, "docker-", ".scope")) || is_container_id(between(name, "libpod-", ".scope"));
-  }
-  // kubepods-burstable-podID.slice, without the class for a guaranteed pod.
-  const std::size_t pod = name.rfind("-pod");
-  return placeholder == "<pod-slice>" && contains(name, "kubepods") && pod != std::string_view::npos &&
-         is_pod_id(between(name.substr(pod), "-pod", ".slice"));
+  return placeholder == "<pod-slice>" && is_pod_slice(name);
 }
 
 JobName job_name(std::string_view cgroup_name) {
   if (is_sluid(cgroup_name)) return {"", std::string(cgroup_name)};
+  if (const std::string_view id = lsf_job_id(cgroup_name); !id.empty()) return {std::string(id), ""};
   return {std::string(cgroup_name.starts_with("job_") ? cgroup_name.substr(4) : cgroup_name), ""};
 }
 

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bitset>
 #include <filesystem>
-#include <set>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -16,130 +16,158 @@ namespace {
 
 constexpr Count kMaxBackstop = std::numeric_limits<std::int32_t>::max() - 1;  // the kernel's INT_MAX is "max"
 
+using Words = std::vector<std::string>;
+
+// The keys that one kind of object may have.
+struct Shape {
+  const char* name;  // as messages call it
+  Words keys;
+};
+
+struct Shapes {
+  Shape policy{"a policy",
+               {"version", "rules", "mode", "on_daemon_loss", "cgroup_hierarchy", "unsafe_backstops", "$schema"}};
+  Shape rule{"a rule", {"cgroup", "device", "limits", "mode", "backstop", "terminate_after"}};
+  Shape limits{"\"limits\"", resource_keys()};
+  Shape backstop{"\"backstop\"", {"hca_handle", "hca_object"}};
+  Shape limit{"a limit", {"per_cpu"}};
+};
+
 // Stops at the first problem by throwing it; parse_file catches it.
 class FileReader {
  public:
-  FileReader(const std::string& path, const LineIndex& lines) : lines_(lines) { file_.path = path; }
+  FileReader(const std::string& path, const LineIndex& lines) : lines_(lines), name_(from_bytes(path)) {
+    file_.path = path;
+  }
 
   File read(const JsonValue& root) {
     // The version comes first: a later format may have keys that mean nothing to us.
     for (const JsonValue& member : root.children) {
-      if (lower_case(member.key) == "version" && check(member, parse_count(Resource::qp, scalar(member))) != 1) {
+      if (lower_case(trimmed(member.key)) == "version" &&
+          check(member, parse_count(Resource::qp, scalar(member))) != 1) {
         throw Problem{member.offset, fmt::format("this rdmacg reads policy version 1, not {}", member.text)};
       }
     }
-    each_member(root, "a policy",
-                {"version", "rules", "mode", "on_daemon_loss", "cgroup_hierarchy", "unsafe_backstops", "$schema"},
-                [&](const std::string& key, const JsonValue& value) {
-                  if (key == "rules") read_rules(value);
-                  if (key == "mode") file_.mode = read_mode(value);
-                  if (key == "on_daemon_loss")
-                    file_.on_daemon_loss = choose(value, {"allow", "deny"}) == "deny" ? OnLoss::deny : OnLoss::allow;
-                  if (key == "unsafe_backstops") file_.unsafe_backstops = read_flag(value);
-                  if (key == "cgroup_hierarchy") {
-                    file_.cgroup_hierarchy = choose(value, {"auto", "unified", "freezer", "cpuset", "memory", "devices",
-                                                            "cpu", "cpuacct", "pids", "rdma", "systemd"});
-                  }
-                });
+    each_member(root, shapes_.policy, [&](std::string_view key, const JsonValue& value) {
+      if (key == "rules") read_rules(value);
+      if (key == "mode") file_.mode = read_mode(value);
+      if (key == "on_daemon_loss")
+        file_.on_daemon_loss = choose(value, {"allow", "deny"}) == "deny" ? OnLoss::deny : OnLoss::allow;
+      if (key == "unsafe_backstops") file_.unsafe_backstops = read_flag(value);
+      if (key == "cgroup_hierarchy") {
+        file_.cgroup_hierarchy = choose(value, {"auto", "unified", "freezer", "cpuset", "memory", "devices", "cpu",
+                                                "cpuacct", "pids", "rdma", "systemd"});
+      }
+    });
     return std::move(file_);
   }
 
  private:
   template <typename T>
-  static T check(const JsonValue& node, Result<T> result) {
-    if (!result) throw Problem{node.offset, fmt::format("{}: {}", node.key, result.error())};
+  static T check(const JsonValue& value, Result<T> result) {
+    if (!result) throw Problem{value.offset, fmt::format("{}: {}", value.key, result.error())};
     return std::move(*result);
   }
 
-  static const std::string& scalar(const JsonValue& node) {
-    if (node.type == JsonValue::Type::string || node.type == JsonValue::Type::number) return node.text;
-    const std::string found = node.type == JsonValue::Type::array    ? "a list"
-                              : node.type == JsonValue::Type::object ? "an object"
-                                                                     : node.text;
-    throw Problem{node.offset, fmt::format("{}: expected a number or text in quotes, not {}", node.key, found)};
+  static const std::string& scalar(const JsonValue& value) {
+    if (value.type == JsonValue::Type::string || value.type == JsonValue::Type::number) return value.text;
+    const std::string found = value.type == JsonValue::Type::array    ? "a list"
+                              : value.type == JsonValue::Type::object ? "an object"
+                                                                      : value.text;
+    throw Problem{value.offset, fmt::format("{}: expected a number or text in quotes, not {}", value.key, found)};
   }
 
-  static std::string choose(const JsonValue& node, const std::vector<std::string>& words) {
-    std::string word = lower_case(trimmed(scalar(node)));
+  static std::string choose(const JsonValue& value, const Words& words) {
+    std::string word = lower_case(trimmed(scalar(value)));
     if (std::ranges::find(words, word) != words.end()) return word;
-    throw Problem{node.offset,
-                  fmt::format("{}: unknown value \"{:.40}\"{}", node.key, node.text, suggestion(word, words))};
+    throw Problem{value.offset,
+                  fmt::format("{}: unknown value \"{:.40}\"{}", value.key, value.text, suggestion(word, words))};
   }
 
-  static bool read_flag(const JsonValue& node) {
-    const std::string word = lower_case(trimmed(node.text));
+  static bool read_flag(const JsonValue& value) {
+    const std::string word = lower_case(trimmed(value.text));
     if (word == "true" || word == "false") return word == "true";
-    throw Problem{node.offset, fmt::format("{}: expected true or false", node.key)};
+    throw Problem{value.offset, fmt::format("{}: expected true or false", value.key)};
   }
 
-  static Mode read_mode(const JsonValue& node) {
-    return choose(node, {"enforce", "observe"}) == "observe" ? Mode::observe : Mode::enforce;
+  static Mode read_mode(const JsonValue& value) {
+    return choose(value, {"enforce", "observe"}) == "observe" ? Mode::observe : Mode::enforce;
+  }
+
+  // For a key that `shape` lacks: where it belongs, or what it may stand for.
+  [[nodiscard]] std::string advice(const Shape& shape, const JsonValue& member, const std::string& key) const {
+    const auto in = [&](const Shape& other) { return std::ranges::find(other.keys, key) != other.keys.end(); };
+    if (&shape == &shapes_.policy && in(shapes_.rule)) return "; it belongs in a rule, inside \"rules\"";
+    if (&shape == &shapes_.rule && in(shapes_.limits)) return "; it belongs inside \"limits\"";
+    if (&shape == &shapes_.rule && in(shapes_.policy)) return "; it belongs at the top level, beside \"rules\"";
+    if (&shape == &shapes_.limits && in(shapes_.rule)) return "; it belongs in the rule, beside \"limits\"";
+    return &shape == &shapes_.limits ? resource_suggestion(member.key) : suggestion(member.key, shape.keys);
   }
 
   template <typename Visit>
-  static void each_member(const JsonValue& node, std::string_view what, const std::vector<std::string>& known,
-                          const Visit& visit) {
-    if (node.type != JsonValue::Type::object)
-      throw Problem{node.offset, fmt::format("{} must be an object in {{ }}", what)};
-    std::set<std::string> seen;
-    for (const JsonValue& member : node.children) {
+  void each_member(const JsonValue& object, const Shape& shape, const Visit& visit) const {
+    if (object.type != JsonValue::Type::object)
+      throw Problem{object.offset, fmt::format("{} must be an object in {{ }}", shape.name)};
+    std::bitset<kResourceSlots> seen;  // no shape has more keys than "limits" may get
+    for (const JsonValue& member : object.children) {
       const std::string key = lower_case(trimmed(member.key));
-      if (std::ranges::find(known, key) == known.end()) {
-        const bool misplaced = what == "a rule" && parse_resource(key);
-        throw Problem{member.key_offset,
-                      fmt::format("unknown key \"{:.40}\" in {}{}", member.key, what,
-                                  misplaced ? "; it belongs inside \"limits\"" : suggestion(key, known))};
+      const auto index = static_cast<std::size_t>(std::ranges::find(shape.keys, key) - shape.keys.begin());
+      if (index == shape.keys.size()) {
+        throw Problem{member.key_offset, fmt::format("unknown key \"{:.40}\" in {}{}", member.key, shape.name,
+                                                     advice(shape, member, key))};
       }
-      if (!seen.insert(key).second) throw Problem{member.key_offset, fmt::format("duplicate key \"{}\"", key)};
+      if (seen.test(index)) throw Problem{member.key_offset, fmt::format("duplicate key \"{}\"", key)};
+      seen.set(index);
       visit(key, member);
     }
   }
 
-  static Limit read_limit(Resource resource, const JsonValue& node) {
-    if (node.type != JsonValue::Type::object) return check(node, parse_limit(resource, scalar(node)));
-    if (node.children.empty()) throw Problem{node.offset, fmt::format("{}: expected {{\"per_cpu\": N}}", node.key)};
+  [[nodiscard]] Limit read_limit(Resource resource, const JsonValue& value) const {
+    if (value.type != JsonValue::Type::object) return check(value, parse_limit(resource, scalar(value)));
+    if (value.children.empty()) throw Problem{value.offset, fmt::format("{}: expected {{\"per_cpu\": N}}", value.key)};
     Limit limit{Limit::Kind::per_cpu, 0};
-    each_member(node, "a limit", {"per_cpu"}, [&](const std::string&, const JsonValue& value) {
-      limit.value = check(value, parse_count(resource, scalar(value)));
+    each_member(value, shapes_.limit, [&](std::string_view, const JsonValue& count) {
+      limit.value = check(count, parse_count(resource, scalar(count)));
     });
     return limit;
   }
 
-  static LimitSet read_limits(const JsonValue& node, bool is_backstop) {
+  [[nodiscard]] LimitSet read_limits(const JsonValue& object, const Shape& shape) const {
     LimitSet limits;
-    const auto keys = is_backstop ? std::vector<std::string>{"hca_handle", "hca_object"} : resource_keys();
-    each_member(node, is_backstop ? "\"backstop\"" : "\"limits\"", keys,
-                [&](const std::string& key, const JsonValue& value) {
-                  const Resource resource = *parse_resource(key);
-                  const Limit limit = read_limit(resource, value);
-                  if (is_backstop && limit.value > kMaxBackstop) {
-                    throw Problem{value.offset, fmt::format("{}: the kernel takes at most {}", key, kMaxBackstop)};
-                  }
-                  limits[resource] = limit;
-                });
+    each_member(object, shape, [&](std::string_view key, const JsonValue& value) {
+      const Resource resource = *parse_resource(key);
+      const Limit limit = read_limit(resource, value);
+      if (&shape == &shapes_.backstop && limit.value > kMaxBackstop) {
+        throw Problem{value.offset, fmt::format("{}: the kernel takes at most {}", key, kMaxBackstop)};
+      }
+      limits[resource] = limit;
+    });
     return limits;
   }
 
   void read_rules(const JsonValue& list) {
     if (list.type != JsonValue::Type::array) throw Problem{list.offset, "\"rules\" must be a list in [ ]"};
-    for (const JsonValue& node : list.children) {
+    // Only an object with members can be a rule, so a long list of anything else reserves nothing.
+    file_.rules.reserve(
+        std::ranges::count_if(list.children, [](const JsonValue& each) { return !each.children.empty(); }));
+    for (const JsonValue& object : list.children) {
       Rule& rule = file_.rules.emplace_back();
-      rule.source = fmt::format("{}:{}", from_bytes(file_.path), lines_.line_of(node.offset));
-      each_member(node, "a rule", {"cgroup", "device", "limits", "mode", "backstop", "terminate_after"},
-                  [&](const std::string& key, const JsonValue& value) {
-                    if (key == "cgroup") rule.cgroup = check(value, parse_cgroup_pattern(scalar(value)));
-                    if (key == "device") rule.device = check(value, parse_device_glob(scalar(value)));
-                    if (key == "limits") rule.limits = read_limits(value, false);
-                    if (key == "backstop") rule.backstop = read_limits(value, true);
-                    if (key == "mode") rule.mode = read_mode(value);
-                    if (key == "terminate_after")
-                      rule.terminate_after = check(value, parse_count(Resource::qp, scalar(value)));
-                  });
-      if (rule.cgroup.empty()) throw Problem{node.offset, "this rule has no \"cgroup\""};
+      rule.source = fmt::format("{}:{}", name_, lines_.line_of(object.offset));
+      each_member(object, shapes_.rule, [&](std::string_view key, const JsonValue& value) {
+        if (key == "cgroup") rule.cgroup = check(value, parse_cgroup_pattern(scalar(value)));
+        if (key == "device") rule.device = check(value, parse_device_glob(scalar(value)));
+        if (key == "limits") rule.limits = read_limits(value, shapes_.limits);
+        if (key == "backstop") rule.backstop = read_limits(value, shapes_.backstop);
+        if (key == "mode") rule.mode = read_mode(value);
+        if (key == "terminate_after") rule.terminate_after = check(value, parse_count(Resource::qp, scalar(value)));
+      });
+      if (rule.cgroup.empty()) throw Problem{object.offset, "this rule has no \"cgroup\""};
     }
   }
 
+  const Shapes shapes_;
   const LineIndex& lines_;
+  const std::string name_;
   File file_;
 };
 
@@ -232,9 +260,9 @@ Result<std::string> parse_cgroup_pattern(std::string_view text) {
     }
     if (name != "**" && contains(name, "**"))
       return failure("** must stand alone between slashes; within a name use *");
-    pattern += fmt::format("/{}", name);
+    pattern.append("/").append(name);
   }
-  // These look at the spelling that is kept, so that it reads back the same.
+  // Check the normalised pattern, because that is what `set --save` writes and must be able to read again.
   if (pattern.size() > kMaxPatternBytes) return failure("longer than {} bytes", kMaxPatternBytes);
   if (trimmed(pattern) != pattern)
     return failure("the last name ends in white space; remove it, or write * in its place");

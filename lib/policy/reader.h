@@ -34,7 +34,7 @@ Result<Policy> assemble(const std::vector<Source>& sources);
 // read_sources, then assemble.
 Result<Policy> load(const std::string& path, IfMissing if_missing);
 
-// A path, glob or preset in its one spelling.
+// A path, glob or preset, normalised: no doubled or trailing slash, and a preset in lower case.
 Result<std::string> parse_cgroup_pattern(std::string_view text);
 Result<std::string> parse_device_glob(std::string_view text);
 

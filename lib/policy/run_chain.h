@@ -1,5 +1,5 @@
 // RDMACG_RUN: the `rdmactl run` commands that a process is under, outermost first, as
-// "ID:KEY=VALUE,KEY=VALUE;ID:...". A job can write what it likes there, since that only tightens.
+// "ID:KEY=VALUE,KEY=VALUE;ID:...". A job may change it, because these limits only add to the policy's.
 #pragma once
 
 #include "policy/limit.h"

@@ -22,6 +22,7 @@ target_link_libraries(mpi-sends PRIVATE PkgConfig::mpi)
 
 add_executable(system-tests chaos_test.cpp explain_test.cpp guest.cpp lifetime_test.cpp limits_test.cpp
                             programs_test.cpp recovery_test.cpp site_test.cpp)
+target_sources(system-tests PRIVATE presets_test.cpp)
 target_link_libraries(system-tests PRIVATE rdmacg_test_support rdmacg_policy GTest::gmock_main)
 # They spend their time waiting for other processes, and compile in half the time this way.
 target_compile_options(system-tests PRIVATE -O0)

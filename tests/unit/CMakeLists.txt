@@ -2,6 +2,7 @@ find_package(rapidcheck REQUIRED)
 
 add_executable(unit-tests command_test.cpp fair_share_test.cpp history_test.cpp ledger_test.cpp policy_test.cpp
                           text_test.cpp ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
+target_sources(unit-tests PRIVATE hierarchy_test.cpp policy_warnings_test.cpp typed_limits_test.cpp)
 target_compile_definitions(unit-tests PRIVATE EXAMPLES_DIR="${PROJECT_SOURCE_DIR}/config/examples")
 target_link_libraries(unit-tests PRIVATE rdmacg_daemon rdmacg_test_history rapidcheck GTest::gmock_main)
 add_test(NAME unit COMMAND unit-tests --gtest_brief=1)

@@ -1,5 +1,6 @@
 #include <span>
 
+#include "base/json.h"
 #include "base/text.h"
 #include "policy/document.h"
 #include "policy/matcher.h"
@@ -63,6 +64,20 @@ TEST(PolicyErrors, SyntaxErrorsNameLineColumnAndCause) {
       {"{\"mode\": \"\xe9\"}", "1:10: this text is not UTF-8; save the file as UTF-8"},
       {std::string("\xff\xfe{\0}\0", 6), "1:1: this looks like UTF-16; save the file as UTF-8"},
       {std::string("{}  \n\0", 6), "2:1: a NUL byte is not text"},
+      {R"({"rules": [{} {}]})", "1:15: unexpected '{'; expected ']' or a comma"},
+      {R"({"rules": [{}})", "1:14: unexpected '}'; expected ']' or a comma"},
+      {R"({"version" = 1})", "1:12: unexpected '='; expected ':'"},
+      {R"({"version": 1; })", "1:14: unexpected ';'; expected '}' or a comma"},
+      {R"({"unsafe_backstops": True})", "1:22: " + quotes},
+      {"{\"mode\": \"observe\n}", "1:10: this text has no closing \" on its line"},
+      {R"({"mode": "obs)", "1:10: this text has no closing \" on its line"},
+      {"{\"mode\": \"a\tb\"}", "1:10: this text has a tab or another control character; remove it"},
+      {with_rule(R"("cgroup": "/a\x2db.slice")"),
+       R"(2:11: this text has a backslash that starts no JSON escape; write \\ for a backslash)"},
+      {with_limits(R"("qp": 4,096)"), "2:8: this comma could mean thousands or decimals; leave it out"},
+      {with_limits(R"("qp": 010)"), "2:7: this is not a JSON number; leave out leading zeros and separators"},
+      {with_limits(R"("qp": 1.000.000)"), "2:7: this is not a JSON number; leave out leading zeros and separators"},
+      {with_limits(R"("qp": 1.)"), "2:7: this is not a JSON number; leave out leading zeros and separators"},
       {"{} /* open", "1:4: this comment has no closing */"},
       {with_limits(R"("qp": 1e999)"), R"(2:7: this number is too large; write "max" for no limit)"},
   };
@@ -103,6 +118,13 @@ TEST(PolicyErrors, WrongKeysAndValuesNameLineColumnAndCause) {
       {with_limits(R"("qps": 1)"), R"(2:1: unknown key "qps" in "limits"; did you mean "qp"?)"},
       {with_limits(R"("max_qp": 1)"), R"(2:1: unknown key "max_qp" in "limits"; did you mean "qp"?)"},
       {with_limits(R"("mr-mem": 1)"), R"(2:1: unknown key "mr-mem" in "limits"; did you mean "mr_mem"?)"},
+      {with_limits(R"("mode": "observe")"),
+       R"(2:1: unknown key "mode" in "limits"; it belongs in the rule, beside "limits")"},
+      {with_rule(R"("unsafe_backstops": true)"),
+       R"(2:1: unknown key "unsafe_backstops" in a rule; it belongs at the top level, beside "rules")"},
+      {R"({"cgroup": "/a"})", R"(1:2: unknown key "cgroup" in a policy; it belongs in a rule, inside "rules")"},
+      {R"({"onDaemonLoss": "deny"})", R"(1:2: unknown key "onDaemonLoss" in a policy; did you mean "on_daemon_loss"?)"},
+      {R"({"unsafe_backstops": 1})", "1:22: unsafe_backstops: expected true or false"},
       {with_limits(R"("qp": 1, "qp": 2)"), R"(2:10: duplicate key "qp")"},
       {with_limits(R"("qp": -1)"), R"(2:7: qp: "-1" is negative; write "max" for no limit)"},
       {with_limits(R"("qp": 9223372036854775808)"),
@@ -127,6 +149,45 @@ TEST(PolicyErrors, WrongKeysAndValuesNameLineColumnAndCause) {
        "2:8: fmr: a device has no table of fmr, so its limit cannot be a share; give a number"},
   };
   for (const auto& [text, error] : cases) EXPECT_EQ(error_in(text), "p.json:" + error) << text;
+}
+
+// The place and the cause are worked out beside the parser, so try them on every kind of breakage.
+TEST(PolicyErrors, SyntaxIsJudgedAsByThePlainParser) {
+  EXPECT_TRUE(holds(5000, [] {
+    const std::string text = "[" +
+                             text_from({"{", "}", "[", "]", ":", ",0", "\"a\"", "\"", "\\", "1", "0", "-", ".", "e",
+                                        "true", " ", "\n", "\xe9"},
+                                       8) +
+                             "]";
+    const auto document = parse_document(text);
+    RC_ASSERT(document.has_value() == Json::accept(text));
+    if (!document) RC_ASSERT(document.error().offset <= text.size() && !document.error().cause.empty());
+  }));
+}
+
+TEST(PolicyErrors, ResourceIsSuggestedForWhatOtherToolsCallIt) {
+  for (const auto& [typed, key] : Cases{{"hcaHandles", "hca_handle"},
+                                        {"HcaObjects", "hca_object"},
+                                        {"hca-handles", "hca_handle"},
+                                        {"handles", "hca_handle"},
+                                        {"contexts", "hca_handle"},
+                                        {"objects", "hca_object"},
+                                        {"maxQp", "qp"},
+                                        {"num_qps", "qp"},
+                                        {"qp_limit", "qp"},
+                                        {"max_srq", "srq"},
+                                        {"queuePairs", "qp"},
+                                        {"mrMem", "mr_mem"},
+                                        {"max_mr_mem", "mr_mem"},
+                                        {"max_mr_size", "mr_mem"},
+                                        {"memory", "mr_mem"},
+                                        {"mem", "mr_mem"},
+                                        {"memory_regions", "mr"},
+                                        {"address_handles", "ah"}}) {
+    EXPECT_EQ(resource_suggestion(typed), "; did you mean \"" + key + "\"?") << typed;
+  }
+  for (const char* unrelated : {"update", "wq", "ahead", "", "_"})
+    EXPECT_TRUE(resource_suggestion(unrelated).starts_with("; expected one of: cq, qp")) << unrelated;
 }
 
 TEST(PolicyErrors, PositionsAreThoseThatAnEditorShows) {
@@ -160,6 +221,7 @@ TEST(PolicyBounds, LargeFilesOfAnyShapeAreRead) {
   EXPECT_EQ(parse_file(R"({"rules":[)" + rules + "]}", "p.json").value().rules.size(), 30'000);
   EXPECT_EQ(error_in(repeated("/**/#\n", 300'000) + "[]"), "p.json:300001:1: a policy must be an object in { }");
   EXPECT_EQ(error_in("{" + repeated(R"("version":1,)", 100'000) + "}"), R"(p.json:1:14: duplicate key "version")");
+  EXPECT_TRUE(error_in("[" + repeated("0,", 700'000) + "]").ends_with(": this is more values than a policy can have"));
   EXPECT_EQ(error_in(repeated("/* ", 1'000'000)), "p.json:1:1: this comment has no closing */");
   EXPECT_TRUE(error_in(with_limits('"' + std::string(1'000'000, 'q') + "\":1")).starts_with("p.json:2:1: unknown key"));
   EXPECT_EQ(error_in(with_limits(R"("qp": "1.)" + std::string(1'000'000, '0') + '"')), "accepted");
@@ -301,6 +363,48 @@ TEST_F(PolicyFolder, TopLevelObserveTurnsTheRulesOfEveryFile) {
   EXPECT_EQ(load(main_file, IfMissing::fail).value().rules().at(0)->mode, Mode::observe);
 }
 
+TEST_F(PolicyFolder, EmptiedOrMaskedFileHoldsNoRules) {
+  folder.write("policy.json", R"({"rules": [{"cgroup": "/a"}]})");
+  folder.write("policy.d/empty.json", "");
+  folder.write("policy.d/comments.json", "\xef\xbb\xbf// {\"mode\": \"observe\"}\n/* off */\n");
+  std::filesystem::create_symlink("/dev/null", folder.path("policy.d/masked.json"));
+  const Policy policy = load(main_file, IfMissing::fail).value();
+  EXPECT_EQ(policy.files.size(), 4);
+  EXPECT_EQ(policy.rules().size(), 1);
+  EXPECT_EQ(policy.mode(), Mode::enforce);
+}
+
+TEST_F(PolicyFolder, SourcesKeepTheTextOfABadFile) {
+  folder.write("policy.json", "[");
+  EXPECT_EQ(read_sources(main_file, IfMissing::fail).value(), (std::vector<Source>{{main_file, "["}}));
+}
+
+TEST(PolicyAssembly, OneFileAloneKeepsTheModesOfItsRules) {
+  const std::string text = R"({"mode": "observe", "rules": [{"cgroup": "/a"}]})";
+  EXPECT_EQ(parse_file(text, "p").value().rules.at(0).mode, Mode::enforce);
+  EXPECT_EQ(assemble({{"p", text}}).value().rules().at(0)->mode, Mode::observe);
+  EXPECT_EQ(assemble({{"p", text}, {"q", R"({"mode": "enforce"})"}}).value().rules().at(0)->mode, Mode::enforce);
+}
+
+TEST(PolicyAssembly, LastFileDecidesOnUnsafeBackstops) {
+  const Source accepting{"p", R"({"unsafe_backstops": true})"};
+  EXPECT_FALSE(assemble({}).value().unsafe_backstops());
+  EXPECT_TRUE(assemble({accepting, {"q", "{}"}}).value().unsafe_backstops());
+  EXPECT_FALSE(assemble({accepting, {"q", R"({"unsafe_backstops": "False"})"}}).value().unsafe_backstops());
+  EXPECT_EQ(parse_file(reading_of(accepting.text), "p").value().unsafe_backstops, true);
+}
+
+TEST(PolicyAssembly, FingerprintFollowsTheMeaning) {
+  const auto of = [](const std::vector<Source>& sources) { return fingerprint(assemble(sources).value()); };
+  const std::string plain = of({{"p", with_limits(R"("mr_mem": 1024)")}});
+  EXPECT_EQ(of({{"a", R"({"mode": "enforce"})"}, {"b", "// moved\n" + with_limits(R"("MR_MEM": "1K")")}}), plain);
+  EXPECT_NE(of({{"p", with_limits(R"("mr_mem": 1025)")}}), plain);
+  for (const char* setting : {R"({"mode": "observe"})", R"({"on_daemon_loss": "deny"})",
+                              R"({"unsafe_backstops": true})", R"({"cgroup_hierarchy": "pids"})"})
+    EXPECT_NE(of({{"p", with_limits(R"("mr_mem": 1024)")}, {"q", setting}}), plain) << setting;
+  EXPECT_EQ(of({}), "87e963365d16c46e");
+}
+
 // On a cgroup with 8 CPUs, and a device with 1001 QPs and no other table.
 class Resolve : public testing::Test {
  protected:
@@ -436,6 +540,31 @@ TEST(Presets, Container) {
                  "/kubepods/besteffort/pod0f3a9c1e-7b2d-4e5f-8a6b-1c2d3e4f5a6b"},
                 {"/system.slice/docker.service", "/docker/buildkit", "/machine.slice/libpod-conmon-" + id + ".scope",
                  pod + "/cri-containerd-" + id + ".scope"});
+}
+
+TEST(Presets, ContainerBelowAnyParent) {
+  const std::string id(64, 'a');
+  const std::string pod = "pod0f3a9c1e-7b2d-4e5f-8a6b-1c2d3e4f5a6b";
+  const std::string slice = "kubepods-burstable-pod0f3a9c1e_7b2d_4e5f_8a6b_1c2d3e4f5a6b.slice";
+  expect_preset("@container",
+                {"/pods/kubepods/burstable/" + pod, "/a/b/kubepods/" + pod,
+                 "/pods.slice/pods-kubepods.slice/pods-kubepods-burstable.slice/pods-" + slice,
+                 "/system.slice/containerd.service/" + slice + ":cri-containerd:" + id,
+                 "/system.slice/web.service/libpod-payload-" + id, "/libpod_parent/" + id + "/libpod-" + id},
+                {"/pods/kubepods/burstable/" + pod + "/" + id, "/pods/" + pod, "/system.slice/web.service/runtime",
+                 "/system.slice/a.slice:cri-containerd:" + id});
+}
+
+TEST(Presets, PbsJobWithTheSitesOwnPrefix) {
+  expect_preset("@pbs-job", {"/batch.service/jobid/17.server"}, {"/batch/jobid/17.server"});
+}
+
+TEST(Presets, LsfJob) {
+  expect_preset("@lsf-job", {"/lsf/cluster1/job.17.4711.1766736000", "/lsf/cluster1/job.17[3].4711.1766736000"},
+                {"/lsf/job.17.1.1", "/lsf/cluster1/job.", "/lsf/cluster1/job.x.1", "/lsf/cluster1/job.17[.1",
+                 "/a/cluster1/job.17.1.1"});
+  EXPECT_EQ(job_name("job.17.4711.1766736000").id, "17");
+  EXPECT_EQ(job_name("job.17[3].4711.1766736000").id, "17[3]");
 }
 
 TEST(Presets, User) {
