@@ -104,6 +104,8 @@ std::string explain_token(std::string_view rest, Expected expected) {
   if (starts_with_any({"'", "\u201c", "\u201d", "\u201e", "\u2018", "\u2019"}))
     return "JSON needs straight double quotes (\")";
   if (rest.starts_with("\u00a0")) return "this is a no-break space; use an ordinary one";
+  if (rest.starts_with("```")) return "this line is Markdown, not JSON; remove it";
+  if (static_cast<unsigned char>(rest.front()) < 0x20) return "this is a control character; remove it";
 
   const auto unexpected = [&](std::string_view token) {
     return fmt::format("unexpected {}; expected {}", token, name_of(expected));

@@ -78,6 +78,8 @@ TEST(PolicyErrors, SyntaxErrorsNameLineColumnAndCause) {
       {with_limits(R"("qp": 010)"), "2:7: this is not a JSON number; leave out leading zeros and separators"},
       {with_limits(R"("qp": 1.000.000)"), "2:7: this is not a JSON number; leave out leading zeros and separators"},
       {with_limits(R"("qp": 1.)"), "2:7: this is not a JSON number; leave out leading zeros and separators"},
+      {"```json\n{}\n```", "1:1: this line is Markdown, not JSON; remove it"},
+      {"{\x1b[0m}", "1:2: this is a control character; remove it"},
       {"{} /* open", "1:4: this comment has no closing */"},
       {with_limits(R"("qp": 1e999)"), R"(2:7: this number is too large; write "max" for no limit)"},
   };
