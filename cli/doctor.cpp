@@ -95,7 +95,8 @@ void check_shim(Findings& findings) {
 void check_devices(Findings& findings) {
   const auto names = host::Devices().names();
   if (names.empty()) {
-    findings.problem("devices", "there is no RDMA device", "load the adapter's driver and ib_uverbs; see rdma link");
+    // Only a warning: one health check serves a whole cluster, and not every node has an adapter.
+    findings.warn("devices", "there is no RDMA device", "if there should be, load its driver and ib_uverbs");
   } else {
     findings.ok("devices", join({names.begin(), names.end()}, ", "));
   }

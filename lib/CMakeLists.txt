@@ -27,8 +27,9 @@ function(add_guest_library name exports)
   add_library(${name} SHARED ${ARGN})
   target_link_libraries(${name} PRIVATE rdmacg_protocol)
   # Optimised in every build type: the dlopen hook depends on a tail call.
+  # Not fortified: the musl of an image lacks those functions, and could then start no program.
   target_compile_options(${name} PRIVATE -O2 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fvisibility=hidden
-                                         -U_GLIBCXX_ASSERTIONS)
+                                         -U_GLIBCXX_ASSERTIONS -U_FORTIFY_SOURCE)
   target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${exports})
   if(NOT RDMACG_SANITIZE)
     target_link_options(${name} PRIVATE LINKER:-z,defs)

@@ -34,11 +34,12 @@ target_link_options(private-verbs-lazy PRIVATE LINKER:-z,lazy)
 target_compile_options(private-verbs-no-plt PRIVATE -fno-plt)
 
 # Apart, because a sanitized shim cannot run under valgrind or RTLD_DEEPBIND.
-add_executable(shim-tests footprint_test.cpp loader_test.cpp slow_daemon_test.cpp)
+add_executable(shim-tests footprint_test.cpp loader_test.cpp slow_daemon_test.cpp task_prolog_test.cpp)
 target_link_libraries(shim-tests PRIVATE rdmacg_test_support rdmacg_standin_paths GTest::gmock_main)
 target_compile_definitions(shim-tests PRIVATE WORKLOAD="$<TARGET_FILE:host-workload>"
                                               PLUGIN_HOST="$<TARGET_FILE:plugin-host>"
-                                              PLUGINS="${CMAKE_CURRENT_BINARY_DIR}/plugins")
+                                              PLUGINS="${CMAKE_CURRENT_BINARY_DIR}/plugins"
+                                              SLURM_SCRIPTS="${PROJECT_SOURCE_DIR}/contrib/slurm")
 target_compile_options(shim-tests PRIVATE -O0)
 add_dependencies(shim-tests host-plugin host-workload plugin-host rdmacg-shim rdmacgd)
 add_test(NAME shim COMMAND shim-tests)

@@ -409,11 +409,12 @@ TEST(ShimFile, NeedsOnlyLibc) {
   EXPECT_THAT(needed, ElementsAre("libc.so.6"));
 }
 
-TEST(ShimFile, LoadsIntoGlibc228) {
+// The task prolog has it loaded into any image, and a version that is missing there is fatal.
+TEST(ShimFile, LoadsIntoGlibc217) {
   const std::set<std::string> versions = elf_column("--version-info", "Name: GLIBC_", 2);
   EXPECT_FALSE(versions.empty());
   for (const std::string& version : versions) {
-    EXPECT_LE(strverscmp(version.c_str(), "GLIBC_2.28"), 0) << version;
+    EXPECT_LE(strverscmp(version.c_str(), "GLIBC_2.17"), 0) << version;
   }
 }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The packaged Slurm scripts under a real Slurm, set up as docs/slurm.md says. Part of ./guest.
+# The packaged Slurm scripts under a real Slurm, with the task prolog of docs/slurm.md. Part of ./guest.
 
 slurm_units=(pkgtest-slurmd.service pkgtest-slurmctld.service pkgtest_slurmstepd.scope)
 

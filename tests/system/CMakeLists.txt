@@ -4,7 +4,8 @@ pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/guest-tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-foreach(source programs/pyverbs_objects.py programs/self_sizing.c ../../docs/daemon.md ../../docs/rollout.md)
+foreach(source programs/pyverbs_objects.py programs/self_sizing.c ../../docs/daemon.md ../../docs/rollout.md
+               ../../docs/slurm.md)
   configure_file(${source} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} COPYONLY)
 endforeach()
 
@@ -17,6 +18,7 @@ set_target_properties(loader PROPERTIES BUILD_RPATH $ORIGIN)
 add_library(verbs-plugin MODULE programs/plugin.c)
 target_link_libraries(verbs-plugin PRIVATE PkgConfig::ibverbs)
 add_library(step-recorder MODULE programs/step_recorder.c)
+add_library(spank-container MODULE programs/spank_container.c)
 add_executable(mpi-sends programs/mpi_sends.c)
 target_link_libraries(mpi-sends PRIVATE PkgConfig::mpi)
 
@@ -26,7 +28,7 @@ target_sources(system-tests PRIVATE presets_test.cpp)
 target_link_libraries(system-tests PRIVATE rdmacg_test_support rdmacg_policy GTest::gmock_main)
 # They spend their time waiting for other processes, and compile in half the time this way.
 target_compile_options(system-tests PRIVATE -O0)
-add_dependencies(system-tests loader mpi-sends puppet step-recorder verbs-plugin)
+add_dependencies(system-tests loader mpi-sends puppet spank-container step-recorder verbs-plugin)
 
 target_sources(system-tests PRIVATE released_files_test.cpp released_programs_test.cpp)
 set_property(SOURCE released_files_test.cpp PROPERTY COMPILE_DEFINITIONS RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release")

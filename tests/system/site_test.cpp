@@ -2,6 +2,8 @@
 #include <sys/file.h>
 #include <sys/mount.h>
 
+#include <regex>
+
 #include "base/files.h"
 #include "base/text.h"
 #include "tests/system/guest.h"
@@ -14,6 +16,17 @@ using testing::AllOf;
 std::string rdmactl(const std::string& arguments) { return product_path("bin/rdmactl") + " " + arguments; }
 
 Json installed_json(const std::string& arguments) { return Json::parse(shell(rdmactl(arguments + " --json")).out); }
+
+std::vector<std::string> code_blocks(const std::string& page, const std::string& language) {
+  const std::string text = read_value(program(page));
+  const std::string opening = "```" + language + "\n";
+  std::vector<std::string> blocks;
+  for (std::size_t at = text.find(opening); at != std::string::npos; at = text.find(opening, at)) {
+    at += opening.size();
+    blocks.push_back(text.substr(at, text.find("```", at) - at));
+  }
+  return blocks;
+}
 
 // The daemon is systemd's here, and not the fixture's.
 class Installed : public Guest {
@@ -105,41 +118,75 @@ TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimMeetsTheBackstop) {
   }
 }
 
-TEST_F(Installed, SlurmJobsGetABudgetEachFromOneRule) {
-  install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})");
-  const TempDir folder;
-  write_file("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nConstrainCores=yes\n");
-  write_file("/etc/slurm/slurm.conf", fmt::format(R"(ClusterName=test
+// One node, with the lines of docs/slurm.md in its slurm.conf.
+class Slurm : public Installed {
+ protected:
+  Slurm() { install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})"); }
+  ~Slurm() override { shell("systemctl stop test-slurmd '*slurmstepd.scope'; rm -f /etc/slurm/plugstack.conf"); }
+
+  // The page's first block is the set-up, and its second adds the task prolog.
+  static std::string documented(std::size_t block) {
+    return std::regex_replace(code_blocks("slurm.md", "ini").at(block), std::regex("/usr/"), product_path(""));
+  }
+
+  // Only slurmd and its jobs see `preloaded` as /etc/ld.so.preload.
+  void start_slurm(const std::string& settings, const std::string& preloaded) const {
+    write_file(folder_.path() + "/preload", preloaded);
+    write_file("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nConstrainCores=yes\n");
+    write_file("/etc/slurm/plugstack.conf", "required " + program("libspank-container.so") + "\n");
+    write_file("/etc/slurm/slurm.conf", fmt::format(R"(ClusterName=test
 SlurmctldHost=node0
 SlurmUser=root
 StateSaveLocation={0}/state
 SlurmdSpoolDir={0}/spool
-ProctrackType=proctrack/cgroup
-TaskPlugin=task/cgroup
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 MpiDefault=none
 MessageTimeout=60
 SlurmdParameters=config_overrides
-TaskProlog={1}/task-prolog
-TaskEpilog={1}/task-epilog
-Epilog={1}/epilog
+{1}
 NodeName=node0 CPUs=2
 PartitionName=all Nodes=node0 Default=YES
 )",
-                                                  folder.path(), product_path("share/rdmacg/slurm")));
-  must_run(fmt::format(R"(set -e; cd {}; chmod 777 .; mkdir -p state spool /run/munge /var/log/munge /var/lib/munge
+                                                    folder_.path(), settings));
+    must_run(fmt::format(R"(set -e; cd {}; chmod 777 .; mkdir -p state spool /run/munge /var/log/munge /var/lib/munge
 head -c 128 /dev/urandom >key; chmod 600 key
 systemd-run -q --unit test-munge munged -F --force --key-file $PWD/key
 until munge -n >/dev/null 2>&1; do sleep 0.3; done
 systemd-run -q --unit test-slurmctld slurmctld -D
-systemd-run -q --unit test-slurmd -p Delegate=yes -p LimitMEMLOCK=infinity slurmd -D)",
-                       folder.path()));
-  ASSERT_TRUE(eventually([] { return shell("sinfo -h -o %t").out == "idle\n"; }));
+systemd-run -q --unit test-slurmd -p Delegate=yes -p LimitMEMLOCK=infinity \
+  -p BindReadOnlyPaths=$PWD/preload:/etc/ld.so.preload slurmd -D)",
+                         folder_.path()));
+    if (!eventually([] { return shell("sinfo -h -o %t").out == "idle\n"; })) throw std::runtime_error("no idle node");
+  }
 
-  const Spawn srun{{"srun", "--unbuffered", "--input=0", "-n1", program("puppet")}, {}, "", 65534, {}};
-  Puppet greedy = prepared(srun);
-  Puppet modest = prepared(srun);
+  static Spawn srun(std::vector<std::string> argv, Environment env = {}) {
+    argv.insert(argv.begin(), {"srun", "--unbuffered", "--input=0", "-n1"});
+    return {.argv = std::move(argv), .env = std::move(env), .uid = 65534};
+  }
+
+  TempDir folder_;
+};
+
+TEST_F(Slurm, TheDocumentedSetUpLimitsJobsAndHarmsNeitherAContainerNorANodeWithoutADevice) {
+  start_slurm(documented(0), product_path("lib/librdmacg-shim.so"));
+  EXPECT_EQ(prepared(srun({program("puppet")}))("make qp 9"), refused_after(4));
+
+  const std::string ours = fmt::format("/etc/ld.so.preload:/run/rdmacg:{}", product_path(""));
+  const Outcome contained = run(srun({"ls", "-A", product_path("")}, {{"CONTAINER_LACKS", ours}}));
+  EXPECT_EQ(contained.status, 0);
+  EXPECT_EQ(contained.out + contained.err, "");
+
+  const Outcome check = run(
+      {.argv = {product_path("share/rdmacg/slurm/health-check"), "--drain"}, .env = {{"SYSFS_PATH", folder_.path()}}});
+  EXPECT_EQ(check.status, 0) << check.out;
+  EXPECT_EQ(shell("sinfo -h -o %E").out, "none\n");
+}
+
+TEST_F(Slurm, JobsGetABudgetEachFromOneRule) {
+  start_slurm(documented(0) + documented(1), "");
+  Puppet greedy = prepared(srun({program("puppet")}));
+  Puppet modest = prepared(srun({program("puppet")}));
   EXPECT_EQ(greedy("make qp 9"), refused_after(4));
   EXPECT_EQ(modest("make qp 3"), Answer{3});
   must_run(rdmactl("set --job 2 ah=1"));
@@ -157,24 +204,23 @@ systemd-run -q --unit test-slurmd -p Delegate=yes -p LimitMEMLOCK=infinity slurm
   EXPECT_THAT(run({{product_path("bin/rdmactl"), "why", "--job", "1"}, {}, "", 65534, {}}).out,
               HasSubstr("the rule for @slurm-job"));
 
-  must_run(fmt::format("cd {}; sbatch -o out --wrap 'printf \"open rxe0\\nmake pd 7\\n\" | {}'", folder.path(),
+  must_run(fmt::format("cd {}; sbatch -o out --wrap 'printf \"open rxe0\\nmake pd 7\\n\" | {}'", folder_.path(),
                        program("puppet")));
-  EXPECT_TRUE(eventually([&] { return contains(read_value(folder.path() + "/out"), "peaks on rxe0: pd 7"); }))
-      << read_value(folder.path() + "/out");
+  EXPECT_TRUE(eventually([&] { return contains(read_value(folder_.path() + "/out"), "peaks on rxe0: pd 7"); }))
+      << read_value(folder_.path() + "/out");
   EXPECT_TRUE(eventually([] { return contains(shell("journalctl -t rdmacg").out, "job 3:"); }));
   EXPECT_EQ(shell(product_path("share/rdmacg/slurm/health-check")).status, 0);
-  shell("systemctl stop test-slurmd '*slurmstepd.scope'");
-}
 
-std::vector<std::string> code_blocks(const std::string& page, const std::string& language) {
-  const std::string text = read_value(program(page));
-  const std::string opening = "```" + language + "\n";
-  std::vector<std::string> blocks;
-  for (std::size_t at = text.find(opening); at != std::string::npos; at = text.find(opening, at)) {
-    at += opening.size();
-    blocks.push_back(text.substr(at, text.find("```", at) - at));
-  }
-  return blocks;
+  // Plays Apptainer, which keeps the environment and binds what APPTAINER_BIND lists.
+  const std::string container = fmt::format(
+      R"(IFS=,; for path in $APPTAINER_BIND; do set -- "$@" --bind $path $path; done
+exec bwrap --dev-bind / / --tmpfs /run --tmpfs {} "$@" {})",
+      product_path("lib"), program("puppet"));
+  Puppet contained = prepared(srun({"sh", "-c", container}));
+  EXPECT_EQ(contained("make qp 9"), refused_after(4));
+  contained.write_line("exit");
+  EXPECT_EQ(contained.wait(), 0);
+  EXPECT_THAT(contained.err(), Not(HasSubstr("ld.so")));
 }
 
 TEST_F(Installed, TheRollOutGuideAndThePythonClientWorkAsWritten) {
