@@ -56,6 +56,8 @@ struct CommandId {
 
 inline constexpr std::uint64_t kPageMagic = 0x3176'6763'616d'6472;  // "rdmacgv1"
 inline constexpr std::size_t kPageBytes = 4096;
+// Only the shim reads the table. It starts within the page, so a context with few handles needs no second one.
+inline constexpr std::size_t kHandleTableOffset = 3072;
 inline constexpr std::size_t kMaxRunChain = 1024;
 inline constexpr const char* kPageName = "rdmacg";
 
@@ -78,7 +80,7 @@ struct AccountPage {
 };
 
 static_assert(std::atomic<Count>::is_always_lock_free);
-static_assert(sizeof(AccountPage) <= kPageBytes);
+static_assert(sizeof(AccountPage) <= kHandleTableOffset && kHandleTableOffset <= kPageBytes);
 // Jobs outlive upgrades: fields may be added at the end, and none may move.
 static_assert(offsetof(AccountPage, magic) == 520 && offsetof(AccountPage, run_chain) == 624);
 

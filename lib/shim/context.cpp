@@ -15,7 +15,7 @@ namespace {
 std::size_t allowed_file_bytes(std::size_t wanted) {
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   syscall(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit);
-  return std::min<std::size_t>(wanted, limit.rlim_cur) / sizeof(Record) * sizeof(Record);
+  return std::min<std::size_t>(wanted, limit.rlim_cur);
 }
 
 // The tag is a lock on the device node, at the byte with the account's id. It belongs to the open file,
@@ -38,11 +38,12 @@ char* map_shared(int fd, std::size_t bytes) {
 }  // namespace
 
 bool Context::open(const DeviceFile& device, std::uint32_t driver_id) {
-  file_bytes_ = allowed_file_bytes(view_bytes(kViews - 1));
-  if (file_bytes_ < kPageBytes) return false;
+  const std::size_t file_bytes = allowed_file_bytes(view_bytes(kViews - 1));
+  if (file_bytes < kPageBytes) return false;
+  max_handles_ = (file_bytes - kPageBytes) / sizeof(Record);
   account_fd_ = above_stdio(syscall(SYS_memfd_create, kPageName, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (account_fd_ < 0) return false;
-  const bool sealed = syscall(SYS_ftruncate, account_fd_, file_bytes_) == 0 &&
+  const bool sealed = syscall(SYS_ftruncate, account_fd_, file_bytes) == 0 &&
                       syscall(SYS_fcntl, account_fd_, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
   char* view = sealed ? map_shared(account_fd_, view_bytes(0)) : nullptr;
   if (view == nullptr) {

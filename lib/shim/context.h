@@ -57,8 +57,8 @@ class Context {
 
   // Null if the table has no room for the handle.
   [[nodiscard]] std::atomic<Record>* record(std::uint32_t handle) {
-    const std::size_t offset = kPageBytes + std::size_t{handle} * sizeof(Record);
-    if (offset >= file_bytes_) return nullptr;
+    if (handle >= max_handles_) return nullptr;
+    const std::size_t offset = kHandleTableOffset + std::size_t{handle} * sizeof(Record);
     const auto level = static_cast<std::size_t>(std::bit_width(offset / kFirstViewBytes) + 1) / 2;
     char* view = views_[level].load(std::memory_order_acquire);
     if (view == nullptr) view = map_view(level);
@@ -85,7 +85,7 @@ class Context {
   }
 
   AccountPage* page_ = nullptr;
-  std::size_t file_bytes_ = 0;
+  std::size_t max_handles_ = 0;
   std::array<std::atomic<char*>, kViews> views_{};
   int account_fd_ = -1;
   FileId account_;  // its inode number is the account's id

@@ -100,6 +100,22 @@ TEST_F(Footprint, AContextIsNotTaggedInACrowd) {
   EXPECT_THAT(tagged, ElementsAre(true, false, false, true));
 }
 
+// The reply to `open` says how many contexts the device has.
+TEST_F(Footprint, TheDaemonReportsACrowdOnOneDeviceOnly) {
+  start_daemon();
+  Job job = start_job(limit(RLIMIT_NOFILE, 8192));
+  const auto tags = [&] {
+    const std::string folder = fmt::format("/proc/{}/fdinfo/", job.pid());
+    return std::ranges::count_if(list_folder(folder),
+                                 [&](const std::string& fd) { return contains(read_value(folder + fd), "OFDLCK"); });
+  };
+  for (int i = 0; i < 1100; ++i) job.must("open rxe0");
+  EXPECT_EQ(current("hca_handle"), 1100);
+  EXPECT_EQ(tags(), 1024);
+  for (int i = 0; i < 3; ++i) job.must("open mlx5_0");
+  EXPECT_EQ(tags(), 1024 + 3);
+}
+
 TEST_F(Footprint, ADriversEagainStaysEagain) {
   start_daemon();
   Job job = open_job();
