@@ -67,7 +67,7 @@ Bytes input(const ib_uverbs_ioctl_hdr& header, std::uint16_t id) {
           attribute->len};
 }
 
-// Not asked at load: another library's constructor may register memory before ours has run.
+// Read on first use, not in a constructor: another library's constructor may register memory before ours has run.
 Count page_bytes() {
   static constinit std::atomic<Count> known{0};
   if (known.load(std::memory_order_relaxed) == 0) [[unlikely]] {

@@ -28,7 +28,7 @@ struct Command {
 // No address space is larger, so the kernel rejects a longer range unless it is on demand.
 inline constexpr Count kMaxRangeBytes = Count{1} << 56;
 
-// A malformed command comes back as one to pass on: the kernel will reject it.
+// A malformed command decodes as Action::pass, and the kernel rejects it.
 Command decode(const ib_uverbs_ioctl_hdr& header);
 
 // For a command that decodes as unknown.

@@ -24,8 +24,8 @@ constinit std::atomic<Entry*> newest{nullptr};
 constexpr long kChecksPerOpen = 4;
 constinit std::atomic<long> opens_until_whole_sweep{0};
 
-// A mapping or another process can keep a context after its descriptor is closed. So many of those
-// keep the descriptor of their account, by which a daemon that has never seen them finds them.
+// A mapping or another process can keep a context after its descriptor is closed. A daemon that has never
+// seen such a context finds it only by its account's descriptor, so we keep that for the newest few.
 constexpr long kClosedContextsWithDescriptor = 4;
 
 template <typename T>

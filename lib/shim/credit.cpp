@@ -11,7 +11,7 @@
 namespace rdmacg::shim {
 namespace {
 
-// mlx5 tries a refused open six times, each with a new account. So the process remembers that it was told.
+// mlx5 tries a refused open six times, each with a new account, so this flag belongs to the process.
 constinit std::atomic<bool> told_of_open{false};
 
 using Reason = std::array<char, 320>;
@@ -79,7 +79,7 @@ Reason why_unreachable(int error) {
   return reason;
 }
 
-// The job is told unless the daemon will count it later: it has the account, or can be reached when it returns.
+// A daemon that is only away counts the job when it returns. The job is told only if it cannot reach one at all.
 bool decide_without_answer(Context& context, const Amounts& tickets, int error) {
   if (error == ETIMEDOUT || context.enrolled) return decide_alone(context, tickets, "rdmacgd does not answer");
   const Reason reason = why_unreachable(error);
