@@ -1,9 +1,9 @@
-add_executable(rdmactl changes.cpp client.cpp doctor.cpp main.cpp metrics.cpp output.cpp past.cpp run.cpp status.cpp
-                       suggest.cpp top.cpp why.cpp)
+add_executable(rdmactl changes.cpp client.cpp doctor.cpp groups.cpp history.cpp main.cpp metrics.cpp output.cpp
+                       run.cpp status.cpp suggest.cpp top.cpp why.cpp)
 target_include_directories(rdmactl PRIVATE ${PROJECT_SOURCE_DIR})
 file(RELATIVE_PATH bin_to_lib /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR})
 target_compile_definitions(rdmactl PRIVATE RDMACG_BIN_TO_LIB="${bin_to_lib}")
-target_link_libraries(rdmactl PRIVATE rdmacg_host rdmacg_policy CLI11::CLI11 PkgConfig::ncurses PkgConfig::prometheus
+target_link_libraries(rdmactl PRIVATE rdmacg_host rdmacg_model rdmacg_policy CLI11::CLI11 PkgConfig::ncurses
                                       PkgConfig::smartcols ${CMAKE_DL_LIBS})
 set_target_properties(rdmactl PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
 install(TARGETS rdmactl DESTINATION ${CMAKE_INSTALL_BINDIR} COMPONENT main)

@@ -12,6 +12,8 @@ namespace {
 
 constexpr timeval kPatience{30, 0};
 constexpr std::size_t kPage = 500;
+constexpr std::string_view kMethodNotFound = "org.varlink.service.MethodNotFound";
+constexpr std::string_view kInvalidParameter = "org.varlink.service.InvalidParameter";
 
 Result<Fd> connect_to_daemon() {
   // Not blocking, since connecting to a stopped daemon can wait for ever.
@@ -25,18 +27,25 @@ Result<Fd> connect_to_daemon() {
 [[noreturn]] void throw_error(const Json& reply) {
   const std::string name = reply.at("error");
   const Json details = reply.value("parameters", Json::object());
+  if (details.contains("message")) throw Declined(text_field(details, "message"), name);
+  const bool is_unknown_to_it = name == kMethodNotFound || name == kInvalidParameter;
   throw Declined(
-      details.contains("message") ? text_field(details, "message") : fmt::format("{}: {}", name, to_text(details)),
+      fmt::format("{}: {}{}", name, to_text(details),
+                  is_unknown_to_it ? "; if rdmacgd is older than rdmactl, run \"systemctl restart rdmacgd\"" : ""),
       name);
 }
 
-void converse(std::string_view method, const Json& parameters, bool more, const std::function<void(Json)>& on_reply) {
+// Pages come one after another. An endless stream may be silent for any time.
+enum class Replies { one, pages, endless };
+
+void converse(std::string_view method, const Json& parameters, Replies replies,
+              const std::function<void(Json)>& on_reply) {
   const auto socket = connect_to_daemon();
   if (!socket) throw NoDaemon(socket.error());
   fcntl(socket->get(), F_SETFL, 0);
-  if (!more) setsockopt(socket->get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
-  const std::string request =
-      to_text({{"method", fmt::format("io.rdmacg.{}", method)}, {"parameters", parameters}, {"more", more}});
+  if (replies != Replies::endless) setsockopt(socket->get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+  const std::string request = to_text(
+      {{"method", fmt::format("io.rdmacg.{}", method)}, {"parameters", parameters}, {"more", replies != Replies::one}});
   // If this fails, the reply says why.
   send(socket->get(), request.c_str(), request.size() + 1, MSG_NOSIGNAL);
 
@@ -49,38 +58,78 @@ void converse(std::string_view method, const Json& parameters, bool more, const 
       throw NoDaemon(
           fmt::format("rdmacgd has not answered in {} s; see \"systemctl status rdmacgd\"", kPatience.tv_sec));
     if (size <= 0) throw NoDaemon("rdmacgd closed the connection; see \"journalctl -u rdmacgd\"");
-    for (const char byte : std::string_view(buffer.data(), static_cast<std::size_t>(size))) {
-      if (byte != '\0') {
-        message += byte;
-        continue;
-      }
-      Json reply = Json::parse(std::exchange(message, {}));
+    std::string_view unread(buffer.data(), static_cast<std::size_t>(size));
+    for (std::size_t end = 0; (end = unread.find('\0')) != std::string_view::npos; unread.remove_prefix(end + 1)) {
+      Json reply = Json::parse(message.append(unread.substr(0, end)));
+      message.clear();
       if (reply.contains("error")) throw_error(reply);
       on_reply(std::move(reply.at("parameters")));
       if (!reply.value("continues", false)) return;
     }
+    message += unread;
   }
+}
+
+template <typename Record>
+std::vector<Record> newest(std::string_view method, const char* field, const Arguments& arguments, std::size_t count) {
+  Json parameters = target_parameters(arguments);
+  std::vector<Record> records;
+  do {
+    const std::size_t wanted = std::min(kPage, count - records.size());
+    parameters["limit"] = wanted;
+    if (!records.empty()) parameters["before"] = records.back().id;
+    const Json page = std::move(call(method, parameters).at(field));
+    for (auto record = page.rbegin(); record != page.rend(); ++record)
+      records.push_back(record->template get<Record>());
+    if (page.size() < wanted) break;
+  } while (records.size() < count);
+  std::reverse(records.begin(), records.end());
+  return records;
 }
 
 }  // namespace
 
 Json call(std::string_view method, const Json& parameters) {
   Json result;
-  converse(method, parameters, false, [&](Json reply) { result = std::move(reply); });
+  converse(method, parameters, Replies::one, [&](Json reply) { result = std::move(reply); });
   return result;
 }
 
 void stream(std::string_view method, const Json& parameters, const std::function<void(Json)>& on_reply) {
-  converse(method, parameters, true, on_reply);
+  converse(method, parameters, Replies::endless, on_reply);
 }
 
-void each_record(std::string_view method, const char* field, Json parameters, const std::function<bool(Json&)>& visit) {
-  parameters["limit"] = kPage;
-  for (;;) {
-    Json page = std::move(call(method, parameters).at(field));
-    if (!page.empty()) parameters["before"] = page.front().at("id");
-    if (!std::all_of(page.rbegin(), page.rend(), visit) || page.size() < kPage) return;
+std::vector<model::Event> newest_events(const Arguments& arguments, std::size_t count) {
+  return newest<model::Event>("ListEvents", "events", arguments, count);
+}
+
+std::vector<model::Finished> newest_history(const Arguments& arguments, std::size_t count) {
+  return newest<model::Finished>("ListHistory", "history", arguments, count);
+}
+
+std::vector<model::DeviceReport> each_live_group(const Arguments& arguments,
+                                                 const std::function<void(model::GroupReport)>& visit) {
+  std::vector<model::DeviceReport> devices;
+  const auto on_page = [&](const Json& page) {
+    for (const Json& group : page.at("cgroups")) visit(group.get<model::GroupReport>());
+    page.at("devices").get_to(devices);
+  };
+  Json parameters = target_parameters(arguments);
+  parameters["brief"] = true;
+  try {
+    converse("Status", parameters, Replies::pages, on_page);
+  } catch (const Declined& error) {
+    // A daemon of release 0.1.0, which runs from an upgrade until its restart, has only the full report.
+    if (error.name != kInvalidParameter) throw;
+    on_page(call("Status", target_parameters(arguments)));
   }
+  return devices;
+}
+
+LiveGroups live_groups(const Arguments& arguments) {
+  LiveGroups live;
+  live.devices = each_live_group(arguments, [&](model::GroupReport group) { live.groups.push_back(std::move(group)); });
+  return live;
 }
 
 Json target_parameters(const Arguments& arguments) {

@@ -6,6 +6,8 @@
 #include "base/json.h"
 #include "base/result.h"
 #include "cli/commands.h"
+#include "model/event.h"
+#include "model/group_report.h"
 
 namespace rdmacg::cli {
 
@@ -25,8 +27,21 @@ Json call(std::string_view method, const Json& parameters = Json::object());
 // For as long as the daemon goes on replying.
 void stream(std::string_view method, const Json& parameters, const std::function<void(Json)>& on_reply);
 
-// Visits the records of ListEvents or ListHistory, newest first, until `visit` returns false.
-void each_record(std::string_view method, const char* field, Json parameters, const std::function<bool(Json&)>& visit);
+// The newest `count` records of the arguments' target, oldest first.
+std::vector<model::Event> newest_events(const Arguments& arguments, std::size_t count);
+std::vector<model::Finished> newest_history(const Arguments& arguments, std::size_t count);
+
+// Visits the live groups of the arguments' target as they arrive, parents first, and returns the devices.
+// A resource whose figures are blank may be left out.
+std::vector<model::DeviceReport> each_live_group(const Arguments& arguments,
+                                                 const std::function<void(model::GroupReport)>& visit);
+
+// The same, all at once.
+struct LiveGroups {
+  std::vector<model::GroupReport> groups;
+  std::vector<model::DeviceReport> devices;
+};
+LiveGroups live_groups(const Arguments& arguments);
 
 // "cgroup" or "job", and "pid", as far as they were given.
 Json target_parameters(const Arguments& arguments);

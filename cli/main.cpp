@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/commands.h"
+#include "cli/output.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -39,6 +40,26 @@ class Parser {
     words.resize(own);
     if (!words.empty() && words.back() == "--") words.pop_back();
     try {
+      const int status = execute(words, to_run);
+      if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Failure("cannot write the output");
+      return status;
+    } catch (const std::exception& error) {
+      // Wrong usage leaves the flags unread, so look for the word itself.
+      const bool as_json = arguments_.json || std::ranges::count(words, "--json") != 0;
+      // The standard output of `run` belongs to its command.
+      const bool is_run = app_.got_subcommand("run");
+      if (as_json) print_json_line(error_json(error.what()), is_run ? stderr : stdout);
+      if (!as_json || !is_run) complain(error.what());
+      const auto* failure = dynamic_cast<const Failure*>(&error);
+      return failure != nullptr ? failure->status : kExitProblem;
+    }
+  }
+
+ private:
+  using Command = int (*)(const Arguments&);
+
+  int execute(const std::vector<std::string>& words, const std::vector<std::string>& to_run) {
+    try {
       app_.parse(std::vector(words.rbegin(), words.rend()));
     } catch (const CLI::ParseError& error) {
       if (error.get_exit_code() == 0) return app_.exit(error);
@@ -49,12 +70,10 @@ class Parser {
       if (command == run) arguments_.words = to_run;
       return command(arguments_);
     }
+    if (arguments_.json) throw Failure("name a command (see: rdmactl --help)", kExitUsage);
     std::fputs(app_.help().c_str(), stderr);
     return kExitUsage;
   }
-
- private:
-  using Command = int (*)(const Arguments&);
 
   CLI::App* add(Command command, const char* name, const char* description, const char* examples) {
     CLI::App* subcommand = app_.add_subcommand(name, description)->footer(fmt::format("Examples:\n{}", examples));
@@ -193,15 +212,6 @@ class Parser {
 }  // namespace rdmacg::cli
 
 int main(int argc, char** argv) {
-  using namespace rdmacg::cli;
   std::setlocale(LC_CTYPE, "");
-  try {
-    const int status = Parser().main(argc, argv);
-    if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Failure("cannot write the output");
-    return status;
-  } catch (const std::exception& error) {
-    std::fputs(fmt::format("rdmactl: {}\n", rdmacg::printable(error.what())).c_str(), stderr);
-    const auto* failure = dynamic_cast<const Failure*>(&error);
-    return failure != nullptr ? failure->status : kExitProblem;
-  }
+  return rdmacg::cli::Parser().main(argc, argv);
 }

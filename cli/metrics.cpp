@@ -1,83 +1,59 @@
 // Prometheus metrics. docs/monitoring.md lists them.
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
+#include <fmt/format.h>
+
+#include <deque>
 
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/client.h"
+#include "cli/groups.h"
 #include "cli/output.h"
+#include "model/node_report.h"
 
 namespace rdmacg::cli {
 namespace {
 
-using prometheus::MetricType;
-using Labels = std::vector<prometheus::ClientMetric::Label>;
+using model::Usage;
 
 struct Metric {
   const char* name;
-  MetricType type;
+  const char* type;
   const char* help;
 };
 
+// Empty where a cgroup has no such series.
+using Value = std::optional<Count>;
+
 struct CgroupMetric {
-  const char* field;
   Metric metric;
+  Value (*value)(const Usage& usage, bool is_root);
 };
 
 constexpr std::array kCgroupMetrics{
+    CgroupMetric{{"rdmacg_usage", "gauge", "Objects held by a cgroup and its descendants; bytes for mr_mem."},
+                 [](const Usage& usage, bool) { return Value(usage.current); }},
+    CgroupMetric{{"rdmacg_peak", "gauge", "An upper bound on the most that it has held."},
+                 [](const Usage& usage, bool) { return Value(usage.peak); }},
+    CgroupMetric{{"rdmacg_limit", "gauge", "The cgroup's own limit."},
+                 [](const Usage& usage, bool) { return usage.limit; }},
+    CgroupMetric{{"rdmacg_observed_limit", "gauge", "Its limit in observe mode."},
+                 [](const Usage& usage, bool) { return usage.observed_limit; }},
+    CgroupMetric{{"rdmacg_refusals_total", "counter", "Creates that a limit refused."},
+                 [](const Usage& usage, bool) { return Value(usage.refused); }},
     CgroupMetric{
-        "current",
-        {"rdmacg_usage", MetricType::Gauge, "Objects held by a cgroup and its descendants; bytes for mr_mem."}},
-    CgroupMetric{"peak", {"rdmacg_peak", MetricType::Gauge, "An upper bound on the most that it has held."}},
-    CgroupMetric{"limit", {"rdmacg_limit", MetricType::Gauge, "The cgroup's own limit."}},
-    CgroupMetric{"observed_limit", {"rdmacg_observed_limit", MetricType::Gauge, "Its limit in observe mode."}},
-    CgroupMetric{"refused", {"rdmacg_refusals_total", MetricType::Counter, "Creates that a limit refused."}},
-    CgroupMetric{"would_refuse",
-                 {"rdmacg_would_refuse_total", MetricType::Counter,
-                  "A lower bound on creates that an observed limit would have refused."}},
+        {"rdmacg_would_refuse_total", "counter", "A lower bound on creates that an observed limit would have refused."},
+        [](const Usage& usage, bool is_root) {
+          return is_root || usage.observed_limit || usage.would_refuse != 0 ? Value(usage.would_refuse) : Value();
+        }},
 };
-constexpr Metric kUp{"rdmacg_up", MetricType::Gauge, "Whether rdmacgd answers."};
-constexpr Metric kDeviceUsage{"rdmacg_device_usage", MetricType::Gauge,
-                              "Objects that metered processes hold on a device."};
-constexpr Metric kDeviceCapacity{"rdmacg_device_capacity", MetricType::Gauge, "The size of a device's table."};
-constexpr Metric kUnmetered{"rdmacg_unmetered_processes", MetricType::Gauge,
+constexpr Metric kUp{"rdmacg_up", "gauge", "Whether rdmacgd answers."};
+constexpr Metric kDeviceUsage{"rdmacg_device_usage", "gauge", "Objects that metered processes hold on a device."};
+constexpr Metric kDeviceCapacity{"rdmacg_device_capacity", "gauge", "The size of a device's table."};
+constexpr Metric kUnmetered{"rdmacg_unmetered_processes", "gauge",
                             "Processes that have a device open without the shim."};
-constexpr Metric kMismatches{"rdmacg_audit_mismatches", MetricType::Gauge, "Counts that differ from the kernel's."};
+constexpr Metric kMismatches{"rdmacg_audit_mismatches", "gauge", "Counts that differ from the kernel's."};
 
-class Families {
- public:
-  void add(const Metric& metric, Labels labels, double value) {
-    prometheus::MetricFamily& family = families_[metric.name];
-    if (family.metric.empty()) family = {metric.name, metric.help, metric.type, {}};
-    prometheus::ClientMetric& sample = family.metric.emplace_back();
-    sample.label = std::move(labels);
-    sample.gauge.value = sample.counter.value = value;
-  }
-
-  [[nodiscard]] std::string text() const {
-    std::vector<prometheus::MetricFamily> all;
-    all.reserve(families_.size());
-    for (const auto& [name, family] : families_) all.push_back(family);
-    return prometheus::TextSerializer().Serialize(all);
-  }
-
-  [[nodiscard]] Json json() const {
-    Json samples = Json::array();
-    for (const auto& [name, family] : families_) {
-      for (const prometheus::ClientMetric& sample : family.metric) {
-        Json labels = Json::object();
-        for (const auto& label : sample.label) labels[label.name] = label.value;
-        samples.push_back({{"name", name}, {"labels", labels}, {"value", sample.gauge.value}});
-      }
-    }
-    return {{"metrics", samples}};
-  }
-
- private:
-  std::map<std::string, prometheus::MetricFamily> families_;
-};
-
-// Control characters are spelt out in from_bytes' way, which keeps different names different.
+// Control characters are spelt out as from_bytes does with stray bytes, so different names stay different.
 std::string label_text(const std::string& text) {
   if (printable(text) == text) return text;
   std::string safe;
@@ -86,82 +62,208 @@ std::string label_text(const std::string& text) {
   return safe;
 }
 
-void add_cgroups(Families& families, const Json& cgroups) {
-  for (const Json* entry : principals(cgroups)) {
-    const std::string path = entry->at("path");
-    // Each run has a new name, which would make a new series.
-    if (contains(path, "/@run-")) continue;
-    each_usage(*entry, [&](const std::string& device, Resource resource, const Json& figures) {
-      if (figures.at("peak") == 0 && figures.at("refused") == 0 && figures.at("limit").is_null() &&
-          !figures.contains("observed_limit"))
-        return;
-      const Labels labels{{"cgroup", label_text(path)},
-                          {"job_id", label_text(text_field(*entry, "job"))},
-                          {"scope", is_job(*entry) ? "job" : "cgroup"},
-                          {"device", label_text(device)},
-                          {"resource", key_of(resource)}};
-      for (const auto& [field, metric] : kCgroupMetrics) {
-        if (const auto value = optional_field<double>(figures, field)) families.add(metric, labels, *value);
-      }
+// Writes samples as they come, as Prometheus text or as JSON. Those of one metric must come together.
+class SampleWriter {
+ public:
+  SampleWriter(bool as_json, const WritePiece& write) : as_json_(as_json), write_(write) {
+    if (as_json_) write_(R"({"metrics": [)");
+  }
+
+  // One label, ready for add(). Many samples share it, so it is escaped only once.
+  [[nodiscard]] std::string label(std::string_view name, const std::string& value) const {
+    if (as_json_) return fmt::format(R"("{}":{})", name, to_text(label_text(value)));
+    std::string text = fmt::format(R"({}=")", name);
+    for (const char c : label_text(value)) {
+      if (c == '\\' || c == '"') text += '\\';
+      text += c;
+    }
+    return text + '"';
+  }
+
+  void add(const Metric& metric, std::initializer_list<std::string_view> labels, Count value) {
+    line_.clear();
+    if (as_json_) {
+      line_.append(last_ == nullptr ? "\n" : ",\n")
+          .append(R"(  {"name":")")
+          .append(metric.name)
+          .append(R"(","labels":)");
+    } else {
+      if (last_ != &metric)
+        line_ = fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", metric.name, metric.help, metric.type);
+      line_ += metric.name;
+    }
+    last_ = &metric;
+    if (as_json_ || labels.size() != 0) {
+      line_ += '{';
+      for (const std::string_view& each : labels) line_.append(&each == labels.begin() ? "" : ",").append(each);
+      line_ += '}';
+    }
+    line_.append(as_json_ ? R"(,"value":)" : " ").append(fmt::format_int(value).c_str()) += as_json_ ? '}' : '\n';
+    write_(line_);
+  }
+
+  // `absence` is why the daemon did not answer, or empty.
+  void finish(const std::string& absence) const {
+    if (as_json_) write_(absence.empty() ? "\n]}\n" : "\n]," + to_text(error_json(absence)).substr(1) + "\n");
+  }
+
+ private:
+  bool as_json_;
+  const WritePiece& write_;
+  const Metric* last_ = nullptr;
+  std::string line_;
+};
+
+// The format groups samples by metric, and the daemon reports by cgroup. This keeps only the numbers in between.
+class CgroupSeries {
+ public:
+  void add(const model::GroupReport& group, bool with_blanks = false) {
+    const std::size_t before = series_.size();
+    each_usage(group, [&](const std::string& device, Resource resource, const Usage& usage) {
+      if (with_blanks || !usage.is_blank())
+        series_.push_back({devices_.try_emplace(device, devices_.size()).first->second, resource, usage});
     });
+    cgroups_.push_back({group.path, group.job.label(), group.kind == model::GroupKind::job, series_.size() - before});
   }
-}
 
-void add_devices(Families& families, const Json& status) {
-  const Json& cgroups = status.at("cgroups");
-  const Json totals = cgroups.empty() ? Json::object() : cgroups.front().at("devices");
-  for (const Json& device : status.at("devices")) {
-    const std::string name = device.at("name");
-    for (const Resource resource : kResources) {
-      const Labels labels{{"device", label_text(name)}, {"resource", key_of(resource)}};
-      families.add(kDeviceUsage, labels,
-                   totals.contains(name) ? totals.at(name).at(key_of(resource)).at("current").get<double>() : 0);
-      if (const auto size = optional_field<double>(device.at("tables"), key_of(resource)))
-        families.add(kDeviceCapacity, labels, *size);
+  void write(SampleWriter& writer, const Principals& principals) const {
+    std::vector<std::string> devices(devices_.size());
+    for (const auto& [name, index] : devices_) devices[index] = writer.label("device", name);
+    PerResource<std::string> resources;
+    for (const Resource resource : kResources) resources[resource] = writer.label("resource", key_of(resource));
+    std::vector<std::string> labels;  // empty for a cgroup that is left out
+    labels.reserve(cgroups_.size());
+    for (const Cgroup& cgroup : cgroups_) {
+      labels.push_back(cgroup.path == "/" || principals.contains(cgroup.path)
+                           ? join({writer.label("cgroup", cgroup.path), writer.label("job_id", cgroup.job),
+                                   writer.label("scope", cgroup.is_job ? "job" : "cgroup")},
+                                  ",")
+                           : "");
+    }
+
+    for (const CgroupMetric& each : kCgroupMetrics) {
+      auto series = series_.begin();
+      for (std::size_t i = 0; i < cgroups_.size(); ++i) {
+        const bool is_root = cgroups_[i].path == "/";
+        for (std::size_t left = cgroups_[i].series; left != 0; --left, ++series) {
+          if (const Value value = each.value(series->usage, is_root); value && !labels[i].empty())
+            writer.add(each.metric, {labels[i], devices[series->device], resources[series->resource]}, *value);
+        }
+      }
     }
   }
-}
 
-void add_audit(Families& families, const Json& devices) {
+ private:
+  struct Cgroup {
+    std::string path;
+    std::string job;
+    bool is_job;
+    std::size_t series;  // how many of `series_` are its own
+  };
+  struct Series {
+    std::size_t device;
+    Resource resource;
+    Usage usage;
+  };
+
+  std::vector<Cgroup> cgroups_;
+  std::deque<Series> series_;
+  std::map<std::string, std::size_t> devices_;
+};
+
+struct Figures {
+  Principals principals;
+  CgroupSeries cgroups;
+  // The rest is there only if the whole node was asked for.
+  model::GroupReport root{.path = "/"};
+  std::vector<model::DeviceReport> devices;
+  std::optional<model::AuditReport> audit;
+};
+
+// Only root may ask.
+std::optional<model::AuditReport> quick_audit() {
   try {
-    const Json audit = call("Audit", {{"quick", true}});
-    for (const Json& device : devices) {
-      const auto count = std::count_if(audit.at("unmetered").begin(), audit.at("unmetered").end(),
-                                       [&](const Json& process) { return process.at("device") == device.at("name"); });
-      families.add(kUnmetered, {{"device", label_text(device.at("name"))}}, static_cast<double>(count));
-    }
-    families.add(kMismatches, {}, static_cast<double>(audit.at("mismatches").size()));
+    return call("Audit", {{"quick", true}}).get<model::AuditReport>();
   } catch (const Declined& error) {
     if (error.name != "io.rdmacg.PermissionDenied") throw;
+    return std::nullopt;
   }
+}
+
+Figures gather(const Arguments& arguments) {
+  Figures figures;
+  const bool is_whole_node = target_name(arguments).empty();
+  auto devices = each_live_group(arguments, [&](model::GroupReport group) {
+    figures.principals.add(group);
+    if (is_whole_node && group.path == "/") {
+      figures.root = std::move(group);
+    } else if (group.kind != model::GroupKind::run) {  // each run has a new name, which would make new series
+      figures.cgroups.add(group);
+    }
+  });
+  if (!is_whole_node) return figures;
+
+  // The node's totals start at 0. rate() would miss the refusals with which a series first appears.
+  for (const model::DeviceReport& device : devices) {
+    for (std::optional<Usage>& usage : figures.root.devices[device.name].values) usage = usage.value_or(Usage());
+  }
+  figures.cgroups.add(figures.root, true);
+  figures.devices = std::move(devices);
+  figures.audit = quick_audit();
+  return figures;
+}
+
+void write_devices(SampleWriter& writer, const Figures& figures) {
+  const auto write_each = [&](const Metric& metric, const auto& value_of) {
+    for (const model::DeviceReport& device : figures.devices) {
+      for (const Resource resource : kResources) {
+        if (const Value value = value_of(device, resource))
+          writer.add(metric, {writer.label("device", device.name), writer.label("resource", key_of(resource))}, *value);
+      }
+    }
+  };
+  write_each(kDeviceUsage, [&](const model::DeviceReport& device, Resource resource) {
+    return figures.root.devices.at(device.name)[resource].value_or(Usage()).current;
+  });
+  write_each(kDeviceCapacity,
+             [](const model::DeviceReport& device, Resource resource) { return device.tables[resource]; });
+
+  if (!figures.audit) return;
+  for (const model::DeviceReport& device : figures.devices) {
+    writer.add(kUnmetered, {writer.label("device", device.name)},
+               std::ranges::count(figures.audit->unmetered, device.name, &model::Unmetered::device));
+  }
+  writer.add(kMismatches, {}, figures.audit->mismatches.size());
 }
 
 }  // namespace
 
 int metrics(const Arguments& arguments) {
-  Families families;
+  Figures figures;
   std::string absence;
   try {
-    const Json status = call("Status", target_parameters(arguments));
-    add_cgroups(families, status.at("cgroups"));
-    if (target_name(arguments).empty()) {
-      add_devices(families, status);
-      add_audit(families, status.at("devices"));
-    }
+    figures = gather(arguments);
   } catch (const NoDaemon& error) {
     // The file must still be written, or the collector would go on serving old figures.
     absence = error.what();
   }
-  families.add(kUp, {}, absence.empty() ? 1 : 0);
 
-  const std::string text = arguments.json ? to_text(families.json(), 2) + "\n" : families.text();
+  const auto produce = [&](const WritePiece& write) {
+    SampleWriter writer(arguments.json, write);
+    figures.cgroups.write(writer, figures.principals);
+    write_devices(writer, figures);
+    writer.add(kUp, {}, absence.empty() ? 1 : 0);
+    writer.finish(absence);
+  };
   if (!arguments.file) {
-    std::fputs(text.c_str(), stdout);
-  } else if (const auto written = replace_file(*arguments.file, text, 0644); !written) {
+    produce([](std::string_view piece) { std::fwrite(piece.data(), 1, piece.size(), stdout); });
+  } else if (const auto written = replace_file(*arguments.file, produce, 0644); !written) {
     throw Failure(written.error());
   }
-  if (!absence.empty()) throw Failure(absence);
-  return 0;
+  if (absence.empty()) return 0;
+  if (arguments.file) throw Failure(absence);
+  complain(absence);
+  return kExitProblem;
 }
 
 }  // namespace rdmacg::cli

@@ -4,10 +4,8 @@
 #include <libsmartcols.h>
 #include <pwd.h>
 
-#include <set>
-
 #include "base/text.h"
-#include "host/cgroups.h"
+#include "cli/groups.h"
 #include "policy/limit.h"
 
 namespace rdmacg::cli {
@@ -15,6 +13,15 @@ namespace rdmacg::cli {
 void print_line(std::string_view line, std::FILE* stream) { std::fputs((printable(line) + "\n").c_str(), stream); }
 
 void print_json(const Json& json, std::FILE* stream) { std::fputs((to_text(json, 2) + "\n").c_str(), stream); }
+
+void print_json_line(const Json& json, std::FILE* stream) { std::fputs((to_text(json) + "\n").c_str(), stream); }
+
+void complain(std::string_view message) { print_line(fmt::format("rdmactl: {}", message), stderr); }
+
+Json error_json(std::string_view message, Json others) {
+  others.update({{"ok", false}, {"error", from_bytes(to_bytes(message))}});
+  return others;
+}
 
 Table::Table(const std::vector<Column>& columns) : table_(scols_new_table(), scols_unref_table) {
   scols_table_enable_noencoding(table_.get(), 1);
@@ -57,27 +64,18 @@ void Table::print() const {
   scols_print_table(table_.get());
 }
 
-void each_usage(const Json& entry, const std::function<void(const std::string&, Resource, const Json&)>& visit) {
-  for (const auto& [device, usage] : entry.at("devices").items()) {
-    for (const Resource resource : kResources) {
-      if (const auto figures = usage.find(key_of(resource)); figures != usage.end()) visit(device, resource, *figures);
-    }
-  }
+std::string amount_text(Resource resource, std::optional<Count> amount) {
+  return amount ? policy::format_amount(resource, *amount) : "-";
 }
 
-std::string amount_text(Resource resource, const Json& amount) {
-  return amount.is_null() ? "-" : policy::format_amount(resource, amount);
-}
-
-std::vector<std::string> peak_lines(const Json& entry) {
+std::vector<std::string> peak_lines(const model::GroupReport& group) {
   std::map<std::string, std::vector<std::string>> by_device;
-  each_usage(entry, [&](const std::string& device, Resource resource, const Json& figures) {
-    const Count refused = figures.at("refused");
-    if (figures.at("peak") == 0 && refused == 0) return;
-    const Json& limit = figures.at("effective_limit");
-    by_device[device].push_back(fmt::format("{} {}{}{}", key_of(resource), amount_text(resource, figures.at("peak")),
-                                            limit.is_null() ? "" : " of " + amount_text(resource, limit),
-                                            refused == 0 ? "" : fmt::format(" ({} refused)", refused)));
+  each_usage(group, [&](const std::string& device, Resource resource, const model::Usage& usage) {
+    if (usage.peak == 0 && usage.refused == 0) return;
+    by_device[device].push_back(
+        fmt::format("{} {}{}{}", key_of(resource), amount_text(resource, usage.peak),
+                    usage.effective_limit ? " of " + amount_text(resource, usage.effective_limit) : "",
+                    usage.refused == 0 ? "" : fmt::format(" ({} refused)", usage.refused)));
   });
   std::vector<std::string> lines;
   lines.reserve(by_device.size());
@@ -85,42 +83,22 @@ std::vector<std::string> peak_lines(const Json& entry) {
   return lines;
 }
 
-bool is_job(const Json& entry) { return !entry.at("job").is_null() && text_field(entry, "preset").ends_with("-job"); }
-
-std::vector<const Json*> principals(const Json& cgroups) {
-  std::set<std::string, std::less<>> parents;
-  for (const Json& entry : cgroups) {
-    const std::string path = entry.at("path");
-    if (path != "/" && !contains(path, "/@run-")) parents.emplace(host::parent_path(path));
-  }
-  std::vector<const Json*> chosen;
-  for (const Json& entry : cgroups) {
-    bool limited = false;
-    each_usage(entry, [&](const std::string&, Resource, const Json& figures) {
-      limited |= !figures.at("limit").is_null() || optional_field<Count>(figures, "observed_limit");
-    });
-    const bool stands_alone = entry.at("job").is_null() && !parents.contains(text_field(entry, "path"));
-    if (limited || stands_alone || !entry.at("preset").is_null()) chosen.push_back(&entry);
-  }
-  return chosen;
-}
-
-std::string user_name(const Json& uid) {
-  if (uid.is_null()) return "-";
+std::string user_name(uid_t uid) {
   // Each look-up may go to a directory server.
   static std::map<uid_t, std::string> names;
-  const auto [entry, is_new] = names.try_emplace(uid.get<uid_t>());
+  const auto [entry, is_new] = names.try_emplace(uid);
   if (is_new) {
-    const passwd* user = getpwuid(entry->first);
-    entry->second = user != nullptr ? user->pw_name : std::to_string(entry->first);
+    const passwd* user = getpwuid(uid);
+    entry->second = user != nullptr ? user->pw_name : std::to_string(uid);
   }
   return entry->second;
 }
 
-std::string local_time(const std::string& utc) {
+std::string local_time(WallTime time) {
+  const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
   std::tm parts{};
-  if (strptime(utc.c_str(), "%Y-%m-%dT%H:%M:%S", &parts) == nullptr) return utc;
-  return fmt::format("{:%Y-%m-%d %H:%M:%S}", fmt::localtime(timegm(&parts)));
+  localtime_r(&seconds, &parts);
+  return fmt::format("{:%Y-%m-%d %H:%M:%S}", parts);
 }
 
 }  // namespace rdmacg::cli

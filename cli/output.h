@@ -1,12 +1,11 @@
 // What commands share in showing results. Everything here makes its text safe for a terminal.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 
 #include "base/json.h"
-#include "protocol/resource.h"
+#include "model/group_report.h"
 
 struct libscols_table;
 struct libscols_line;
@@ -15,6 +14,12 @@ namespace rdmacg::cli {
 
 void print_line(std::string_view line, std::FILE* stream = stdout);
 void print_json(const Json& json, std::FILE* stream = stdout);
+void print_json_line(const Json& json, std::FILE* stream = stdout);
+
+// Says on stderr why the command failed.
+void complain(std::string_view message);
+// What --json prints then: `others`, with "ok" and "error".
+Json error_json(std::string_view message, Json others = Json::object());
 
 class Table {
  public:
@@ -38,26 +43,15 @@ class Table {
   std::map<std::size_t, std::size_t> number_widths_;  // by column
 };
 
-// Visits the figures of a status or history entry, in the order of devices and resources.
-void each_usage(const Json& entry,
-                const std::function<void(const std::string& device, Resource, const Json& figures)>& visit);
+// A count or a size, or "-" for none.
+std::string amount_text(Resource resource, std::optional<Count> amount);
 
-// A count or a size, or "-" for null.
-std::string amount_text(Resource resource, const Json& amount);
+// "rxe0: qp 4 of 4 (1 refused), mr 12" for each device that the group has used.
+std::vector<std::string> peak_lines(const model::GroupReport& group);
 
-// "rxe0: qp 4 of 4 (1 refused), mr 12" for each device that the entry has used.
-std::vector<std::string> peak_lines(const Json& entry);
-
-// The entries of a status reply that stand for someone: jobs, cgroups with a limit, and cgroups
-// outside jobs that have none listed below them.
-std::vector<const Json*> principals(const Json& cgroups);
-
-// Whether the entry is a job's own cgroup, and not one of its steps.
-bool is_job(const Json& entry);
-
-std::string user_name(const Json& uid);
+std::string user_name(uid_t uid);
 
 // "2026-03-01 13:00:00", in the local zone.
-std::string local_time(const std::string& utc);
+std::string local_time(WallTime time);
 
 }  // namespace rdmacg::cli

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/client.h"
+#include "cli/groups.h"
 #include "cli/output.h"
 
 // Its macros would rename members of the standard library.
@@ -32,8 +33,6 @@ double percent(Count use, std::optional<Count> of) {
 
 std::string percent_text(double value) { return value < 0 ? "-" : fmt::format("{:.0f}%", value); }
 
-std::string count_text(const Row& row, std::optional<Count> count) { return amount_text(row.resource, or_null(count)); }
-
 struct Column {
   const char* title;
   int width;  // negative is left-aligned; the first takes what is left
@@ -46,32 +45,34 @@ constexpr std::array<Column, 9> kColumns{{
     {"DEVICE", -8, [](const Row& row) { return row.device; }, nullptr},
     {"RESOURCE", -10, [](const Row& row) { return std::string(key_of(row.resource)); }, nullptr},
     // Bytes would always outrank objects.
-    {"USE", 7, [](const Row& row) { return count_text(row, row.use); },
+    {"USE", 7, [](const Row& row) { return amount_text(row.resource, row.use); },
      [](const Row& row) { return static_cast<double>(row.use) / (row.resource == Resource::mr_mem ? 1e12 : 1); }},
-    {"LIMIT", 7, [](const Row& row) { return count_text(row, row.limit); },
+    {"LIMIT", 7, [](const Row& row) { return amount_text(row.resource, row.limit); },
      [](const Row& row) { return static_cast<double>(row.limit.value_or(0)); }},
     {"%LIM", 4, [](const Row& row) { return percent_text(percent(row.use, row.limit)); },
      [](const Row& row) { return percent(row.use, row.limit); }},
     {"%DEV", 4, [](const Row& row) { return percent_text(percent(row.use, row.table)); },
      [](const Row& row) { return percent(row.use, row.table); }},
-    {"PEAK", 7, [](const Row& row) { return count_text(row, row.peak); },
+    {"PEAK", 7, [](const Row& row) { return amount_text(row.resource, row.peak); },
      [](const Row& row) { return static_cast<double>(row.peak); }},
     {"REFUSED", 7, [](const Row& row) { return std::to_string(row.refused); },
      [](const Row& row) { return static_cast<double>(row.refused); }},
 }};
 constexpr std::size_t kByLimit = 5;
 
-std::vector<Row> rows_of(const Json& status) {
-  std::map<std::string, Json> tables;
-  for (const Json& device : status.at("devices")) tables[device.at("name")] = device.at("tables");
+std::vector<Row> fetch_rows(const Arguments& arguments) {
+  const LiveGroups live = live_groups(arguments);
+  std::map<std::string, PerResource<std::optional<Count>>> tables;
+  for (const model::DeviceReport& device : live.devices) tables[device.name] = device.tables;
+  const Principals principals(live.groups);
   std::vector<Row> rows;
-  for (const Json* entry : principals(status.at("cgroups"))) {
-    const std::string name = is_job(*entry) ? "job " + text_field(*entry, "job") : text_field(*entry, "path");
-    each_usage(*entry, [&](const std::string& device, Resource resource, const Json& figures) {
-      if (figures.at("current") == 0 && figures.at("refused") == 0) return;
-      rows.push_back({name, device, resource, figures.at("current"), optional_field<Count>(figures, "effective_limit"),
-                      optional_field<Count>(tables[device], key_of(resource)), figures.at("peak"),
-                      figures.at("refused")});
+  for (const model::GroupReport& group : live.groups) {
+    if (!principals.contains(group.path)) continue;
+    const std::string name = group.kind == model::GroupKind::job ? "job " + group.job.label() : group.path;
+    each_usage(group, [&](const std::string& device, Resource resource, const model::Usage& usage) {
+      if (usage.current == 0 && usage.refused == 0) return;
+      rows.push_back({name, device, resource, usage.current, usage.effective_limit, tables[device][resource],
+                      usage.peak, usage.refused});
     });
   }
   return rows;
@@ -186,7 +187,7 @@ void watch(View& view, const Arguments& arguments) {
     if (key != ERR) continue;
     // The daemon may restart, or the job end, while we watch.
     try {
-      view.set_rows(rows_of(call("Status", target_parameters(arguments))));
+      view.set_rows(fetch_rows(arguments));
       trouble.clear();
     } catch (const Failure& failure) {
       trouble = failure.what();
@@ -197,12 +198,10 @@ void watch(View& view, const Arguments& arguments) {
 }  // namespace
 
 int top(const Arguments& arguments) {
-  const Json status = call("Status", target_parameters(arguments));
+  if (arguments.json) return status(arguments);
   View view;
-  view.set_rows(rows_of(status));
-  if (arguments.json) {
-    print_json(status);
-  } else if (isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0) {
+  view.set_rows(fetch_rows(arguments));
+  if (isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0) {
     watch(view, arguments);
   } else {
     for (const std::string& line : view.lines(120, std::numeric_limits<int>::max())) std::puts(line.c_str());

@@ -2,10 +2,12 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/output.h"
-#include "policy/limit.h"
 
 namespace rdmacg::cli {
 namespace {
+
+using model::Cause;
+using model::Event;
 
 constexpr std::size_t kExplained = 5;
 constexpr std::size_t kSearched = 1000;
@@ -46,142 +48,150 @@ std::vector<std::string> middleware_advice(Resource resource) {
   }
 }
 
-class Explainer {
- public:
-  explicit Explainer(const Json& event)
-      : event_(event),
-        resource_(policy::parse_resource(text_field(event, "resource")).value_or(Resource::other)),
-        device_(event.at("device")) {}
-
-  [[nodiscard]] Explanation explain() const {
-    const std::string cause = event_.at("cause");
-    if (cause == "error") return other_error();
-    Explanation result = cause == "kernel_limit"  ? kernel_limit()
-                         : cause == "memlock"     ? memlock()
-                         : cause == "device_full" ? full_table()
-                                                  : own_limit(cause);
-    for (std::string& line : middleware_advice(cause == "memlock" ? Resource::mr_mem : resource_))
-      result.advice.push_back(std::move(line));
-    return result;
+std::vector<std::string> holder_lines(const Event& event) {
+  std::vector<std::string> lines;
+  for (const model::Holder& holder : event.holders.value_or(std::vector<model::Holder>())) {
+    const std::string count = amount_text(event.resource, holder.count);
+    const auto& who = holder.identity;
+    lines.push_back(!who ? count + " by another user"
+                         : fmt::format("{} by {}{} of user {}, most of it in {}[{}]{}", count,
+                                       who->job.empty() ? "" : "job " + who->job + " in ", who->cgroup,
+                                       user_name(who->uid), who->command, who->pid,
+                                       who->metered ? "" : ", which has no shim"));
   }
-
-  [[nodiscard]] std::vector<std::string> holders() const {
-    std::vector<std::string> lines;
-    for (const Json& holder : event_.value("holders", Json::array())) {
-      const std::string count = amount_text(resource_, holder.at("count"));
-      const std::string job = text_field(holder, "job");
-      lines.push_back(!holder.contains("pid")
-                          ? count + " by another user"
-                          : fmt::format("{} by {}{} of user {}, most of it in {}[{}]{}", count,
-                                        job.empty() ? "" : "job " + job + " in ", text_field(holder, "cgroup"),
-                                        user_name(holder.at("uid")), text_field(holder, "command"),
-                                        to_text(holder.at("pid")),
-                                        holder.value("metered", true) ? "" : ", which has no shim"));
-    }
-    return lines;
-  }
-
- private:
-  [[nodiscard]] std::string amount(const char* field) const { return amount_text(resource_, event_.at(field)); }
-
-  [[nodiscard]] Explanation own_limit(const std::string& cause) const {
-    const std::string group = event_.at("limit_cgroup");
-    const std::string rule = text_field(event_, "rule");
-    const std::string pattern = text_field(event_, "rule_cgroup");
-    Explanation result;
-    result.cause = fmt::format(
-        "{}. {}{} may hold {} {} ({}) on {}; it held {} and {} more {} wanted. The limit comes from {}{}.",
-        cause == "observed" ? "Nothing failed, but an observed rdmacg limit would have refused it"
-                            : "An rdmacg limit refused it",
-        group == text_field(event_, "cgroup") ? "" : "The ancestor ", group, amount("limit"), info_of(resource_).plural,
-        key_of(resource_), device_, amount("held"), amount("amount"), event_.at("amount") == 1 ? "was" : "were", rule,
-        pattern.empty() || rule.starts_with("rdmactl") ? "" : ", the rule for " + pattern);
-    if (cause == "terminated") result.cause += " The process kept retrying, so terminate_after ended it.";
-    if (pattern.empty()) {
-      result.advice.push_back(fmt::format("Raise {} in the --limit of rdmactl run.", key_of(resource_)));
-    } else if (cause != "observed") {
-      result.advice.push_back(
-          fmt::format("For this cgroup now, as root: rdmactl set {} {}=N", shell_word(group), key_of(resource_)));
-    }
-    if (!rule.starts_with("rdmactl"))
-      result.advice.push_back(
-          fmt::format("For good: raise \"{}\" at {}, then rdmactl reload.", key_of(resource_), rule));
-    if (cause == "limit" && event_.at("total") >= kSpinning)
-      result.advice.emplace_back("The program retries without end. A rule with terminate_after ends such a process.");
-    return result;
-  }
-
-  [[nodiscard]] Explanation kernel_limit() const {
-    const std::string key = event_.at("limit_key");
-    const std::string rule = text_field(event_, "rule");
-    return {
-        fmt::format(
-            "The kernel's rdma cgroup controller refused it. The rdma.max of {} allows {}={} on {}, and it held {}.",
-            text_field(event_, "limit_cgroup"), key, to_text(event_.at("limit")), device_, to_text(event_.at("held"))),
-        {rule.empty() ? fmt::format("Raise {} in that cgroup's rdma.max. rdmacg did not write it.", key)
-                      : fmt::format("Raise {} in the \"backstop\" at {}, then rdmactl reload.", key, rule)}};
-  }
-
-  [[nodiscard]] Explanation memlock() const {
-    const Count wanted = event_.at("amount");
-    return {
-        fmt::format(
-            "The process {} its limit on locked memory. RLIMIT_MEMLOCK (ulimit -l) is {}, it had {} pinned, and {}.",
-            wanted == 0 ? "most likely reached" : "reached", format_bytes(event_.at("limit")),
-            format_bytes(event_.at("held")),
-            wanted == 0 ? "a queue's buffers are pinned too" : format_bytes(wanted) + " more was wanted"),
-        {"Raise it: ulimit -l unlimited; for logins, memlock in /etc/security/limits.conf; for a service, "
-         "LimitMEMLOCK=infinity.",
-         "Under Slurm: LimitMEMLOCK=infinity in slurmd.service, and PropagateResourceLimitsExcept=MEMLOCK in "
-         "slurm.conf."}};
-  }
-
-  [[nodiscard]] Explanation full_table() const {
-    return {fmt::format("The device's table is full. {} has room for {} {} ({}), and {} were taken.", device_,
-                        amount("limit"), info_of(resource_).plural, key_of(resource_), amount("held")),
-            {fmt::format("End the largest holder, or cap it: rdmactl set CGROUP {}=N", key_of(resource_)),
-             fmt::format(R"(To prevent it, give each job a share in the policy: "limits": {{ "{}": "25%" }}.)",
-                         key_of(resource_))}};
-  }
-
-  [[nodiscard]] Explanation other_error() const {
-    const int error = event_.at("errno");
-    const char* advice = error == EINVAL ? "Check the sizes and flags that the program asks for against ibv_devinfo -v."
-                         : error == EOPNOTSUPP
-                             ? "The device lacks this feature. Middleware tries such creates on purpose, and goes on."
-                         : error == EFAULT ? "Check that the memory is mapped, and writable if the access flags say so."
-                         : error == EIO    ? "The device was removed or reset. See rdma link."
-                                           : "Check the node's free memory and the job's memory limit.";
-    return {
-        fmt::format(
-            "Another error, from the kernel or the driver: {} (errno {}). No limit that rdmacg can see explains it.",
-            text_field(event_, "error"), error),
-        {advice, "The driver may have logged more: see dmesg."}};
-  }
-
-  const Json& event_;
-  Resource resource_;
-  std::string device_;
-};
-
-void print_explained(const Json& event) {
-  const Count total = event.at("total");
-  const std::string job = text_field(event, "job");
-  print_line(fmt::format("{} {}[{}] in {}{}", local_time(event.at("last_time")), text_field(event, "command"),
-                         to_text(event.at("pid")), job.empty() ? "" : "job " + job + ", ",
-                         text_field(event, "cgroup")));
-  print_line(fmt::format("  {}{}", text_field(event, "message"), total > 1 ? fmt::format(" ({} times)", total) : ""));
-  print_line("  " + text_field(event, "explanation"));
-  for (const std::string& holder : Explainer(event).holders()) print_line("  Held: " + holder);
-  print_line("  What to change:");
-  for (const Json& line : event.at("advice")) print_line("  - " + line.get<std::string>());
+  return lines;
 }
 
-// Silence about a job that is not the caller's must not read as a clean bill of health.
+Explanation own_limit(const Event& event, const model::Breach& breach) {
+  using Kind = model::LimitOrigin::Kind;
+  const char* key = key_of(event.resource);
+  const std::string group = breach.cgroup.value_or(event.cgroup);
+  Explanation result;
+  result.cause =
+      fmt::format("{}. {}{} may hold {} {} ({}) on {}; it held {} and {} more {} wanted.",
+                  event.cause == Cause::observed ? "Nothing failed, but an observed rdmacg limit would have refused it"
+                                                 : "An rdmacg limit refused it",
+                  group == event.cgroup ? "" : "The ancestor ", group, amount_text(event.resource, breach.limit),
+                  info_of(event.resource).plural, key, event.device, amount_text(event.resource, breach.held),
+                  amount_text(event.resource, event.amount),
+                  event.amount == 1 || event.resource == Resource::mr_mem ? "was" : "were");
+  const auto& origin = breach.origin;
+  if (origin) {
+    result.cause += fmt::format(" The limit comes from {}{}.", origin->source,
+                                origin->kind == Kind::rule ? ", the rule for " + origin->pattern : "");
+  }
+  if (event.cause == Cause::terminated) result.cause += " The process kept retrying, so terminate_after ended it.";
+
+  if (origin && origin->kind == Kind::run) {
+    result.advice.push_back(fmt::format("Raise {} in the --limit of rdmactl run.", key));
+  } else if (event.cause != Cause::observed) {
+    result.advice.push_back(fmt::format("For this cgroup now, as root: rdmactl set {} {}=N", shell_word(group), key));
+  }
+  if (origin && origin->kind == Kind::rule)
+    result.advice.push_back(fmt::format("For good: raise \"{}\" at {}, then rdmactl reload.", key, origin->source));
+  if (event.cause == Cause::limit && event.total >= kSpinning)
+    result.advice.emplace_back("The program retries without end. A rule with terminate_after ends such a process.");
+  return result;
+}
+
+Explanation kernel_limit(const Event& event, const model::Breach& breach) {
+  const char* key = key_of(breach.key.value_or(Resource::hca_object));
+  return {fmt::format(
+              "The kernel's rdma cgroup controller refused it. The rdma.max of {} allows {}={} on {}, and it held {}.",
+              breach.cgroup.value_or(event.cgroup), key, breach.limit, event.device, breach.held),
+          {breach.origin
+               ? fmt::format("Raise {} in the \"backstop\" at {}, then rdmactl reload.", key, breach.origin->source)
+               : fmt::format("Raise {} in that cgroup's rdma.max. rdmacg did not write it.", key)}};
+}
+
+Explanation memlock(const Event& event, const model::Breach& breach) {
+  return {
+      fmt::format(
+          "The process {} its limit on locked memory. RLIMIT_MEMLOCK (ulimit -l) is {}, it had {} pinned, and {}.",
+          event.amount == 0 ? "most likely reached" : "reached", format_bytes(breach.limit), format_bytes(breach.held),
+          event.amount == 0 ? "a queue's buffers are pinned too" : format_bytes(event.amount) + " more was wanted"),
+      {"Raise it: ulimit -l unlimited; for logins, memlock in /etc/security/limits.conf; for a service, "
+       "LimitMEMLOCK=infinity.",
+       "Under Slurm: LimitMEMLOCK=infinity in slurmd.service, and PropagateResourceLimitsExcept=MEMLOCK in "
+       "slurm.conf."}};
+}
+
+Explanation full_table(const Event& event, const model::Breach& breach) {
+  const char* key = key_of(event.resource);
+  return {fmt::format("The device's table is full. {} has room for {} {} ({}), and {} were taken.", event.device,
+                      breach.limit, info_of(event.resource).plural, key, breach.held),
+          {fmt::format("End the largest holder, or cap it: rdmactl set CGROUP {}=N", key),
+           fmt::format(R"(To prevent it, give each job a share in the policy: "limits": {{ "{}": "25%" }}.)", key)}};
+}
+
+Explanation other_error(int error) {
+  const char* advice = error == EINVAL ? "Check the sizes and flags that the program asks for against ibv_devinfo -v."
+                       : error == EOPNOTSUPP
+                           ? "The device lacks this feature. Middleware tries such creates on purpose, and goes on."
+                       : error == EFAULT ? "Check that the memory is mapped, and writable if the access flags say so."
+                       : error == EIO    ? "The device was removed or reset. See rdma link."
+                                         : "Check the node's free memory and the job's memory limit.";
+  return {fmt::format(
+              "Another error, from the kernel or the driver: {} (errno {}). No limit that rdmacg can see explains it.",
+              std::strerror(error), error),
+          {advice, "The driver may have logged more: see dmesg."}};
+}
+
+Explanation explain(const Event& event) {
+  if (event.cause == Cause::error || !event.breach) return other_error(event.error.value_or(0));
+  Explanation result = event.cause == Cause::kernel_limit  ? kernel_limit(event, *event.breach)
+                       : event.cause == Cause::memlock     ? memlock(event, *event.breach)
+                       : event.cause == Cause::device_full ? full_table(event, *event.breach)
+                                                           : own_limit(event, *event.breach);
+  for (std::string& line : middleware_advice(event.cause == Cause::memlock ? Resource::mr_mem : event.resource))
+    result.advice.push_back(std::move(line));
+  return result;
+}
+
+void print_explained(const Event& event) {
+  const Explanation explanation = explain(event);
+  print_line(fmt::format("{} {}[{}] in {}{}", local_time(event.last_time), event.command, event.pid,
+                         event.job.empty() ? "" : "job " + event.job.label() + ", ", event.cgroup));
+  print_line(fmt::format("  {}{}", event.message, event.total > 1 ? fmt::format(" ({} times)", event.total) : ""));
+  print_line("  " + explanation.cause);
+  for (const std::string& holder : holder_lines(event)) print_line("  Held: " + holder);
+  print_line("  What to change:");
+  for (const std::string& line : explanation.advice) print_line("  - " + line);
+}
+
+Json explained_json(const Event& event) {
+  const Explanation explanation = explain(event);
+  Json json = event;
+  json["explanation"] = explanation.cause;
+  json["advice"] = explanation.advice;
+  return json;
+}
+
+// Known causes come before other errors. Observations, and errors that middleware provokes on purpose, come last.
+enum class Rank { known_cause, other_error, harmless };
+
+Rank rank_of(const Event& event) {
+  if (event.cause == Cause::observed || event.error == EOPNOTSUPP) return Rank::harmless;
+  return event.cause == Cause::error ? Rank::other_error : Rank::known_cause;
+}
+
+// The newest few of the best ranks, and always the latest real failure. Takes and returns them oldest first.
+std::vector<Event> most_telling(std::vector<Event> events) {
+  std::reverse(events.begin(), events.end());
+  const auto latest = std::ranges::find_if(events, [](const Event& event) { return rank_of(event) != Rank::harmless; });
+  const std::int64_t latest_id = latest == events.end() ? 0 : latest->id;
+  std::ranges::stable_sort(events, {}, rank_of);
+  std::vector<Event> chosen;
+  for (Event& event : events) {
+    if (chosen.size() < kExplained || event.id == latest_id) chosen.push_back(std::move(event));
+  }
+  std::ranges::sort(chosen, {}, [](const Event& event) { return std::pair(event.last_time, event.id); });
+  return chosen;
+}
+
+// "No failures" must not be the answer about a job that does not exist, or that the caller may not see.
 void require_known(const Arguments& arguments) {
-  if (arguments.pid || target_name(arguments).empty() ||
-      !call("ListHistory", target_parameters(arguments)).at("history").empty())
-    return;
+  if (arguments.pid || target_name(arguments).empty() || !newest_history(arguments, 1).empty()) return;
   try {
     call("ListProcesses", target_parameters(arguments));
   } catch (const Declined& error) {
@@ -193,45 +203,27 @@ void require_known(const Arguments& arguments) {
 }  // namespace
 
 int why(const Arguments& arguments) {
-  // Real causes come before the errors that middleware provokes on purpose, and before observations.
-  std::array<std::vector<Json>, 3> ranked;
-  std::size_t searched = 0;
-  each_record("ListEvents", "events", target_parameters(arguments), [&](Json& event) {
-    const bool is_probe = event.at("cause") == "observed" || event.value("errno", 0) == EOPNOTSUPP;
-    ranked.at(is_probe ? 2 : event.at("cause") == "error" ? 1 : 0).push_back(std::move(event));
-    return ++searched < kSearched;
-  });
-  if (searched == 0) require_known(arguments);
-
-  Json explained = Json::array();
-  for (std::vector<Json>& rank : ranked) {
-    // But the very latest failure is always among them.
-    for (Json& event : rank) {
-      const bool is_latest = &event == &rank.front() && &rank == &ranked[1] && !explained.empty() &&
-                             event.at("id") > explained.front().at("id");
-      if (explained.size() >= kExplained && !is_latest) break;
-      const Explanation explanation = Explainer(event).explain();
-      event["explanation"] = explanation.cause;
-      event["advice"] = explanation.advice;
-      explained.push_back(std::move(event));
-    }
-  }
-  std::sort(explained.begin(), explained.end(),
-            [](const Json& a, const Json& b) { return a.at("last_time") < b.at("last_time"); });
+  const std::vector<Event> searched = newest_events(arguments, kSearched);
+  if (searched.empty()) require_known(arguments);
+  const std::vector<Event> chosen = most_telling(searched);
   if (arguments.json) {
-    print_json({{"events", explained}});
+    Json list = Json::array();
+    for (const Event& event : chosen) list.push_back(explained_json(event));
+    print_json({{"events", list}});
     return 0;
   }
 
-  if (searched == 0) {
+  if (searched.empty()) {
     const std::string target = target_name(arguments);
     print_line(fmt::format("No failed create is on record{}. A program without the shim leaves none.",
                            target.empty() ? "" : " for " + target));
   }
-  if (searched > explained.size())
-    print_line(fmt::format("The latest {} of {} events; rdmactl events lists them all.", explained.size(), searched));
-  for (const Json& event : explained) {
-    if (&event != &explained.front() || searched > explained.size()) print_line("");
+  const bool has_more = searched.size() > chosen.size();
+  if (has_more)
+    print_line(
+        fmt::format("The latest {} of {} events; rdmactl events lists them all.", chosen.size(), searched.size()));
+  for (const Event& event : chosen) {
+    if (&event != &chosen.front() || has_more) print_line("");
     print_explained(event);
   }
   return 0;

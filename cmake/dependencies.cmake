@@ -10,7 +10,6 @@ pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs>=1.11.33) # rdma-c
 pkg_check_modules(mount REQUIRED IMPORTED_TARGET mount>=2.36)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw>=6.2)
 pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libnl-3.0>=3.4)
-pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core>=1.0)
 pkg_check_modules(smartcols REQUIRED IMPORTED_TARGET smartcols>=2.36)
 pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3>=3.34)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd>=247)

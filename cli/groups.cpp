@@ -1,0 +1,26 @@
+#include "cli/groups.h"
+
+#include "host/cgroups.h"
+
+namespace rdmacg::cli {
+
+Principals::Principals(const std::vector<model::GroupReport>& groups) {
+  for (const model::GroupReport& group : groups) add(group);
+}
+
+void Principals::add(const model::GroupReport& group) {
+  if (group.path != "/" && group.kind != model::GroupKind::run) {
+    const auto parent = reasons_.find(host::parent_path(group.path));
+    if (parent != reasons_.end() && parent->second == Reason::no_children) reasons_.erase(parent);
+  }
+  bool has_limit = false;
+  each_usage(group,
+             [&](const std::string&, Resource, const model::Usage& usage) { has_limit |= usage.has_own_limit(); });
+  if (has_limit || !group.preset.empty()) {
+    reasons_[group.path] = Reason::own_settings;
+  } else if (group.job.empty()) {
+    reasons_[group.path] = Reason::no_children;
+  }
+}
+
+}  // namespace rdmacg::cli
