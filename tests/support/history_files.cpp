@@ -101,7 +101,7 @@ model::Event refusal_in_job(std::int64_t number) {
   const uid_t uid = group.uid.value_or(0);
   return {.id = number,
           .time = an_hour_ago() - std::chrono::seconds(1),
-          .last_time = an_hour_ago(),
+          .last_time = an_hour_ago() + std::chrono::milliseconds(number),
           .count = 7,
           .total = 7,
           .cause = model::Cause::limit,

@@ -25,10 +25,11 @@ target_link_libraries(mpi-sends PRIVATE PkgConfig::mpi)
 add_executable(system-tests chaos_test.cpp explain_test.cpp guest.cpp lifetime_test.cpp limits_test.cpp
                             programs_test.cpp recovery_test.cpp site_test.cpp)
 target_sources(system-tests PRIVATE presets_test.cpp)
-target_link_libraries(system-tests PRIVATE rdmacg_test_support rdmacg_policy GTest::gmock_main)
+target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_support rdmacg_policy GTest::gmock_main)
 # They spend their time waiting for other processes, and compile in half the time this way.
 target_compile_options(system-tests PRIVATE -O0)
 add_dependencies(system-tests loader mpi-sends puppet spank-container step-recorder verbs-plugin)
 
 target_sources(system-tests PRIVATE released_files_test.cpp released_programs_test.cpp)
 set_property(SOURCE released_files_test.cpp PROPERTY COMPILE_DEFINITIONS RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release")
+target_sources(system-tests PRIVATE records_test.cpp)
