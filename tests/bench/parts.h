@@ -8,6 +8,8 @@ void measure_bystanders();
 void measure_opening();
 void measure_scale();
 void measure_fairness();
+void measure_history();
+void measure_metrics();
 void measure_real_verbs();
 void measure_data_path();
 void measure_status();
