@@ -24,8 +24,6 @@ Json take_target(Arguments& arguments) {
   return target_parameters(arguments);
 }
 
-void complain(std::string_view text) { print_line(fmt::format("rdmactl: {}", text), stderr); }
-
 void take_device(Arguments& arguments, const std::string& device) {
   if (arguments.device && *arguments.device != device)
     throw Failure(fmt::format("both {} and --device {} name the device; give one of them", device, *arguments.device),

@@ -16,9 +16,9 @@ void print_line(std::string_view line, std::FILE* stream = stdout);
 void print_json(const Json& json, std::FILE* stream = stdout);
 void print_json_line(const Json& json, std::FILE* stream = stdout);
 
-// Says on stderr why the command failed.
+// An error or a warning, on stderr.
 void complain(std::string_view message);
-// What --json prints then: `others`, with "ok" and "error".
+// What --json prints for a failure: `others`, with "ok" and "error".
 Json error_json(std::string_view message, Json others = Json::object());
 
 class Table {
