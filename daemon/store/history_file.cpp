@@ -40,11 +40,20 @@ bool is_unchanged(const struct stat& a, const struct stat& b) {
   return a.st_ino == b.st_ino && a.st_mtim.tv_sec == b.st_mtim.tv_sec && a.st_mtim.tv_nsec == b.st_mtim.tv_nsec;
 }
 
+// A file that was moved away leaves its log behind, and a program that has it open goes on using that.
+void remove_log(const std::string& path) {
+  for (const char* ending : {"-wal", "-shm"}) unlink((path + ending).c_str());
+}
+
 // The file holds every user's jobs, so make it private before SQLite would make it readable.
 Sqlite open_private(const std::string& path) {
   std::error_code ignored;
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
-  if (mknod(path.c_str(), S_IFREG | 0600, 0) != 0 && errno != EEXIST) throw SqlError(std::strerror(errno));
+  if (mknod(path.c_str(), S_IFREG | 0600, 0) == 0) {
+    remove_log(path);
+  } else if (errno != EEXIST) {
+    throw SqlError(std::strerror(errno));
+  }
   return Sqlite(path);
 }
 

@@ -223,6 +223,17 @@ TEST_F(HistoryDb, RecordsWaitInMemoryForAnotherWriter) {
   EXPECT_EQ(shell("SELECT id FROM history"), "1\n");
 }
 
+TEST_F(HistoryDb, MovingALockedFileAwayStartsANewOne) {
+  file_->put({.finished = {finished_job(1)}});
+  settle();
+  SqlSession shell(path_);
+  shell("BEGIN IMMEDIATE");
+  std::filesystem::rename(path_, path_ + ".old");
+  EXPECT_EQ(file_->put({.finished = {finished_job(2)}}).problem, "");
+  EXPECT_EQ(ids(), Ids{2});
+  EXPECT_EQ(shell("SELECT id FROM history"), "1\n");
+}
+
 TEST_F(HistoryDb, RecordsThatMemoryCannotHoldAreCounted) {
   folder_.write("history.db", "some notes\n");
   Batch batch;
