@@ -122,7 +122,9 @@ TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimMeetsTheBackstop) {
 class Slurm : public Installed {
  protected:
   Slurm() { install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})"); }
-  ~Slurm() override { shell("systemctl stop test-slurmd '*slurmstepd.scope'; rm -f /etc/slurm/plugstack.conf"); }
+  ~Slurm() override {
+    shell("systemctl stop test-slurmd '*slurmstepd.scope'; rm -f /etc/slurm/plugstack.conf /etc/ld.so.preload");
+  }
 
   // The page's first block is the set-up, and its second adds the task prolog.
   static std::string documented(std::size_t block) {
