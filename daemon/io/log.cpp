@@ -1,6 +1,6 @@
 #include "daemon/io/log.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <systemd/sd-journal.h>

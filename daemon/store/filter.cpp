@@ -1,6 +1,6 @@
 #include "daemon/store/filter.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace rdmacg::store {
 

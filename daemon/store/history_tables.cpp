@@ -1,6 +1,6 @@
 #include "daemon/store/history_tables.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

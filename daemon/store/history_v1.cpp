@@ -1,6 +1,6 @@
 #include "daemon/store/history_v1.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/json.h"
 #include "daemon/store/filter.h"

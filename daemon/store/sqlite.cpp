@@ -1,6 +1,6 @@
 #include "daemon/store/sqlite.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sqlite3.h>
 
 #include <cstring>

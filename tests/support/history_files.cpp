@@ -1,6 +1,6 @@
 #include "tests/support/history_files.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sqlite3.h>
 
 #include "base/json.h"

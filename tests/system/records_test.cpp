@@ -1,5 +1,5 @@
 // What real jobs leave behind in the history and in the metrics.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/text.h"
 #include "tests/support/history_files.h"
