@@ -1,5 +1,5 @@
-add_executable(rdmactl changes.cpp client.cpp doctor.cpp groups.cpp history.cpp main.cpp metrics.cpp output.cpp
-                       run.cpp status.cpp suggest.cpp top.cpp why.cpp)
+add_executable(rdmactl audit.cpp changes.cpp client.cpp doctor.cpp groups.cpp history.cpp main.cpp metrics.cpp
+                       output.cpp run.cpp status.cpp suggest.cpp top.cpp why.cpp)
 target_include_directories(rdmactl PRIVATE ${PROJECT_SOURCE_DIR})
 file(RELATIVE_PATH bin_to_lib /${CMAKE_INSTALL_BINDIR} /${CMAKE_INSTALL_LIBDIR})
 target_compile_definitions(rdmactl PRIVATE RDMACG_BIN_TO_LIB="${bin_to_lib}")

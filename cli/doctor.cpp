@@ -1,16 +1,17 @@
-// audit and doctor.
 #include <dlfcn.h>
 #include <sys/resource.h>
 
 #include "base/files.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "cli/audit.h"
 #include "cli/client.h"
 #include "cli/output.h"
 #include "cli/shim_path.h"
 #include "host/devices.h"
 #include "host/rdma_controller.h"
 #include "policy/reader.h"
+#include "policy/warnings.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -20,61 +21,43 @@ constexpr Count kLowMemlock = Count{1} << 30;
 
 class Findings {
  public:
-  void ok(const char* subject, const std::string& message) { add("ok", subject, message, ""); }
-  void warn(const char* subject, const std::string& message, const std::string& remedy) {
-    add("warning", subject, message, remedy);
+  void ok(const std::string& subject, const std::string& message) { list_.push_back({"ok", subject, message, ""}); }
+  void warn(const std::string& subject, const std::string& message, const std::string& remedy) {
+    list_.push_back({"warning", subject, message, remedy});
   }
-  void problem(const char* subject, const std::string& message, const std::string& remedy) {
-    add("problem", subject, message, remedy);
+  void problem(const std::string& subject, const std::string& message, const std::string& remedy) {
+    list_.push_back({"problem", subject, message, remedy});
     healthy_ = false;
   }
 
   [[nodiscard]] bool healthy() const { return healthy_; }
-  [[nodiscard]] const Json& all() const { return list_; }
+
+  void print() const {
+    for (const auto& [level, subject, message, remedy] : list_) {
+      print_line(fmt::format("{:8}{:9}{}", level, subject, message));
+      if (!remedy.empty()) print_line(fmt::format("{:17}to mend: {}", "", remedy));
+    }
+  }
+
+  [[nodiscard]] Json json() const {
+    Json findings = Json::array();
+    for (const auto& [level, subject, message, remedy] : list_) {
+      findings.push_back({{"level", level}, {"subject", subject}, {"message", message}, {"remedy", or_null(remedy)}});
+    }
+    return {{"ok", healthy_}, {"findings", std::move(findings)}};
+  }
 
  private:
-  void add(const char* level, const char* subject, const std::string& message, const std::string& remedy) {
-    list_.push_back({{"level", level}, {"subject", subject}, {"message", message}, {"remedy", or_null(remedy)}});
-  }
+  struct Finding {
+    const char* level;
+    std::string subject;
+    std::string message;
+    std::string remedy;
+  };
 
-  Json list_ = Json::array();
+  std::vector<Finding> list_;
   bool healthy_ = true;
 };
-
-struct AuditLine {
-  std::string finding;
-  const char* remedy;
-};
-
-std::vector<AuditLine> audit_lines(const Json& audit) {
-  std::vector<AuditLine> lines;
-  const auto process = [](const Json& entry) {
-    return fmt::format("{}[{}]", text_field(entry, "command"), to_text(entry.at("pid")));
-  };
-  for (const Json& entry : audit.at("unmetered")) {
-    lines.push_back({fmt::format("unmetered: {} of user {} in {} has {} open without the shim", process(entry),
-                                 user_name(entry.at("uid")), text_field(entry, "cgroup"), text_field(entry, "device")),
-                     "load the shim into it, or bound its cgroup with a backstop"});
-  }
-  for (const Json& entry : audit.at("mismatches")) {
-    lines.push_back(
-        {fmt::format("mismatch: {}{} has {} {} on {} by our count, and {} by the kernel's",
-                     entry.at("pid").is_null() ? "" : fmt::format("process {} in ", to_text(entry.at("pid"))),
-                     text_field(entry, "cgroup"), to_text(entry.at("counted")), text_field(entry, "resource"),
-                     text_field(entry, "device"), to_text(entry.at("kernel"))),
-         "look for an unmetered process there, or one that changed cgroup with a device open"});
-  }
-  for (const Json& entry : audit.at("unknown_commands")) {
-    lines.push_back({fmt::format("unknown command: {} on {} was not charged for {}", process(entry),
-                                 text_field(entry, "device"), text_field(entry, "description")),
-                     "upgrade rdmacg, or report the command"});
-  }
-  for (const Json& entry : audit.at("backstop_problems")) {
-    lines.push_back({fmt::format("no backstop: {}: {}", text_field(entry, "cgroup"), text_field(entry, "problem")),
-                     "put the backstop on a cgroup further up"});
-  }
-  return lines;
-}
 
 void check_shim(Findings& findings) {
   const std::string path = shim_path();
@@ -93,7 +76,7 @@ void check_shim(Findings& findings) {
 }
 
 void check_devices(Findings& findings) {
-  const auto names = host::Devices().names();
+  const auto names = host::device_names();
   if (names.empty()) {
     // Only a warning: one health check serves a whole cluster, and not every node has an adapter.
     findings.warn("devices", "there is no RDMA device", "if there should be, load its driver and ib_uverbs");
@@ -138,78 +121,73 @@ void check_memlock(Findings& findings) {
                              : "set LimitMEMLOCK=infinity in slurmd.service");
 }
 
-void check_rules(Findings& findings, const Json& rules) {
-  for (const Json& rule : rules) {
-    const std::string name =
-        fmt::format("the rule for {} at {}", text_field(rule, "cgroup"), text_field(rule, "source"));
-    if (rule.at("matches") == 0)
+void check_files(Findings& findings, const Result<policy::Policy>& files,
+                 const std::optional<model::Description>& daemon) {
+  if (!files) {
+    return findings.problem("policy", files.error(),
+                            "correct it, then rdmactl reload; until then rdmacgd keeps to the last good policy");
+  }
+  const std::string summary = fmt::format("{} rules in {} files", files->rules().size(), files->files.size());
+  // A daemon of release 0.1.0 gives no fingerprint.
+  if (!daemon || daemon->policy_fingerprint.empty() || daemon->policy_fingerprint == policy::fingerprint(*files)) {
+    findings.ok("policy", summary);
+  } else {
+    findings.warn("policy", fmt::format("the files differ from the policy in force; they now have {}", summary),
+                  "rdmactl reload");
+  }
+  for (const std::string& warning : policy::warnings(*files)) findings.warn("policy", warning, "");
+}
+
+void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules) {
+  for (const model::RuleReport& rule : rules) {
+    const std::string name = fmt::format("the rule for {} at {}", rule.cgroup, rule.source);
+    if (rule.matches == 0) {
       findings.warn("policy", name + " matches no cgroup now",
                     "if it should, compare it with a job's /proc/self/cgroup");
-    if (!rule.at("problem").is_null())
-      findings.warn("policy", fmt::format("{}: {}", name, text_field(rule, "problem")),
+    }
+    if (rule.problem) {
+      findings.warn("policy", fmt::format("{}: {}", name, *rule.problem),
                     "name a device of this node, and a count in place of a share");
+    }
   }
 }
 
-Json check_daemon(Findings& findings) {
+std::optional<model::Description> check_daemon(Findings& findings) {
   try {
-    Json daemon = call("Describe");
-    const std::string version = daemon.at("version");
-    findings.ok("daemon", fmt::format("rdmacgd {} answers; mode {}, on_daemon_loss {}, {} contexts", version,
-                                      text_field(daemon, "mode"), text_field(daemon, "on_daemon_loss"),
-                                      to_text(daemon.at("contexts"))));
-    if (version != kVersion)
+    auto daemon = call("Describe").get<model::Description>();
+    findings.ok("daemon", fmt::format("rdmacgd {} answers; mode {}, on_daemon_loss {}, {} contexts", daemon.version,
+                                      daemon.mode, daemon.on_daemon_loss, daemon.contexts));
+    if (daemon.version != kVersion) {
       findings.warn("daemon", fmt::format("rdmactl is {}", kVersion), "systemctl restart rdmacgd; jobs keep running");
-    for (const Json& problem : daemon.at("problems"))
-      findings.warn("storage", problem, "free some space, or move a damaged file away");
+    }
+    for (const auto& [subject, message, remedy] : daemon.troubles) findings.warn(subject, message, remedy);
     return daemon;
   } catch (const NoDaemon& error) {
     findings.problem("daemon", error.what(),
                      "systemctl enable --now rdmacgd; if it does not stay up, see journalctl -u rdmacgd");
-    return Json::object();
+    return std::nullopt;
   }
 }
 
 }  // namespace
 
-int audit(const Arguments& arguments) {
-  const Json reply = call("Audit");
-  const std::vector<AuditLine> lines = audit_lines(reply);
-  if (arguments.json) {
-    print_json(reply);
-  } else {
-    for (const AuditLine& line : lines) print_line(line.finding);
-    if (lines.empty()) print_line("Every device context is metered, and no count differs from the kernel's.");
-  }
-  return lines.empty() ? 0 : kExitProblem;
-}
-
 int doctor(const Arguments& arguments) {
   Findings findings;
-  const Json daemon = check_daemon(findings);
+  const std::optional<model::Description> daemon = check_daemon(findings);
   check_shim(findings);
   check_devices(findings);
-  const std::string path = to_bytes(daemon.value("policy", policy::kDefaultPolicyPath));
-  auto policy = policy::load(path, policy::IfMissing::go_on);
-  check_cgroups(findings, daemon.value("hierarchy", policy ? policy->cgroup_hierarchy() : "auto"));
+  const auto files =
+      policy::load(daemon ? to_bytes(daemon->policy) : policy::kDefaultPolicyPath, policy::IfMissing::go_on);
+  check_cgroups(findings, daemon ? daemon->hierarchy : files ? files->cgroup_hierarchy() : "auto");
   check_memlock(findings);
-  if (policy) {
-    findings.ok("policy", fmt::format("{} rules in {} files", policy->rules().size(), policy->files.size()));
-  } else {
-    findings.problem("policy", policy.error(), "correct it, or rdmacgd will not start again; then rdmactl reload");
-  }
-  check_rules(findings, daemon.value("rules", Json::array()));
-  if (!daemon.empty() && geteuid() == 0) {
-    for (const AuditLine& line : audit_lines(call("Audit", {{"quick", true}})))
+  check_files(findings, files, daemon);
+  if (daemon) check_rules(findings, daemon->rules);
+  if (daemon && geteuid() == 0) {
+    for (const AuditLine& line : audit_lines(call("Audit", {{"quick", true}}).get<model::AuditReport>())) {
       findings.warn("audit", line.finding, line.remedy);
+    }
   }
-
-  if (arguments.json) print_json({{"ok", findings.healthy()}, {"findings", findings.all()}});
-  for (const Json& finding : arguments.json ? Json::array() : findings.all()) {
-    print_line(fmt::format("{:8}{:9}{}", text_field(finding, "level"), text_field(finding, "subject"),
-                           text_field(finding, "message")));
-    if (!finding.at("remedy").is_null()) print_line(fmt::format("{:17}to mend: {}", "", text_field(finding, "remedy")));
-  }
+  arguments.json ? print_json(findings.json()) : findings.print();
   return findings.healthy() ? 0 : kExitProblem;
 }
 

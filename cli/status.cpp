@@ -110,7 +110,7 @@ int complete(const Arguments& arguments) {
   if (what == "resources") {
     for (const Resource resource : kResources) words.insert(key_of(resource));
   } else if (what == "devices") {
-    words = host::Devices().names();
+    words = host::device_names();
   } else {
     each_live_group({}, [&](const model::GroupReport& group) {
       if (group.kind != model::GroupKind::run) words.insert(what == "jobs" ? group.job.label() : group.path);

@@ -3,20 +3,26 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS control/io.rdmacg
 configure_file(control/interface_text.h.in ${GENERATED_DIR}/daemon/control/interface_text.h @ONLY)
 
 add_library(rdmacg_daemon STATIC
-  control/audit.cpp control/changes.cpp control/history_methods.cpp control/methods.cpp control/past.cpp
-  control/reports.cpp control/varlink_server.cpp
-  core/accounts.cpp core/backstop.cpp core/group_tree.cpp core/recovery.cpp core/rulebook.cpp core/state_log.cpp
-  history/event_log.cpp history/records.cpp
+  control/audit.cpp control/changes.cpp control/describe.cpp control/events.cpp control/history_methods.cpp
+  control/methods.cpp control/status.cpp control/targets.cpp control/varlink_server.cpp
+  devices/device_list.cpp
+  events/diagnosis.cpp events/event_log.cpp events/journal.cpp events/recorder.cpp
+  groups/cgroupfs.cpp groups/discovery.cpp groups/group_rules.cpp groups/group_tree.cpp groups/overrides.cpp
+  groups/reports.cpp groups/rulebook.cpp
   io/event_loop.cpp io/listener.cpp io/log.cpp io/poller.cpp io/worker.cpp
-  shim_socket/holders.cpp shim_socket/incidents.cpp shim_socket/message.cpp shim_socket/shim_server.cpp
-  store/filter.cpp store/history.cpp store/history_file.cpp store/history_tables.cpp store/history_v1.cpp store/sqlite.cpp
-  node.cpp)
+  meters/backstop.cpp
+  meters/shim/accounts.cpp meters/shim/blind_spots.cpp meters/shim/budgets.cpp meters/shim/message.cpp
+  meters/shim/recovery.cpp meters/shim/requests.cpp meters/shim/server.cpp meters/shim/shim_meter.cpp
+  store/filter.cpp store/history.cpp store/history_file.cpp store/history_tables.cpp store/history_v1.cpp
+  store/last_policy.cpp store/sqlite.cpp store/state_format.cpp store/state_log.cpp
+  upkeep/final_record.cpp upkeep/policy_keeper.cpp upkeep/upkeep.cpp
+  daemon.cpp runtime_folder.cpp)
 target_include_directories(rdmacg_daemon PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(rdmacg_daemon PUBLIC rdmacg_host rdmacg_ledger rdmacg_model rdmacg_policy PkgConfig::systemd
                                            PkgConfig::sqlite Threads::Threads)
 
 add_executable(rdmacgd main.cpp options.cpp)
-# CLI11 runs once, and at -O2 is a third of the program.
+# CLI11 runs once, so its size matters and its speed does not.
 set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 target_link_libraries(rdmacgd PRIVATE rdmacg_daemon CLI11::CLI11)
 set_target_properties(rdmacgd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_SBINDIR})

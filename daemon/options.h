@@ -1,7 +1,7 @@
 #pragma once
 
 #include "daemon/store/retention.h"
-#include "policy/reader.h"
+#include "daemon/upkeep/policy_place.h"
 
 namespace rdmacg::daemon {
 
@@ -11,6 +11,8 @@ struct Options {
   std::string runtime_dir;
   std::string state_dir;
   store::Retention retention;
+
+  [[nodiscard]] PolicyPlace policy_place() const { return {policy_path, if_policy_missing, state_dir}; }
 };
 
 // The error is the exit status, after help or a complaint has been printed.

@@ -10,7 +10,7 @@ target_link_libraries(rdmacg_base PUBLIC rdmacg_protocol fmt::fmt nlohmann_json:
 add_library(rdmacg_model STATIC model/event.cpp model/group_report.cpp model/node_report.cpp model/peaks.cpp)
 target_link_libraries(rdmacg_model PUBLIC rdmacg_base)
 
-add_library(rdmacg_ledger STATIC ledger/ledger.cpp)
+add_library(rdmacg_ledger STATIC ledger/budget.cpp ledger/lease.cpp ledger/peaks.cpp)
 target_link_libraries(rdmacg_ledger PUBLIC rdmacg_protocol)
 
 add_library(rdmacg_policy STATIC policy/document.cpp policy/limit.cpp policy/matcher.cpp policy/policy.cpp
@@ -19,7 +19,8 @@ add_library(rdmacg_policy STATIC policy/document.cpp policy/limit.cpp policy/mat
 target_link_libraries(rdmacg_policy PUBLIC rdmacg_base)
 
 add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/kernel_objects.cpp host/mapped_page.cpp
-                               host/pbs_hook.cpp host/process.cpp host/rdma_controller.cpp host/survey.cpp)
+                               host/mounts.cpp host/pbs_hook.cpp host/process.cpp host/rdma_controller.cpp
+                               host/survey.cpp)
 target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount PkgConfig::netlink)
 
 # A library that is loaded into other people's programs: no C++ run time, and only the listed symbols.

@@ -1,203 +1,226 @@
-// Compares the accounts with what the kernel says.
+#include "daemon/control/audit.h"
+
+#include <algorithm>
+
 #include "base/files.h"
 #include "base/text.h"
-#include "daemon/control/methods.h"
+#include "daemon/groups/tree_walk.h"
 #include "host/kernel_objects.h"
-#include "host/rdma_controller.h"
 
 namespace rdmacg::daemon {
 namespace {
 
-using ByOpener = std::map<std::pair<std::string, pid_t>, PerResource<Count>>;
+// A device's name, and the process that opened contexts on it.
+using Opening = std::pair<std::string, pid_t>;
 
-constexpr std::uint32_t kMlx5 = 1;
+struct OurCounts {
+  std::map<Opening, PerResource<Count>> held;
+  std::set<pid_t> openers;
+  std::set<std::string> with_devx;  // devices on which we rightly count more than the tracker lists
+};
 
-class Audit {
- public:
-  explicit Audit(Node& node) : node_(node) {}
-
-  void find_unmetered(const host::Survey& survey) {
-    for (const host::Holding& holding : survey.holdings) {
-      const auto process = host::Process::open(holding.pid);
-      for (const host::OpenContext& context : holding.contexts) {
-        if (process && !is_metered(holding, context) && is_still_open(*process, context))
-          add_unmetered(*process, node_.devices.name_of(context.device));
-      }
-    }
+OurCounts count_by_opener(const std::vector<ContextUse>& contexts) {
+  OurCounts ours;
+  for (const ContextUse& context : contexts) {
+    PerResource<Count>& held = ours.held[{context.device->name, context.opener}];
+    for (const Resource resource : kResources) held[resource] += context.held[resource];
+    ours.openers.insert(context.opener);
+    if (context.may_use_devx) ours.with_devx.insert(context.device->name);
   }
+  return ours;
+}
 
-  [[nodiscard]] ByOpener counts() const {
-    ByOpener counts;
-    for (const auto& [id, account] : node_.accounts.all()) {
-      for (const Resource resource : kResources)
-        counts[{account.opener.device, account.opener.pid}][resource] += account.held(resource);
-    }
-    return counts;
-  }
+struct TrackedProcess {
+  model::Unmetered identity;
+  PerResource<Count> listed;
+  bool maps_a_device;  // asked only of processes that we do not count
+};
 
-  // `before` is ours from before the kernel was asked: a count that moved meanwhile proves nothing.
-  void compare_processes(const ByOpener& kernel, const ByOpener& before) {
-    const ByOpener after = counts();
-    // The tracker does not list DEVX objects, so on mlx5 we rightly count more than it does.
-    std::set<std::string> with_devx;
-    for (const auto& [id, account] : node_.accounts.all()) {
-      if (account.page->driver_id == kMlx5) with_devx.insert(account.opener.device);
+struct Tracked {
+  std::vector<TrackedProcess> processes;
+  std::vector<std::string> errors;
+};
+
+// For the worker. A quick audit only looks for processes that we do not count.
+Tracked ask_tracker(const host::Hierarchy& hierarchy, const std::vector<std::string>& devices, const OurCounts& ours,
+                    bool quick) {
+  Tracked tracked;
+  for (const std::string& device : devices) {
+    const auto counts = host::count_by_opener(device, !quick);
+    if (!counts) {
+      tracked.errors.push_back(counts.error());
+      continue;
     }
-    for (const auto& [key, listed] : kernel) {
-      const auto& [device, pid] = key;
+    for (const auto& [pid, listed] : *counts) {
       const auto process = host::Process::open(pid);
-      if (!process || pid == getpid() || before.contains(key) != after.contains(key)) continue;
-      if (!after.contains(key)) {
-        // A context that only its mappings keep shows in no descriptor.
-        if (contains(read_value("maps", process->folder()), "/uverbs") && !has_account(pid))
-          add_unmetered(*process, device);
-        continue;
-      }
-      for (const Resource resource : host::kListedResources) {
-        const Count ours = after.at(key)[resource];
-        if (before.at(key) != after.at(key) || listed[resource] == ours ||
-            (listed[resource] < ours && with_devx.contains(device)))
-          continue;
-        add_mismatch(node_.hierarchy.path_of(*process).value_or("/"), pid, device, resource, ours, listed[resource]);
-      }
+      if (!process || pid == getpid() || (quick && ours.held.contains({device, pid}))) continue;
+      tracked.processes.push_back(
+          {{pid, process->uid(), process->command(), hierarchy.path_of(*process).value_or("/"), device},
+           listed,
+           !ours.openers.contains(pid) && contains(read_value("maps", process->folder()), "/uverbs")});
     }
   }
+  return tracked;
+}
 
-  void compare_cgroups() {
-    if (!host::has_rdma_controller(node_.hierarchy)) return;
-    node_.tree.sample();
-    for (const std::string& device : node_.devices.names()) {
-      for (const Resource resource : policy::kBackstopResources) compare(node_.tree.root(), device, resource);
+// Our counts are from before and after the tracker was asked: one that moved meanwhile proves nothing.
+void compare_processes(const Tracked& tracked, const OurCounts& before, const OurCounts& after,
+                       model::AuditReport& report) {
+  std::map<std::pair<pid_t, std::string>, model::Unmetered> unmetered;
+  for (const model::Unmetered& each : report.unmetered) unmetered[{each.pid, each.device}] = each;
+  for (const auto& [who, listed, maps_a_device] : tracked.processes) {
+    // A context that only its mappings keep shows in no descriptor.
+    if (maps_a_device && !after.openers.contains(who.pid)) unmetered.try_emplace({who.pid, who.device}, who);
+    const auto was = before.held.find({who.device, who.pid});
+    const auto is = after.held.find({who.device, who.pid});
+    if (was == before.held.end() || is == after.held.end() || was->second != is->second) continue;
+    for (const Resource resource : host::kListedResources) {
+      const Count ours = is->second[resource];
+      if (listed[resource] == ours || (listed[resource] < ours && after.with_devx.contains(who.device))) continue;
+      report.mismatches.push_back({who.cgroup, who.pid, who.device, resource, ours, listed[resource]});
     }
   }
+  report.unmetered.clear();
+  for (auto& [key, each] : unmetered) report.unmetered.push_back(std::move(each));
+  report.errors.insert(report.errors.end(), tracked.errors.begin(), tracked.errors.end());
+}
 
-  [[nodiscard]] Json result() const {
-    Json unmetered = Json::array();
-    for (const auto& [key, entry] : unmetered_) unmetered.push_back(entry);
-    Json backstops = Json::array();
-    node_.tree.root().for_each([&](const Group& group) {
-      if (!group.gone && !group.backstop_problem.empty())
-        backstops.push_back({{"cgroup", group.path}, {"problem", group.backstop_problem}});
-    });
-    return {{"unmetered", unmetered},
-            {"mismatches", mismatches_},
-            {"unknown_commands", unknown_commands()},
-            {"backstop_problems", backstops}};
+// Compares the cgroups that have had a context with their rdma.current, children first. A difference is
+// reported only where the children's do not explain it.
+class CgroupComparison {
+ public:
+  CgroupComparison(const GroupTree& tree, const DeviceList& devices, Meters meters)
+      : tree_(tree), devices_(devices.listed()), meters_(meters), walk_(tree, tree.root()) {
+    meters_.main.sample(tree.root());
+  }
+
+  // False at the end.
+  bool step(std::vector<model::Mismatch>& mismatches) {
+    const Group* group = walk_.next();
+    const std::size_t depth = group == nullptr ? 0 : walk_.depth();
+    while (path_.size() > depth) leave(mismatches);
+    if (group == nullptr) return false;
+    if (group->started && !group->gone && !group->is_run()) {
+      path_.push_back({group->id, {}});
+    } else {
+      walk_.skip_children();
+    }
+    return true;
   }
 
  private:
-  [[nodiscard]] bool is_metered(const host::Holding& holding, const host::OpenContext& context) const {
-    const auto& accounts = node_.accounts.all();
-    return std::ranges::any_of(context.tags, [&](std::uint64_t tag) { return accounts.contains(tag); }) ||
-           std::ranges::any_of(holding.pages, [&](const auto& page) {
-             const auto account = accounts.find(page.first);
-             return account != accounts.end() && account->second.page->tagged == 0 &&
-                    account->second.page->context_fd == context.fd;
-           });
+  // The kernel's count less ours, by device and key.
+  using Differences = std::map<std::pair<const Device*, Resource>, std::int64_t>;
+
+  struct Level {
+    std::uint64_t group;
+    Differences below;
+  };
+
+  void leave(std::vector<model::Mismatch>& mismatches) {
+    Level level = std::move(path_.back());
+    path_.pop_back();
+    const Group* group = tree_.by_id(level.group);
+    if (group == nullptr) return;
+    for (const Device* device : devices_) {
+      for (const Resource key : policy::kBackstopResources) {
+        std::int64_t difference = level.below[{device, key}];
+        if (const auto mismatch = compare(*group, *device, key, difference)) {
+          difference = static_cast<std::int64_t>(mismatch->kernel - mismatch->counted);
+          mismatches.push_back(*mismatch);
+        }
+        if (!path_.empty()) path_.back().below[{device, key}] += difference;
+      }
+    }
   }
 
-  static bool is_still_open(const host::Process& process, const host::OpenContext& context) {
-    const auto file = host::identify(process.folder(), fmt::format("fd/{}", context.fd));
-    return file && file->character_device == context.device && process.tags_of(context.fd) == context.tags;
-  }
-
-  [[nodiscard]] bool has_account(pid_t pid) const {
-    return std::ranges::any_of(node_.accounts.all(), [&](const auto& entry) { return entry.second.opener.pid == pid; });
-  }
-
-  void add_unmetered(const host::Process& process, const std::string& device) {
-    unmetered_[{process.pid(), device}] = {{"pid", process.pid()},
-                                           {"uid", process.uid()},
-                                           {"command", process.command()},
-                                           {"cgroup", node_.hierarchy.path_of(process).value_or("/")},
-                                           {"device", device}};
-  }
-
-  void add_mismatch(const std::string& cgroup, std::optional<pid_t> pid, const std::string& device, Resource resource,
-                    Count ours, Count kernel) {
-    mismatches_.push_back({{"cgroup", cgroup},
-                           {"pid", or_null(pid)},
-                           {"device", device},
-                           {"resource", key_of(resource)},
-                           {"counted", ours},
-                           {"kernel", kernel}});
-  }
-
-  // Returns the kernel's count less ours, and reports it only where the children's do not explain it.
-  std::int64_t compare(Group& group, const std::string& device, Resource resource) {
-    std::int64_t below = 0;
-    for (const auto& [name, child] : group.by_name) below += child->is_run ? 0 : compare(*child, device, resource);
-    const auto budget = group.budgets.find(device);
-    if (budget == group.budgets.end()) return below;
-    // A busy job changes its count between our reading and the kernel's, but not the same way each time.
+  // A busy job changes its count between our reading and the kernel's, but not the same way each time.
+  std::optional<model::Mismatch> compare(const Group& group, const Device& device, Resource key, std::int64_t below) {
     constexpr int kReadings = 5;
     std::optional<std::int64_t> difference;
     for (int reading = 1;; ++reading) {
-      const auto kernel = host::read_rdma_value(node_.hierarchy, group.path, "rdma.current", device, resource);
-      const Count ours = budget->second.current(resource);
-      const auto now = static_cast<std::int64_t>(kernel.value_or(ours) - ours);
-      if (!kernel || now == below || now == 0 || difference.value_or(now) != now) return below;
-      difference = now;
-      if (reading == kReadings) {
-        add_mismatch(group.path, std::nullopt, device, resource, ours, *kernel);
-        return now;
-      }
-      budget->second.sample();
+      const std::optional<Counts> ours = meters_.main.counts(group, device);
+      const std::optional<Counts> kernel = ours ? meters_.backstop.counts(group, device) : std::nullopt;
+      if (!kernel) return std::nullopt;
+      const model::Mismatch mismatch{group.path, {}, device.name, key, (*ours)[key].current, (*kernel)[key].current};
+      const auto now = static_cast<std::int64_t>(mismatch.kernel - mismatch.counted);
+      if (now == below || now == 0 || difference.value_or(now) != now) return std::nullopt;
+      if (reading == kReadings) return mismatch;
+      if (reading > 1) difference = now;  // the first is of a sample that may be some slices old
+      meters_.main.sample(group);
     }
   }
 
-  [[nodiscard]] Json unknown_commands() const {
-    Json list = Json::array();
-    for (const auto& [number, account] : node_.accounts.all()) {
-      const auto add = [&, &account = account](const std::string& description) {
-        list.push_back({{"pid", account.pid()},
-                        {"command", account.opener.command},
-                        {"device", account.opener.device},
-                        {"description", description}});
-      };
-      for (const std::uint64_t packed : account.page->unknown_commands) {
-        if (packed == 0) continue;
-        const auto id = std::bit_cast<CommandId>(packed);
-        add(id.by_write == 0
-                ? fmt::format("driver {}, object {:#x}, method {:#x}", id.driver, id.object, id.method)
-                : fmt::format("driver {}, {}write command {}", id.driver,
-                              id.method >= CommandId::kExtended ? "extended " : "", id.method % CommandId::kExtended));
-      }
-      if (const Count untracked = account.page->untracked)
-        add(fmt::format("{} creates that found no room in the handle table", untracked));
-    }
-    return list;
+  const GroupTree& tree_;
+  std::vector<const Device*> devices_;
+  Meters meters_;
+  TreeWalk walk_;
+  std::vector<Level> path_;
+};
+
+// Its stages, in order, each started by the answer to the one before.
+class Audit : public std::enable_shared_from_this<Audit> {
+ public:
+  Audit(const host::Hierarchy& hierarchy, const GroupTree& tree, const DeviceList& devices, Meters meters,
+        Worker& worker, const Call& call)
+      : hierarchy_(hierarchy),
+        tree_(tree),
+        devices_(devices),
+        meters_(meters),
+        worker_(worker),
+        call_(call),
+        quick_(parameter<bool>(call, "quick").value_or(false)) {}
+
+  void ask_meters() {
+    meters_.main.audit([self = shared_from_this()](model::AuditReport main) {
+      self->report_ = std::move(main);
+      self->meters_.backstop.audit([self](model::AuditReport backstop) {
+        self->report_.backstop_problems = std::move(backstop.backstop_problems);
+        self->compare_with_tracker();
+      });
+    });
   }
 
-  Node& node_;
-  std::map<std::pair<pid_t, std::string>, Json> unmetered_;
-  Json mismatches_ = Json::array();
+ private:
+  void compare_with_tracker() {
+    before_ = count_by_opener(meters_.main.contexts(tree_.root()));
+    std::vector<std::string> names;
+    for (const Device* device : devices_.listed()) names.push_back(device->name);
+    const auto self = shared_from_this();
+    worker_.post([this, hierarchy = hierarchy_, names] { return ask_tracker(hierarchy, names, before_, quick_); },
+                 [self](const Tracked& tracked) {
+                   self->meters_.main.catch_up([self, tracked] {
+                     const OurCounts after = count_by_opener(self->meters_.main.contexts(self->tree_.root()));
+                     compare_processes(tracked, self->before_, after, self->report_);
+                     self->compare_with_controller();
+                   });
+                 });
+  }
+
+  void compare_with_controller() {
+    call_.in_steps([self = shared_from_this(), comparison = CgroupComparison(tree_, devices_, meters_)]() mutable {
+      if (comparison.step(self->report_.mismatches)) return true;
+      self->call_.reply(self->report_);
+      return false;
+    });
+  }
+
+  const host::Hierarchy& hierarchy_;
+  const GroupTree& tree_;
+  const DeviceList& devices_;
+  Meters meters_;
+  Worker& worker_;
+  Call call_;
+  bool quick_;
+  model::AuditReport report_;
+  OurCounts before_;
 };
 
 }  // namespace
 
-void audit(Node& node, const Call& call) {
-  const bool quick = parameter<bool>(call, "quick").value_or(false);
-  node.recovery.when_surveyed([&node, call, quick](const host::Survey& survey) {
-    const auto audit = std::make_shared<Audit>(node);
-    audit->find_unmetered(survey);
-    const auto list_objects = [devices = node.devices.names(), quick] {
-      ByOpener listed;
-      for (const std::string& device : devices) {
-        for (const auto& [pid, counts] : host::count_by_opener(device, !quick)) listed[{device, pid}] = counts;
-      }
-      return listed;
-    };
-    node.scout.post(list_objects, [&node, call, audit, quick, before = audit->counts()](ByOpener kernel) {
-      call.guard([&] {
-        node.settle_all();
-        if (quick) std::erase_if(kernel, [&](const auto& entry) { return before.contains(entry.first); });
-        audit->compare_processes(kernel, before);
-        audit->compare_cgroups();
-        call.reply(audit->result());
-      });
-    });
-  });
+void audit(const host::Hierarchy& hierarchy, const GroupTree& tree, const DeviceList& devices, Meters meters,
+           Worker& worker, const Call& call) {
+  std::make_shared<Audit>(hierarchy, tree, devices, meters, worker, call)->ask_meters();
 }
 
 }  // namespace rdmacg::daemon

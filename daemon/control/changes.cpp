@@ -1,175 +1,128 @@
-// The methods that change limits.
-#include <filesystem>
+#include "daemon/control/changes.h"
 
-#include "base/files.h"
 #include "base/text.h"
-#include "daemon/control/methods.h"
+#include "daemon/groups/overrides.h"
 #include "daemon/io/log.h"
-#include "policy/writer.h"
 
 namespace rdmacg::daemon {
 namespace {
-
-// Sorts after the drop-ins that people write, so a saved limit outranks them as it did unsaved.
-constexpr const char* kSavedFile = "zz-rdmactl.json";
-
-using Keys = PerResource<bool>;
-
-// Takes the keys out of the rules for `cgroup`, and says whether there were any.
-bool erase_limits(std::vector<policy::Rule>& rules, const std::string& cgroup, const std::optional<std::string>& device,
-                  const Keys& keys) {
-  bool changed = false;
-  std::erase_if(rules, [&](policy::Rule& rule) {
-    if (rule.cgroup != cgroup || (device && rule.device != *device)) return false;
-    for (const Resource resource : kResources) {
-      if (keys[resource]) changed |= std::exchange(rule.limits[resource], std::nullopt).has_value();
-    }
-    return rule.limits == policy::LimitSet{} && rule.backstop == policy::LimitSet{} && !rule.terminate_after;
-  });
-  return changed;
-}
-
-void assign_limits(std::vector<policy::Rule>& rules, const policy::Rule& rule) {
-  Keys keys;
-  for (const Resource resource : kResources) keys[resource] = rule.limits[resource].has_value();
-  erase_limits(rules, rule.cgroup, rule.device, keys);
-  rules.push_back(rule);
-}
-
-class SavedLimits {
- public:
-  explicit SavedLimits(Node& node) : node_(node), folder_(policy::drop_in_folder(node.options.policy_path)) {
-    file_.path = fmt::format("{}/{}", folder_, kSavedFile);
-    if (access(file_.path.c_str(), F_OK) == 0) file_ = valid(policy::read_policy_file(file_.path));
-  }
-
-  [[nodiscard]] std::vector<policy::Rule>& rules() { return file_.rules; }
-  [[nodiscard]] const std::string& path() const { return file_.path; }
-
-  // Swaps this one file in the running policy: edits to the others wait for a reload.
-  void commit() {
-    const std::string text = policy::to_json_text(file_);
-    policy::File saved = valid(policy::parse_file(text, file_.path));
-    std::error_code ignored;
-    std::filesystem::create_directories(folder_, ignored);
-    const Result<> written =
-        file_.rules.empty() && text == policy::to_json_text({}) ? remove() : replace_file(file_.path, text, 0644);
-    if (!written) throw call_error("Failed", from_bytes(written.error()));
-
-    policy::Policy policy = node_.rulebook.policy();
-    if (policy.mode() == policy::Mode::observe) {
-      for (policy::Rule& rule : saved.rules) rule.mode = policy::Mode::observe;
-    }
-    std::erase_if(policy.files, [&](const policy::File& file) { return file.path == file_.path; });
-    const auto later = [&](const policy::File& file) {
-      return file.path.starts_with(folder_ + "/") && file.path > file_.path;
-    };
-    policy.files.insert(std::ranges::find_if(policy.files, later), std::move(saved));
-    node_.enforce(std::move(policy));
-  }
-
- private:
-  [[nodiscard]] Result<> remove() const {
-    if (unlink(file_.path.c_str()) != 0) return system_failure("cannot remove {}", file_.path);
-    return {};
-  }
-
-  Node& node_;
-  std::string folder_;
-  policy::File file_;
-};
-
-struct Target {
-  std::string cgroup;
-  Group* group;  // null if no cgroup has that name now
-};
-
-Target find_target(Node& node, const Call& call) {
-  if (const auto cgroup = cgroup_parameter(call)) return {*cgroup, node.tree.find(*cgroup)};
-  Group* job = target_group(node, call);
-  if (job == nullptr) throw invalid_parameter("cgroup");
-  return {job->path, job};
-}
 
 std::optional<std::string> device_parameter(const Call& call) {
   const auto device = parameter<std::string>(call, "device");
   return device ? std::optional(valid(policy::parse_device_glob(*device))) : std::nullopt;
 }
 
-CallError no_such_cgroup(const Node& node, const std::string& cgroup, std::string_view advice) {
-  return call_error("NotFound",
-                    fmt::format("there is no cgroup {} in {}{}", cgroup, from_bytes(node.hierarchy.mount()), advice));
+policy::LimitSet limits_parameter(const Call& call) {
+  using Limits = std::map<std::string, std::string>;
+  std::vector<std::string> assignments;
+  for (const auto& [key, value] : parameter<Limits>(call, "limits").value_or(Limits())) {
+    assignments.push_back(fmt::format("{}={}", key, value));
+  }
+  if (assignments.empty()) throw invalid_parameter("limits");
+  return valid(policy::parse_assignments(assignments));
 }
 
-void apply_overrides(Node& node, Group& group) {
-  node.tree.apply_rules(group);
-  node.state.save(group);
+// Whether the file has changed.
+bool outcome_of(const PolicyKeeper::Edited& edited) {
+  if (!edited) throw call_error(edited.error().is_invalid ? "Invalid" : "Failed", edited.error().message);
+  return *edited;
+}
+
+void log_set(const Call& call, const policy::Rule& rule) {
+  log(LOG_NOTICE, fmt::format("process {} set {} on device {}: {}", call.peer.pid, rule.cgroup, rule.device,
+                              join(policy::to_assignments(rule.limits), " ")));
 }
 
 }  // namespace
 
-void set_limits(Node& node, const Call& call) {
-  std::vector<std::string> assignments;
-  for (const auto& [key, value] :
-       parameter<std::map<std::string, std::string>>(call, "limits").value_or(std::map<std::string, std::string>())) {
-    assignments.push_back(fmt::format("{}={}", key, value));
-  }
-  if (assignments.empty()) throw invalid_parameter("limits");
-  const Target target = find_target(node, call);
-  const policy::Rule rule{.cgroup = target.cgroup,
-                          .device = device_parameter(call).value_or("*"),
-                          .limits = valid(policy::parse_assignments(assignments)),
-                          .source = "rdmactl set"};
-
-  std::string saved_to;
-  if (parameter<bool>(call, "save").value_or(false)) {
-    if (valid(policy::parse_cgroup_pattern(rule.cgroup)) != rule.cgroup ||
-        (target.group != nullptr && contains(rule.cgroup, "*"))) {
-      throw call_error("Invalid",
-                       fmt::format("a policy file cannot name {} alone; set it without --save", rule.cgroup));
-    }
-    SavedLimits saved(node);
-    assign_limits(saved.rules(), rule);
-    saved.commit();
-    saved_to = from_bytes(saved.path());
-  } else if (target.group == nullptr) {
-    throw no_such_cgroup(node, target.cgroup, "; --save writes a rule for cgroups to come");
-  }
-  if (target.group != nullptr) {
-    assign_limits(target.group->overrides, rule);
-    apply_overrides(node, *target.group);
-  }
-  log(LOG_NOTICE, fmt::format("process {} set {} on device {}: {}", call.peer.pid, rule.cgroup, rule.device,
-                              join(policy::to_assignments(rule.limits), " ")));
-  call.reply({{"cgroup", target.cgroup}, {"saved_to", or_null(saved_to)}});
+std::string Changes::path_of_target(const Call& call) const {
+  if (const auto cgroup = cgroup_parameter(call)) return *cgroup;
+  const Group* job = targets_.live_group(call);
+  if (job == nullptr) throw invalid_parameter("cgroup");
+  return job->path;
 }
 
-void unset_limits(Node& node, const Call& call) {
+void Changes::set(const Call& call) const {
+  policy::Rule rule{.limits = limits_parameter(call)};
+  rule.cgroup = path_of_target(call);
+  rule.device = device_parameter(call).value_or("*");
+  if (parameter<bool>(call, "save").value_or(false)) return save(call, rule);
+
+  const Group* group = targets_.find(rule.cgroup);
+  if (group == nullptr) throw targets_.no_such_cgroup(rule.cgroup, "; --save writes a rule for cgroups to come");
+  std::vector<policy::Rule> overrides = group->overrides;
+  assign_limits(overrides, rule);
+  upkeep_.apply_overrides(*group, std::move(overrides));
+  log_set(call, rule);
+  call.reply({{"cgroup", rule.cgroup}, {"saved_to", nullptr}});
+}
+
+void Changes::save(const Call& call, const policy::Rule& rule) const {
+  if (valid(policy::parse_cgroup_pattern(rule.cgroup)) != rule.cgroup ||
+      (contains(rule.cgroup, "*") && targets_.find(rule.cgroup) != nullptr)) {
+    throw call_error("Invalid", fmt::format("a policy file cannot name {} alone; set it without --save", rule.cgroup));
+  }
+  const auto edit = [rule](std::vector<policy::Rule>& rules) {
+    assign_limits(rules, rule);
+    return true;
+  };
+  policy_.edit_saved_limits(edit, [this, call, rule](const PolicyKeeper::Edited& edited) {
+    call.guard([&] {
+      outcome_of(edited);
+      // What was set without --save outranks any file. It gives way where the new rule covers its devices.
+      bool shadowed = false;
+      if (const Group* group = targets_.find(rule.cgroup)) {
+        std::vector<policy::Rule> overrides = group->overrides;
+        const ResourceSet resources = resources_of(rule.limits);
+        if (erase_limits(overrides, resources,
+                         [&](const auto& each) { return glob_matches(rule.device, each.device); })) {
+          upkeep_.apply_overrides(*group, overrides);
+        }
+        shadowed = erase_limits(overrides, resources,
+                                [&](const auto& each) { return glob_matches(each.device, rule.device); });
+      }
+      log_set(call, rule);
+      call.reply({{"cgroup", rule.cgroup},
+                  {"saved_to", from_bytes(saved_limits_path(policy_.place()))},
+                  {"shadowed", shadowed},
+                  {"observed", tree_.rulebook()->policy().mode() == policy::Mode::observe}});
+    });
+  });
+}
+
+void Changes::unset(const Call& call) const {
   const auto names = parameter<std::vector<std::string>>(call, "keys").value_or(std::vector<std::string>());
-  Keys keys;
-  keys.values.fill(names.empty());
-  for (const std::string& name : names) keys[valid(policy::parse_resource(name))] = true;
-  const Target target = find_target(node, call);
-  const auto device = device_parameter(call);
-
-  SavedLimits saved(node);
-  bool changed = erase_limits(saved.rules(), target.cgroup, device, keys);
-  if (changed) saved.commit();
-  if (target.group == nullptr && !changed) throw no_such_cgroup(node, target.cgroup, ", and no limit is saved for it");
-  if (target.group != nullptr && erase_limits(target.group->overrides, target.cgroup, device, keys)) {
-    changed = true;
-    apply_overrides(node, *target.group);
-  }
-  if (changed)
-    log(LOG_NOTICE, fmt::format("process {} unset {}: {}", call.peer.pid, target.cgroup,
-                                names.empty() ? "all keys" : join(names, " ")));
-  call.reply({{"cgroup", target.cgroup}, {"changed", changed}});
+  ResourceSet resources;
+  resources.values.fill(names.empty());
+  for (const std::string& name : names) resources[valid(policy::parse_resource(name))] = true;
+  const std::string cgroup = path_of_target(call);
+  const auto erase = [resources, cgroup, device = device_parameter(call)](std::vector<policy::Rule>& rules) {
+    return erase_limits(rules, resources, [&](const policy::Rule& rule) {
+      return rule.cgroup == cgroup && (!device || rule.device == *device);
+    });
+  };
+  policy_.edit_saved_limits(erase, [this, call, cgroup, names, erase](const PolicyKeeper::Edited& edited) {
+    call.guard([&] {
+      bool changed = outcome_of(edited);
+      const Group* group = targets_.find(cgroup);
+      if (group == nullptr && !changed) throw targets_.no_such_cgroup(cgroup, ", and no limit is saved for it");
+      if (auto overrides = group == nullptr ? std::vector<policy::Rule>() : group->overrides; erase(overrides)) {
+        changed = true;
+        upkeep_.apply_overrides(*group, std::move(overrides));
+      }
+      if (changed) {
+        log(LOG_NOTICE, fmt::format("process {} unset {}: {}", call.peer.pid, cgroup,
+                                    names.empty() ? "all keys" : join(names, " ")));
+      }
+      call.reply({{"cgroup", cgroup}, {"changed", changed}});
+    });
+  });
 }
 
-void reload(Node& node, const Call& call) {
-  if (const auto done = node.reload(); !done)
-    throw call_error("Invalid", done.error() + "; the running policy stays in force");
-  call.reply({{"rules", node.rulebook.rules().size()}});
+void Changes::reload(const Call& call) const {
+  policy_.reload([this, call](const Result<>& done) {
+    done ? call.reply({{"rules", tree_.rulebook()->rules().size()}}) : call.fail(call_error("Invalid", done.error()));
+  });
 }
 
 }  // namespace rdmacg::daemon

@@ -1,6 +1,6 @@
 #include "daemon/control/history_methods.h"
 
-#include "daemon/control/methods.h"
+#include "daemon/control/targets.h"
 
 namespace rdmacg::daemon {
 namespace {

@@ -1,7 +1,7 @@
 // The methods that read the history. Their replies are decoded and written as text off the loop.
 #pragma once
 
-#include "daemon/control/varlink_server.h"
+#include "daemon/control/call.h"
 #include "daemon/store/history.h"
 
 namespace rdmacg::daemon {

@@ -2,13 +2,19 @@
 
 #include "base/text.h"
 #include "base/version.h"
+#include "daemon/control/audit.h"
+#include "daemon/control/changes.h"
+#include "daemon/control/describe.h"
+#include "daemon/control/events.h"
 #include "daemon/control/history_methods.h"
 #include "daemon/control/interface_text.h"
+#include "daemon/control/status.h"
+#include "daemon/control/varlink_server.h"
 
 namespace rdmacg::daemon {
 namespace {
 
-constexpr std::string_view kServiceInterface = R"(interface org.varlink.service
+constexpr std::string_view kServiceText = R"(interface org.varlink.service
 
 method GetInfo() -> (vendor: string, product: string, version: string, url: string, interfaces: []string)
 method GetInterfaceDescription(interface: string) -> (description: string)
@@ -19,7 +25,14 @@ error MethodNotImplemented (method: string)
 error InvalidParameter (parameter: string)
 )";
 
-void get_info(Node& /*node*/, const Call& call) {
+// Throws if we have no such interface.
+std::string_view text_of_interface(const std::string& name) {
+  if (name == "io.rdmacg") return kInterfaceText;
+  if (name == "org.varlink.service") return kServiceText;
+  throw CallError{"org.varlink.service.InterfaceNotFound", {{"interface", name}}};
+}
+
+void get_info(const Call& call) {
   call.reply({{"vendor", "rdmacg"},
               {"product", "rdmacgd"},
               {"version", kVersion},
@@ -27,102 +40,93 @@ void get_info(Node& /*node*/, const Call& call) {
               {"interfaces", Json::array({"org.varlink.service", "io.rdmacg"})}});
 }
 
-void get_description(Node& /*node*/, const Call& call) {
-  const std::string name = parameter<std::string>(call, "interface").value_or("");
-  if (name != "io.rdmacg" && name != "org.varlink.service")
-    throw CallError{"org.varlink.service.InterfaceNotFound", {{"interface", name}}};
-  call.reply({{"description", name == "io.rdmacg" ? kInterfaceText : kServiceInterface}});
+void get_description(const Call& call) {
+  call.reply({{"description", text_of_interface(parameter<std::string>(call, "interface").value_or(""))}});
 }
 
-template <void (*Serve)(store::History&, const Call&)>
-void on_history(Node& node, const Call& call) {
-  Serve(node.history, call);
+model::Description describe_parts(const ControlParts& parts) {
+  model::Description description{.version = kVersion,
+                                 .pid = getpid(),
+                                 .policy = from_bytes(parts.policy.place().path),
+                                 .hierarchy = parts.hierarchy.name()};
+  for (const Meter* meter : parts.meters.all()) meter->describe(description);
+  for (const auto& troubles :
+       {parts.history.troubles(), parts.state.troubles(), parts.devices.troubles(), parts.policy.troubles()}) {
+    description.troubles.insert(description.troubles.end(), troubles.begin(), troubles.end());
+  }
+  return description;
 }
 
-enum class Access { anyone, root };
+constexpr const char* kAnyone = nullptr;
+constexpr const char* kRootChanges = "only root can change limits; to tighten your own, use rdmactl run --limit";
 
 struct Method {
   std::string_view name;
-  void (*serve)(Node&, const Call&);
-  Access access;
+  const char* denial;  // what a user other than root is told
   std::string_view parameters;
-};
-
-constexpr std::array kMethods{
-    Method{"io.rdmacg.Status", status, Access::anyone, "cgroup job run"},
-    Method{"io.rdmacg.Set", set_limits, Access::root, "cgroup job device limits save"},
-    Method{"io.rdmacg.Unset", unset_limits, Access::root, "cgroup job device keys"},
-    Method{"io.rdmacg.Reload", reload, Access::root, ""},
-    Method{"io.rdmacg.ListProcesses", list_processes, Access::anyone, "cgroup job"},
-    Method{"io.rdmacg.ListEvents", list_events, Access::anyone, "cgroup job pid before limit"},
-    Method{"io.rdmacg.ListHistory", on_history<list_history>, Access::anyone, "cgroup job before limit"},
-    Method{"io.rdmacg.ListPeaks", on_history<list_peaks>, Access::anyone, "cgroup job days by_cgroup"},
-    Method{"io.rdmacg.Audit", audit, Access::root, "quick"},
-    Method{"io.rdmacg.Describe", describe, Access::anyone, ""},
-    Method{"org.varlink.service.GetInfo", get_info, Access::anyone, ""},
-    Method{"org.varlink.service.GetInterfaceDescription", get_description, Access::anyone, "interface"},
+  std::function<void(const Call&)> serve;
 };
 
 }  // namespace
 
-void dispatch_call(Node& node, const Call& call) {
-  const auto* method = std::ranges::find(kMethods, call.method, &Method::name);
-  if (method == kMethods.end()) throw CallError{"org.varlink.service.MethodNotFound", {{"method", call.method}}};
-  if (method->access == Access::root && !call.peer.is_admin()) {
-    throw call_error("PermissionDenied",
-                     method->serve == audit
-                         ? "only root can audit the node"
-                         : "only root can change limits; to tighten your own, use rdmactl run --limit");
-  }
-  for (const auto& [name, value] : call.parameters.items()) {
-    if (std::ranges::count(split(method->parameters, " "), name) == 0) throw invalid_parameter(name);
-  }
-  // An answer should include the jobs that a survey is about to find.
-  node.settle();
-  node.recovery.when_settled([&node, call, method] {
-    call.guard([&] {
-      node.settle_all();
-      method->serve(node, call);
-    });
-  });
-}
+class Control::Methods {
+ public:
+  explicit Methods(const ControlParts& parts)
+      : parts_(parts),
+        targets_(parts.hierarchy, parts.tree),
+        changes_(targets_, parts.tree, parts.upkeep, parts.policy),
+        server([this](const Call& call) { dispatch(call); }) {}
 
-std::optional<std::string> cgroup_parameter(const Call& call) {
-  const auto cgroup = parameter<std::string>(call, "cgroup");
-  if (cgroup && parameter<std::string>(call, "job")) throw call_error("Invalid", "give a cgroup or a job, not both");
-  if (!cgroup) return std::nullopt;
-  // A real name may have what a pattern may not, such as ** or a space at its end.
-  if (!cgroup->starts_with('/') || cgroup->starts_with("/sys/fs/cgroup"))
-    return valid(policy::parse_cgroup_pattern(*cgroup));
-  const auto names = split(*cgroup, "/");
-  if (contains(*cgroup, std::string_view("\0", 1))) throw invalid_parameter("cgroup");
-  return "/" + join({names.begin(), names.end()}, "/");
-}
-
-Viewer::Viewer(Node& node, const Peer& peer) : peer_(peer) {
-  if (peer.is_admin()) return;
-  const auto process = host::Process::open(peer.pid);
-  if (!process || process->uid() != peer.uid) return;
-  const std::string path = node.hierarchy.path_of(*process).value_or("/");
-  for (const Group* group = &node.tree.nearest(path); group != nullptr; group = group->parent) own_path_.insert(group);
-}
-
-Group* target_group(Node& node, const Call& call) {
-  const auto cgroup = cgroup_parameter(call);
-  const auto job = parameter<std::string>(call, "job");
-  if (!cgroup && !job) return nullptr;
-  Group* group = job ? node.tree.find_job(*job) : node.tree.find(*cgroup);
-  if (group == nullptr) {
-    throw call_error(
-        "NotFound",
-        job ? fmt::format("job {} is not running on this node; for one that has ended, see rdmactl history --job {}",
-                          *job, *job)
-            : fmt::format("there is no cgroup {} in {}", *cgroup, from_bytes(node.hierarchy.mount())));
+ private:
+  void dispatch(const Call& call) const {
+    const auto method = std::ranges::find(table_, call.method, &Method::name);
+    if (method == table_.end()) {
+      text_of_interface(call.method.substr(0, call.method.rfind('.')));
+      throw CallError{"org.varlink.service.MethodNotFound", {{"method", call.method}}};
+    }
+    if (method->denial != kAnyone && !call.peer.is_admin()) throw call_error("PermissionDenied", method->denial);
+    for (const auto& [name, value] : call.parameters.items()) {
+      if (std::ranges::count(split(method->parameters, " "), name) == 0) throw invalid_parameter(name);
+    }
+    parts_.upkeep.catch_up([call, method] { call.guard([&] { method->serve(call); }); });
   }
-  if (!Viewer(node, call.peer).sees(*group)) {
-    throw call_error("PermissionDenied", fmt::format("{} is not yours", job ? "job " + *job : *cgroup));
-  }
-  return group;
-}
+
+  const ControlParts parts_;
+  const Targets targets_;
+  const Changes changes_;
+  const std::vector<Method> table_{
+      {"io.rdmacg.Status", kAnyone, "cgroup job run brief",
+       [this](const Call& call) { status(targets_, parts_.tree, parts_.devices, parts_.meters.main, call); }},
+      {"io.rdmacg.ListProcesses", kAnyone, "cgroup job",
+       [this](const Call& call) { list_processes(targets_, parts_.tree, parts_.meters.main, call); }},
+      {"io.rdmacg.Set", kRootChanges, "cgroup job device limits save",
+       [this](const Call& call) { changes_.set(call); }},
+      {"io.rdmacg.Unset", kRootChanges, "cgroup job device keys", [this](const Call& call) { changes_.unset(call); }},
+      {"io.rdmacg.Reload", kRootChanges, "", [this](const Call& call) { changes_.reload(call); }},
+      {"io.rdmacg.ListEvents", kAnyone, "cgroup job pid before limit",
+       [this](const Call& call) { list_events(parts_.recorder, parts_.history, call); }},
+      {"io.rdmacg.ListHistory", kAnyone, "cgroup job before limit",
+       [this](const Call& call) { list_history(parts_.history, call); }},
+      {"io.rdmacg.ListPeaks", kAnyone, "cgroup job days by_cgroup",
+       [this](const Call& call) { list_peaks(parts_.history, call); }},
+      {"io.rdmacg.Audit", "only root can audit the node", "quick",
+       [this](const Call& call) {
+         audit(parts_.hierarchy, parts_.tree, parts_.devices, parts_.meters, parts_.worker, call);
+       }},
+      {"io.rdmacg.Describe", kAnyone, "",
+       [this](const Call& call) { describe(describe_parts(parts_), parts_.tree, parts_.devices, call); }},
+      {"org.varlink.service.GetInfo", kAnyone, "", get_info},
+      {"org.varlink.service.GetInterfaceDescription", kAnyone, "interface", get_description},
+  };
+
+ public:
+  VarlinkServer server;
+};
+
+Control::Control(const ControlParts& parts) : methods_(std::make_unique<Methods>(parts)) {}
+
+Control::~Control() = default;
+
+void Control::listen(Fd socket) { methods_->server.listen(std::move(socket)); }
 
 }  // namespace rdmacg::daemon

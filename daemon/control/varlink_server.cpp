@@ -14,20 +14,14 @@ constexpr std::size_t kMaxConnectionsPerUser = 128;
 constexpr std::size_t kMaxUnreadStream = 4 << 20;
 constexpr std::size_t kPieceBytes = 24 << 10;
 
-std::string error_text(const CallError& error) {
-  return to_text({{"error", error.name}, {"parameters", error.parameters}});
-}
-
 Listener::Terms terms() {
   const std::size_t connections = descriptor_share(kMaxConnectionsPerUser, 16);
   const CallError error =
       call_error("Failed", fmt::format("this user has {} connections to rdmacgd, the most that it takes", connections));
-  return {.priority = Priority::control,
-          .connections_per_user = connections,
-          .busy_requests = 10,
+  return {.connections_per_user = connections,
           .longest_pause = std::chrono::seconds(5),
           .pauses_lone_user = true,
-          .turned_away = error_text(error) + '\0'};
+          .turned_away = error.text() + '\0'};
 }
 
 Json parse_call(std::string_view message) {
@@ -47,11 +41,12 @@ Json parse_call(std::string_view message) {
 }  // namespace
 
 // It reads no further call while one is unanswered or an answer unread, which bounds its memory.
-struct VarlinkServer::Connection {
+struct ControlConnection {
   std::unique_ptr<Listener::Client> client;
   std::string input;
   std::list<std::string> output;
   std::size_t unsent = 0;
+  std::function<void()> next_slice;  // of a result that is being produced
   bool in_call = false;
   bool in_result = false;
   bool closing = false;
@@ -83,7 +78,8 @@ void Call::send(std::string_view text, bool last) const {
   const auto connection = connection_.lock();
   if (!connection) return;
   if (!oneway_) connection->end_message(text);
-  if (last) connection->in_call = connection->in_result = false;
+  connection->in_result = false;
+  if (last) connection->in_call = false;
   connection->client->wait_for(EPOLLOUT);
 }
 
@@ -93,6 +89,20 @@ void Call::write_result(std::string_view text) const {
   if (!std::exchange(connection->in_result, true)) connection->queue(R"({"parameters":)");
   connection->queue(text);
   if (connection->output.back().size() >= kPieceBytes) connection->flush();
+}
+
+void Call::in_steps(std::function<bool()> step) const {
+  const auto connection = connection_.lock();
+  if (!connection) return;
+  // It is taken out for each slice, and puts itself back only if there is more to do.
+  connection->next_slice = [call = *this, step = std::move(step)]() mutable {
+    call.guard([&] {
+      for (const Slice slice; step();) {
+        if (slice.is_over()) return call.in_steps(std::move(step));
+      }
+    });
+  };
+  connection->client->wait_for(EPOLLOUT);
 }
 
 void Call::reply(const Json& result) const {
@@ -107,7 +117,7 @@ void Call::fail(const CallError& error) const {
     connection->closing = true;
     return connection->client->wait_for(EPOLLOUT);
   }
-  send(error_text(error), true);
+  send(error.text(), true);
 }
 
 bool Call::stream_text(std::string_view result) const {
@@ -131,30 +141,35 @@ void Call::guard(const std::function<void()>& work) const {
   }
 }
 
-VarlinkServer::VarlinkServer(Fd socket, std::function<void(const Call&)> handler)
+VarlinkServer::VarlinkServer(std::function<void(const Call&)> handler)
     : handler_(std::move(handler)),
-      listener_(std::move(socket), terms(), [this](std::unique_ptr<Listener::Client> client) {
-        const int fd = client->fd();
-        client->on_ready([this, fd] {
-          if (!advance(connections_.at(fd))) connections_.erase(fd);
-        });
-        connections_[fd] = std::make_shared<Connection>(Connection{.client = std::move(client)});
-      }) {}
+      listener_(
+          terms(),
+          [this](std::unique_ptr<Listener::Client> client) {
+            const int fd = client->fd();
+            connections_[fd] = std::make_shared<ControlConnection>(ControlConnection{.client = std::move(client)});
+          },
+          [this](int fd) {
+            if (!advance(connections_.at(fd))) connections_.erase(fd);
+          }) {}
 
 // Does one step, and says whether the connection goes on.
-bool VarlinkServer::advance(const std::shared_ptr<Connection>& connection) {
-  Connection& state = *connection;
+bool VarlinkServer::advance(const std::shared_ptr<ControlConnection>& connection) {
+  ControlConnection& state = *connection;
   const int fd = state.client->fd();
   if (!state.flush()) return false;
   if (!state.output.empty()) return true;
   if (state.closing) return false;
+  if (state.next_slice) {
+    std::exchange(state.next_slice, nullptr)();
+    return true;
+  }
   if (state.in_call) {
     state.client->wait_for(0);
     pollfd hang_up{fd, 0, 0};
     return poll(&hang_up, 1, 0) == 0;
   }
 
-  state.client->pace();
   if (state.input.find('\0') == std::string::npos) {
     std::array<char, 16384> buffer;
     const ssize_t size = recv(fd, buffer.data(), buffer.size(), 0);
@@ -164,8 +179,7 @@ bool VarlinkServer::advance(const std::shared_ptr<Connection>& connection) {
   const std::size_t end = std::min(state.input.find('\0'), state.input.size());
   state.client->wait_for(EPOLLIN);
   if (end > kMaxCallBytes) {
-    state.end_message(
-        error_text(call_error("Invalid", fmt::format("the call is longer than {} bytes", kMaxCallBytes))));
+    state.end_message(call_error("Invalid", fmt::format("the call is longer than {} bytes", kMaxCallBytes)).text());
     state.closing = true;
     state.client->wait_for(EPOLLOUT);
   } else if (end < state.input.size()) {
@@ -175,7 +189,7 @@ bool VarlinkServer::advance(const std::shared_ptr<Connection>& connection) {
   return true;
 }
 
-void VarlinkServer::dispatch(const std::shared_ptr<Connection>& connection, std::string_view message) {
+void VarlinkServer::dispatch(const std::shared_ptr<ControlConnection>& connection, std::string_view message) {
   Call call;
   call.connection_ = connection;
   call.peer = connection->client->peer();

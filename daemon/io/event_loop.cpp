@@ -1,7 +1,11 @@
 #include "daemon/io/event_loop.h"
 
-#include <system_error>
+#include <sys/eventfd.h>
 
+#include <system_error>
+#include <vector>
+
+#include "base/fd.h"
 #include "daemon/io/log.h"
 
 namespace rdmacg::daemon {
@@ -9,6 +13,7 @@ namespace rdmacg::daemon {
 struct Source::State {
   Callback callback;
   sd_event_source* source = nullptr;
+  Fd owned;
 };
 
 namespace {
@@ -26,14 +31,20 @@ sd_event* loop() {
   return kLoop;
 }
 
+std::vector<const Source::Callback*> after_each_turn;
+
 // An exception must not unwind through libsystemd, and one client's failure is not the daemon's.
-int invoke(void* data) {
+void call_safely(const Source::Callback& callback) {
   try {
-    const Source::Callback callback = *static_cast<Source::Callback*>(data);
     callback();
   } catch (const std::exception& error) {
     log(LOG_ERR, error.what());
   }
+}
+
+int invoke(void* data) {
+  call_safely(Source::Callback(*static_cast<Source::Callback*>(data)));
+  for (const Source::Callback* callback : after_each_turn) call_safely(*callback);
   return 0;
 }
 
@@ -51,7 +62,6 @@ Source Source::on_io(int fd, std::uint32_t events, Callback callback) {
   const auto handler = [](sd_event_source*, int, std::uint32_t, void* data) { return invoke(data); };
   check(sd_event_add_io(loop(), &result.state_->source, fd, events, handler, &result.state_->callback),
         "cannot watch a descriptor");
-  result.set_priority(Priority::upkeep);
   return result;
 }
 
@@ -60,7 +70,6 @@ Source Source::on_signal(int signal, Callback callback) {
   const auto handler = [](sd_event_source*, const signalfd_siginfo*, void* data) { return invoke(data); };
   check(sd_event_add_signal(loop(), &result.state_->source, signal, handler, &result.state_->callback),
         "cannot watch a signal");
-  result.set_priority(Priority::upkeep);
   return result;
 }
 
@@ -71,15 +80,17 @@ Source Source::timer(Callback callback) {
   check(sd_event_add_time(loop(), &result.state_->source, CLOCK_MONOTONIC, 0, kAccuracyUs, handler,
                           &result.state_->callback),
         "cannot make a timer");
-  result.set_priority(Priority::upkeep);
   result.set_enabled(false);
   return result;
 }
 
-void Source::set_events(std::uint32_t events) const { sd_event_source_set_io_events(state_->source, events); }
-
-void Source::set_priority(Priority priority, int sink_by) const {
-  sd_event_source_set_priority(state_->source, static_cast<std::int64_t>(priority) + std::int64_t{10} * sink_by);
+// sd-event's own deferred sources would go ahead of every other source of their priority.
+Source Source::task(Callback callback) {
+  Fd ready(eventfd(1, EFD_CLOEXEC));
+  Source result = on_io(ready.get(), EPOLLIN, std::move(callback));
+  result.state_->owned = std::move(ready);
+  result.set_enabled(false);
+  return result;
 }
 
 void Source::set_enabled(bool enabled) const {
@@ -95,6 +106,12 @@ void Source::fire_within(Clock::duration delay) const {
   sd_event_source_set_time(state_->source, due);
   sd_event_source_set_enabled(state_->source, SD_EVENT_ONESHOT);
 }
+
+AfterEachTurn::AfterEachTurn(Source::Callback callback) : callback_(std::move(callback)) {
+  after_each_turn.push_back(&callback_);
+}
+
+AfterEachTurn::~AfterEachTurn() { std::erase(after_each_turn, &callback_); }
 
 void run_loop() {
   sd_event_set_watchdog(loop(), 1);

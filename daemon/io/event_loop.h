@@ -11,10 +11,16 @@ namespace rdmacg::daemon {
 
 using Clock = std::chrono::steady_clock;
 
-// Lower runs first. A client that keeps the daemon busy sinks, so that it delays nobody else.
-enum class Priority : std::int64_t { upkeep = -10, shim = 0, control = 5 };
+// A share of the loop. Work that grows with the node is cut into slices, and other sources run between them.
+class Slice {
+ public:
+  [[nodiscard]] bool is_over() const { return Clock::now() >= end_; }
 
-// Its callback may destroy it, if that is the last thing the callback does.
+ private:
+  Clock::time_point end_ = Clock::now() + std::chrono::microseconds(500);
+};
+
+// Sources that are ready take turns. Its callback may destroy it, if that is the last thing the callback does.
 class Source {
  public:
   using Callback = std::function<void()>;
@@ -25,9 +31,9 @@ class Source {
   static Source on_io(int fd, std::uint32_t events, Callback callback);
   static Source on_signal(int signal, Callback callback);
   static Source timer(Callback callback);
+  // Is always ready while it is enabled, which at first it is not.
+  static Source task(Callback callback);
 
-  void set_events(std::uint32_t events) const;
-  void set_priority(Priority priority, int sink_by = 0) const;
   void set_enabled(bool enabled) const;
 
   // Leaves a timer alone that is due sooner.
@@ -42,6 +48,18 @@ class Source {
   explicit Source(Callback callback);
 
   std::unique_ptr<State, Delete> state_;
+};
+
+// Calls back after each turn of any source, for as long as it lives.
+class AfterEachTurn {
+ public:
+  explicit AfterEachTurn(Source::Callback callback);
+  AfterEachTurn(const AfterEachTurn&) = delete;
+  AfterEachTurn& operator=(const AfterEachTurn&) = delete;
+  ~AfterEachTurn();
+
+ private:
+  Source::Callback callback_;
 };
 
 // The process's one loop. Returns when stop_loop has been called.

@@ -1,4 +1,4 @@
-// How much of the daemon one client or user has had lately. The caller supplies the time.
+// How much of the daemon one user has had lately. The caller supplies the time.
 #pragma once
 
 #include <algorithm>
@@ -7,25 +7,7 @@
 
 namespace rdmacg::daemon {
 
-// Whether more than `limit` things have happened in a tenth of a second, this one or the last.
-class RateMeter {
- public:
-  bool count_and_check(Clock::time_point now, std::size_t limit) {
-    if (now - window_ > std::chrono::milliseconds(100)) {
-      before_ = now - window_ > std::chrono::seconds(1) ? 0 : count_;
-      count_ = 0;
-      window_ = now;
-    }
-    return std::max(++count_, before_) > limit;
-  }
-
- private:
-  Clock::time_point window_;
-  std::size_t count_ = 0;
-  std::size_t before_ = 0;
-};
-
-// A tenth of the daemon's time, of which some can be saved up for a burst such as the start of a job.
+// Each user may use 10% of the daemon's CPU time, with bursts of 2 s, as when a large job starts.
 class TimeShare {
  public:
   static constexpr int kParts = 10;

@@ -1,4 +1,4 @@
-// Accepts connections, learns from the kernel who made them, and keeps each user to a fair share.
+// Accepts connections, learns from the kernel who made them, and serves them in turn.
 #pragma once
 
 #include <sys/types.h>
@@ -23,11 +23,12 @@ struct Peer {
 // Takes the socket from systemd if that passed one for `path`, and else makes it.
 Result<Fd> listen_on(const std::string& path, int type);
 
+// The connections share one source of the loop, through an epoll of their own: sd-event looks at every ready
+// source for each one that it serves, which is quadratic when a thousand ranks ask at once.
 class Listener {
  public:
   struct User {
     std::size_t connections = 0;
-    RateMeter requests;
     TimeShare time;
     Clock::time_point next_notice;
   };
@@ -42,47 +43,56 @@ class Listener {
 
     [[nodiscard]] int fd() const { return fd_.get(); }
     [[nodiscard]] const Peer& peer() const { return peer_; }
-    void on_ready(Source::Callback callback);
-    void wait_for(std::uint32_t events) const { source_.set_events(events); }
 
-    // Call for each request: a busy connection, and all of a busy user's, wait behind the others.
-    void pace();
+    // At first EPOLLIN. A hang-up always counts.
+    void wait_for(std::uint32_t events);
+    // While it is suspended it gets no turn at all.
+    void set_suspended(bool suspended);
 
    private:
-    void take_turn(const Source::Callback& callback);
+    friend class Listener;
+
+    void control(int operation);
+    void pause(Clock::duration pause);
 
     Fd fd_;
     Peer peer_;
     User& user_;
-    const Listener& listener_;
-    RateMeter requests_;
-    Source source_;
-    std::optional<Source> pause_;  // made when first needed
+    Listener& listener_;
+    std::uint32_t events_ = EPOLLIN;
+    bool suspended_ = false;
     bool has_paused_ = false;
+    std::optional<Source> resume_;  // made when first needed
   };
 
   struct Terms {
-    Priority priority;
     std::size_t connections_per_user;
-    std::size_t busy_requests;      // in a tenth of a second
     Clock::duration longest_pause;  // before each turn of a user who has had their share of time
     bool pauses_lone_user;          // also while no other user is connected
     std::string turned_away;        // sent to a user who has too many connections
   };
 
-  Listener(Fd socket, Terms terms, std::function<void(std::unique_ptr<Client>)> on_client);
+  // `on_ready` gets the descriptor of a client whose turn it is, and may destroy the client.
+  Listener(Terms terms, std::function<void(std::unique_ptr<Client>)> on_client, std::function<void(int)> on_ready);
+
+  // In place of the one before. Connections that were accepted stay.
+  void listen(Fd socket);
 
  private:
-  void accept_one();
+  void serve();
+  bool accept_one();
+  void give_turn(Client& client);
   [[nodiscard]] Clock::duration pause_for(const User& user) const;
 
-  Fd socket_;
   Terms terms_;
   std::function<void(std::unique_ptr<Client>)> on_client_;
+  std::function<void(int)> on_ready_;
   std::map<uid_t, User> users_;
-  Source source_;
-  Source resume_;
-  RateMeter accepts_;
+  Fd socket_;
+  Fd epoll_{epoll_create1(EPOLL_CLOEXEC)};
+  Source accepting_;
+  Source serving_;
+  Source retry_;
 };
 
 // `wanted`, or the given fraction of the descriptors that the daemon may have if that is less.

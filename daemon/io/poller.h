@@ -1,16 +1,19 @@
-// Descriptors whose news must be heard before a decision, not whenever the loop gets to them: a
-// context that has ended must not cause a refusal.
+// Descriptors that are read before each decision, without waiting for their turn in the loop. Otherwise a
+// context that has just ended could cause a refusal.
 #pragma once
 
 #include <deque>
 
 #include "base/fd.h"
-#include "daemon/io/event_loop.h"
+#include "daemon/io/pulse.h"
 
 namespace rdmacg::daemon {
 
 class Poller {
  public:
+  // Ending thousands of contexts at once takes a while, and is progress.
+  explicit Poller(Pulse& pulse) : pulse_(pulse) {}
+
   // Readable when drain() has something to do.
   [[nodiscard]] int fd() const { return epoll_.get(); }
 
@@ -23,6 +26,7 @@ class Poller {
  private:
   [[nodiscard]] bool is_watched(int fd) const { return fd >= 0 && fd < std::ssize(callbacks_) && callbacks_[fd]; }
 
+  Pulse& pulse_;
   Fd epoll_{epoll_create1(EPOLL_CLOEXEC)};
   std::deque<Source::Callback> callbacks_;  // by descriptor
 };

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 #include <sys/sysmacros.h>
 
+#include <algorithm>
 #include <climits>
 #include <memory>
 
@@ -13,21 +14,8 @@
 namespace rdmacg::host {
 namespace {
 
-std::optional<ibv_device_attr> query(const std::string& name) {
-  int count = 0;
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(&count), ibv_free_device_list);
-  for (int i = 0; list && i < count; ++i) {
-    if (from_bytes(ibv_get_device_name(list.get()[i])) != name) continue;
-    // libibverbs would wait five seconds for a missing node to appear.
-    if (!identify(AT_FDCWD, fmt::format("/dev/infiniband/{}", list.get()[i]->dev_name))) break;
-    const std::unique_ptr<ibv_context, int (*)(ibv_context*)> context(ibv_open_device(list.get()[i]), ibv_close_device);
-    if (ibv_device_attr attributes{}; context && ibv_query_device(context.get(), &attributes) == 0) return attributes;
-  }
-  return std::nullopt;
-}
-
-PerResource<std::optional<Count>> table_sizes(const ibv_device_attr& device) {
-  PerResource<std::optional<Count>> sizes;
+TableSizes table_sizes(const ibv_device_attr& device) {
+  TableSizes sizes;
   for (const auto& [resource, size] : {std::pair{Resource::cq, device.max_cq},
                                        {Resource::qp, device.max_qp},
                                        {Resource::mr, device.max_mr},
@@ -39,57 +27,59 @@ PerResource<std::optional<Count>> table_sizes(const ibv_device_attr& device) {
   return sizes;
 }
 
+Result<TableSizes> query(ibv_device* device) {
+  // libibverbs would wait five seconds for a missing node to appear.
+  const std::string node = fmt::format("/dev/infiniband/{}", device->dev_name);
+  if (!identify(AT_FDCWD, node)) return system_failure("cannot open {}", node);
+  const std::unique_ptr<ibv_context, int (*)(ibv_context*)> context(ibv_open_device(device), ibv_close_device);
+  if (!context) return system_failure("cannot open {}", node);
+  ibv_device_attr attributes{};
+  if (const int error = ibv_query_device(context.get(), &attributes)) return failure("{}", std::strerror(error));
+  return table_sizes(attributes);
+}
+
 }  // namespace
 
-std::map<dev_t, std::string> list_devices() {
+std::vector<DeviceNode> list_devices() {
   const char* sysfs = secure_getenv("SYSFS_PATH");
   const std::string folder = fmt::format("{}/class/infiniband_verbs", sysfs == nullptr ? "/sys" : sysfs);
-  std::map<dev_t, std::string> devices;
+  std::vector<DeviceNode> devices;
   for (const std::string& node : list_folder(folder)) {
-    const std::string number = read_value(fmt::format("{}/{}/dev", folder, node));
-    const std::string name = read_value(fmt::format("{}/{}/ibdev", folder, node));
+    const std::string path = fmt::format("{}/{}", folder, node);
+    const std::string number = read_value(path + "/dev");
+    const std::string name = read_value(path + "/ibdev");
     const auto halves = split(number, ":");
-    if (halves.size() != 2 || name.empty()) continue;
-    devices[makedev(parse_number<unsigned>(halves[0]).value_or(0), parse_number<unsigned>(halves[1]).value_or(0))] =
-        from_bytes(name);
+    const auto file = identify(AT_FDCWD, path);
+    if (halves.size() != 2 || name.empty() || !file) continue;
+    const auto half = [&](std::size_t which) { return parse_number<unsigned>(halves[which]).value_or(0); };
+    devices.push_back({{makedev(half(0), half(1)), file->inode}, from_bytes(name)});
   }
   return devices;
 }
 
-bool Devices::refresh() {
-  auto names = list_devices();
-  if (names == names_) return false;
-  names_ = std::move(names);
-  tables_.clear();
-  return true;
-}
-
-std::set<std::string> Devices::names() const {
+std::set<std::string> device_names() {
   std::set<std::string> names;
-  for (const auto& [number, name] : names_) names.insert(name);
+  for (DeviceNode& device : list_devices()) names.insert(std::move(device.name));
   return names;
 }
 
-std::set<dev_t> Devices::numbers() const {
-  std::set<dev_t> numbers;
-  for (const auto& [number, name] : names_) numbers.insert(number);
-  return numbers;
+// The first 32 devices share their major number with the management devices. The others have one of their own.
+bool is_verbs_number(dev_t number) {
+  constexpr unsigned kSharedMajor = 231;
+  constexpr unsigned kFirstMinor = 192;
+  if (major(number) == kSharedMajor) return minor(number) >= kFirstMinor && minor(number) < kFirstMinor + 32;
+  const std::string drivers = read_value("/proc/devices");
+  const std::string wanted = fmt::format("{} infiniband_verbs", major(number));
+  return std::ranges::any_of(split(drivers, "\n"), [&](std::string_view line) { return trimmed(line) == wanted; });
 }
 
-std::string Devices::name_of(dev_t number) const {
-  const auto found = names_.find(number);
-  return found != names_.end() ? found->second : fmt::format("char-{}-{}", major(number), minor(number));
-}
-
-std::optional<Count> Devices::table_size(const std::string& name, Resource resource) {
-  if (!info_of(resource).has_table) return std::nullopt;
-  if (!tables_.contains(name)) {
-    // A failure is not kept: a device that has just appeared may not have its node yet.
-    const auto attributes = query(name);
-    if (!attributes) return std::nullopt;
-    tables_[name] = table_sizes(*attributes);
+Result<TableSizes> query_table_sizes(const std::string& name) {
+  int count = 0;
+  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(&count), ibv_free_device_list);
+  for (int i = 0; list && i < count; ++i) {
+    if (from_bytes(ibv_get_device_name(list.get()[i])) == name) return query(list.get()[i]);
   }
-  return tables_[name][resource];
+  return failure("libibverbs does not list it: its provider or its node in /dev/infiniband is missing");
 }
 
 }  // namespace rdmacg::host

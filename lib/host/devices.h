@@ -1,40 +1,41 @@
-// The node's RDMA devices.
+// The node's RDMA devices, as sysfs and libibverbs show them. Both follow SYSFS_PATH.
 #pragma once
 
 #include <sys/types.h>
 
-#include <map>
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
+#include "base/result.h"
 #include "protocol/resource.h"
 
 namespace rdmacg::host {
 
-// By the number of each one's uverbs node. Follows SYSFS_PATH, as libibverbs does.
-std::map<dev_t, std::string> list_devices();
+// Stays the same when a device is renamed, and differs once it has been removed and added again.
+struct DeviceIdentity {
+  dev_t number = 0;         // of its uverbs node
+  std::uint64_t inode = 0;  // of its folder in sysfs
 
-class Devices {
- public:
-  Devices() { refresh(); }
-
-  // True if they have changed.
-  bool refresh();
-
-  [[nodiscard]] std::set<std::string> names() const;
-  [[nodiscard]] std::set<dev_t> numbers() const;
-
-  // A device that is hidden in another network namespace goes by its number.
-  [[nodiscard]] std::string name_of(dev_t number) const;
-
-  // Empty if the device cannot be asked, or answers with no real size: mlx5 claims INT_MAX AHs.
-  // The first call for a device opens a context on it for a moment.
-  std::optional<Count> table_size(const std::string& name, Resource resource);
-
- private:
-  std::map<dev_t, std::string> names_;
-  std::map<std::string, PerResource<std::optional<Count>>> tables_;
+  bool operator==(const DeviceIdentity&) const = default;
 };
+
+struct DeviceNode {
+  DeviceIdentity identity;
+  std::string name;
+};
+
+std::vector<DeviceNode> list_devices();
+std::set<std::string> device_names();
+
+// Whether the number belongs to ib_uverbs. A device in another network namespace has one, and is not listed.
+bool is_verbs_number(dev_t number);
+
+// Empty where the device answers with no real size: mlx5 claims INT_MAX AHs.
+using TableSizes = PerResource<std::optional<Count>>;
+
+// Opens a context on the device for a moment, which can block.
+Result<TableSizes> query_table_sizes(const std::string& name);
 
 }  // namespace rdmacg::host

@@ -30,12 +30,28 @@ struct Attributes {
 
 using Visit = std::function<void(const Attributes&)>;
 
-// Visits each message of the answer. A kernel that lacks the command yields none.
+// Thrown by dump(), and turned into a Result by each public function.
+struct NetlinkError {
+  int code;
+};
+
+int checked(int result) { return result < 0 ? throw NetlinkError{result} : result; }
+
+template <typename Work>
+auto attempt(const std::string& device, const Work& work) -> Result<decltype(work())> {
+  try {
+    return work();
+  } catch (const NetlinkError& error) {
+    return failure("cannot ask the kernel for the objects of {}: netlink: {}", device, nl_geterror(error.code));
+  }
+}
+
+// Visits each message of the answer.
 void dump(int command, std::optional<std::uint32_t> device, Visit visit) {
   const std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket(nl_socket_alloc(), nl_socket_free);
   const std::unique_ptr<nl_msg, void (*)(nl_msg*)> request(
       nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command), NLM_F_DUMP), nlmsg_free);
-  if (!socket || !request || nl_connect(socket.get(), NETLINK_RDMA) != 0) return;
+  checked(socket && request ? nl_connect(socket.get(), NETLINK_RDMA) : -NLE_NOMEM);
   nl_socket_disable_auto_ack(socket.get());
   if (device) nla_put_u32(request.get(), RDMA_NLDEV_ATTR_DEV_INDEX, *device);
   const auto on_message = [](nl_msg* message, void* data) -> int {
@@ -46,7 +62,8 @@ void dump(int command, std::optional<std::uint32_t> device, Visit visit) {
     return NL_OK;
   };
   nl_socket_modify_cb(socket.get(), NL_CB_VALID, NL_CB_CUSTOM, on_message, &visit);
-  if (nl_send_auto(socket.get(), request.get()) >= 0) nl_recvmsgs_default(socket.get());
+  checked(nl_send_auto(socket.get(), request.get()));
+  checked(nl_recvmsgs_default(socket.get()));
 }
 
 void each_entry(const Attributes& message, std::size_t table_type, const Visit& visit) {
@@ -104,9 +121,7 @@ class Creators {
 
 constexpr std::array kListedPdUsers{Resource::qp, Resource::mr, Resource::srq};
 
-}  // namespace
-
-Count count_in_use(const std::string& device, Resource resource) {
+Count in_use(const std::string& device, Resource resource) {
   if (resource != Resource::ah) return summary(device, resource);
   Count users = 0;
   each_object(device, Resource::pd, [&](const Attributes& pd) { users += pd.u64(RDMA_NLDEV_ATTR_RES_USECNT); });
@@ -114,7 +129,7 @@ Count count_in_use(const std::string& device, Resource resource) {
   return users;
 }
 
-std::map<pid_t, Count> count_by_process(const std::string& device, Resource resource) {
+std::map<pid_t, Count> by_process(const std::string& device, Resource resource) {
   Creators creators;
   std::map<pid_t, Count> counts;
   if (resource != Resource::ah) {
@@ -124,12 +139,12 @@ std::map<pid_t, Count> count_by_process(const std::string& device, Resource reso
   each_object(device, Resource::pd,
               [&](const Attributes& pd) { counts[creators.of(pd)] += pd.u64(RDMA_NLDEV_ATTR_RES_USECNT); });
   for (const Resource listed : kListedPdUsers) {
-    for (const auto& [pid, count] : count_by_process(device, listed)) counts[pid] -= std::min(counts[pid], count);
+    for (const auto& [pid, count] : by_process(device, listed)) counts[pid] -= std::min(counts[pid], count);
   }
   return counts;
 }
 
-std::map<pid_t, PerResource<Count>> count_by_opener(const std::string& device, bool with_objects) {
+std::map<pid_t, PerResource<Count>> by_opener(const std::string& device, bool with_objects) {
   Creators creators;
   std::map<pid_t, PerResource<Count>> counts;
   std::map<std::optional<std::uint32_t>, pid_t> by_context;
@@ -150,6 +165,20 @@ std::map<pid_t, PerResource<Count>> count_by_opener(const std::string& device, b
   }
   counts.erase(0);
   return counts;
+}
+
+}  // namespace
+
+Result<Count> count_in_use(const std::string& device, Resource resource) {
+  return attempt(device, [&] { return in_use(device, resource); });
+}
+
+Result<std::map<pid_t, Count>> count_by_process(const std::string& device, Resource resource) {
+  return attempt(device, [&] { return by_process(device, resource); });
+}
+
+Result<std::map<pid_t, PerResource<Count>>> count_by_opener(const std::string& device, bool with_objects) {
+  return attempt(device, [&] { return by_opener(device, with_objects); });
 }
 
 }  // namespace rdmacg::host

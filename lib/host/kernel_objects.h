@@ -7,6 +7,7 @@
 #include <map>
 #include <string>
 
+#include "base/result.h"
 #include "protocol/resource.h"
 
 namespace rdmacg::host {
@@ -14,12 +15,12 @@ namespace rdmacg::host {
 inline constexpr std::array kListedResources{Resource::pd, Resource::cq, Resource::qp, Resource::mr, Resource::srq};
 
 // How much of a table is taken, by anyone. AHs are inferred from the users of PDs.
-Count count_in_use(const std::string& device, Resource resource);
+Result<Count> count_in_use(const std::string& device, Resource resource);
 
 // The same by process. The kernel's own objects, and those whose creator has ended, are under 0.
-std::map<pid_t, Count> count_by_process(const std::string& device, Resource resource);
+Result<std::map<pid_t, Count>> count_by_process(const std::string& device, Resource resource);
 
 // By the process that opened their context: its contexts, and with `with_objects` the listed kinds.
-std::map<pid_t, PerResource<Count>> count_by_opener(const std::string& device, bool with_objects);
+Result<std::map<pid_t, PerResource<Count>>> count_by_opener(const std::string& device, bool with_objects);
 
 }  // namespace rdmacg::host

@@ -37,4 +37,10 @@ Result<MappedPage> MappedPage::open(const Process& holder, const std::string& lo
   return page;
 }
 
+Result<MappedPage> MappedPage::make_blank() {
+  void* memory = mmap(nullptr, kPageBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return system_failure("rdmacgd cannot map a page");
+  return MappedPage(static_cast<AccountPage*>(memory));
+}
+
 }  // namespace rdmacg::host

@@ -13,6 +13,9 @@ class MappedPage {
   // `location` is below the process's /proc folder, such as "fd/4".
   static Result<MappedPage> open(const Process& holder, const std::string& location, std::uint64_t id);
 
+  // A page of our own, for a context whose job no longer has one.
+  static Result<MappedPage> make_blank();
+
   AccountPage* operator->() const { return page_.get(); }
 
  private:

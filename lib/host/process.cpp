@@ -65,23 +65,24 @@ std::optional<LockedMemory> Process::locked_memory() const {
 }
 
 std::vector<std::uint64_t> Process::tags_of(int fd) const {
-  return parse_tags(read_value(fmt::format("fdinfo/{}", fd), folder()));
+  const std::string locks = read_file(fmt::format("fdinfo/{}", fd), folder(), 128 * kMaxTagsOfContext).value_or("");
+  std::vector<std::uint64_t> tags;
+  for (const std::string_view line : split(locks, "\n")) {
+    const auto range = parse_tags(line);
+    if (!range || tags.size() >= kMaxTagsOfContext) continue;
+    for (std::uint64_t tag = range->first; tag <= range->last; ++tag) tags.push_back(tag);
+  }
+  return tags;
 }
 
 // "1: OFDLCK ADVISORY  READ -1 00:05:123 4711 4711"
-std::vector<std::uint64_t> parse_tags(std::string_view locks) {
-  std::vector<std::uint64_t> tags;
-  for (const std::string_view line : split(locks, "\n")) {
-    if (!contains(line, " OFDLCK ") || contains(line, "->")) continue;
-    // Neighbouring tags of one context merge into a range; it has a second one once it is imported.
-    const auto words = split(line, " \t");
-    const auto first = parse_number<std::uint64_t>(words[words.size() - 2]);
-    const auto last = parse_number<std::uint64_t>(words.back());
-    constexpr std::uint64_t kMaxImports = 256;
-    if (!first || !last || *last - *first > kMaxImports) continue;
-    for (std::uint64_t tag = *first; tag <= *last; ++tag) tags.push_back(tag);
-  }
-  return tags;
+std::optional<TagRange> parse_tags(std::string_view line) {
+  if (!contains(line, " OFDLCK ") || contains(line, "->")) return std::nullopt;
+  const auto words = split(line, " \t");
+  const auto first = parse_number<std::uint64_t>(words[words.size() - 2]);
+  const auto last = parse_number<std::uint64_t>(words.back());
+  if (!first || !last || *last - *first > kMaxTagsOfContext) return std::nullopt;
+  return TagRange{*first, *last};
 }
 
 Fd open_pidfd(pid_t pid) { return Fd(syscall(SYS_pidfd_open, pid, 0)); }

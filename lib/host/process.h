@@ -55,8 +55,15 @@ class Process {
   Fd folder_;
 };
 
-// From text in the form of /proc/locks.
-std::vector<std::uint64_t> parse_tags(std::string_view locks);
+// Neighbouring tags of one context merge into one lock. A context gets a further tag each time it is imported.
+struct TagRange {
+  std::uint64_t first;
+  std::uint64_t last;
+};
+inline constexpr std::size_t kMaxTagsOfContext = 256;
+
+// From a line in the form of /proc/locks. Empty if the lock cannot be tags.
+std::optional<TagRange> parse_tags(std::string_view line);
 
 // Polls as readable once the process has ended. Invalid if it is gone already.
 Fd open_pidfd(pid_t pid);

@@ -11,7 +11,7 @@ Result<Hierarchy> find_rdma_hierarchy();
 bool has_rdma_controller(const Hierarchy& hierarchy);
 
 // Whether this kernel cleans up after a cgroup that is removed with a limit in its rdma.max. One that does not crashes
-// when the device is removed later.
+// when the device is removed later. Linux 7.2 has the fix, commit c68095c4a4c9; the 6.1 and 6.12 series lack it.
 bool kernel_frees_rdma_pools();
 
 // From "rdma.max" or "rdma.current". Empty for "max", or where the controller is off.

@@ -1,6 +1,7 @@
 #include "host/survey.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -16,7 +17,7 @@ const std::string& page_link() {
 }
 
 // A program that closed the page's descriptor still has it mapped. "START-END rw-s 0 00:01 INODE NAME"
-void find_mapped_pages(const Process& process, Holding& holding) {
+void find_mapped_pages(const Process& process, SurveyedProcess& found) {
   const std::string maps = read_value("maps", process.folder());
   for (const std::string_view line : split(maps, "\n")) {
     if (!line.ends_with(page_link())) continue;
@@ -25,71 +26,92 @@ void find_mapped_pages(const Process& process, Holding& holding) {
       return parse_number<std::uint64_t>(words[word], base).value_or(0);
     };
     const auto inode = parse_number<std::uint64_t>(split(line, " ")[4]);
-    if (inode) holding.pages.emplace(*inode, fmt::format("map_files/{:x}-{:x}", number(0, 16), number(1, 16)));
+    if (inode) found.pages.emplace(*inode, fmt::format("map_files/{:x}-{:x}", number(0, 16), number(1, 16)));
   }
 }
 
-void inspect(const Process& process, const std::set<dev_t>& devices, Holding& holding) {
+void inspect(const Process& process, const std::set<dev_t>& devices, SurveyedProcess& found) {
+  // A process can put any number of locks on a device, and show them all through any number of descriptors.
+  std::size_t tags_left = 65536;
   for (const std::string& number : list_folder("fd", process.folder())) {
     const std::string location = "fd/" + number;
     const std::string target = read_link(location, process.folder());
     const bool is_page = target == page_link();
     if (!is_page && !target.starts_with("/dev/") && !contains(target, "uverbs")) continue;
     const auto file = identify(process.folder(), location);
-    if (file && is_page) holding.pages.emplace(file->inode, location);
+    if (file && is_page) found.pages.emplace(file->inode, location);
     if (file && devices.contains(file->character_device)) {
       const int fd = parse_number<int>(number).value_or(-1);
-      holding.contexts.push_back({fd, file->character_device, process.tags_of(fd)});
+      found.contexts.push_back({fd, file->character_device, {}});
+      if (tags_left != 0) found.contexts.back().tags = process.tags_of(fd);
+      tags_left -= std::min(tags_left, found.contexts.back().tags.size());
     }
   }
   const auto lacks_page = [&](const OpenContext& context) {
-    return std::ranges::any_of(context.tags, [&](std::uint64_t tag) { return !holding.pages.contains(tag); });
+    return std::ranges::any_of(context.tags, [&](std::uint64_t tag) { return !found.pages.contains(tag); });
   };
-  if (std::ranges::any_of(holding.contexts, lacks_page)) find_mapped_pages(process, holding);
+  if (std::ranges::any_of(found.contexts, lacks_page)) find_mapped_pages(process, found);
 }
 
 template <typename Look>
-std::vector<Holding> visit_processes(const Look& look) {
-  std::vector<Holding> holdings;
+std::vector<SurveyedProcess> visit_processes(const std::function<void()>& on_progress, const Look& look) {
+  std::vector<SurveyedProcess> processes;
   for (const std::string& name : list_folder("/proc")) {
     const auto pid = parse_number<pid_t>(name);
     if (!pid || *pid == getpid()) continue;
+    if (on_progress) on_progress();
     const auto process = Process::open(*pid);
     if (!process) continue;
-    Holding holding{*pid, 0, {}, {}};
-    look(*process, holding);
-    if (holding.contexts.empty() && holding.pages.empty()) continue;
-    holding.uid = process->uid();
-    holdings.push_back(std::move(holding));
+    SurveyedProcess found{*pid, 0, {}, {}};
+    look(*process, found);
+    if (found.contexts.empty() && found.pages.empty()) continue;
+    found.uid = process->uid();
+    processes.push_back(std::move(found));
   }
-  return holdings;
+  return processes;
+}
+
+// Any user can lock any file, so only the tags that are wanted are kept, a line at a time.
+void find_locks(const std::set<std::uint64_t>& wanted, std::set<std::uint64_t>& alive) {
+  std::ifstream locks("/proc/locks");
+  for (std::string line; std::getline(locks, line);) {
+    if (const auto tags = parse_tags(line))
+      alive.insert(wanted.lower_bound(tags->first), wanted.upper_bound(tags->last));
+  }
 }
 
 }  // namespace
 
-Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& doubtful) {
+Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& asked,
+                        const std::function<void()>& on_progress) {
   Survey survey;
-  survey.holdings =
-      visit_processes([&](const Process& process, Holding& holding) { inspect(process, devices, holding); });
+  survey.processes = visit_processes(
+      on_progress, [&](const Process& process, SurveyedProcess& found) { inspect(process, devices, found); });
   std::set<std::uint64_t> pages;
-  for (const Holding& holding : survey.holdings) {
-    for (const OpenContext& context : holding.contexts) survey.alive.insert(context.tags.begin(), context.tags.end());
-    for (const auto& [id, location] : holding.pages) pages.insert(id);
+  for (const SurveyedProcess& process : survey.processes) {
+    for (const auto& [id, location] : process.pages) pages.insert(id);
   }
-  // Reading this stalls file locking on the whole node for a moment, so only when it must be.
-  if (!std::ranges::includes(survey.alive, doubtful) || !std::ranges::includes(survey.alive, pages)) {
-    for (const std::uint64_t tag : parse_tags(read_value("/proc/locks"))) survey.alive.insert(tag);
+  std::set<std::uint64_t> wanted = pages;
+  wanted.insert(asked.begin(), asked.end());
+  for (const SurveyedProcess& process : survey.processes) {
+    for (const OpenContext& context : process.contexts) {
+      std::ranges::copy_if(context.tags, std::inserter(survey.alive, survey.alive.end()),
+                           [&](std::uint64_t tag) { return wanted.contains(tag); });
+    }
   }
+  // Reading the locks stalls file locking on the whole node for a moment, so only when it must be.
+  if (survey.alive.size() < wanted.size()) find_locks(wanted, survey.alive);
+
   // With the descriptors of both context and page closed, only mappings are left to show the holder.
   const auto is_lost = [&](std::uint64_t id) {
-    return doubtful.contains(id) && survey.alive.contains(id) && !pages.contains(id);
+    return asked.contains(id) && survey.alive.contains(id) && !pages.contains(id);
   };
-  if (std::ranges::any_of(doubtful, is_lost)) {
-    std::ranges::move(visit_processes([&](const Process& process, Holding& holding) {
-                        find_mapped_pages(process, holding);
-                        std::erase_if(holding.pages, [&](const auto& page) { return !is_lost(page.first); });
-                      }),
-                      std::back_inserter(survey.holdings));
+  if (std::ranges::any_of(asked, is_lost)) {
+    const auto find_lost = [&](const Process& process, SurveyedProcess& found) {
+      find_mapped_pages(process, found);
+      std::erase_if(found.pages, [&](const auto& page) { return !is_lost(page.first); });
+    };
+    std::ranges::move(visit_processes(on_progress, find_lost), std::back_inserter(survey.processes));
   }
   return survey;
 }

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -17,7 +18,7 @@ struct OpenContext {
   std::vector<std::uint64_t> tags;  // the accounts that it says it belongs to
 };
 
-struct Holding {
+struct SurveyedProcess {
   pid_t pid;
   uid_t uid;
   std::vector<OpenContext> contexts;
@@ -25,13 +26,15 @@ struct Holding {
 };
 
 struct Survey {
-  std::vector<Holding> holdings;
-  // Accounts whose context lives, even if only a mapping or a message in flight keeps it.
+  std::vector<SurveyedProcess> processes;
+  // Of the pages found and the accounts asked about, those whose context lives, even if only a mapping or a
+  // message in flight keeps it.
   std::set<std::uint64_t> alive;
 };
 
-// Its time grows with the node's open files, so the daemon runs it off its main thread.
-// `doubtful` are accounts whose fate the caller must know even if no process shows them.
-Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& doubtful);
+// Its time grows with the node's open files. It calls `on_progress` for each process.
+// `asked` are accounts whose fate the caller must know even if no process shows them.
+Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& asked,
+                        const std::function<void()>& on_progress = {});
 
 }  // namespace rdmacg::host

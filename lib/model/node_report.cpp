@@ -110,6 +110,10 @@ void from_json(const Json& json, Description& description) {
   for (const Json& each : json.value("troubles", Json::array())) {
     description.troubles.push_back({each.at("subject"), each.at("message"), each.at("remedy")});
   }
+  // Release 0.1.0 has only these, and all are about its files.
+  for (const Json& problem : json.contains("troubles") ? Json::array() : json.at("problems")) {
+    description.troubles.push_back({"storage", problem, "free some space, or move a damaged file away"});
+  }
 }
 
 }  // namespace rdmacg::model

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 
 namespace rdmacg {
 
@@ -13,6 +14,11 @@ using Count = std::uint64_t;
 
 // The largest count that is stored or shown; it fits the signed integers of SQLite and Varlink.
 inline constexpr Count kMaxCount = std::numeric_limits<std::int64_t>::max();
+
+// Of two limits, where empty is no limit.
+constexpr std::optional<Count> tighter(std::optional<Count> a, std::optional<Count> b) {
+  return a && (!b || *a < *b) ? a : b;
+}
 
 // The values index the shared page, which running jobs keep across upgrades: only ever append.
 enum class Resource : std::uint8_t { cq, qp, mr, fmr, ah, srq, pd, other, hca_object, hca_handle, mr_mem };

@@ -9,7 +9,7 @@ function(add_fuzzer name library)
 endfunction()
 
 add_library(fuzz_sandbox OBJECT sandbox.cpp)
-target_link_libraries(fuzz_sandbox PUBLIC rdmacg_daemon)
+target_link_libraries(fuzz_sandbox PUBLIC rdmacg_daemon rdmacg_test_support)
 
 add_fuzzer(command rdmacg_protocol ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
 add_fuzzer(policy rdmacg_policy)

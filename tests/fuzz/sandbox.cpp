@@ -3,9 +3,10 @@
 #include <infiniband/verbs.h>
 #include <sys/socket.h>
 
+#include <filesystem>
+
 #include "base/text.h"
 #include "base/unix_socket.h"
-#include "daemon/control/methods.h"
 #include "daemon/io/log.h"
 #include "host/kernel_objects.h"
 #include "host/survey.h"
@@ -16,10 +17,15 @@ ibv_device** ibv_get_device_list(int* /*count*/) { return nullptr; }
 
 namespace rdmacg::host {
 
-Survey survey_processes(const std::set<dev_t>& /*devices*/, const std::set<std::uint64_t>& /*doubtful*/) { return {}; }
-Count count_in_use(const std::string& /*device*/, Resource /*resource*/) { return 0; }
-std::map<pid_t, Count> count_by_process(const std::string& /*device*/, Resource /*resource*/) { return {}; }
-std::map<pid_t, PerResource<Count>> count_by_opener(const std::string& /*device*/, bool /*with_objects*/) { return {}; }
+Survey survey_processes(const std::set<dev_t>& /*devices*/, const std::set<std::uint64_t>& /*asked*/,
+                        const std::function<void()>& /*on_progress*/) {
+  return {};
+}
+Result<Count> count_in_use(const std::string& /*device*/, Resource /*resource*/) { return 0; }
+Result<std::map<pid_t, Count>> count_by_process(const std::string& /*device*/, Resource /*resource*/) { return {}; }
+Result<std::map<pid_t, PerResource<Count>>> count_by_opener(const std::string& /*device*/, bool /*with_objects*/) {
+  return {};
+}
 
 }  // namespace rdmacg::host
 
@@ -43,7 +49,7 @@ constexpr const char* kPolicy = R"({"rules": [
   {"cgroup": "/", "limits": {"mr": 2, "ah": "50%"}, "mode": "observe"},
   {"cgroup": "/job*", "limits": {"qp": 2}}]})";
 
-daemon::Options prepare(const test::TemporaryFolder& folder) {
+daemon::Options prepare(const test::TempDir& folder) {
   folder.write("etc/policy.json", kPolicy);
   folder.write("cgroup/cpuset.cpus.effective", "0-1\n");
   folder.write("cgroup/job1/step/cgroup.procs", "");
@@ -56,7 +62,7 @@ daemon::Options prepare(const test::TemporaryFolder& folder) {
   return {folder.path("etc/policy.json"), policy::IfMissing::fail, folder.path("run"), folder.path("state"), {}};
 }
 
-host::Hierarchy hierarchy_in(const test::TemporaryFolder& folder) {
+host::Hierarchy hierarchy_in(const test::TempDir& folder) {
   return host::Hierarchy::find("unified", fmt::format("1 0 0:1 / {} rw - cgroup2 none rw", folder.path("cgroup")))
       .value();
 }
@@ -64,11 +70,8 @@ host::Hierarchy hierarchy_in(const test::TemporaryFolder& folder) {
 }  // namespace
 
 Sandbox::Sandbox()
-    : node_(prepare(folder_), policy::Policy{{policy::parse_file(kPolicy, "policy.json").value()}},
-            hierarchy_in(folder_)),
-      shims_(node_, daemon::listen_on(folder_.path("run/") + kShimSocket, SOCK_SEQPACKET).value()),
-      control_(daemon::listen_on(folder_.path("run/") + kControlSocket, SOCK_STREAM).value(),
-               [this](const daemon::Call& call) { daemon::dispatch_call(node_, call); }) {}
+    : options_(prepare(folder_)),
+      daemon_(options_, daemon::load_first_policy(options_.policy_place()).value(), hierarchy_in(folder_)) {}
 
 Sandbox& Sandbox::get() {
   static std::optional<Sandbox> sandbox;
@@ -89,6 +92,18 @@ void Sandbox::run_until_idle(std::chrono::microseconds patience) {
 
 Fd Sandbox::connect(const char* socket, int type) const {
   return connect_unix(folder_.path("run/") + socket, type | SOCK_NONBLOCK).value();
+}
+
+Json Sandbox::call(std::string_view method) const {
+  const Fd client = connect(kControlSocket, SOCK_STREAM);
+  const std::string request = fmt::format(R"({{"method": "io.rdmacg.{}"}})", method);
+  send(client.get(), request.c_str(), request.size() + 1, MSG_NOSIGNAL);
+  std::string reply;
+  for (std::array<char, 65536> buffer; !reply.ends_with('\0');) {
+    run_until_idle();
+    reply.append(buffer.data(), std::max<ssize_t>(recv(client.get(), buffer.data(), buffer.size(), 0), 0));
+  }
+  return Json::parse(reply.c_str()).at("parameters");
 }
 
 }  // namespace rdmacg::fuzz

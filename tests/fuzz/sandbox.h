@@ -1,10 +1,10 @@
 // A real daemon in this process. Its cgroups, devices, policy and sockets are all in a temporary folder.
 #pragma once
 
-#include "../unit/temporary_folder.h"
-#include "daemon/control/varlink_server.h"
-#include "daemon/shim_socket/shim_server.h"
+#include "base/json.h"
+#include "daemon/daemon.h"
 #include "require.h"
+#include "tests/support/subprocess.h"
 
 namespace rdmacg::fuzz {
 
@@ -19,14 +19,14 @@ class Sandbox {
 
   Sandbox();
 
-  [[nodiscard]] daemon::Node& node() { return node_; }
   [[nodiscard]] Fd connect(const char* socket, int type) const;
+  // The result of a method that takes no parameters.
+  [[nodiscard]] Json call(std::string_view method) const;
 
  private:
-  test::TemporaryFolder folder_;
-  daemon::Node node_;
-  daemon::ShimServer shims_;
-  daemon::VarlinkServer control_;
+  test::TempDir folder_;
+  daemon::Options options_;
+  daemon::Daemon daemon_;
 };
 
 }  // namespace rdmacg::fuzz

@@ -29,7 +29,7 @@ class Job {
   void open() {
     post(bytes_of(request(RequestType::open)));
     read_replies();
-    require(sandbox_.node().accounts.all().size() == 1, "an honest open makes an account");
+    require(sandbox_.call("Describe").at("contexts") == 1, "an honest open makes an account");
   }
 
   void step() {
@@ -55,11 +55,15 @@ class Job {
     socket_ = {};
     Sandbox::run_until_idle();
     page_->ended = 1;
-    sandbox_.node().settle_all();
-    require(sandbox_.node().accounts.all().empty(), "the account ends");
-    for (auto& [device, budget] : sandbox_.node().tree.root().budgets) {
-      require(budget.headroom(Resource::qp) == 4, "it leaves nothing charged");
-    }
+    require(sandbox_.call("Describe").at("contexts") == 0, "the account ends");
+    const Fd asker = sandbox_.connect(kShimSocket, SOCK_SEQPACKET);
+    const std::string question =
+        bytes_of({.type = RequestType::headroom, .resource = static_cast<std::uint32_t>(Resource::qp)}) + "fuzz0";
+    send(asker.get(), question.data(), question.size(), MSG_NOSIGNAL);
+    Sandbox::run_until_idle();
+    Reply reply;
+    require(recv(asker.get(), &reply, sizeof reply, 0) == sizeof reply && reply.value == 4,
+            "it leaves nothing charged");
   }
 
  private:

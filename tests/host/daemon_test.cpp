@@ -8,8 +8,9 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "tests/host/connection.h"
 #include "tests/host/fixture.h"
+#include "tests/support/connection.h"
+#include "tests/support/interface_check.h"
 
 namespace rdmacg::test {
 namespace {
@@ -68,13 +69,13 @@ class Misbehaving : public HostTest {
 
   void SetUp() override {
     start_daemon(fmt::format(R"("pd": {}, "cq": 0)", kLimit));
-    bystander_ = std::make_unique<Job>(open_job());
+    bystander_ = std::make_unique<Puppet>(open_job());
     bystander_->must(fmt::format("create pd {}", kBystanderHolds));
   }
 
   void TearDown() override {
     const long room = kLimit - kBystanderHolds - taken_by_offender_;
-    Job newcomer = open_job();
+    Puppet newcomer = open_job();
     EXPECT_EQ(newcomer(fmt::format("create pd {}", kLimit)), refused_after(room));
     EXPECT_EQ((*bystander_)("create pd 1"), refused_after(0));
     EXPECT_EQ(pds_of(newcomer), room);
@@ -82,7 +83,7 @@ class Misbehaving : public HostTest {
     HostTest::TearDown();
   }
 
-  Json pds_of(const Job& job) {
+  Json pds_of(const Puppet& job) {
     Json reply = ask("ListProcesses");
     for (Json& process : reply["processes"]) {
       if (process["pid"] == job.pid()) return process["devices"][device_]["pd"];
@@ -112,7 +113,7 @@ class Misbehaving : public HostTest {
     throw std::runtime_error("the bystander has no account");
   }
 
-  std::unique_ptr<Job> bystander_;
+  std::unique_ptr<Puppet> bystander_;
   std::vector<Connection> open_;  // still there while the well-behaved jobs are served
   long taken_by_offender_ = 0;
 };
@@ -191,6 +192,14 @@ TEST_F(Misbehaving, APageWithoutADeviceIsRejected) {
   expect_rejected(request, "does not have the device open");
 }
 
+TEST_F(Misbehaving, ACharacterDeviceThatIsNoAdapterIsRejected) {
+  const HandMadeAccount account;
+  const Fd other(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  Request request = account.request(RequestType::open);
+  request.context_fd = other.get();
+  expect_rejected(request, "does not have the device open");
+}
+
 TEST_F(Misbehaving, AWrongSecretOpensNothing) {
   const HandMadeAccount account;
   Request request = account.request(RequestType::open);
@@ -255,7 +264,7 @@ TEST_F(Misbehaving, OneConnectionTooManyIsARefusalAndNotDaemonLoss) {
   raise_descriptor_limit();
   while (keep(shim_socket()).exchange({.type = RequestType::ask}).verdict == Verdict::unknown) {
   }
-  Job job = start_job();
+  Puppet job = start_job();
   EXPECT_EQ(job("open rxe0"), refused_after(0));
   EXPECT_THAT(job.err(), HasSubstr("connections to rdmacgd"));
   EXPECT_EQ((*bystander_)("create cq 1"), refused_after(0));
@@ -280,7 +289,7 @@ TEST_F(Misbehaving, EndlessRefusalsAreAFewEventsWithTheExactCount) {
   // In batches, so that no answer is late however slow the build or the machine.
   constexpr long kBatch = 5'000;
   constexpr long kRefusals = 10 * kBatch;
-  Job spinner = open_job();
+  Puppet spinner = open_job();
   for (long sent = 0; sent < kRefusals; sent += kBatch) spinner.write_line(fmt::format("create cq {}", kBatch));
   EXPECT_EQ(open_job()(fmt::format("create pd {}", kLimit)), refused_after(kLimit - kBystanderHolds));
   for (long sent = 0; sent < kRefusals; sent += kBatch) EXPECT_EQ(spinner.answer(), refused_after(0));
@@ -387,8 +396,19 @@ TEST_F(Varlink, EveryDescribedMethodTakesItsDescribedParameters) {
   EXPECT_GT(methods, 0);
 }
 
+// The system tests check every other field.
+TEST_F(Varlink, AnAuditWithErrorsAndUnknownCommandsHasItsTypes) {
+  Puppet job = start_job();
+  job.must("open mlx5_0");
+  job.must("future");
+  InterfaceCheck check(describe("io.rdmacg")["parameters"]["description"].get<std::string>());
+  EXPECT_THAT(check.faults("Audit", reply("Audit")), testing::IsEmpty());
+  for (const char* field : {"Audit.errors", "Audit.unknown_commands"}) EXPECT_FALSE(check.unseen().contains(field));
+}
+
 TEST_F(Varlink, MistakesGetTheStandardErrors) {
   EXPECT_EQ(reply("Nothing"), error("MethodNotFound", "method", "io.rdmacg.Nothing"));
+  EXPECT_EQ(reply("io.other.Status"), error("InterfaceNotFound", "interface", "io.other"));
   EXPECT_EQ(describe("io.other"), error("InterfaceNotFound", "interface", "io.other"));
   EXPECT_EQ(reply("Status", {{"cgrup", "/"}}), error("InvalidParameter", "parameter", "cgrup"));
   EXPECT_EQ(reply("Status", {{"cgroup", 7}}), error("InvalidParameter", "parameter", "cgroup"));
@@ -421,7 +441,7 @@ TEST_F(Varlink, MoreFollowsEventsAsTheyHappen) {
   Connection connection(fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM);
   EXPECT_EQ(connection.reply_to(R"({"method": "io.rdmacg.ListEvents", "more": true})"),
             Json::parse(R"({"continues": true, "parameters": {"events": []}})"));
-  Job job = open_job();
+  Puppet job = open_job();
   job.must(fmt::format("fail create {}", EINVAL));
   job("create pd 1");
   Json next = connection.next_message();

@@ -3,50 +3,11 @@
 
 #include <gmock/gmock.h>
 
-#include <sstream>
-
 #include "base/result.h"
 #include "tests/support/product.h"
+#include "tests/support/puppet.h"
 
 namespace rdmacg::test {
-
-// How many steps of a command succeeded, and the errno of the last that did not.
-struct Answer {
-  long number = 0;
-  int error = 0;
-
-  bool operator==(const Answer&) const = default;
-  friend std::ostream& operator<<(std::ostream& out, const Answer& answer) {
-    return out << answer.number << " (" << std::strerror(answer.error) << ")";
-  }
-};
-
-inline Answer done(long number = 1) { return {number, 0}; }
-inline Answer refused_after(long number) { return {number, ENOMEM}; }
-
-// A running workload.cpp.
-class Job : public Subprocess {
- public:
-  using Subprocess::Subprocess;
-
-  Answer operator()(std::string_view command) {
-    write_line(command);
-    return answer();
-  }
-
-  Answer answer() {
-    Answer parsed;
-    std::istringstream(read_line()) >> parsed.number >> parsed.error;
-    return parsed;
-  }
-
-  // For steps that only prepare a test.
-  void must(std::string_view command) {
-    const Answer result = (*this)(command);
-    if (result.error != 0)
-      throw std::runtime_error(fmt::format("{}: {}\n{}", command, std::strerror(result.error), err()));
-  }
-};
 
 class HostTest : public testing::Test {
  protected:
@@ -66,15 +27,15 @@ class HostTest : public testing::Test {
     started_ = true;
   }
 
-  Job start_job(std::function<void()> before_exec = {}) {
+  Puppet start_job(std::function<void()> before_exec = {}) {
     Environment env = daemon_.shim_env();
     env["LD_PRELOAD"] += ":" STANDIN_LIBRARY;
     env["SYSFS_PATH"] = STANDIN_SYSFS;
-    return Job({.argv = {WORKLOAD}, .env = env, .before_exec = std::move(before_exec)});
+    return Puppet({.argv = {PUPPET}, .env = env, .before_exec = std::move(before_exec)});
   }
 
-  Job open_job(std::function<void()> before_exec = {}) {
-    Job job = start_job(std::move(before_exec));
+  Puppet open_job(std::function<void()> before_exec = {}) {
+    Puppet job = start_job(std::move(before_exec));
     job.must("open " + device_);
     return job;
   }

@@ -22,7 +22,7 @@ std::function<void()> limit(decltype(RLIMIT_NOFILE) resource, rlim_t value) {
   };
 }
 
-long account_descriptors(const Job& job) {
+long account_descriptors(const Puppet& job) {
   return std::ranges::count_if(list_folder(fmt::format("/proc/{}/fd", job.pid())), [&](const std::string& fd) {
     return contains(read_link(fmt::format("/proc/{}/fd/{}", job.pid(), fd)), "memfd:rdmacg");
   });
@@ -32,11 +32,11 @@ class Footprint : public HostTest {
  protected:
   Footprint() : HostTest("rxe0") {}
 
-  static Job job_of(const std::string& runtime_dir, std::vector<std::string> argv = {WORKLOAD}) {
-    return Job({.argv = std::move(argv),
-                .env = {{kRuntimeDirVariable, runtime_dir},
-                        {"LD_PRELOAD", product_path("lib/librdmacg-shim.so") + ":" STANDIN_LIBRARY},
-                        {"SYSFS_PATH", STANDIN_SYSFS}}});
+  static Puppet job_of(const std::string& runtime_dir, std::vector<std::string> argv = {PUPPET}) {
+    return Puppet({.argv = std::move(argv),
+                   .env = {{kRuntimeDirVariable, runtime_dir},
+                           {"LD_PRELOAD", product_path("lib/librdmacg-shim.so") + ":" STANDIN_LIBRARY},
+                           {"SYSFS_PATH", STANDIN_SYSFS}}});
   }
 };
 
@@ -49,21 +49,21 @@ class WithOrWithoutDaemon : public Footprint, public testing::WithParamInterface
 
 // The shim does not see close(), so the account of the last context waits for the next open.
 TEST_P(WithOrWithoutDaemon, AServerThatReusesEachContextsNumberKeepsOneAccount) {
-  Job job = start_job(limit(RLIMIT_NOFILE, 1024));
+  Puppet job = start_job(limit(RLIMIT_NOFILE, 1024));
   EXPECT_EQ(job("serve rxe0 600"), done(600));
   EXPECT_EQ(account_descriptors(job), 1);
   EXPECT_EQ(job("mappings"), done(1));
 }
 
 TEST_P(WithOrWithoutDaemon, ContextsClosedInAnyOrderOnTwoDevicesLeaveFewAccounts) {
-  Job job = start_job();
+  Puppet job = start_job();
   EXPECT_EQ(job("shuffle - 3000 8"), done(3000));
   EXPECT_LE(account_descriptors(job), 3 * 8);
-  EXPECT_LE(job("mappings").number, 3 * 8);
+  EXPECT_LE(job("mappings").count, 3 * 8);
 }
 
 TEST_P(WithOrWithoutDaemon, OneOpenFreesTheAccountsOfAllContextsClosedBeforeIt) {
-  Job job = start_job();
+  Puppet job = start_job();
   EXPECT_EQ(job("burst rxe0 100"), done(100));
   job.must("open rxe0");
   EXPECT_EQ(account_descriptors(job), 1);
@@ -73,7 +73,7 @@ INSTANTIATE_TEST_SUITE_P(Footprint, WithOrWithoutDaemon, testing::Bool());
 
 TEST_F(Footprint, ContextsThatOutliveTheirDescriptorsStayChargedAndTakeNoDescriptor) {
   start_daemon();
-  Job job = start_job();
+  Puppet job = start_job();
   EXPECT_EQ(job("strand rxe0 100"), done(100));
   EXPECT_EQ(current("hca_handle"), 100);
   // Those that the last whole sweep has not seen are at most a quarter.
@@ -85,7 +85,7 @@ TEST_F(Footprint, AContextIsNotTaggedInACrowd) {
   daemon.start_pulse();
   daemon.bind();
   daemon.listen();
-  Job job = job_of(daemon.runtime_dir());
+  Puppet job = job_of(daemon.runtime_dir());
   job.write_line("open rxe0");
   daemon.accept();
   std::vector<bool> tagged;
@@ -103,7 +103,7 @@ TEST_F(Footprint, AContextIsNotTaggedInACrowd) {
 // The reply to `open` says how many contexts the device has.
 TEST_F(Footprint, TheDaemonReportsACrowdOnOneDeviceOnly) {
   start_daemon();
-  Job job = start_job(limit(RLIMIT_NOFILE, 8192));
+  Puppet job = start_job(limit(RLIMIT_NOFILE, 8192));
   const auto tags = [&] {
     const std::string folder = fmt::format("/proc/{}/fdinfo/", job.pid());
     return std::ranges::count_if(list_folder(folder),
@@ -118,7 +118,7 @@ TEST_F(Footprint, TheDaemonReportsACrowdOnOneDeviceOnly) {
 
 TEST_F(Footprint, ADriversEagainStaysEagain) {
   start_daemon();
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
   job.must(fmt::format("fail create {}", EAGAIN));
   EXPECT_EQ(job("create mr 1 1"), (Answer{0, EAGAIN}));
@@ -127,14 +127,14 @@ TEST_F(Footprint, ADriversEagainStaysEagain) {
 }
 
 TEST_F(Footprint, EagainStaysEagainWithoutADaemon) {
-  Job job = open_job();
+  Puppet job = open_job();
   job.must(fmt::format("fail create {}", EAGAIN));
   EXPECT_EQ(job("create pd 1"), (Answer{0, EAGAIN}));
 }
 
 TEST_F(Footprint, AJobUnderValgrindIsLimited) {
   start_daemon(R"("mr": 2000)");
-  Job job = job_of(daemon_.runtime_dir(), {"valgrind", "--quiet", "--tool=none", WORKLOAD});
+  Puppet job = job_of(daemon_.runtime_dir(), {"valgrind", "--quiet", "--tool=none", PUPPET});
   job.must("open rxe0");
   job.must("create pd 1");
   EXPECT_EQ(job("create mr 2100 1"), refused_after(2000));
@@ -142,7 +142,7 @@ TEST_F(Footprint, AJobUnderValgrindIsLimited) {
 
 TEST_F(Footprint, AJobWhoseFileSizeLimitStopsTheCountIsToldOnce) {
   start_daemon(R"("pd": 2000)");
-  Job job = open_job(limit(RLIMIT_FSIZE, 8192));
+  Puppet job = open_job(limit(RLIMIT_FSIZE, 8192));
   EXPECT_EQ(job("create pd 100"), done(100));
   EXPECT_EQ(job.err(), "");
   EXPECT_EQ(job("create pd 2000"), done(2000));
@@ -153,7 +153,7 @@ TEST_F(Footprint, AJobWhoseFileSizeLimitStopsTheCountIsToldOnce) {
 TEST_F(Footprint, AJobWithoutTheRuntimeFolderOrSocketIsToldOnceWhatToBind) {
   const TempDir empty;
   for (const std::string& folder : {empty.path(), empty.path() + "/missing"}) {
-    Job job = job_of(folder);
+    Puppet job = job_of(folder);
     job.must("reopen rxe0 3");
     job.must("open rxe0");
     EXPECT_EQ(job("create pd 3"), done(3));
@@ -165,14 +165,14 @@ TEST_F(Footprint, AJobWithoutTheRuntimeFolderOrSocketIsToldOnceWhatToBind) {
 
 // As rdmacgd does for itself.
 TEST_F(Footprint, AJobThatNamesDevNullAsTheRuntimeFolderIsToldNothing) {
-  Job job = job_of("/dev/null");
+  Puppet job = job_of("/dev/null");
   EXPECT_EQ(job("open rxe0"), done());
   EXPECT_EQ(job.err(), "");
 }
 
 TEST_F(Footprint, AFullStderrDoesNotHangTheJob) {
   start_daemon(R"("pd": 1)");
-  Job job = open_job([] {
+  Puppet job = open_job([] {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_NONBLOCK) != 0) abort();
     const std::array<char, 4096> filler{};
@@ -186,7 +186,7 @@ TEST_F(Footprint, AFullStderrDoesNotHangTheJob) {
 TEST_F(Footprint, AFileThatTookStderrsNumberIsNotWrittenTo) {
   start_daemon(R"("pd": 1)");
   const TempDir folder;
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("replace-stderr " + folder.path() + "/data");
   EXPECT_EQ(job("create pd 2"), refused_after(1));
   EXPECT_EQ(std::filesystem::file_size(folder.path() + "/data"), 0);

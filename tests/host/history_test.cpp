@@ -32,7 +32,7 @@ class History : public testing::Test {
     ASSERT_EQ(daemon_.ctl({"events"}).status, 0);
   }
 
-  // Job 1 had `first` and 10 QPs, and job 2 had `second` and 500. Returns the rules that `suggest` prints.
+  // Puppet 1 had `first` and 10 QPs, and job 2 had `second` and 500. Returns the rules that `suggest` prints.
   Json suggestion_after(const model::RuleMatch& first, const model::RuleMatch& second) {
     write(2, [&](std::int64_t number) {
       model::Finished record = finished_job(number);

@@ -1,2 +1,2 @@
-// A library for the workload to find.
+// A library for the puppet to find.
 int plugin_version(void) { return 1; }

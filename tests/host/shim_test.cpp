@@ -25,7 +25,7 @@ std::string refusal(std::string_view resource, std::string_view device, long hel
 struct Route {
   std::string name;
   std::string device;
-  std::string kind;  // as the workload calls it
+  std::string kind;  // as the puppet calls it
   long detail;
   std::string resource;
 
@@ -42,21 +42,21 @@ TEST_P(EveryRoute, IsChargedAsItsKindUpToTheLimit) {
   const Route& route = GetParam();
   const auto create = [&](long count) { return fmt::format("create {} {} {}", route.kind, count, route.detail); };
   start_daemon(fmt::format(R"("{}": {})", route.resource, kLimit));
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
   job.must("create cq 1");
   const long room = kLimit - current(route.resource);
 
   EXPECT_EQ(job(create(room + 2)), refused_after(room));
   EXPECT_EQ(current(route.resource), kLimit);
-  EXPECT_EQ(current("hca_object"), job("standin handles").number);
+  EXPECT_EQ(current("hca_object"), job("standin handles").count);
   EXPECT_EQ(usage(route.resource, "refused"), 2);
   EXPECT_EQ(job.err(), refusal(route.resource, device_, kLimit, kLimit));
 
-  EXPECT_EQ(job(fmt::format("destroy {} 1", route.kind)), done());
+  EXPECT_EQ(job(fmt::format("free {} 1", route.kind)), done());
   EXPECT_EQ(current(route.resource), kLimit - 1);
   EXPECT_EQ(job(create(2)), refused_after(1));
-  EXPECT_EQ(current("hca_object"), job("standin handles").number);
+  EXPECT_EQ(current("hca_object"), job("standin handles").count);
 }
 
 // Opcodes and key modes are those of the adapter's programming manual, as in the kernel's mlx5_ifc.h.
@@ -97,21 +97,21 @@ class Mlx5 : public HostTest {
 
 TEST_F(Mlx5, UmemsAndRegionsShareOneBudgetOfWholePages) {
   start_daemon(fmt::format(R"("mr_mem": {})", pages(10)));
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
   EXPECT_EQ(job(fmt::format("create mr 1 {}", pages(3))), done());
   EXPECT_EQ(job(fmt::format("create umem 3 {}", pages(2) + 1)), refused_after(2));
   EXPECT_EQ(current("mr_mem"), pages(9));
-  EXPECT_EQ(current("hca_object"), job("standin handles").number);
+  EXPECT_EQ(current("hca_object"), job("standin handles").count);
   EXPECT_THAT(job.err(), HasSubstr("refused mr_mem on mlx5_0"));
 
-  EXPECT_EQ(job("destroy umem 2"), done(2));
+  EXPECT_EQ(job("free umem 2"), done(2));
   EXPECT_EQ(current("mr_mem"), pages(3));
 }
 
 TEST_F(Mlx5, KeysMadeByDevxPinNothing) {
   start_daemon(R"("mr_mem": 0)");
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
   EXPECT_EQ(job("create devx-key 2 1"), done(2));
   EXPECT_EQ(job("create indirect-key 2"), done(2));
@@ -120,7 +120,7 @@ TEST_F(Mlx5, KeysMadeByDevxPinNothing) {
 
 TEST_F(Mlx5, ReregisteringChargesOnlyWhatSucceeds) {
   start_daemon(fmt::format(R"("mr_mem": {})", pages(8)));
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
   job.must(fmt::format("create mr 1 {}", pages(5)));
   EXPECT_EQ(job(fmt::format("reregister mr {}", pages(9))), refused_after(0));
@@ -132,33 +132,33 @@ TEST_F(Mlx5, ReregisteringChargesOnlyWhatSucceeds) {
   EXPECT_EQ(current("mr_mem"), pages(8));
   EXPECT_EQ(job(fmt::format("reregister mr {}", pages(2))), done());
   EXPECT_EQ(current("mr_mem"), pages(2));
-  EXPECT_EQ(job("destroy mr 1"), done());
+  EXPECT_EQ(job("free mr 1"), done());
   EXPECT_EQ(current("mr_mem"), 0);
 }
 
 TEST_F(Mlx5, UarsCountAsOtherWhoeverAskedForThem) {
   start_daemon();
-  Job job = open_job();
-  const long at_open = job("standin handles").number;
+  Puppet job = open_job();
+  const long at_open = job("standin handles").count;
   EXPECT_GT(at_open, 0);
   EXPECT_EQ(current("other"), at_open);
 
   job.must("create pd 1");
   job.must("create cq 1");
   job.must("create qp 100");
-  const long with_qps = job("standin handles").number - 102;
+  const long with_qps = job("standin handles").count - 102;
   EXPECT_GT(with_qps, at_open);
   EXPECT_EQ(current("other"), with_qps);
 
   job.must("create uar 20");
-  const long with_own = job("standin handles").number - 102;
+  const long with_own = job("standin handles").count - 102;
   EXPECT_GT(with_own, with_qps);
   EXPECT_EQ(current("other"), with_own);
 }
 
 TEST_F(Mlx5, ARefusedUarFailsTheQpThatNeededIt) {
   start_daemon(R"("other": 1)");
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
   job.must("create cq 1");
   EXPECT_EQ(job("create qp 1"), refused_after(0));
@@ -169,7 +169,7 @@ TEST_F(Mlx5, ARefusedUarFailsTheQpThatNeededIt) {
 // The provider tries each open several times, with ever older forms of the command.
 TEST_F(Mlx5, ARefusedOpenPrintsOneLine) {
   start_daemon(R"("hca_handle": 1)");
-  Job job = open_job();
+  Puppet job = open_job();
   EXPECT_EQ(job("open mlx5_0"), refused_after(0));
   EXPECT_EQ(job.err(), refusal("hca_handle", device_, 1, 1));
   EXPECT_EQ(job("standin contexts"), done(1));
@@ -182,7 +182,7 @@ TEST_F(Mlx5, ARefusedOpenPrintsOneLine) {
 
 TEST_F(Mlx5, AnUnknownCommandIsForwardedAndShowsInTheAudit) {
   start_daemon();
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
   job.must("create cq 1");
   job.must("create qp 1");
@@ -190,7 +190,7 @@ TEST_F(Mlx5, AnUnknownCommandIsForwardedAndShowsInTheAudit) {
 
   EXPECT_EQ(job("future"), done());
   EXPECT_EQ(job("future"), done());
-  EXPECT_EQ(current("hca_object"), job("standin handles").number - 2);
+  EXPECT_EQ(current("hca_object"), job("standin handles").count - 2);
   const Json unknown = ask("Audit")["unknown_commands"];
   ASSERT_EQ(unknown.size(), 1) << unknown;
   EXPECT_EQ(unknown[0]["pid"], job.pid());
@@ -200,14 +200,14 @@ TEST_F(Mlx5, AnUnknownCommandIsForwardedAndShowsInTheAudit) {
 
 TEST_F(Mlx5, AnImportedContextSharesTheBudgetAndTakesNoHandle) {
   start_daemon(R"("pd": 5, "hca_handle": 1)");
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 2");
   EXPECT_EQ(job("import"), done());
   EXPECT_EQ(job("create pd 4"), refused_after(3));
-  EXPECT_EQ(current("hca_handle"), job("standin contexts").number);
-  EXPECT_EQ(current("hca_object"), job("standin handles").number);
+  EXPECT_EQ(current("hca_handle"), job("standin contexts").count);
+  EXPECT_EQ(current("hca_object"), job("standin handles").count);
 
-  EXPECT_EQ(job("destroy pd 5"), done(5));
+  EXPECT_EQ(job("free pd 5"), done(5));
   EXPECT_EQ(current("pd"), 0);
   EXPECT_EQ(job.wait(), 0);
   EXPECT_EQ(current("hca_object"), 0);
@@ -215,7 +215,7 @@ TEST_F(Mlx5, AnImportedContextSharesTheBudgetAndTakesNoHandle) {
 
 TEST_F(Mlx5, EachDeviceHasItsOwnBudget) {
   start_daemon(R"("pd": 2)");
-  Job job = open_job();
+  Puppet job = open_job();
   EXPECT_EQ(job("create pd 3"), refused_after(2));
   job.must("open rxe0");
   EXPECT_EQ(job("create pd 3"), refused_after(2));
@@ -233,11 +233,11 @@ class Shim : public HostTest {
     };
   }
 
-  static void expect_no_leak_from_reopening(Job& job) {
+  static void expect_no_leak_from_reopening(Puppet& job) {
     job.must("reopen rxe0 10");
     const Answer descriptors = job("descriptors");
     const Answer mappings = job("mappings");
-    EXPECT_GT(mappings.number, 0);
+    EXPECT_GT(mappings.count, 0);
     for (int batch = 0; batch < 5; ++batch) EXPECT_EQ(job("reopen rxe0 500"), done(500));
     EXPECT_EQ(job("descriptors"), descriptors);
     EXPECT_EQ(job("mappings"), mappings);
@@ -246,7 +246,7 @@ class Shim : public HostTest {
 
 TEST_F(Shim, ARejectedCreateIsNotChargedAndKeepsItsErrno) {
   start_daemon(R"("pd": 1)");
-  Job job = open_job();
+  Puppet job = open_job();
   job.must(fmt::format("fail create {}", EINVAL));
   EXPECT_EQ(job("create pd 1"), (Answer{0, EINVAL}));
   EXPECT_EQ(usage("pd", "peak"), 0);
@@ -255,7 +255,7 @@ TEST_F(Shim, ARejectedCreateIsNotChargedAndKeepsItsErrno) {
 
 TEST_F(Shim, ARejectedOpenLeavesNoAccount) {
   start_daemon(R"("hca_handle": 1)");
-  Job job = start_job();
+  Puppet job = start_job();
   job.must(fmt::format("fail create {}", EIO));
   EXPECT_EQ(job("open rxe0"), (Answer{0, EIO}));
   EXPECT_EQ(ask("Describe")["contexts"], 0);
@@ -264,36 +264,36 @@ TEST_F(Shim, ARejectedOpenLeavesNoAccount) {
 
 TEST_F(Shim, ARejectedDestroyStaysCharged) {
   start_daemon(R"("pd": 1)");
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
   job.must(fmt::format("fail destroy {}", EBUSY));
-  EXPECT_EQ(job("destroy pd 1"), (Answer{0, EBUSY}));
+  EXPECT_EQ(job("free pd 1"), (Answer{0, EBUSY}));
   EXPECT_EQ(job("create pd 1"), refused_after(0));
-  EXPECT_EQ(job("destroy pd 1"), done());
+  EXPECT_EQ(job("free pd 1"), done());
   EXPECT_EQ(current("pd"), 0);
 }
 
 TEST_F(Shim, HandlesThatPassBetweenThreadsAndKindsLeaveNoCharge) {
   // Two threads make PDs and two make MRs, so these limits are just enough.
   start_daemon(R"("pd": 3, "mr": 2)");
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
-  EXPECT_EQ(job("churn each 50000"), done(4 * 50000L));
+  EXPECT_EQ(job("churn-in-threads each 50000"), done(4 * 50000L));
   EXPECT_EQ(current("pd"), 1);
   EXPECT_EQ(current("mr"), 0);
   EXPECT_EQ(current("mr_mem"), 0);
-  EXPECT_EQ(current("hca_object"), job("standin handles").number);
+  EXPECT_EQ(current("hca_object"), job("standin handles").count);
 }
 
 TEST_F(Shim, TheHandleTableGrowsPastItsFirstViews) {
   start_daemon();
-  Job job = open_job();
+  Puppet job = open_job();
   job.must("create pd 1");
-  const long first_views = job("mappings").number;
+  const long first_views = job("mappings").count;
   EXPECT_EQ(job("create mr 140000 1"), done(140000));
-  EXPECT_GE(job("mappings").number, first_views + 3);
+  EXPECT_GE(job("mappings").count, first_views + 3);
   EXPECT_EQ(current("mr_mem"), pages(140000));
-  EXPECT_EQ(job("destroy mr 140000"), done(140000));
+  EXPECT_EQ(job("free mr 140000"), done(140000));
   EXPECT_EQ(current("mr_mem"), 0);
   EXPECT_EQ(current("hca_object"), 1);
 }
@@ -306,7 +306,7 @@ TEST_F(Shim, ReopeningLeaksNothingInTheJobOrTheDaemon) {
   start_daemon(R"("hca_handle": 1)");
   ask("ListHistory");  // Once this is answered, the daemon has opened all its own files.
   const long descriptors = count_descriptors();
-  Job job = start_job();
+  Puppet job = start_job();
   expect_no_leak_from_reopening(job);
   EXPECT_EQ(ask("Describe")["contexts"], 0);
   EXPECT_FALSE(daemon_mappings());
@@ -315,24 +315,24 @@ TEST_F(Shim, ReopeningLeaksNothingInTheJobOrTheDaemon) {
 }
 
 TEST_F(Shim, ReopeningLeaksNothingWithoutADaemon) {
-  Job job = start_job();
+  Puppet job = start_job();
   expect_no_leak_from_reopening(job);
 }
 
 TEST_F(Shim, ASmallFileSizeLimitOnlyShortensTheHandleTable) {
   start_daemon();
-  Job job = open_job(limit_file_size(8192));
+  Puppet job = open_job(limit_file_size(8192));
   EXPECT_EQ(job("create pd 600"), done(600));
   EXPECT_EQ(current("pd"), 512);
   EXPECT_THAT(ask("Audit")["unknown_commands"].dump(), HasSubstr("88 creates that found no room"));
-  EXPECT_EQ(job("destroy pd 600"), done(600));
+  EXPECT_EQ(job("free pd 600"), done(600));
   EXPECT_EQ(current("pd"), 0);
   EXPECT_EQ(job.wait(), 0);
 }
 
 TEST_F(Shim, AFileSizeLimitBelowOnePageIsExplainedOnce) {
   start_daemon();
-  Job job = open_job(limit_file_size(1024));
+  Puppet job = open_job(limit_file_size(1024));
   EXPECT_EQ(job("create pd 3"), done(3));
   EXPECT_EQ(job.wait(), 0);
   const std::string err = job.err();
@@ -342,14 +342,14 @@ TEST_F(Shim, AFileSizeLimitBelowOnePageIsExplainedOnce) {
 // Here even the explanation, written to a file, would raise the signal.
 TEST_F(Shim, AFileSizeLimitOfZeroRaisesNoSignal) {
   start_daemon();
-  Job job = open_job(limit_file_size(0));
+  Puppet job = open_job(limit_file_size(0));
   EXPECT_EQ(job("create pd 3"), done(3));
   EXPECT_EQ(job.wait(), 0);
 }
 
 TEST_F(Shim, AStderrThatNobodyReadsRaisesNoSigpipe) {
   start_daemon(R"("pd": 1)");
-  Job job = open_job([] {
+  Puppet job = open_job([] {
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0 || dup2(ends[1], STDERR_FILENO) < 0) abort();
   });
@@ -359,11 +359,11 @@ TEST_F(Shim, AStderrThatNobodyReadsRaisesNoSigpipe) {
 
 TEST_F(Shim, KeepsErrnoWithCreditWithoutItAndWithoutADaemon) {
   const std::string create = fmt::format("errno is {}", EDOM);
-  Job alone = open_job();
+  Puppet alone = open_job();
   EXPECT_EQ(alone(create), (Answer{1, EDOM}));
 
   start_daemon(R"("pd": 1000)");
-  Job job = open_job();
+  Puppet job = open_job();
   const long requests = ask("Describe")["shim_requests"];
   for (int i = 0; i < 200; ++i) ASSERT_EQ(job(create), (Answer{1, EDOM}));
   EXPECT_GT(ask("Describe")["shim_requests"], requests);
@@ -375,8 +375,8 @@ TEST_F(Shim, KeepsDlerror) { EXPECT_EQ(start_job()("dlerror libnowhere.so"), don
 TEST_F(Shim, ACallerOfDlopenKeepsItsRunpath) { EXPECT_EQ(start_job()("dlopen libhost-plugin.so"), done()); }
 
 TEST_F(Shim, OtherIoctlsReachALaterPreload) {
-  Job job = start_job();
-  const long before = job("standin ioctls").number;
+  Puppet job = start_job();
+  const long before = job("standin ioctls").count;
   EXPECT_EQ(job("ioctl pipe 7"), done(7));
   EXPECT_EQ(job("standin ioctls"), done(before + 1));
 }

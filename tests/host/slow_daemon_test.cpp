@@ -1,7 +1,7 @@
 // A shim waits for a daemon that is slow, gives up on one that is lost, and takes its signals meanwhile.
-#include "tests/host/connection.h"
 #include "tests/host/fixture.h"
 #include "tests/host/mock_daemon.h"
+#include "tests/support/connection.h"
 
 namespace rdmacg::test {
 namespace {
@@ -31,10 +31,10 @@ class SlowDaemon : public testing::Test {
   }
 
   MockDaemon daemon_;
-  Job job_{{.argv = {WORKLOAD},
-            .env = {{kRuntimeDirVariable, daemon_.runtime_dir()},
-                    {"LD_PRELOAD", product_path("lib/librdmacg-shim.so") + ":" STANDIN_LIBRARY},
-                    {"SYSFS_PATH", STANDIN_SYSFS}}}};
+  Puppet job_{{.argv = {PUPPET},
+               .env = {{kRuntimeDirVariable, daemon_.runtime_dir()},
+                       {"LD_PRELOAD", product_path("lib/librdmacg-shim.so") + ":" STANDIN_LIBRARY},
+                       {"SYSFS_PATH", STANDIN_SYSFS}}}};
 };
 
 TEST_F(SlowDaemon, ALateRefusalHolds) {

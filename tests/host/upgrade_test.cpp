@@ -5,8 +5,8 @@
 
 #include "base/files.h"
 #include "host/cgroups.h"
-#include "tests/host/connection.h"
 #include "tests/host/fixture.h"
+#include "tests/support/connection.h"
 
 namespace rdmacg::test {
 namespace {

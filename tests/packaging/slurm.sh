@@ -68,8 +68,12 @@ SCRIPT
   echo '{"rulez": []}' >/etc/rdmacg/policy.d/bad.json
   if output=$("${check[@]}"); then fail "a bad policy passed"; fi
   expect_match "$output" '^rdmacg: /etc/rdmacg/policy.d/bad.json:1:2: unknown key "rulez"'
-  expect_match "$(node_state)" '^drain rdmacg: .*rulez'
+  expect_equal "$(node_state)" 'idle none'
   rm /etc/rdmacg/policy.d/bad.json
+  systemctl stop rdmacgd.socket rdmacgd
+  if "${check[@]}"; then fail "a node without the daemon passed"; fi
+  expect_match "$(node_state)" '^drain rdmacg: rdmacgd is not running'
+  systemctl start rdmacgd
   "${check[@]}"
   wait_until node_is 'idle none'
   scontrol update NodeName=pkgtest State=DRAIN Reason=repair

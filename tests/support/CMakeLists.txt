@@ -1,4 +1,4 @@
-add_library(rdmacg_test_support STATIC product.cpp subprocess.cpp)
+add_library(rdmacg_test_support STATIC interface_check.cpp product.cpp subprocess.cpp)
 target_include_directories(rdmacg_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(rdmacg_test_support PUBLIC rdmacg_base)
 set_property(SOURCE product.cpp PROPERTY COMPILE_DEFINITIONS BUILD_DIR="${PROJECT_BINARY_DIR}"

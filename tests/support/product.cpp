@@ -2,9 +2,11 @@
 
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <filesystem>
+#include <future>
 
 #include "base/text.h"
 #include "base/unix_socket.h"
@@ -57,6 +59,16 @@ Json call(const std::string& runtime_dir, const std::string& method, Json parame
   Result<Json> reply = try_call(runtime_dir, method, std::move(parameters));
   if (!reply) throw std::runtime_error(reply.error());
   return std::move(*reply);
+}
+
+// The C library's seteuid changes every thread, and the system call only this one.
+Json call_as(uid_t uid, const std::string& runtime_dir, const std::string& method) {
+  return std::async(std::launch::async,
+                    [&] {
+                      if (syscall(SYS_setresuid, -1, uid, -1) != 0) throw std::runtime_error("cannot change the user");
+                      return call(runtime_dir, method);
+                    })
+      .get();
 }
 
 Daemon::Daemon(std::string_view policy, Environment extra_env) : extra_env_(std::move(extra_env)) {

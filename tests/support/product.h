@@ -26,6 +26,9 @@ inline constexpr Builds kAllReleased{Build::released, Build::released, Build::re
 // One Varlink call; returns the whole reply. A method without a dot is one of io.rdmacg.
 Json call(const std::string& runtime_dir, const std::string& method, Json parameters = Json::object());
 
+// The same without parameters, as another user.
+Json call_as(uid_t uid, const std::string& runtime_dir, const std::string& method);
+
 // A daemon with folders of its own.
 class Daemon {
  public:

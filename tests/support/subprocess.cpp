@@ -211,6 +211,8 @@ TempDir::~TempDir() {
   std::filesystem::remove_all(path_, ignored);
 }
 
+void TempDir::write(const std::string& name, std::string_view text) const { write_file(path(name), text); }
+
 void write_file(const std::string& path, std::string_view text) {
   std::filesystem::create_directories(std::filesystem::absolute(path).parent_path());
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));

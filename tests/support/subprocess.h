@@ -88,6 +88,9 @@ class TempDir {
   ~TempDir();
 
   [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string path(const std::string& name) const { return path_ + "/" + name; }
+  // Makes the folders on the way.
+  void write(const std::string& name, std::string_view text) const;
 
  private:
   std::string path_ = "/tmp/rdmacg-test-XXXXXX";

@@ -9,10 +9,6 @@ foreach(source programs/pyverbs_objects.py programs/self_sizing.c ../../docs/dae
   configure_file(${source} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} COPYONLY)
 endforeach()
 
-add_executable(puppet programs/puppet.cpp programs/verbs_objects.cpp)
-target_include_directories(puppet PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(puppet PRIVATE rdmacg_protocol PkgConfig::ibverbs Threads::Threads)
-
 add_executable(loader programs/loader.c)
 set_target_properties(loader PROPERTIES BUILD_RPATH $ORIGIN)
 add_library(verbs-plugin MODULE programs/plugin.c)
@@ -22,14 +18,12 @@ add_library(spank-container MODULE programs/spank_container.c)
 add_executable(mpi-sends programs/mpi_sends.c)
 target_link_libraries(mpi-sends PRIVATE PkgConfig::mpi)
 
-add_executable(system-tests chaos_test.cpp explain_test.cpp guest.cpp lifetime_test.cpp limits_test.cpp
-                            programs_test.cpp recovery_test.cpp site_test.cpp)
-target_sources(system-tests PRIVATE presets_test.cpp)
+add_executable(system-tests backstop_test.cpp chaos_test.cpp explain_test.cpp guest.cpp interface_test.cpp
+                            lifetime_test.cpp limits_test.cpp never_silent_test.cpp presets_test.cpp programs_test.cpp
+                            records_test.cpp recovery_test.cpp released_files_test.cpp released_programs_test.cpp site_test.cpp)
 target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_support rdmacg_policy GTest::gmock_main)
 # They spend their time waiting for other processes, and compile in half the time this way.
 target_compile_options(system-tests PRIVATE -O0)
 add_dependencies(system-tests loader mpi-sends puppet spank-container step-recorder verbs-plugin)
 
-target_sources(system-tests PRIVATE released_files_test.cpp released_programs_test.cpp)
 set_property(SOURCE released_files_test.cpp PROPERTY COMPILE_DEFINITIONS RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release")
-target_sources(system-tests PRIVATE records_test.cpp)

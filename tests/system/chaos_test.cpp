@@ -23,8 +23,7 @@ long setting(const char* name, long otherwise) {
 
 class Chaos : public Guest {
  protected:
-  Chaos() : Guest("/chaos") { must_run("ip link add chaos0 up type dummy"); }
-  ~Chaos() override { shell("rdma link delete rxe3; ip link delete chaos0"); }
+  Chaos() : Guest("/chaos") {}
 
   std::size_t below(std::size_t bound) { return random_() % bound; }
   static std::string path_of(std::size_t worker) { return fmt::format("/chaos/job{}", worker % 2); }
@@ -86,7 +85,7 @@ class Chaos : public Guest {
   }
 
   void add_and_remove_device() {
-    must_run("rdma link add rxe3 type rxe netdev chaos0");
+    const SpareDevice device("rxe3");
     Puppet user(metered(path_of(0), {program("puppet")}));
     if (user("open rxe3").error == 0) user("make pd 2");
     Subprocess removal({.argv = {"rdma", "link", "delete", "rxe3"}});
@@ -167,7 +166,7 @@ class Chaos : public Guest {
         {"churn-under-signals ah 20"},
         {"make-while-cancelled mr", "free mr"},
         {"fork-while-creating - 2"},
-        {"fork", "import", "churn ah 3", "exit"},
+        {"fork", "renumber", "churn ah 3", "exit"},
         {"fork", "use-up-descriptors", "churn ah 3", "exit"},
         {"exec"},
         {"close"},
@@ -190,8 +189,7 @@ class Chaos : public Guest {
   // For AHs; negative above a limit.
   long room_in(const std::string& path) {
     long room = 20;
-    const Json reply = call(daemon_.runtime_dir(), "Status", {{"cgroup", path}});
-    const Json& usage = reply.at("parameters").at("cgroups").at(0).at("devices").at("rxe0");
+    const Json usage = devices_of(path).at("rxe0");
     for (const char* key : {"ah", "hca_object"}) {
       const Json& limit = usage.at(key).at("limit");
       if (!limit.is_null()) room = std::min(room, limit.get<long>() - usage.at(key).at("current").get<long>());

@@ -9,21 +9,6 @@
 
 namespace rdmacg::test {
 
-std::ostream& operator<<(std::ostream& stream, const Answer& answer) {
-  return stream << answer.count << " then " << std::strerror(answer.error);
-}
-
-Answer Puppet::answer() {
-  Answer answer{};
-  std::istringstream(read_line()) >> answer.count >> answer.error;
-  return answer;
-}
-
-void Puppet::must(const std::string& command) {
-  if (const Answer got = (*this)(command); got.error != 0)
-    throw std::runtime_error(fmt::format("{}: {}\n{}", command, std::strerror(got.error), err()));
-}
-
 std::string program(const std::string& name) {
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
 }
@@ -48,6 +33,23 @@ void remove_cgroup(const std::string& cgroup) {
     remove_cgroup(fmt::format("{}/{}", cgroup, child));
   EXPECT_TRUE(eventually([&] { return rmdir(folder.c_str()) == 0 || errno == ENOENT; })) << folder;
 }
+
+SpareDevice::SpareDevice(std::string name) : name_(std::move(name)), link_("for-" + name_) {
+  shell("ip link delete " + link_);  // a test that was killed may have left it
+  must_run(
+      fmt::format("ip link add {1} up type dummy && ip address add 198.51.100.1/32 dev {1} && "
+                  "rdma link add {0} type rxe netdev {1}",
+                  name_, link_));
+}
+
+SpareDevice::~SpareDevice() { shell(fmt::format("rdma link delete {}; ip link delete {}", name_, link_)); }
+
+void SpareDevice::rename(std::string name) {
+  must_run(fmt::format("rdma dev set {} name {}", name_, name));
+  name_ = std::move(name);
+}
+
+void SpareDevice::remove() const { must_run("rdma link delete " + name_); }
 
 Guest::Guest(std::string root) : root_(std::move(root)) {
   if (access("/sys/class/infiniband/rxe1", F_OK) != 0)
@@ -116,9 +118,12 @@ Guest::Counts Guest::kernel_counts(const std::string& path, const std::string& d
   throw std::runtime_error(fmt::format("the kernel has no count of {} for {}", device, path));
 }
 
+Json Guest::devices_of(const std::string& path) const {
+  return call(daemon_.runtime_dir(), "Status", {{"cgroup", path}}).at("parameters").at("cgroups").at(0).at("devices");
+}
+
 Guest::Counts Guest::our_counts(const std::string& path, const std::string& device) const {
-  const Json reply = call(daemon_.runtime_dir(), "Status", {{"cgroup", path}});
-  const Json& devices = reply.at("parameters").at("cgroups").at(0).at("devices");
+  const Json devices = devices_of(path);
   if (!devices.contains(device)) return {0, 0};
   return {devices[device]["hca_handle"]["current"], devices[device]["hca_object"]["current"]};
 }

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "tests/support/product.h"
+#include "tests/support/puppet.h"
 
 namespace rdmacg::test {
 
@@ -14,30 +15,6 @@ using testing::Not;
 
 inline constexpr uid_t kAlice = 1501;
 inline constexpr uid_t kBob = 1502;
-
-struct Answer {
-  long count;
-  int error = 0;
-  bool operator==(const Answer&) const = default;
-};
-std::ostream& operator<<(std::ostream& stream, const Answer& answer);
-
-// So many were made, and then one was refused.
-constexpr Answer refused_after(long count) { return {count, ENOMEM}; }
-
-// Drives programs/puppet.cpp.
-class Puppet : public Subprocess {
- public:
-  using Subprocess::Subprocess;
-
-  Answer answer();
-  Answer operator()(const std::string& command) {
-    write_line(command);
-    return answer();
-  }
-  // Throws unless it works.
-  void must(const std::string& command);
-};
 
 // One of tests/system/programs.
 std::string program(const std::string& name);
@@ -71,6 +48,9 @@ class Guest : public testing::Test {
   [[nodiscard]] long figure(const std::string& path, const std::string& resource, const char* field = "current",
                             const std::string& device = "rxe0") const;
 
+  // What Status says of the cgroup, by device and resource.
+  [[nodiscard]] Json devices_of(const std::string& path) const;
+
   // Contexts and objects.
   using Counts = std::array<long, 2>;
   static Counts kernel_counts(const std::string& path, const std::string& device = "rxe0");
@@ -82,6 +62,22 @@ class Guest : public testing::Test {
 
  private:
   std::string root_;
+};
+
+// A Soft-RoCE device for one test, since removing one of the guest's own would harm the others.
+class SpareDevice {
+ public:
+  explicit SpareDevice(std::string name);
+  SpareDevice(const SpareDevice&) = delete;
+  SpareDevice& operator=(const SpareDevice&) = delete;
+  ~SpareDevice();
+
+  void rename(std::string name);
+  void remove() const;
+
+ private:
+  std::string name_;
+  std::string link_;
 };
 
 // Kills what is in it, and removes it and what is below it.

@@ -241,7 +241,7 @@ TEST_F(Lifetime, ForkSignalsAndCancellationDuringAChargeLeakNothing) {
 TEST_F(Lifetime, AnImportedContextChargesObjectsAndNoSecondHandle) {
   Puppet puppet = holding_three();
   puppet.must("fork");
-  puppet.must("import");
+  puppet.must("renumber");
   EXPECT_EQ(puppet("make ah 9"), refused_after(2));
   EXPECT_TRUE(holds("/test/job", {1, 7}));
   puppet.must("exit");

@@ -11,8 +11,6 @@
 namespace rdmacg::test {
 namespace {
 
-using testing::AllOf;
-
 std::string rdmactl(const std::string& arguments) { return product_path("bin/rdmactl") + " " + arguments; }
 
 Json installed_json(const std::string& arguments) { return Json::parse(shell(rdmactl(arguments + " --json")).out); }
@@ -41,8 +39,8 @@ class Installed : public Guest {
         "/run/rdmacg /etc/rdmacg /var/lib/rdmacg");
   }
 
-  static void install(const std::string& rules) {
-    write_file("/etc/rdmacg/policy.json", fmt::format(R"({{"version": 1, "rules": [{}]}})", rules));
+  static void install(const std::string& rules, const std::string& settings = "") {
+    write_file("/etc/rdmacg/policy.json", fmt::format(R"({{"version": 1, {} "rules": [{}]}})", settings, rules));
     must_run(fmt::format("cp {}/* /run/systemd/system/ && systemctl daemon-reload && systemctl start rdmacgd",
                          product_path("lib/systemd/system")));
   }
@@ -84,8 +82,21 @@ TEST_F(Installed, UnitsLimitAServiceThroughRestartsAndAreHardened) {
   EXPECT_EQ(shell("systemd-analyze security --threshold=40 rdmacgd").status, 0);
 }
 
+TEST_F(Installed, TheRuntimeFolderComesBackWithWhatWasSet) {
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})", R"("on_daemon_loss": "deny",)");
+  const std::vector<std::string> command{product_path("bin/rdmactl"), "run", program("puppet")};
+  Puppet running = as_unit("test-running", command);
+  running.must("make mr 2");
+  must_run(rdmactl("set /system.slice mr=3") + " && rm -r /run/rdmacg");
+  ASSERT_TRUE(eventually([&] { return shell(rdmactl("status")).status == 0; }));
+  Puppet newcomer = as_unit("test-new", command);
+  EXPECT_EQ(newcomer("make qp 9"), refused_after(3));
+  EXPECT_EQ(newcomer("make mr 9"), refused_after(1));
+}
+
 TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimMeetsTheBackstop) {
-  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}, "backstop": {"hca_object": 10}})");
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}, "backstop": {"hca_object": 10}})",
+          R"("unsafe_backstops": true,)");
   const std::string shim = product_path("lib/librdmacg-shim.so");
   const auto sandbox = [&](const std::string& extra) {
     const std::string line = fmt::format(
@@ -292,20 +303,6 @@ TEST_F(Site, FollowsAVersion1Hierarchy) {
   EXPECT_EQ(daemon_.json({"history", "--job", "9"})["history"].at(0)["cgroup"], "/slurm_node0/uid_1501/job_9");
   daemon_.stop();
   EXPECT_EQ(umount2(mount.path().c_str(), MNT_DETACH), 0);
-}
-
-TEST_F(Site, ABackstopComesAndGoesWithItsRuleAndLeavesCgroupsUsable) {
-  start(R"({"cgroup": "/test/**/job", "backstop": {"hca_object": 7}})");
-  must_run("cd /sys/fs/cgroup; mkdir -p test/owned; chown -R 1501 test/owned; mkdir -p test/owned/job test/plain/job");
-  const std::string file = cgroup_dir("/test/plain/job/rdma.max");
-  EXPECT_TRUE(eventually([&] { return count_lines(read_value(file), "hca_handle=max hca_object=7") == 2; }));
-  EXPECT_EQ(run({{"true"}, {}, cgroup_dir("/test/owned"), {}, {}}).status, 0);
-  EXPECT_THAT(daemon_.ctl({"audit"}).out, HasSubstr("no backstop: /test/owned/job"));
-
-  must_run("echo rxe0 hca_handle=3 >" + file);
-  daemon_.stop(SIGKILL);
-  start();
-  EXPECT_THAT(read_value(file), AllOf(HasSubstr("rxe0 hca_handle=3 hca_object=max"), Not(HasSubstr("=7"))));
 }
 
 }  // namespace

@@ -43,15 +43,5 @@ TEST(TimeShare, NoDebtMakesALongerPauseThanTheLongest) {
   EXPECT_EQ(share.pause(kStart), 250ms);
 }
 
-TEST(RateMeter, StaysBusyThroughTheNextWindowAndForgetsAfterASecond) {
-  RateMeter meter;
-  for (int i = 0; i < 3; ++i) EXPECT_FALSE(meter.count_and_check(kStart, 3));
-  EXPECT_TRUE(meter.count_and_check(kStart, 3));
-  RateMeter idle = meter;
-  EXPECT_TRUE(meter.count_and_check(kStart + 150ms, 3));
-  EXPECT_FALSE(meter.count_and_check(kStart + 300ms, 3));
-  EXPECT_FALSE(idle.count_and_check(kStart + 2s, 3));
-}
-
 }  // namespace
 }  // namespace rdmacg::daemon

@@ -2,7 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "host/cgroups.h"
-#include "temporary_folder.h"
+#include "tests/support/subprocess.h"
 
 namespace rdmacg::host {
 namespace {
@@ -30,7 +30,7 @@ class PbsNode : public testing::Test {
     return Hierarchy::find("auto", mountinfo).value().name();
   }
 
-  test::TemporaryFolder folder;
+  test::TempDir folder;
   const std::vector<std::string> version1{"cpuacct", "memory", "cpuset", "freezer", "systemd"};
   const std::vector<std::string> hybrid{"cpuacct", "memory", "cpuset", "freezer", "systemd", "unified"};
 };

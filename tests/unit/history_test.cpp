@@ -1,13 +1,14 @@
 #include "daemon/store/history.h"
 
 #include <gmock/gmock.h>
+#include <filesystem>
 
 #include <numeric>
 
 #include "base/files.h"
 #include "daemon/store/history_file.h"
-#include "temporary_folder.h"
 #include "tests/support/history_files.h"
+#include "tests/support/subprocess.h"
 
 namespace rdmacg::store {
 namespace {
@@ -85,7 +86,7 @@ class HistoryDb : public testing::Test {
                                  {refusal_in_job(1), refusal_in_job(2)});
   }
 
-  test::TemporaryFolder folder_;
+  test::TempDir folder_;
   const std::string path_ = folder_.path("history.db");
   std::unique_ptr<HistoryFile> file_ = std::make_unique<HistoryFile>(path_, Retention());
 };
@@ -280,7 +281,7 @@ TEST_F(HistoryDb, AMigrationAnswersKeepsNewRecordsAndSurvivesACrashAtEachStep) {
     EXPECT_TRUE(read_file(path_).value() == original);
 
     // A crash leaves the files as they are while open.
-    const test::TemporaryFolder crashed;
+    const test::TempDir crashed;
     std::filesystem::copy(folder_.path(""), crashed.path(""));
     restart();
     std::filesystem::copy(crashed.path(""), folder_.path(""),

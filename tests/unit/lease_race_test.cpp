@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "ledger/ledger.h"
+#include "ledger/lease.h"
 
 namespace rdmacg::ledger {
 namespace {
@@ -88,7 +88,7 @@ class Race {
   Budget left_{&root_};
   Budget right_{&root_};
   std::array<Counters, 3> pages_{};
-  std::array<std::optional<Account>, 3> accounts_;
+  std::array<std::optional<Lease>, 3> accounts_;
 };
 
 TEST(LeaseRace, ThreadsGetExactlyTheLimit) {

@@ -1,4 +1,4 @@
-#include "ledger/ledger.h"
+#include "ledger/lease.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -32,9 +32,9 @@ void set_observed(Budget& budget, Resource resource, std::optional<Count> limit)
 // The shim's side of one context.
 struct Context {
   Counters counters{};
-  std::optional<Account> account;
+  std::optional<Lease> account;
   Count asks = 0;
-  std::vector<Breach> observed;
+  std::vector<Overrun> observed;
 
   Context() = default;
   explicit Context(Budget& budget) { join(budget); }
@@ -51,7 +51,7 @@ struct Context {
     return std::ranges::all_of(kResources, [&](Resource key) { return counters.of[key].covers(tickets[key]); });
   }
 
-  std::optional<Breach> ask(const Amounts& tickets) {
+  std::optional<Overrun> ask(const Amounts& tickets) {
     ++asks;
     const Decision decision = account->ask(tickets);
     observed.insert(observed.end(), decision.observed.begin(), decision.observed.end());
@@ -62,9 +62,9 @@ struct Context {
     for (const auto& [key, amount] : charge) (counters.of[key].*step)(amount);
   }
 
-  std::optional<Breach> create(const Charge& charge) {
+  std::optional<Overrun> create(const Charge& charge) {
     const Amounts tickets = claim(charge);
-    const std::optional<Breach> refusal = covers(tickets) ? std::nullopt : ask(tickets);
+    const std::optional<Overrun> refusal = covers(tickets) ? std::nullopt : ask(tickets);
     apply(refusal ? &Counter::abandon : &Counter::commit, charge);
     return refusal;
   }
@@ -231,7 +231,7 @@ class Simulation {
     if (create->stage == Stage::claimed) {
       create->stage = context.covers(create->tickets) ? admit(*create) : Stage::asking;
     } else if (create->stage == Stage::asking) {
-      const std::optional<Breach> refusal = context.ask(create->tickets);
+      const std::optional<Overrun> refusal = context.ask(create->tickets);
       create->stage = refusal ? refuse(*create, *refusal) : admit(*create);
     } else if (create->stage == Stage::refused || kernel_fails) {
       context.apply(&Counter::abandon, create->charge);
@@ -253,7 +253,7 @@ class Simulation {
     return Stage::admitted;
   }
 
-  [[nodiscard]] Stage refuse(const Create& create, const Breach& breach) const {
+  [[nodiscard]] Stage refuse(const Create& create, const Overrun& breach) const {
     std::size_t group = kHome[create.owner];
     for (; group != kNone && &budgets_[group] != breach.budget; group = kParent[group]) RC_ASSERT(fits(create, group));
     RC_ASSERT(group != kNone);
@@ -387,6 +387,29 @@ TEST(LedgerModel, PeakIsExactWhenContextsDoNotOverlap) {
   }));
 }
 
+// With so many idle contexts, the root takes no sample as each of the others ends.
+TEST(LedgerModel, PeaksThatAreSampledLateAreNeitherLostNorAddedUp) {
+  EXPECT_TRUE(holds(200, [](const std::vector<std::array<std::uint8_t, 2>>& moves) {
+    Budget root(nullptr);
+    std::array<Budget, 2> jobs{Budget(&root), Budget(&root)};
+    std::deque<Context> idle;
+    for (int i = 0; i < 2000; ++i) idle.emplace_back(root);
+    std::array<std::optional<Context>, 4> contexts;
+    std::array<Count, 4> held{};
+    Count peak = 0;
+    for (const auto& [who, count] : moves) {
+      const std::size_t index = who % contexts.size();
+      contexts[index].reset();
+      held[index] = count % 3 == 0 ? 0 : contexts[index].emplace(jobs[index % 2]).fill(qp, count);
+      peak = std::max(peak, held[0] + held[1] + held[2] + held[3]);
+    }
+    for (auto& context : contexts) context.reset();
+    root.sample();
+    RC_ASSERT(root.tally(qp).peak == peak);
+    RC_ASSERT(root.current(qp) == 0U);
+  }));
+}
+
 class Ledger : public testing::Test {
  protected:
   Budget root{nullptr};
@@ -405,7 +428,7 @@ TEST_F(Ledger, RefusalNamesTheInnermostBudget) {
   set_limit(left, hca_object, 4);
   Context context(left);
   ASSERT_FALSE(context.create({{qp, 4}, {hca_object, 4}}));
-  const std::optional<Breach> refusal = context.create({{qp, 1}, {hca_object, 1}});
+  const std::optional<Overrun> refusal = context.create({{qp, 1}, {hca_object, 1}});
   ASSERT_TRUE(refusal);
   EXPECT_EQ(refusal->budget, &left);
   EXPECT_EQ(refusal->resource, hca_object);
@@ -471,7 +494,7 @@ TEST_F(Ledger, CreateInTheMiddleOfARecallIsCounted) {
 
   set_limit(root, cq, 10);
   {
-    const Account interrupted(left, *counters);
+    const Lease interrupted(left, *counters);
     sigaction(SIGSEGV, &on_write, &before);
     mprotect(memory + kPage, kPage, PROT_READ);
     EXPECT_EQ(root.headroom(cq), 9);

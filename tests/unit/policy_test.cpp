@@ -9,7 +9,7 @@
 #include "policy/run_chain.h"
 #include "policy/writer.h"
 #include "property.h"
-#include "temporary_folder.h"
+#include "tests/support/subprocess.h"
 
 namespace rdmacg::policy {
 namespace {
@@ -328,7 +328,7 @@ TEST(PolicyWriter, WhatItWritesReadsBackTheSame) {
 
 class PolicyFolder : public testing::Test {
  protected:
-  test::TemporaryFolder folder;
+  test::TempDir folder;
   const std::string main_file = folder.path("policy.json");
 };
 

@@ -93,13 +93,16 @@ TEST(Host, CpuListsAreCounted) {
 }
 
 TEST(Host, TagsAreTheBytesOfHeldOpenFileLocks) {
-  EXPECT_EQ(host::parse_tags("1: POSIX  ADVISORY  WRITE 812 08:01:77 5 5\n"
-                             "2: OFDLCK ADVISORY  READ -1 00:05:123 4711 4711\n"
-                             "2: -> OFDLCK ADVISORY  WRITE -1 00:05:123 6 6\n"
-                             "3: OFDLCK ADVISORY  READ -1 08:01:78 0 EOF\n"
-                             "4: OFDLCK ADVISORY  READ -1 08:01:79 0 99999999\n"
-                             "lock:\t1: OFDLCK ADVISORY  READ -1 00:05:123 20 21\n"),
-            (std::vector<std::uint64_t>{4711, 20, 21}));
+  const auto tags = [](const char* line) {
+    const auto range = host::parse_tags(line);
+    return range ? fmt::format("{}-{}", range->first, range->last) : "none";
+  };
+  EXPECT_EQ(tags("1: POSIX  ADVISORY  WRITE 812 08:01:77 5 5"), "none");
+  EXPECT_EQ(tags("2: OFDLCK ADVISORY  READ -1 00:05:123 4711 4711"), "4711-4711");
+  EXPECT_EQ(tags("2: -> OFDLCK ADVISORY  WRITE -1 00:05:123 6 6"), "none");
+  EXPECT_EQ(tags("3: OFDLCK ADVISORY  READ -1 08:01:78 0 EOF"), "none");
+  EXPECT_EQ(tags("4: OFDLCK ADVISORY  READ -1 08:01:79 0 99999999"), "none");
+  EXPECT_EQ(tags("lock:\t1: OFDLCK ADVISORY  READ -1 00:05:123 20 21"), "20-21");
 }
 
 }  // namespace

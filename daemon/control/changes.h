@@ -1,0 +1,29 @@
+// Set, Unset and Reload. A limit that `set` makes is stored in one place: with its group, or with --save in a file.
+#pragma once
+
+#include "daemon/control/targets.h"
+#include "daemon/upkeep/policy_keeper.h"
+
+namespace rdmacg::daemon {
+
+class Changes {
+ public:
+  Changes(const Targets& targets, const GroupTree& tree, Upkeep& upkeep, PolicyKeeper& policy)
+      : targets_(targets), tree_(tree), upkeep_(upkeep), policy_(policy) {}
+
+  void set(const Call& call) const;
+  void unset(const Call& call) const;
+  void reload(const Call& call) const;
+
+ private:
+  // The "cgroup" parameter, or the path of the job.
+  [[nodiscard]] std::string path_of_target(const Call& call) const;
+  void save(const Call& call, const policy::Rule& rule) const;
+
+  const Targets& targets_;
+  const GroupTree& tree_;
+  Upkeep& upkeep_;
+  PolicyKeeper& policy_;
+};
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,205 @@
+#include "daemon/control/status.h"
+
+#include <algorithm>
+
+#include "daemon/groups/tree_walk.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+constexpr std::size_t kGroupsInPage = 64;
+
+// The part of a status report from one group down. A group is listed if one below it is, and with every
+// device that one below it is. So all are chosen before the first is written.
+class SubtreeReport {
+ public:
+  // With `always`, the top is listed even if it has no limit and no use.
+  SubtreeReport(const GroupTree& tree, std::vector<const Device*> devices, const Meter& meter, Viewer viewer,
+                const Group& top, bool always)
+      : tree_(tree),
+        devices_(std::move(devices)),
+        meter_(meter),
+        viewer_(std::move(viewer)),
+        always_(always),
+        walk_(tree, top),
+        effective_(1) {
+    for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device));
+  }
+
+  // False when all have been looked at.
+  bool choose_next() {
+    const Group* group = walk_.next();
+    if (group == nullptr) return false;
+    const bool forced = always_ && walk_.depth() == 0;
+    if (group->gone || !viewer_.sees(*group) || (group->is_run() && group->contexts == 0 && !forced)) {
+      walk_.skip_children();
+      return true;
+    }
+    path_.resize(walk_.depth());
+    path_.push_back(entries_.size());
+    entries_.push_back({group->id, walk_.depth(), limits_.size(), false});
+    shown_.resize(entries_.size() * devices_.size());
+    choose(*group, forced);
+    return true;
+  }
+
+  [[nodiscard]] bool is_at_end() const { return next_ == entries_.size(); }
+
+  // Empty if the next group is not listed.
+  std::optional<model::GroupReport> next_report(bool brief) {
+    const std::size_t index = next_++;
+    const Entry& entry = entries_[index];
+    const Group* group = entry.listed ? tree_.by_id(entry.group) : nullptr;
+    if (group == nullptr) return std::nullopt;
+    model::GroupReport report = describe_group(*group, tree_.rules_of(*group));
+    if (!viewer_.owns(*group)) report.uid.reset();
+    std::vector<EffectiveLimits>& effective = inherit(entry.depth);
+    std::size_t at = entry.first_limit;
+    const std::size_t end = is_at_end() ? limits_.size() : entries_[next_].first_limit;
+    for (std::size_t device = 0; device < devices_.size(); ++device) {
+      ResolvedLimits own;
+      for (; at < end && limits_[at].device == device; ++at) {
+        (limits_[at].observed ? own.observed : own.enforced)[limits_[at].resource] = ResolvedLimit{limits_[at].value};
+      }
+      if (!shown_[index * devices_.size() + device]) continue;
+      const Counts counts =
+          with_limits(meter_.counts(*group, *devices_[device]).value_or(Counts{}), own, effective[device]);
+      for (const Resource resource : kResources) {
+        if (!brief || !counts[resource].is_blank()) report.devices[devices_[device]->name][resource] = counts[resource];
+      }
+    }
+    return report;
+  }
+
+ private:
+  struct Entry {
+    std::uint64_t group;
+    std::size_t depth;
+    std::size_t first_limit;  // in limits_
+    bool listed;
+  };
+
+  // A group's own limit, kept from choosing to writing.
+  struct OwnLimit {
+    Count value;
+    std::uint32_t device;
+    Resource resource;
+    bool observed;
+  };
+
+  // The effective limits of a group at that depth, at first a copy of its parent's.
+  std::vector<EffectiveLimits>& inherit(std::size_t depth) {
+    effective_.resize(std::max(effective_.size(), depth + 2));
+    return effective_[depth + 1] = effective_[depth];
+  }
+
+  void choose(const Group& group, bool forced) {
+    const GroupRules rules = tree_.rules_of(group);
+    std::vector<EffectiveLimits>& effective = inherit(walk_.depth());
+    std::vector<std::size_t> shown;
+    for (std::uint32_t device = 0; device < devices_.size(); ++device) {
+      const bool used = meter_.counts(group, *devices_[device]).has_value();
+      if (!used && !devices_[device]->listed) continue;
+      const std::size_t limits_before = limits_.size();
+      const Counts own = with_limits({}, rules.limits_on(*devices_[device]), effective[device]);
+      for (const Resource resource : kResources) {
+        if (const auto limit = own[resource].limit) limits_.push_back({*limit, device, resource, false});
+        if (const auto limit = own[resource].observed_limit) limits_.push_back({*limit, device, resource, true});
+      }
+      if (used || limits_.size() != limits_before || effective[device] != EffectiveLimits{}) shown.push_back(device);
+    }
+    for (const std::size_t device : shown) shown_[path_.back() * devices_.size() + device] = true;
+    if (!forced && !group.started && limits_.size() == entries_.back().first_limit) return;
+    for (const std::size_t index : path_) {
+      entries_[index].listed = true;
+      for (const std::size_t device : shown) shown_[index * devices_.size() + device] = true;
+    }
+  }
+
+  const GroupTree& tree_;
+  std::vector<const Device*> devices_;
+  const Meter& meter_;
+  Viewer viewer_;
+  bool always_;
+  TreeWalk walk_;
+  std::vector<std::vector<EffectiveLimits>> effective_;  // by depth plus one, then by device
+  std::vector<std::size_t> path_;                        // the entries from the top to the latest
+  std::deque<Entry> entries_;
+  std::deque<OwnLimit> limits_;
+  std::vector<bool> shown_;  // by entry, then by device
+  std::size_t next_ = 0;
+};
+
+// A device that has gone comes first, so that a present one which has taken its name replaces it.
+std::vector<const Device*> devices_to_report(const DeviceList& devices) {
+  std::vector<const Device*> all;
+  for (const Device& device : devices.all()) all.push_back(&device);
+  std::ranges::stable_sort(all, {}, &Device::listed);
+  return all;
+}
+
+std::vector<model::DeviceReport> table_sizes(const DeviceList& devices) {
+  std::vector<model::DeviceReport> reports;
+  for (const Device* device : devices.listed())
+    reports.push_back({device->name, device->tables.value_or(host::TableSizes{})});
+  return reports;
+}
+
+}  // namespace
+
+void status(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meter& meter, const Call& call) {
+  const Group* target = targets.live_group(call);
+  const auto run = parameter<std::string>(call, "run");
+  const bool brief = parameter<bool>(call, "brief").value_or(false);
+  const Viewer viewer = targets.viewer(call.peer);
+  const auto parts = std::make_shared<std::deque<SubtreeReport>>();
+  for (const Group* top : run ? tree.find_runs(*run) : std::vector{target != nullptr ? target : &tree.root()}) {
+    meter.sample(*top);
+    parts->emplace_back(tree, devices_to_report(devices), meter, viewer, *top, run || target != nullptr);
+  }
+  call.in_steps([parts, &devices, brief, in_pages = call.more, list = ListReply(call, "cgroups")]() mutable {
+    if (parts->empty()) {
+      list.end({{"devices", table_sizes(devices)}});
+      return false;
+    }
+    SubtreeReport& part = parts->front();
+    if (part.choose_next()) return true;
+    if (part.is_at_end()) {
+      parts->pop_front();
+    } else if (const auto report = part.next_report(brief)) {
+      if (in_pages && list.size() == kGroupsInPage) list.end_page({{"devices", Json::array()}});
+      list.add(*report);
+    }
+    return true;
+  });
+}
+
+void list_processes(const Targets& targets, const GroupTree& tree, const Meter& meter, const Call& call) {
+  const Group* target = targets.live_group(call);
+  // By process and group. Groups may go before they are written, so their ids are kept and not the pointers.
+  const auto processes = std::make_shared<std::multimap<std::pair<pid_t, std::uint64_t>, ContextUse>>();
+  for (ContextUse& context : meter.contexts(target != nullptr ? *target : tree.root())) {
+    if (!call.peer.is_admin() && context.uid != call.peer.uid) continue;
+    processes->emplace(std::pair(context.holder, context.group->id), std::move(context));
+  }
+  call.in_steps([processes, &tree, list = ListReply(call, "processes")]() mutable {
+    if (processes->empty()) {
+      list.end();
+      return false;
+    }
+    const auto [first, end] = processes->equal_range(processes->begin()->first);
+    if (const Group* group = tree.by_id(first->first.second)) {
+      model::ProcessReport report{first->first.first, first->second.uid, first->second.command, group->path,
+                                  group->job_name()};
+      for (auto each = first; each != end; ++each) {
+        PerResource<Count>& held = report.devices[each->second.device->name];
+        for (const Resource resource : kResources) held[resource] += each->second.held[resource];
+      }
+      list.add(report);
+    }
+    processes->erase(first, end);
+    return true;
+  });
+}
+
+}  // namespace rdmacg::daemon

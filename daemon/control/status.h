@@ -1,0 +1,13 @@
+// Status and ListProcesses: what is held now.
+#pragma once
+
+#include "daemon/control/targets.h"
+#include "daemon/devices/device_list.h"
+#include "daemon/meters/meter.h"
+
+namespace rdmacg::daemon {
+
+void status(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meter& meter, const Call& call);
+void list_processes(const Targets& targets, const GroupTree& tree, const Meter& meter, const Call& call);
+
+}  // namespace rdmacg::daemon

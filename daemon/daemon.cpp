@@ -1,0 +1,109 @@
+#include "daemon/daemon.h"
+
+#include "base/files.h"
+#include "daemon/groups/overrides.h"
+#include "daemon/io/log.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+// Release 0.1.0 kept what `set --save` made with the group as well as in the file, and that copy would outrank
+// any edit of the file.
+void drop_copies_of_saved_limits(GroupTree& tree, const std::string& saved_path) {
+  const std::shared_ptr<const Rulebook> rulebook = tree.rulebook();
+  for (const policy::File& file : rulebook->policy().files) {
+    for (const policy::Rule& saved : file.rules) {
+      const Group* group =
+          file.path == saved_path && saved.mode == policy::Mode::enforce ? tree.find(saved.cgroup) : nullptr;
+      if (group == nullptr) continue;
+      std::vector<policy::Rule> overrides = group->overrides;
+      for (const Resource resource : kResources) {
+        ResourceSet one;
+        one[resource] = true;
+        erase_limits(overrides, one, [&](const policy::Rule& each) {
+          return each.device == saved.device && each.limits[resource] == saved.limits[resource];
+        });
+      }
+      tree.set_overrides(*group, std::move(overrides));
+    }
+  }
+}
+
+}  // namespace
+
+struct Daemon::Start {
+  store::SavedState saved;
+};
+
+Daemon::SavingStateLog::~SavingStateLog() { hand_over_to.empty() ? flush() : hand_over(hand_over_to); }
+
+Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hierarchy)
+    : Daemon(options, std::move(policy), std::move(hierarchy), Start()) {}
+
+Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hierarchy, Start&& start)
+    : handed_over_state_(options.state_dir + "/state.jsonl"),
+      hierarchy_(std::move(hierarchy)),
+      runtime_(options.runtime_dir),
+      state_(runtime_.state_log_path(), {read_value("/proc/sys/kernel/random/boot_id"), hierarchy_.name()}),
+      history_(options.state_dir + "/history.db", options.retention),
+      devices_(state_, start.saved = state_.read(handed_over_state_)),
+      cgroups_(hierarchy_),
+      tree_(cgroups_, state_, wall_time, policy.rulebook, start.saved),
+      recorder_(hierarchy_, history_, kernel_worker_),
+      backstop_(hierarchy_, devices_, tree_, state_, start.saved),
+      shim_meter_(runtime_.path(), hierarchy_, devices_, tree_, backstop_, recorder_, state_, start.saved,
+                  kernel_worker_, runtime_.pulse()),
+      upkeep_(cgroups_, cgroups_.fd(), devices_, tree_, {shim_meter_, backstop_}, history_),
+      policy_(options.policy_place(), std::move(policy), hierarchy_, upkeep_),
+      control_({hierarchy_,
+                devices_,
+                tree_,
+                {shim_meter_, backstop_},
+                recorder_,
+                history_,
+                state_,
+                upkeep_,
+                policy_,
+                kernel_worker_}),
+      // Whoever removes the folder gets a moment to finish.
+      runtime_notices_(Source::on_io(runtime_.fd(), EPOLLIN,
+                                     [this] {
+                                       runtime_.clear_notices();
+                                       runtime_check_.fire_within(std::chrono::milliseconds(100));
+                                     })),
+      runtime_check_(Source::timer([this] { check_runtime_folder(); })),
+      flush_state_([this] { state_.flush(); }) {
+  if (start.saved.is_from_first_release) drop_copies_of_saved_limits(tree_, saved_limits_path(policy_.place()));
+  state_.rewrite();
+  listen();
+}
+
+void Daemon::listen() {
+  shim_meter_.listen(runtime_.take_shim_socket());
+  control_.listen(runtime_.take_control_socket());
+}
+
+void Daemon::check_runtime_folder() {
+  if (runtime_.is_intact()) {
+    if (access(runtime_.state_log_path().c_str(), F_OK) != 0) state_.rewrite();
+    return shim_meter_.write_deny_flag();
+  }
+  if (const Result<> made = runtime_.make(); !made) {
+    // Under systemd we may write in the folder but not make it. systemd does that at the next start.
+    log(LOG_ERR, fmt::format("{} was removed, and {}; stopping, to be started again", runtime_.path(), made.error()));
+    state_.hand_over_to = handed_over_state_;
+    must_restart_ = true;
+    return stop_loop();
+  }
+  log(LOG_WARNING, fmt::format("{} or a file in it was removed, and has been made again", runtime_.path()));
+  state_.rewrite();
+  shim_meter_.recover_runtime_dir();
+  listen();
+}
+
+std::string Daemon::summary() const {
+  return fmt::format("{} rules, {} devices, {} contexts adopted, cgroups in {}", tree_.rulebook()->rules().size(),
+                     devices_.listed().size(), tree_.root().contexts, hierarchy_.mount());
+}
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,167 @@
+#include "daemon/devices/device_list.h"
+
+#include <linux/netlink.h>
+#include <sys/socket.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "daemon/io/log.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The kernel's own uevents, which need no udev.
+Fd open_announcements() {
+  Fd fd(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_KOBJECT_UEVENT));
+  const sockaddr_nl address{.nl_family = AF_NETLINK, .nl_groups = 1};
+  if (!fd || bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot watch for devices");
+  }
+  return fd;
+}
+
+std::string trouble_text(const Device& device) {
+  return fmt::format("cannot ask {} for the sizes of its tables, so a share of one limits nothing for now: {}",
+                     device.name, device.problem);
+}
+
+}  // namespace
+
+DeviceList::DeviceList(store::StateLog& state, const store::SavedState& saved)
+    : state_(state),
+      announcements_(open_announcements()),
+      source_(Source::on_io(announcements_.get(), EPOLLIN, [this] { read_announcements(); })),
+      retry_(Source::timer([this] { query_unanswered(); })) {
+  for (const auto& [id, device] : saved.devices) {
+    on_change(devices_.emplace_back(Device{id, device.name, device.identity, false, device.tables}));
+  }
+  refresh();
+}
+
+const Device* DeviceList::by_id(std::uint32_t id) const {
+  const auto found = std::ranges::lower_bound(devices_, id, {}, &Device::id);
+  return found != devices_.end() && found->id == id ? &*found : nullptr;
+}
+
+std::vector<const Device*> DeviceList::listed() const {
+  std::vector<const Device*> found;
+  for (const Device& device : devices_) {
+    if (device.listed) found.push_back(&device);
+  }
+  std::ranges::sort(found, {}, &Device::name);
+  return found;
+}
+
+std::set<dev_t> DeviceList::numbers() const {
+  std::set<dev_t> numbers;
+  for (const Device* device : listed()) numbers.insert(device->identity.number);
+  return numbers;
+}
+
+const Device* DeviceList::by_number(dev_t number) {
+  const auto find_listed = [&] {
+    return std::ranges::find_if(devices_,
+                                [&](const Device& each) { return each.listed && each.identity.number == number; });
+  };
+  read_announcements();  // the number may have passed to another device just now
+  if (find_listed() == devices_.end()) refresh();
+  if (const auto found = find_listed(); found != devices_.end()) return &*found;
+  if (!host::is_verbs_number(number)) return nullptr;
+  const std::string name = fmt::format("char-{}-{}", major(number), minor(number));
+  const auto hidden = std::ranges::find(devices_, name, &Device::name);
+  return hidden != devices_.end() ? &*hidden : &add(name, {});
+}
+
+void DeviceList::read_announcements() {
+  bool concerns_us = false;
+  for (std::array<char, 512> message{};; message = {}) {
+    if (recv(announcements_.get(), message.data(), message.size() - 1, 0) < 0) {
+      if (errno != ENOBUFS) break;
+      concerns_us = true;  // some were lost
+    }
+    concerns_us |= contains(message.data(), "infiniband");
+  }
+  if (concerns_us) refresh();
+}
+
+Device& DeviceList::add(std::string name, host::DeviceIdentity identity) {
+  const std::uint32_t id = devices_.empty() ? 0 : devices_.back().id + 1;
+  on_change(devices_.emplace_back(Device{id, std::move(name), identity}));
+  return devices_.back();
+}
+
+void DeviceList::on_change(const Device& device) {
+  ++version_;
+  state_.put(store::SavedDevice{device.id, device.name, device.identity, device.tables});
+}
+
+void DeviceList::refresh() {
+  std::vector<host::DeviceNode> nodes = host::list_devices();
+  // First the devices that we know, whatever they are called now. Only then are the names left over a guide.
+  for (Device& device : devices_) {
+    const auto node = std::ranges::find(nodes, device.identity, &host::DeviceNode::identity);
+    const bool listed = node != nodes.end();
+    const bool renamed = listed && node->name != device.name;
+    if (renamed) log(LOG_INFO, fmt::format("{} is now called {}", std::exchange(device.name, node->name), node->name));
+    if (std::exchange(device.listed, listed) != listed || renamed) on_change(device);
+    if (listed) nodes.erase(node);
+    if (!listed) unanswered_.erase(device.id);
+    if (listed && !device.tables) unanswered_.insert(device.id);
+  }
+  for (const host::DeviceNode& node : nodes) {
+    const auto returned =
+        std::ranges::find_if(devices_, [&](const Device& each) { return !each.listed && each.name == node.name; });
+    Device& device = returned != devices_.end() ? *returned : add(node.name, node.identity);
+    device.identity = node.identity;
+    device.listed = true;
+    on_change(device);
+    unanswered_.insert(device.id);  // it may have new firmware; until it answers, the old sizes hold
+    retry_delay_ = {};
+  }
+  if (!unanswered_.empty()) retry_.fire_within(retry_delay_);
+}
+
+void DeviceList::query_unanswered() {
+  if (queries_ != 0) return;
+  for (Device& device : devices_) {
+    if (!unanswered_.contains(device.id)) continue;
+    ++queries_;
+    worker_.post([name = device.name] { return host::query_table_sizes(name); },
+                 [this, &device](const Result<host::TableSizes>& tables) { on_answer(device, tables); });
+  }
+}
+
+void DeviceList::on_answer(Device& device, const Result<host::TableSizes>& tables) {
+  if (tables) {
+    unanswered_.erase(device.id);
+    device.problem.clear();
+    if (std::exchange(device.tables, *tables) != *tables) on_change(device);
+  } else if (std::exchange(device.problem, tables.error()).empty() && !device.tables && device.listed) {
+    log(LOG_WARNING, trouble_text(device));
+  }
+  if (--queries_ != 0) return;
+  retry_delay_ = std::clamp<Clock::duration>(2 * retry_delay_, 100ms, 30s);
+  if (!unanswered_.empty()) retry_.fire_within(retry_delay_);
+  waiters_.release();
+}
+
+void DeviceList::when_queried(Source::Callback callback) {
+  if (unanswered_.empty()) return callback();
+  waiters_.add(std::move(callback));
+  query_unanswered();
+}
+
+std::vector<model::Trouble> DeviceList::troubles() const {
+  std::vector<model::Trouble> troubles;
+  for (const Device* device : listed()) {
+    if (device->tables || device->problem.empty()) continue;
+    troubles.push_back({"devices", trouble_text(*device), "see that ibv_devinfo works; rdmacgd keeps trying"});
+  }
+  return troubles;
+}
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,57 @@
+// The devices, kept in step with the kernel. Their table sizes are asked for on a thread, until they answer.
+#pragma once
+
+#include <deque>
+
+#include "daemon/devices/device.h"
+#include "daemon/io/waiters.h"
+#include "daemon/io/worker.h"
+#include "daemon/store/state_log.h"
+
+namespace rdmacg::daemon {
+
+class DeviceList {
+ public:
+  DeviceList(store::StateLog& state, const store::SavedState& saved);
+
+  // Devices are never destroyed, so pointers to them stay valid.
+  [[nodiscard]] const std::deque<Device>& all() const { return devices_; }
+  [[nodiscard]] const Device* by_id(std::uint32_t id) const;
+  // In the order of their names.
+  [[nodiscard]] std::vector<const Device*> listed() const;
+  [[nodiscard]] std::set<dev_t> numbers() const;
+
+  // Null if the number is not an RDMA device's. One that is hidden in another network namespace is named after it.
+  const Device* by_number(dev_t number);
+
+  // Rises with each change that can alter a limit: a device comes, goes, is renamed or answers.
+  [[nodiscard]] std::uint64_t version() const { return version_; }
+
+  void refresh();
+
+  // Asks the devices that have not answered again, and calls back when they have tried to, or after a second.
+  void when_queried(Source::Callback callback);
+
+  [[nodiscard]] std::vector<model::Trouble> troubles() const;
+
+ private:
+  void read_announcements();
+  Device& add(std::string name, host::DeviceIdentity identity);
+  void on_change(const Device& device);
+  void query_unanswered();
+  void on_answer(Device& device, const Result<host::TableSizes>& tables);
+
+  store::StateLog& state_;
+  std::deque<Device> devices_;
+  std::uint64_t version_ = 0;
+  std::set<std::uint32_t> unanswered_;
+  std::size_t queries_ = 0;  // under way
+  Clock::duration retry_delay_{};
+  Waiters waiters_{std::chrono::seconds(1)};
+  Fd announcements_;
+  Source source_;
+  Source retry_;
+  Worker worker_;
+};
+
+}  // namespace rdmacg::daemon

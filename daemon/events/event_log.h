@@ -1,0 +1,61 @@
+// The events that are open for repeats. Repeats of a failure are one event with an exact count.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "daemon/events/failure.h"
+
+namespace rdmacg::daemon {
+
+class EventLog {
+ public:
+  struct Outlets {
+    // Gets each event when it is new or its count has risen. `count` is its total.
+    std::function<void(const model::Event&)> store;
+    // Gets a new event at once and its repeats at growing intervals. `count` is the occurrences since the last call.
+    std::function<void(const model::Event&)> announce;
+  };
+
+  EventLog(std::function<WallTime()> clock, Outlets outlets) : clock_(std::move(clock)), outlets_(std::move(outlets)) {}
+
+  // Counts the failure if it repeats an open event. If not, diagnose it and add() it.
+  bool add_repeat(const Failure& failure);
+  // Returns the event's id.
+  std::int64_t add(const Failure& failure, model::Event event);
+  // For a cause that was found later. Does nothing if the event has been closed.
+  void amend(std::int64_t id, model::Event event);
+
+  // Brings the stored counts up to date.
+  void store_all();
+  // And the announced ones: of a process that has closed a context, or of all.
+  void announce(uid_t uid, pid_t pid);
+  void announce_all();
+
+  // Announces the repeats that are due and closes quiet events. Returns when to call it again, if at all.
+  std::optional<std::chrono::microseconds> tick();
+
+ private:
+  // What makes two failures the same event: user, process, group, device, resource, cause, and the limit or errno.
+  using Key = std::tuple<uid_t, pid_t, std::uint64_t, std::string, Resource, model::Cause, Count>;
+
+  struct Open {
+    model::Event event;
+    Count stored = 0;
+    Count announced = 0;
+    WallTime due;
+    std::chrono::microseconds interval{};
+  };
+
+  [[nodiscard]] Key key_of(const Failure& failure) const;
+  void store(Open& open) const;
+  void announce(Open& open) const;
+
+  std::function<WallTime()> clock_;
+  Outlets outlets_;
+  std::map<Key, Open> open_;
+  std::map<uid_t, std::size_t> per_user_;
+  std::int64_t last_id_ = 0;
+};
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,44 @@
+// What the group tree needs of the kernel's cgroups. Tests hand in a tree of their own.
+#pragma once
+
+#include <functional>
+
+#include "host/cgroups.h"
+
+namespace rdmacg::daemon {
+
+struct CgroupChange {
+  enum class Kind {
+    child,     // `name` was made, removed, renamed or given to another owner
+    cpuset,    // here or below, a cpuset or the enabled controllers may have changed
+    rdma_max,  // someone wrote this cgroup's rdma.max
+    lost,      // changes were lost, so anything may have changed
+  };
+
+  Kind kind;
+  std::uint64_t cgroup;
+  std::string name;
+};
+
+class CgroupSource {
+ public:
+  // Returns the name of the next child, until there is none.
+  using Listing = std::function<std::optional<std::string>()>;
+
+  CgroupSource() = default;
+  CgroupSource(const CgroupSource&) = delete;
+  CgroupSource& operator=(const CgroupSource&) = delete;
+  virtual ~CgroupSource() = default;
+
+  [[nodiscard]] virtual std::optional<host::CgroupInfo> info(const std::string& path) const = 0;
+  [[nodiscard]] virtual Listing list_children(const std::string& path) const = 0;
+  [[nodiscard]] virtual Count cpus(const std::string& path) const = 0;
+  [[nodiscard]] virtual std::string slurm_job_number(const std::string& path) const = 0;
+
+  // Changes of its children, and with `files` of its files too, will be reported under `id`.
+  virtual void watch(std::uint64_t id, const std::string& path, bool files) = 0;
+  virtual void unwatch(std::uint64_t id) = 0;
+  virtual std::optional<CgroupChange> next_change() = 0;
+};
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,42 @@
+// The real cgroups, watched with inotify.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "daemon/groups/cgroup_source.h"
+
+namespace rdmacg::daemon {
+
+class Cgroupfs final : public CgroupSource {
+ public:
+  explicit Cgroupfs(const host::Hierarchy& hierarchy);
+
+  // Readable when next_change() may have something.
+  [[nodiscard]] int fd() const { return inotify_.get(); }
+
+  [[nodiscard]] std::optional<host::CgroupInfo> info(const std::string& path) const override {
+    return hierarchy_.info(path);
+  }
+  [[nodiscard]] Listing list_children(const std::string& path) const override;
+  [[nodiscard]] Count cpus(const std::string& path) const override { return hierarchy_.cpus(path); }
+  [[nodiscard]] std::string slurm_job_number(const std::string& path) const override {
+    return hierarchy_.slurm_job_number(path);
+  }
+
+  void watch(std::uint64_t id, const std::string& path, bool files) override;
+  void unwatch(std::uint64_t id) override;
+  std::optional<CgroupChange> next_change() override;
+
+ private:
+  void read_changes();
+
+  const host::Hierarchy& hierarchy_;
+  Fd inotify_;
+  std::unordered_map<int, std::uint64_t> cgroup_of_watch_;
+  std::unordered_map<std::uint64_t, int> watch_of_cgroup_;
+  std::deque<CgroupChange> changes_;
+  bool told_of_shortage_ = false;
+};
+
+}  // namespace rdmacg::daemon

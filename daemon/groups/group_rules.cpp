@@ -1,0 +1,47 @@
+#include "daemon/groups/group_rules.h"
+
+#include <algorithm>
+
+namespace rdmacg::daemon {
+namespace {
+
+model::LimitOrigin override_origin(const Group& group) {
+  using enum model::LimitOrigin::Kind;
+  return group.is_run() ? model::LimitOrigin{run, "rdmactl run --limit", ""}
+                        : model::LimitOrigin{set, "rdmactl set", group.path};
+}
+
+}  // namespace
+
+GroupRules::GroupRules(const Group& group, std::vector<AppliedRule> matched, std::function<Count()> count_cpus)
+    : count_cpus_(std::move(count_cpus)) {
+  for (AppliedRule& each : matched) {
+    rules_.push_back(each.rule);
+    origins_.push_back(std::move(each.origin));
+  }
+  for (const policy::Rule& rule : group.overrides) rules_.push_back(&rule);
+  if (!group.overrides.empty()) {
+    origins_.resize(rules_.size(), std::make_shared<model::LimitOrigin>(override_origin(group)));
+  }
+}
+
+ResolvedLimits GroupRules::limits_on(const Device& device) const {
+  ResolvedLimits limits;
+  if (rules_.empty()) return limits;
+  const policy::Sizes sizes{[this] { return cpus_ ? *cpus_ : cpus_.emplace(count_cpus_()); },
+                            [&](Resource resource) { return device.table_size(resource); }};
+  const policy::Settings settings = policy::resolve(rules_, device.name, sizes);
+  const auto fill = [&](const PerResource<policy::Setting>& from, ResolvedLimits::Set& into) {
+    for (const Resource resource : kResources) {
+      const auto& [value, rule] = from[resource];
+      if (value) into[resource] = ResolvedLimit{*value, origins_[std::ranges::find(rules_, rule) - rules_.begin()]};
+    }
+  };
+  fill(settings.enforced, limits.enforced);
+  fill(settings.observed, limits.observed);
+  fill(settings.backstop, limits.backstop);
+  limits.terminate_after = settings.terminate_after.value;
+  return limits;
+}
+
+}  // namespace rdmacg::daemon

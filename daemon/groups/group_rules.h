@@ -1,0 +1,45 @@
+// The rules of one group, and the limits that they come to on a device.
+#pragma once
+
+#include "daemon/devices/device.h"
+#include "daemon/groups/group.h"
+#include "daemon/groups/rulebook.h"
+
+namespace rdmacg::daemon {
+
+struct ResolvedLimit {
+  Count value;
+  std::shared_ptr<const model::LimitOrigin> origin;
+};
+
+struct ResolvedLimits {
+  using Set = PerResource<std::optional<ResolvedLimit>>;
+
+  Set enforced;
+  Set observed;
+  Set backstop;
+  std::optional<Count> terminate_after;
+};
+
+inline std::optional<Count> value_of(const std::optional<ResolvedLimit>& limit) {
+  return limit ? std::optional(limit->value) : std::nullopt;
+}
+
+// Valid until the tree changes.
+class GroupRules {
+ public:
+  // `matched` are the policy's rules for the group. `count_cpus` is called at most once.
+  GroupRules(const Group& group, std::vector<AppliedRule> matched, std::function<Count()> count_cpus);
+
+  // In order, ending with the group's overrides.
+  [[nodiscard]] const std::vector<const policy::Rule*>& all() const { return rules_; }
+  [[nodiscard]] ResolvedLimits limits_on(const Device& device) const;
+
+ private:
+  std::vector<const policy::Rule*> rules_;
+  std::vector<std::shared_ptr<const model::LimitOrigin>> origins_;  // of each
+  std::function<Count()> count_cpus_;
+  mutable std::optional<Count> cpus_;
+};
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,98 @@
+// The groups, and the rules that apply to them. It calls nobody: what changes is listed for the caller to take.
+#pragma once
+
+#include <deque>
+#include <list>
+#include <unordered_map>
+
+#include "daemon/groups/cgroup_source.h"
+#include "daemon/groups/group_rules.h"
+#include "daemon/store/state_log.h"
+
+namespace rdmacg::daemon {
+
+class GroupTree {
+ public:
+  // A process further down is charged to its ancestor at this depth.
+  static constexpr std::size_t kMaxDepth = 64;
+  // Runs with no open context are kept for their report, the latest so many of each user.
+  static constexpr std::size_t kMaxIdleRuns = 4096;
+
+  // It starts with the saved groups. Whether their cgroups are still there is for follow() to find out.
+  GroupTree(const CgroupSource& cgroups, store::StateLog& state, std::function<WallTime()> clock,
+            std::shared_ptr<const Rulebook> rulebook, const store::SavedState& saved);
+
+  [[nodiscard]] const Group& root() const { return root_; }
+  [[nodiscard]] const Group* by_id(std::uint64_t id) const;
+  [[nodiscard]] std::size_t size() const { return by_id_.size(); }
+  // The child that is a cgroup of that name and has not gone, or null.
+  [[nodiscard]] static const Group* child_named(const Group& parent, std::string_view name);
+
+  // These ask the kernel each time, so a cgroup that was made again is never taken for the old one.
+  // Null if there is no such cgroup now.
+  const Group* follow(const Group& parent, const std::string& name);
+  const Group* find(std::string_view path);
+  // The cgroup, or its nearest ancestor that still exists.
+  const Group& nearest(std::string_view path);
+
+  const Group* find_job(std::string_view wanted);
+  // A run has a group in each cgroup that it reached.
+  [[nodiscard]] std::vector<const Group*> find_runs(std::string_view id) const;
+  // Makes the groups of a run chain, and returns the innermost.
+  const Group& enter_runs(const Group& cgroup, std::string_view chain, uid_t user);
+
+  void context_opened(const Group& group, uid_t user);
+  void context_closed(const Group& group);
+
+  [[nodiscard]] const std::shared_ptr<const Rulebook>& rulebook() const { return rulebook_; }
+  // Every group's limits may have changed then. They are not listed: the caller walks the tree.
+  void set_rulebook(std::shared_ptr<const Rulebook> rulebook);
+  void set_overrides(const Group& group, std::vector<policy::Rule> overrides);
+  [[nodiscard]] GroupRules rules_of(const Group& group) const;
+  // Whether a rule or a preset can match something below it; or below or at that child.
+  [[nodiscard]] bool may_match_below(const Group& group) const { return !matches_of(group).empty(); }
+  [[nodiscard]] bool may_match(const Group& parent, std::string_view name) const;
+  // Reads its cpuset again, if a limit has depended on that. True if it has changed.
+  bool recount_cpus(const Group& group);
+
+  // Puts the group in the state log now and whenever it changes, for someone with a record that refers to it.
+  void keep_saved(const Group& group);
+
+  // Each returns one group at a time, and null when there are no more.
+  // A cgroup that has been found:
+  const Group* take_found();
+  // A group that has gone and has no contexts, after all its children. Call destroy() on it before the next.
+  const Group* take_finished();
+  [[nodiscard]] bool has_news() const { return !found_.empty() || !finished_.empty(); }
+  void destroy(const Group& group);
+
+ private:
+  Group& add(Group& parent, std::uint64_t id, const std::string& name, bool is_run);
+  Group* restore_group(const store::SavedState& saved, std::uint64_t id, std::size_t depth);
+  void retire(Group& group);
+  void check_finished(const Group& group);
+  void learn_job_number(Group& group);
+  void set_idle(const Group& run, std::optional<uid_t> user);
+  void save(const Group& group);
+  [[nodiscard]] const policy::Matcher::State& matches_of(const Group& group) const;
+
+  // Every group is ours; others only ever see them as const.
+  static Group& own(const Group& group) { return const_cast<Group&>(group); }
+
+  const CgroupSource& cgroups_;
+  store::StateLog& state_;
+  std::function<WallTime()> clock_;
+  std::shared_ptr<const Rulebook> rulebook_;
+  std::uint32_t rulebook_number_ = 1;
+  Group root_;
+  std::unordered_map<std::uint64_t, Group*> by_id_;
+  std::map<std::uint64_t, Group*> jobs_;
+  std::set<Group::Key> runs_;
+  std::map<uid_t, std::list<std::uint64_t>> idle_runs_;  // the oldest first
+  std::unordered_map<std::uint64_t, std::pair<uid_t, std::list<std::uint64_t>::iterator>> idle_run_places_;
+  std::uint64_t last_own_id_ = std::uint64_t{1} << 62;  // far from the kernel's ids
+  std::deque<std::uint64_t> found_;
+  std::deque<std::uint64_t> finished_;
+};
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,23 @@
+// The parts of a group's report that status and the history share.
+#pragma once
+
+#include "daemon/groups/group_tree.h"
+
+namespace rdmacg::daemon {
+
+// A report without its devices.
+model::GroupReport describe_group(const Group& group, const GroupRules& rules);
+
+// The least enforced limits on the path from the root to a group.
+using EffectiveLimits = PerResource<std::optional<Count>>;
+
+// Those of the group's parent.
+EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device);
+
+// A group's counts on one device, with their limits left empty.
+using Counts = PerResource<model::Usage>;
+
+// Tightens `effective`, which was the parent's, by the group's own limits, and adds them all to the counts.
+Counts with_limits(Counts counts, const ResolvedLimits& limits, EffectiveLimits& effective);
+
+}  // namespace rdmacg::daemon

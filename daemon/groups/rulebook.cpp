@@ -1,0 +1,52 @@
+#include "daemon/groups/rulebook.h"
+
+#include <algorithm>
+
+namespace rdmacg::daemon {
+namespace {
+
+bool has_limit(const policy::LimitSet& limits, const auto& is_wanted) {
+  return std::ranges::any_of(limits.values, [&](const auto& limit) { return limit && is_wanted(limit->kind); });
+}
+
+}  // namespace
+
+bool has_backstop(const policy::Rule& rule) {
+  return rule.mode == policy::Mode::enforce &&
+         has_limit(rule.backstop, [](auto kind) { return kind != policy::Limit::Kind::max; });
+}
+
+Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerprint_(policy::fingerprint(policy_)) {
+  bool enforces = false;
+  for (const policy::Rule* rule : policy_.rules()) {
+    matcher_.add(rule->cgroup, rules_.size());
+    rules_.push_back({rule, std::make_shared<model::LimitOrigin>(
+                                model::LimitOrigin{model::LimitOrigin::Kind::rule, rule->source, rule->cgroup})});
+    if (has_backstop(*rule)) backstop_rules_.push_back(rule);
+    enforces |= rule->mode == policy::Mode::enforce;
+    follows_files_ |=
+        has_backstop(*rule) || has_limit(rule->limits, [](auto kind) { return kind == policy::Limit::Kind::per_cpu; });
+  }
+  std::size_t number = rules_.size();
+  for (const policy::Preset& preset : policy::presets()) matcher_.add(preset.name, number++);
+
+  // With no rule at all, "deny" is there for the limits of `set` and `run`.
+  const bool only_observes = policy_.mode() == policy::Mode::observe || (!rules_.empty() && !enforces);
+  denies_on_loss_ = policy_.on_daemon_loss() == policy::OnLoss::deny && !only_observes;
+}
+
+std::vector<AppliedRule> Rulebook::rules_at(const policy::Matcher::State& state) const {
+  std::vector<AppliedRule> found;
+  for (const std::size_t number : matcher_.rules(state)) {
+    if (number < rules_.size()) found.push_back(rules_[number]);
+  }
+  return found;
+}
+
+const policy::Preset* Rulebook::preset_at(const policy::Matcher::State& state) const {
+  const std::vector<std::size_t> numbers = matcher_.rules(state);
+  const auto preset = std::ranges::lower_bound(numbers, rules_.size());
+  return preset == numbers.end() ? nullptr : &policy::presets()[*preset - rules_.size()];
+}
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,54 @@
+// A policy, arranged for matching. It never changes, so it can be built on another thread.
+#pragma once
+
+#include <memory>
+
+#include "model/event.h"
+#include "policy/matcher.h"
+#include "policy/policy.h"
+#include "policy/presets.h"
+
+namespace rdmacg::daemon {
+
+// A rule, and what the limits that it sets say of their origin.
+struct AppliedRule {
+  const policy::Rule* rule;
+  std::shared_ptr<const model::LimitOrigin> origin;
+};
+
+class Rulebook {
+ public:
+  explicit Rulebook(policy::Policy policy);
+  Rulebook(const Rulebook&) = delete;
+  Rulebook& operator=(const Rulebook&) = delete;
+
+  [[nodiscard]] const policy::Policy& policy() const { return policy_; }
+  [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
+  [[nodiscard]] const std::vector<AppliedRule>& rules() const { return rules_; }
+  // The enforced rules that have a backstop.
+  [[nodiscard]] const std::vector<const policy::Rule*>& backstop_rules() const { return backstop_rules_; }
+
+  // Whether a rule depends on what is written to cgroups' files.
+  [[nodiscard]] bool follows_files() const { return follows_files_; }
+  // Whether jobs are refused while the daemon is lost. A policy that only observes refuses nothing, even then.
+  [[nodiscard]] bool denies_on_loss() const { return denies_on_loss_; }
+
+  // It matches the presets too, whether or not a rule names them.
+  [[nodiscard]] const policy::Matcher& matcher() const { return matcher_; }
+  [[nodiscard]] std::vector<AppliedRule> rules_at(const policy::Matcher::State& state) const;
+  [[nodiscard]] const policy::Preset* preset_at(const policy::Matcher::State& state) const;
+
+ private:
+  policy::Policy policy_;
+  std::string fingerprint_;
+  std::vector<AppliedRule> rules_;
+  std::vector<const policy::Rule*> backstop_rules_;
+  policy::Matcher matcher_;  // numbers past the last rule stand for the presets
+  bool follows_files_ = false;
+  bool denies_on_loss_ = false;
+};
+
+// Whether the rule gives some resource a limit in the kernel.
+bool has_backstop(const policy::Rule& rule);
+
+}  // namespace rdmacg::daemon

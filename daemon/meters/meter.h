@@ -1,0 +1,60 @@
+// A meter counts RDMA objects by group and device, and enforces limits on them.
+//
+// The daemon pushes limits to it ahead of need and reads counts when asked, so a meter may decide
+// creates with no daemon on their path. It reports what it refuses, and what fails, to the Recorder.
+#pragma once
+
+#include "daemon/groups/reports.h"
+#include "daemon/io/event_loop.h"
+#include "model/node_report.h"
+
+namespace rdmacg::daemon {
+
+// One open device context. Its pointers are valid until the loop's next turn.
+struct ContextUse {
+  const Group* group;
+  const Device* device;
+  pid_t holder;  // a process that has it now
+  pid_t opener;
+  uid_t uid;
+  std::string command;
+  PerResource<Count> held;
+  bool may_use_devx;  // the kernel's resource tracker does not list such objects
+};
+
+class Meter {
+ public:
+  Meter() = default;
+  Meter(const Meter&) = delete;
+  Meter& operator=(const Meter&) = delete;
+  virtual ~Meter() = default;
+
+  // The group is new, or its limits may have changed. They bind when this returns.
+  virtual void apply_limits(const Group& group) = 0;
+  // The group has gone, and holds nothing.
+  virtual void forget(const Group& group) = 0;
+
+  // Calls back once its counts include everything that happened before this call, or after two seconds.
+  virtual void catch_up(Source::Callback done) = 0;
+  // Brings counts() up to date, here and below.
+  virtual void sample(const Group& top) = 0;
+  // Empty if it has counted nothing for the group on that device.
+  [[nodiscard]] virtual std::optional<Counts> counts(const Group& group, const Device& device) const = 0;
+  // The open contexts, here and below.
+  [[nodiscard]] virtual std::vector<ContextUse> contexts(const Group& top) const = 0;
+
+  // What it knows that it is not counting or not enforcing.
+  virtual void audit(std::function<void(model::AuditReport)> done) = 0;
+  // Adds its own figures and troubles.
+  virtual void describe(model::Description& description) const = 0;
+};
+
+// The meters of this node.
+struct Meters {
+  Meter& main;      // whose counts are reported
+  Meter& backstop;  // the kernel's controller, whose counts audit compares with them
+
+  [[nodiscard]] std::array<Meter*, 2> all() const { return {&main, &backstop}; }
+};
+
+}  // namespace rdmacg::daemon

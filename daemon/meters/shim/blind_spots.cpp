@@ -1,0 +1,89 @@
+#include "daemon/meters/shim/blind_spots.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/text.h"
+#include "host/mounts.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+const Account* account_of(const host::SurveyedProcess& process, const host::OpenContext& context,
+                          const Accounts& accounts) {
+  const auto& all = accounts.all();
+  for (const std::uint64_t tag : context.tags) {
+    if (const auto account = all.find(tag); account != all.end()) return &account->second;
+  }
+  for (const auto& [id, location] : process.pages) {
+    const auto account = all.find(id);
+    if (account != all.end() && account->second.page->tagged == 0 && account->second.page->context_fd == context.fd) {
+      return &account->second;
+    }
+  }
+  return nullptr;
+}
+
+bool is_still_open(const host::Process& process, const host::OpenContext& context) {
+  const auto file = host::identify(process.folder(), fmt::format("fd/{}", context.fd));
+  return file && file->character_device == context.device && process.tags_of(context.fd) == context.tags;
+}
+
+std::string describe(CommandId id) {
+  if (id.by_write == 0) return fmt::format("driver {}, object {:#x}, method {:#x}", id.driver, id.object, id.method);
+  return fmt::format("driver {}, {}write command {}", id.driver, id.method >= CommandId::kExtended ? "extended " : "",
+                     id.method % CommandId::kExtended);
+}
+
+}  // namespace
+
+std::vector<Suspect> find_suspects(const host::Survey& survey, const Accounts& accounts, const DeviceList& devices) {
+  std::map<dev_t, std::string> names;
+  for (const Device* device : devices.listed()) names[device->identity.number] = device->name;
+  std::vector<Suspect> suspects;
+  for (const host::SurveyedProcess& process : survey.processes) {
+    for (const host::OpenContext& context : process.contexts) {
+      const Account* account = account_of(process, context, accounts);
+      const bool is_cut_off = account != nullptr && !account->has_asked && account->page->counters.overdrawn != 0;
+      if ((account == nullptr || is_cut_off) && names.contains(context.device)) {
+        suspects.push_back({process.pid, context, names.at(context.device), is_cut_off});
+      }
+    }
+  }
+  return suspects;
+}
+
+std::vector<model::Unmetered> confirm_unmetered(const std::vector<Suspect>& suspects, const host::Hierarchy& hierarchy,
+                                                const std::string& runtime_dir) {
+  std::vector<model::Unmetered> unmetered;
+  std::set<std::pair<pid_t, std::string>> judged;
+  for (const Suspect& suspect : suspects) {
+    const auto process = host::Process::open(suspect.pid);
+    if (!process || !is_still_open(*process, suspect.context) || !judged.emplace(suspect.pid, suspect.device).second)
+      continue;
+    // A shim that went on while the daemon was away is bound again at its next request, if it can see the socket.
+    if (suspect.has_shim && host::sees_our_folder(*process, runtime_dir)) continue;
+    unmetered.push_back({suspect.pid, process->uid(), process->command(), hierarchy.path_of(*process).value_or("/"),
+                         suspect.device, suspect.has_shim ? std::optional(from_bytes(runtime_dir)) : std::nullopt});
+  }
+  return unmetered;
+}
+
+std::vector<model::UnknownCommand> find_unknown_commands(const Accounts& accounts) {
+  std::vector<model::UnknownCommand> found;
+  for (const auto& entry : accounts.all()) {
+    const Account& account = entry.second;
+    const auto add = [&](std::string description) {
+      found.push_back({account.pid(), account.opener.command, account.device.name, std::move(description)});
+    };
+    for (const std::uint64_t packed : account.page->unknown_commands) {
+      if (packed != 0) add(describe(std::bit_cast<CommandId>(packed)));
+    }
+    if (const Count untracked = account.page->untracked) {
+      add(fmt::format("{} creates that found no room in the handle table", untracked));
+    }
+  }
+  return found;
+}
+
+}  // namespace rdmacg::daemon

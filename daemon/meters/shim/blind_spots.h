@@ -1,0 +1,26 @@
+// What the shim meter does not count, for audit.
+#pragma once
+
+#include "daemon/meters/shim/accounts.h"
+#include "host/survey.h"
+#include "model/node_report.h"
+
+namespace rdmacg::daemon {
+
+// A context that has no account, or whose shim has never reached us.
+struct Suspect {
+  pid_t pid;
+  host::OpenContext context;
+  std::string device;
+  bool has_shim;
+};
+
+std::vector<Suspect> find_suspects(const host::Survey& survey, const Accounts& accounts, const DeviceList& devices);
+
+// Reads /proc for each, so it is for a worker.
+std::vector<model::Unmetered> confirm_unmetered(const std::vector<Suspect>& suspects, const host::Hierarchy& hierarchy,
+                                                const std::string& runtime_dir);
+
+std::vector<model::UnknownCommand> find_unknown_commands(const Accounts& accounts);
+
+}  // namespace rdmacg::daemon

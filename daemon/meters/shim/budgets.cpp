@@ -1,0 +1,159 @@
+#include "daemon/meters/shim/budgets.h"
+
+#include "daemon/groups/tree_walk.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+// Those of one group.
+auto entries_of(auto& entries, std::uint64_t group) {
+  struct Range {
+    decltype(entries.begin()) first, last;
+    [[nodiscard]] auto begin() const { return first; }
+    [[nodiscard]] auto end() const { return last; }
+  };
+  return Range{entries.lower_bound({group, 0}), entries.lower_bound({group + 1, 0})};
+}
+
+}  // namespace
+
+Budgets::Budgets(const DeviceList& devices, GroupTree& tree, store::StateLog& state)
+    : devices_(devices), tree_(tree), state_(state), sample_timer_(Source::timer([this] {
+        sample(tree_.root());
+        for (const Key& key : std::exchange(unsampled_, {})) {
+          if (const auto entry = entries_.find(key); entry != entries_.end()) save(key, entry->second.budget);
+        }
+      })) {}
+
+Budgets::~Budgets() { destroy_below(tree_.root()); }
+
+// A budget points at its parent's.
+void Budgets::destroy_below(const Group& group) {
+  if (const auto own = entries_of(entries_, group.id); own.first == own.last) return;
+  for (const auto& child : group.children) destroy_below(*child);
+  forget(group);
+}
+
+void Budgets::restore(const store::SavedState& saved) {
+  restoring_ = true;
+  for (const auto& [key, record] : saved.budgets) {
+    const Group* group = tree_.by_id(record.group);
+    const Device* device = devices_.by_id(record.device);
+    if (group == nullptr || device == nullptr) continue;
+    ledger::Budget& restored = budget(*group, *device);
+    restored.set_limits({.enforced = record.entitlements});
+    for (const Resource resource : kResources) restored.tally(resource) = record.tallies[resource];
+  }
+}
+
+void Budgets::finish_restoring() {
+  restoring_ = false;
+  TreeWalk walk(tree_, tree_.root());
+  while (const Group* group = walk.next()) {
+    tree_.recount_cpus(*group);
+    apply_limits(*group);
+  }
+  save_all();
+}
+
+ledger::Budget& Budgets::budget(const Group& group, const Device& device) {
+  const Key key{group.id, device.id};
+  if (const auto found = entries_.find(key); found != entries_.end()) return found->second.budget;
+  ledger::Budget* parent = group.parent == nullptr ? nullptr : &budget(*group.parent, device);
+  Entry& entry = entries_.try_emplace(key, parent, group.id).first->second;
+  apply(entry, tree_.rules_of(group).limits_on(device));
+  return entry.budget;
+}
+
+void Budgets::apply(Entry& entry, const ResolvedLimits& resolved) {
+  ledger::Limits limits;
+  entry.origins.clear();
+  for (const Resource resource : kResources) {
+    if (const auto& limit = resolved.enforced[resource]) entry.origins.push_back({resource, false, limit->origin});
+    if (const auto& limit = resolved.observed[resource]) entry.origins.push_back({resource, true, limit->origin});
+    limits.enforced[resource] = value_of(resolved.enforced[resource]);
+    limits.observed[resource] = value_of(resolved.observed[resource]);
+  }
+  entry.terminate_after = resolved.terminate_after;
+  entry.budget.set_limits(limits);
+}
+
+void Budgets::apply_limits(const Group& group) {
+  const auto own = entries_of(entries_, group.id);
+  if (restoring_ || own.first == own.last) return;
+  const GroupRules rules = tree_.rules_of(group);
+  for (auto& [key, entry] : own) {
+    apply(entry, rules.limits_on(*devices_.by_id(key.second)));
+    save(key, entry.budget);
+  }
+}
+
+void Budgets::recount_cpus(const Group& group) {
+  for (const Group* each = &group; each != nullptr; each = each->parent) {
+    if (tree_.recount_cpus(*each)) apply_limits(*each);
+  }
+}
+
+void Budgets::forget(const Group& group) {
+  const auto own = entries_of(entries_, group.id);
+  entries_.erase(own.first, own.last);
+}
+
+void Budgets::sample(const Group& top) {
+  for (auto& [key, entry] : entries_of(entries_, top.id)) entry.budget.sample();
+}
+
+void Budgets::find_overdrafts() {
+  for (auto& [key, entry] : entries_of(entries_, tree_.root().id)) entry.budget.find_overdrafts();
+}
+
+std::optional<Counts> Budgets::counts(const Group& group, const Device& device) const {
+  const auto entry = entries_.find({group.id, device.id});
+  if (entry == entries_.end()) return std::nullopt;
+  const ledger::Budget& budget = entry->second.budget;
+  Counts counts;
+  for (const Resource resource : kResources) {
+    const ledger::Tally& tally = budget.tally(resource);
+    counts[resource] = {budget.current(resource), tally.peak, tally.refused, tally.would_refuse};
+  }
+  return counts;
+}
+
+model::Breach Budgets::breach_of(const ledger::Overrun& overrun, const Device& device, bool observed) const {
+  const std::uint64_t group = overrun.budget->group();
+  model::Breach breach{overrun.limit, overrun.held, tree_.by_id(group)->path};
+  for (const Origin& each : entries_.at({group, device.id}).origins) {
+    if (each.resource == overrun.resource && each.observed == observed) breach.origin = *each.origin;
+  }
+  return breach;
+}
+
+std::optional<Count> Budgets::terminate_after(const Group& group, const Device& device) const {
+  return tighter(entries_.at({group.id, device.id}).terminate_after,
+                 group.parent == nullptr ? std::nullopt : terminate_after(*group.parent, device));
+}
+
+void Budgets::save(const Key& key, const ledger::Budget& budget) {
+  store::SavedBudget saved{key.first, key.second};
+  for (const Resource resource : kResources) {
+    saved.tallies[resource] = budget.tally(resource);
+    saved.entitlements[resource] = budget.entitlement(resource);
+  }
+  state_.put(saved);
+}
+
+void Budgets::save_path(const Group& group, const Device& device) {
+  for (const Group* each = &group; each != nullptr; each = each->parent) {
+    const Key key{each->id, device.id};
+    const ledger::Budget& budget = entries_.at(key).budget;
+    save(key, budget);
+    if (budget.is_sample_due() && unsampled_.insert(key).second) sample_timer_.fire_within(std::chrono::seconds(1));
+  }
+}
+
+void Budgets::save_all() {
+  sample(tree_.root());
+  for (const auto& [key, entry] : entries_) save(key, entry.budget);
+}
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,49 @@
+// The meter of processes that load the shim. They count in shared pages, and ask us for credit.
+#pragma once
+
+#include "daemon/meters/shim/server.h"
+
+namespace rdmacg::daemon {
+
+class ShimMeter final : public Meter {
+ public:
+  // The worker is for questions that the kernel is slow to answer. Running jobs are adopted when this returns.
+  ShimMeter(std::string runtime_dir, const host::Hierarchy& hierarchy, DeviceList& devices, GroupTree& tree,
+            const Backstop& backstop, Recorder& recorder, store::StateLog& state, const store::SavedState& saved,
+            Worker& worker, Pulse& pulse);
+  ~ShimMeter() override;
+
+  void listen(Fd socket) { server_.listen(std::move(socket)); }
+  // The runtime folder was missing for a while, so jobs may have started without us.
+  void recover_runtime_dir();
+  void write_deny_flag() const;
+
+  void apply_limits(const Group& group) override;
+  void forget(const Group& group) override { budgets_.forget(group); }
+  void catch_up(Source::Callback done) override;
+  void sample(const Group& top) override { budgets_.sample(top); }
+  [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override {
+    return budgets_.counts(group, device);
+  }
+  [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override;
+  void audit(std::function<void(model::AuditReport)> done) override;
+  void describe(model::Description& description) const override;
+
+ private:
+  void settle();
+
+  std::string runtime_dir_;
+  const host::Hierarchy& hierarchy_;
+  const DeviceList& devices_;
+  const GroupTree& tree_;
+  Worker& worker_;
+  Poller poller_;
+  Budgets budgets_;
+  Accounts accounts_;
+  Recovery recovery_;
+  Requests requests_;
+  ShimServer server_;
+  Source poller_source_;
+};
+
+}  // namespace rdmacg::daemon

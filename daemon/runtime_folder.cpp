@@ -1,0 +1,59 @@
+#include "daemon/runtime_folder.h"
+
+#include <sys/file.h>
+#include <sys/inotify.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "daemon/io/listener.h"
+#include "protocol/shim_message.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+constexpr const char* kLockFile = "lock";
+
+}  // namespace
+
+RuntimeFolder::RuntimeFolder(std::string path)
+    : path_(std::move(path)), inotify_(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
+  if (const Result<> made = make(); !made) throw std::runtime_error(made.error());
+}
+
+Result<> RuntimeFolder::make() {
+  const auto file = [&](const char* name) { return fmt::format("{}/{}", path_, name); };
+  std::error_code error;
+  std::filesystem::create_directories(path_, error);
+  if (error)
+    return failure("cannot make {}: {}; run as root, or choose another with --runtime-dir", path_, error.message());
+  lock_ = {};
+  lock_ = Fd(open(file(kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (!lock_) return system_failure("cannot write in {}", path_);
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) return failure("another rdmacgd is using {}", path_);
+  if (inotify_add_watch(inotify_.get(), path_.c_str(), IN_DELETE | IN_MOVED_FROM | IN_MOVE_SELF) < 0) {
+    return system_failure("cannot watch {}", path_);
+  }
+  pulse_.open(file(kPulseFile));
+  pulse_.beat();
+  return listen_on(file(kShimSocket), SOCK_SEQPACKET)
+      .and_then([&](Fd socket) {
+        shim_socket_ = std::move(socket);
+        return listen_on(file(kControlSocket), SOCK_STREAM);
+      })
+      .map([&](Fd socket) { control_socket_ = std::move(socket); });
+}
+
+void RuntimeFolder::clear_notices() const {
+  alignas(inotify_event) std::array<char, 4096> notices;
+  while (read(inotify_.get(), notices.data(), notices.size()) > 0) {
+  }
+}
+
+bool RuntimeFolder::is_intact() const {
+  const auto exists = [&](const char* name) { return access(fmt::format("{}/{}", path_, name).c_str(), F_OK) == 0; };
+  return std::ranges::all_of(std::array{kLockFile, kPulseFile, kShimSocket, kControlSocket}, exists);
+}
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,38 @@
+// The folder through which jobs find the daemon: its lock, its sockets and its pulse.
+#pragma once
+
+#include "base/result.h"
+#include "daemon/io/pulse.h"
+
+namespace rdmacg::daemon {
+
+class RuntimeFolder {
+ public:
+  // Makes the folder and its files. Throws if it cannot, or if another daemon is using it.
+  explicit RuntimeFolder(std::string path);
+
+  // The same again, after is_intact() has said no.
+  Result<> make();
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string state_log_path() const { return path_ + "/state.jsonl"; }
+  [[nodiscard]] Pulse& pulse() { return pulse_; }
+  // They listen from the start, so a job that the first survey misses finds us. Each can be taken once.
+  Fd take_shim_socket() { return std::move(shim_socket_); }
+  Fd take_control_socket() { return std::move(control_socket_); }
+
+  // Readable when something in it has been removed.
+  [[nodiscard]] int fd() const { return inotify_.get(); }
+  void clear_notices() const;
+  [[nodiscard]] bool is_intact() const;
+
+ private:
+  std::string path_;
+  Fd inotify_;
+  Fd lock_;
+  Pulse pulse_;
+  Fd shim_socket_;
+  Fd control_socket_;
+};
+
+}  // namespace rdmacg::daemon

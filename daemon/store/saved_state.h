@@ -1,0 +1,92 @@
+// What a restarted daemon cannot find out again. Each record is written by the part that owns it.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "base/clock.h"
+#include "host/devices.h"
+#include "ledger/peaks.h"
+#include "policy/limit.h"
+
+namespace rdmacg::store {
+
+struct SavedDevice {
+  std::uint32_t id = 0;
+  std::string name;
+  host::DeviceIdentity identity;
+  std::optional<host::TableSizes> tables;
+};
+
+// Limits from `set`, or from a run's --limit.
+struct SavedOverride {
+  std::string device;
+  policy::LimitSet limits;
+};
+
+struct SavedGroup {
+  std::uint64_t id = 0;
+  std::uint64_t cgroup_id = 0;
+  std::uint64_t parent = 0;
+  std::string name;
+  bool is_run = false;
+  bool gone = false;
+  bool root_only = true;
+  bool used_directly = false;
+  std::string job;
+  std::set<uid_t> users;
+  std::optional<WallTime> started;
+  std::optional<Count> cpus;
+  std::vector<SavedOverride> overrides;
+};
+
+struct SavedBudget {
+  std::uint64_t group = 0;
+  std::uint32_t device = 0;
+  PerResource<ledger::Tally> tallies;
+  PerResource<std::optional<Count>> entitlements;
+};
+
+// One value that we have put in an rdma.max.
+struct WrittenLimit {
+  std::optional<Count> ours;    // empty if release 0.1.0 wrote it, which did not keep the value
+  std::optional<Count> theirs;  // what was there before; empty for "max"
+
+  bool operator==(const WrittenLimit&) const = default;
+};
+
+struct SavedBackstop {
+  std::uint64_t group = 0;
+  std::uint32_t device = 0;
+  std::map<Resource, WrittenLimit> written;
+};
+
+// What a context held when its opener ended. The page may have gone with the opener.
+struct LastCounts {
+  std::uint32_t driver_id = 0;
+  PerResource<Count> held;
+};
+
+struct SavedAccount {
+  std::uint64_t id = 0;
+  std::uint64_t group = 0;
+  std::uint32_t device = 0;
+  pid_t pid = 0;
+  uid_t uid = 0;
+  std::string command;
+  std::optional<LastCounts> last_counts;
+};
+
+struct SavedState {
+  using GroupAndDevice = std::pair<std::uint64_t, std::uint32_t>;
+
+  bool is_from_first_release = false;
+  bool wrote_unsafe_backstop = false;  // since the node booted
+  std::map<std::uint32_t, SavedDevice> devices;
+  std::map<std::uint64_t, SavedGroup> groups;
+  std::map<GroupAndDevice, SavedBudget> budgets;
+  std::map<GroupAndDevice, SavedBackstop> backstops;
+  std::map<std::uint64_t, SavedAccount> accounts;
+};
+
+}  // namespace rdmacg::store

@@ -1,0 +1,32 @@
+// The lines of state.jsonl. After the header, each is one record, and replaces any earlier one about the same thing.
+#pragma once
+
+#include "daemon/store/saved_state.h"
+
+namespace rdmacg::store {
+
+// A state log holds for one boot and one cgroup hierarchy.
+struct StateScope {
+  std::string boot;
+  std::string hierarchy;
+};
+
+std::string header_line(const StateScope& scope);
+std::string line_of(const SavedDevice& device);
+std::string line_of(const SavedGroup& group);
+std::string line_of(const SavedBudget& budget);
+std::string line_of(const SavedBackstop& backstop);
+std::string line_of(const SavedAccount& account);
+std::string dropped_line(std::uint64_t group);
+std::string ended_line(std::uint64_t account);
+inline constexpr std::string_view kUnsafeBackstopLine = "{\"wrote_unsafe_backstop\":true}\n";
+
+struct ParsedState {
+  SavedState state;
+  std::string problem;  // why some or all of the text could not be used
+};
+
+// Reads every format so far. The state of another scope is empty, and no problem.
+ParsedState parse_state(std::string_view text, const StateScope& scope);
+
+}  // namespace rdmacg::store

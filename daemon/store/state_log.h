@@ -1,0 +1,67 @@
+// Keeps the saved state in state.jsonl. Records are appended, so that SIGKILL loses none that was flushed.
+// The file lives in the runtime folder and means nothing after a reboot, so it is never synced to a disk.
+#pragma once
+
+#include <unordered_map>
+
+#include "base/fd.h"
+#include "daemon/store/state_format.h"
+#include "model/node_report.h"
+
+namespace rdmacg::store {
+
+class StateLog {
+ public:
+  StateLog(std::string path, StateScope scope);
+
+  // What the last daemon left, in the log or else in `handed_over`, which is removed. The owners must put
+  // what they keep of it again. Nothing is written until the first rewrite().
+  SavedState read(const std::string& handed_over);
+
+  // A record that has not changed is skipped.
+  void put(const SavedDevice& device) { put(device_lines_[device.id], line_of(device)); }
+  void put(const SavedGroup& group) { put(group_lines_[{group.id, Kind::group, 0}], line_of(group)); }
+  void put(const SavedBudget& budget) {
+    put(group_lines_[{budget.group, Kind::budget, budget.device}], line_of(budget));
+  }
+  void put(const SavedBackstop& backstop) {
+    put(group_lines_[{backstop.group, Kind::backstop, backstop.device}], line_of(backstop));
+  }
+  void put(const SavedAccount& account) { put(account_lines_[account.id], line_of(account)); }
+  void put_unsafe_backstop() { put(unsafe_backstop_line_, std::string(kUnsafeBackstopLine)); }
+
+  // With its budgets and backstops.
+  void drop_group(std::uint64_t id);
+  void drop_account(std::uint64_t id);
+
+  // Appends what was put and dropped since the last call.
+  void flush();
+  // Replaces the file by one that has only the current records.
+  void rewrite();
+  // The same at another path, for the next daemon's read().
+  void hand_over(const std::string& path) const;
+
+  [[nodiscard]] std::vector<model::Trouble> troubles() const;
+
+ private:
+  enum class Kind : std::uint8_t { group, budget, backstop };
+
+  void put(std::string& current, std::string line);
+  [[nodiscard]] std::string whole() const;
+
+  std::string path_;
+  StateScope scope_;
+  // The current line of each record.
+  std::map<std::uint32_t, std::string> device_lines_;
+  std::map<std::tuple<std::uint64_t, Kind, std::uint32_t>, std::string> group_lines_;
+  std::unordered_map<std::uint64_t, std::string> account_lines_;
+  std::string unsafe_backstop_line_;
+
+  std::string unwritten_;
+  Fd file_;
+  std::optional<std::size_t> bytes_until_rewrite_;  // empty before the first
+  std::string read_problem_;
+  std::string write_problem_;
+};
+
+}  // namespace rdmacg::store

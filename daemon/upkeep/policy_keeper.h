@@ -1,0 +1,59 @@
+// Reads and writes the policy files, on a thread, and puts what they say in force.
+#pragma once
+
+#include "daemon/io/worker.h"
+#include "daemon/upkeep/policy_place.h"
+#include "daemon/upkeep/upkeep.h"
+
+namespace rdmacg::daemon {
+
+struct LoadedPolicy {
+  std::vector<policy::Source> sources;
+  std::shared_ptr<const Rulebook> rulebook;
+  std::string problem;  // with the files, so that this is the last good policy instead
+};
+
+// Fails only if the files are bad and no earlier daemon has left a good policy.
+Result<LoadedPolicy> load_first_policy(const PolicyPlace& place);
+
+// Where `set --save` writes.
+std::string saved_limits_path(const PolicyPlace& place);
+
+class PolicyKeeper {
+ public:
+  PolicyKeeper(PolicyPlace place, LoadedPolicy first, const host::Hierarchy& hierarchy, Upkeep& upkeep);
+
+  [[nodiscard]] const PolicyPlace& place() const { return place_; }
+
+  // All or nothing. Calls back when the new limits bind.
+  void reload(std::function<void(Result<>)> done);
+
+  // `edit` runs on the thread, and says whether it changed the rules of the saved file. Only that file is
+  // swapped in the running policy: edits to the others wait for a reload.
+  struct EditError {
+    std::string message;
+    bool is_invalid;  // the file is, as opposed to the disk failing
+  };
+  using Edited = tl::expected<bool, EditError>;
+  void edit_saved_limits(std::function<bool(std::vector<policy::Rule>&)> edit, std::function<void(Edited)> done);
+
+  [[nodiscard]] std::vector<model::Trouble> troubles() const;
+
+ private:
+  using Change = tl::expected<std::shared_ptr<const Rulebook>, EditError>;  // null if there is none
+
+  // These run on the thread.
+  Result<std::shared_ptr<const Rulebook>> read_all();
+  Change rewrite_saved_limits(const std::function<bool(std::vector<policy::Rule>&)>& edit);
+  void keep(std::vector<policy::Source> sources);
+
+  const PolicyPlace place_;
+  const std::string hierarchy_setting_;
+  const std::string hierarchy_mount_;
+  Upkeep& upkeep_;
+  std::string start_problem_;
+  std::vector<policy::Source> sources_;  // in force; only the thread uses them
+  Worker worker_;
+};
+
+}  // namespace rdmacg::daemon

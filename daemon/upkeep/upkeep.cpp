@@ -1,0 +1,90 @@
+#include "daemon/upkeep/upkeep.h"
+
+#include "daemon/upkeep/final_record.h"
+
+namespace rdmacg::daemon {
+
+Upkeep::Upkeep(CgroupSource& cgroups, int changes_fd, DeviceList& devices, GroupTree& tree, Meters meters,
+               store::History& history)
+    : cgroups_(cgroups),
+      devices_(devices),
+      tree_(tree),
+      meters_(meters),
+      history_(history),
+      discovery_(cgroups, tree),
+      devices_version_(devices.version()),
+      changes_(Source::on_io(changes_fd, EPOLLIN, [this] { work(); })),
+      task_(Source::task([this] { work(); })),
+      after_each_turn_([this] { look_for_work(); }) {
+  discovery_.revisit(tree_.root(), Discovery::Depth::cgroups);
+  task_.set_enabled(true);
+}
+
+Upkeep::~Upkeep() {
+  for (const Clock::time_point end = Clock::now() + std::chrono::seconds(1); Clock::now() < end && step();) {
+  }
+}
+
+void Upkeep::look_for_work() {
+  if (tree_.has_news() || devices_.version() != devices_version_) task_.set_enabled(true);
+}
+
+void Upkeep::work() {
+  bool has_more = true;
+  for (const Slice slice; has_more && !slice.is_over();) {
+    has_more = step();
+    if (!discovery_.has_revisited_all()) continue;
+    for (Source::Callback& done : std::exchange(awaiting_rules_, {})) awaiting_idle_.add(std::move(done));
+  }
+  // One of the two sources is enough. With both, this work would get two turns to a job's one.
+  task_.set_enabled(has_more);
+  changes_.set_enabled(!has_more);
+  if (!has_more) awaiting_idle_.release();
+}
+
+// False if there was nothing to do.
+bool Upkeep::step() {
+  if (std::exchange(devices_version_, devices_.version()) != devices_.version()) {
+    discovery_.revisit(tree_.root(), Discovery::Depth::limits);
+  }
+  if (finish_one()) return true;
+  const Discovery::Step step = discovery_.step();
+  if (step.changed != nullptr) {
+    for (Meter* meter : meters_.all()) meter->apply_limits(*step.changed);
+  }
+  return step.worked;
+}
+
+bool Upkeep::finish_one() {
+  const Group* group = tree_.take_finished();
+  if (group == nullptr) return false;
+  if (auto record = final_record(*group, tree_, devices_, meters_.main)) history_.put(std::move(*record));
+  for (Meter* meter : meters_.all()) meter->forget(*group);
+  cgroups_.unwatch(group->id);
+  tree_.destroy(*group);
+  return true;
+}
+
+void Upkeep::catch_up(Source::Callback done) {
+  devices_.refresh();
+  devices_.when_queried([this, done = std::move(done)] {
+    meters_.main.catch_up([this, done] {
+      awaiting_idle_.add(done);
+      task_.set_enabled(true);
+    });
+  });
+}
+
+void Upkeep::apply_rulebook(std::shared_ptr<const Rulebook> rulebook, Source::Callback done) {
+  tree_.set_rulebook(std::move(rulebook));
+  discovery_.revisit(tree_.root(), Discovery::Depth::cgroups);
+  awaiting_rules_.push_back(std::move(done));
+  task_.set_enabled(true);
+}
+
+void Upkeep::apply_overrides(const Group& group, std::vector<policy::Rule> overrides) {
+  tree_.set_overrides(group, std::move(overrides));
+  for (Meter* meter : meters_.all()) meter->apply_limits(group);
+}
+
+}  // namespace rdmacg::daemon

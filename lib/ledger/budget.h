@@ -1,0 +1,134 @@
+// A tree of budgets for one device: the daemon's own record of the credit that is out. It does no
+// I/O and owns no memory; callers keep budgets and leases alive.
+//
+// A budget has three quantities for each resource:
+//
+//   limit    what the group may hold; empty if it has no limit of its own
+//   granted  the credit that the leases below have been given
+//   load     that, plus what their pages hold beyond it, as after a time without a daemon
+//
+// and keeps three invariants:
+//
+//   1. granted <= load.
+//   2. Credit is granted only while load stays within the limit, here and at every ancestor.
+//   3. A parent counts a child's load only up to the child's limit, or what was granted to it if that
+//      is more. Pages can lie, and a lie must take no more from neighbours than honest use could.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ledger/peaks.h"
+
+namespace rdmacg::ledger {
+
+struct Limits {
+  PerResource<std::optional<Count>> enforced;
+  PerResource<std::optional<Count>> observed;
+  bool operator==(const Limits&) const = default;
+};
+
+class Lease;
+
+// One group's budget on one device.
+class Budget {
+ public:
+  explicit Budget(Budget* parent, std::uint64_t group = 0);
+  Budget(const Budget&) = delete;
+  Budget& operator=(const Budget&) = delete;
+  ~Budget();
+
+  // The new limits bind when this returns.
+  void set_limits(const Limits& limits);
+
+  // How much more could be created here now, taking back idle credit to tell. Empty is no limit.
+  [[nodiscard]] std::optional<Count> headroom(Resource resource);
+
+  // Adds to the load what pages hold beyond their leases, here and below.
+  void find_overdrafts();
+
+  // Brings current() and the peaks up to date, here and below.
+  void sample() { sample_below(); }
+
+  void count_refusal(Resource resource);
+  void count_would_refuse(Resource resource);
+
+  [[nodiscard]] std::uint64_t group() const { return group_; }
+  [[nodiscard]] const Limits& limits() const { return limits_; }
+  [[nodiscard]] std::optional<Count> effective_limit(Resource resource) const;
+  // The limit, or what had been granted if the limit was lowered below that.
+  [[nodiscard]] std::optional<Count> entitlement(Resource resource) const;
+  [[nodiscard]] Count current(Resource resource) const { return peaks_.current(resource); }
+  [[nodiscard]] Tally& tally(Resource resource) { return peaks_.tally(resource); }
+  [[nodiscard]] const Tally& tally(Resource resource) const { return peaks_.tally(resource); }
+  // Whether a lease has ended here or below that the peaks do not include yet.
+  [[nodiscard]] bool is_sample_due() const { return ended_below_ != 0; }
+
+  // The leases with a load of a limited resource, here and below.
+  [[nodiscard]] std::vector<const Lease*> loaded_leases(Resource resource) const;
+
+ private:
+  friend class Lease;
+
+  struct Charge {
+    Total granted = 0;
+    Total load = 0;
+    // No more of one kind can exist here than hca_object allows of all, so the parent counts no more.
+    Count cap = kUnlimited;
+    std::uint32_t loaded_below = 0;  // leases with a load, here and below
+    bool crossed = false;            // the observed limit; until then leases stop at it, so that we hear of it
+    std::vector<Lease*> loaded;      // this budget's own leases with a load
+  };
+
+  // A recall visits every lease after a change of limits. Otherwise only those with a load have anything to give back.
+  enum class Reach { loaded, all };
+
+  void add(Resource resource, Total granted, Total load);
+  [[nodiscard]] Total granted_for_parent(Resource resource) const;
+  [[nodiscard]] Total load_for_parent(Resource resource) const;
+  // Where leases stop: the enforced limit, or an observed one that has not been crossed.
+  [[nodiscard]] std::optional<Count> lease_ceiling(Resource resource) const;
+  [[nodiscard]] Budget* outermost_over_ceiling(Resource resource);
+
+  // Takes back idle credit here and below.
+  void recall(Resource resource, Reach reach);
+  void cap_kinds(Count cap);
+
+  template <typename Change>
+  void change_weight(Resource resource, const Change& change);
+
+  // `change` adds load that nobody granted, which may leave no room for the credit that is out. Below a
+  // budget that was over its ceiling already no credit is out, which spares a restart a recall for each page.
+  template <typename Change>
+  void add_ungranted(Resource resource, const Change& change) {
+    const Budget* before = outermost_over_ceiling(resource);
+    change();
+    Budget* after = outermost_over_ceiling(resource);
+    if (after != nullptr && after != before) after->recall(resource, Reach::loaded);
+  }
+
+  // `visit` may take the lease's load away.
+  template <typename Visit>
+  void for_each_lease(Resource resource, Reach reach, const Visit& visit) const {
+    if (reach == Reach::all ? leases_below_ == 0 : charges_[resource].loaded_below == 0) return;
+    const std::vector<Lease*>& own = reach == Reach::all ? leases_ : charges_[resource].loaded;
+    for (std::size_t i = own.size(); i-- > 0;) visit(*own[i]);
+    for (const Budget* child : children_) child->for_each_lease(resource, reach, visit);
+  }
+
+  Sample sample_below();
+  void on_lease_ended(const EndedLease& ended);
+
+  Budget* parent_;
+  std::uint64_t group_;
+  std::size_t index_ = 0;  // in the parent's children_
+  std::vector<Budget*> children_;
+  std::vector<Lease*> leases_;
+  std::size_t leases_below_ = 0;
+  std::size_t ended_below_ = 0;  // since the last sample
+  Limits limits_;
+  PerResource<Charge> charges_;
+  Peaks peaks_;
+};
+
+}  // namespace rdmacg::ledger

@@ -1,0 +1,191 @@
+#include "ledger/lease.h"
+
+#include <algorithm>
+
+namespace rdmacg::ledger {
+namespace {
+
+// Credit doubles with use, so a context that grows to N objects asks about log N times.
+Count spare_credit(Resource resource, Count ticket) {
+  if (resource == Resource::hca_handle) return 0;
+  return std::max<Count>(ticket, resource == Resource::mr_mem ? Count{64} << 20 : 64);
+}
+
+Overrun overrun_of(Budget& budget, Resource resource, Count limit) {
+  Total held = 0;
+  for (const Lease* lease : budget.loaded_leases(resource)) held += lease->counters().of[resource].held.load();
+  return {&budget, resource, saturate(held), limit};
+}
+
+}  // namespace
+
+Lease::Lease(Budget& budget, Counters& counters, std::uint64_t account)
+    : budget_(budget),
+      counters_(counters),
+      account_(account),
+      index_(static_cast<std::uint32_t>(budget.leases_.size())) {
+  budget_.leases_.push_back(this);
+  for (Budget* each = &budget_; each != nullptr; each = each->parent_) ++each->leases_below_;
+  // A page that holds something was found by a survey. It gets no spare credit, because the room
+  // that looks free may belong to pages that the survey has yet to reach.
+  const bool is_new = std::ranges::all_of(kResources, [&](Resource each) { return counters_.of[each].held == 0; });
+  for (const Resource resource : kResources) {
+    counters_.of[resource].allowance = 0;
+    budget_.add_ungranted(resource, [&] { book(resource, 0, counters_.of[resource].used); });
+    if (is_new) extend(resource, 0);
+    publish(resource);
+  }
+}
+
+Lease::~Lease() {
+  for (const Resource resource : kResources) book(resource, 0, 0);
+  (budget_.leases_[index_] = budget_.leases_.back())->index_ = index_;
+  budget_.leases_.pop_back();
+  budget_.on_lease_ended({began_, next_moment(), Sample(counters_)});
+}
+
+void Lease::book(Resource resource, Count granted, Count load) {
+  Credit& credit = credits_[resource];
+  if ((credit.load == 0) != (load == 0)) list_as_loaded(resource, load != 0);
+  budget_.add(resource, Total{granted} - credit.granted, Total{load} - credit.load);
+  credit = {granted, load};
+}
+
+void Lease::list_as_loaded(Resource resource, bool loaded) {
+  std::vector<Lease*>& list = budget_.charges_[resource].loaded;
+  std::uint32_t& index = loaded_index_[resource];
+  if (loaded) {
+    index = static_cast<std::uint32_t>(list.size());
+    list.push_back(this);
+  } else {
+    (list[index] = list.back())->loaded_index_[resource] = index;
+    list.pop_back();
+  }
+  for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
+    loaded ? ++budget->charges_[resource].loaded_below : --budget->charges_[resource].loaded_below;
+  }
+}
+
+bool Lease::is_overdrawn(Resource resource) const {
+  return !unlimited_[resource] && counters_.of[resource].held > credits_[resource].load;
+}
+
+// Cuts the credit down to what is in use, and leaves the allowance at zero until publish().
+// Partner of Counter::claim and Counter::covers: a create that this read of `used` misses sees the zero.
+void Lease::trim(Resource resource) {
+  Counter& counter = counters_.of[resource];
+  const Credit& credit = credits_[resource];
+  counter.allowance = 0;
+  const Count used = counter.used;
+  const Count granted = unlimited_[resource] ? used : std::min(credit.granted, used);
+  const Count load = std::max({granted, std::min(credit.load, used), std::min(counter.held.load(), used)});
+  unlimited_[resource] = false;
+  book(resource, granted, load);
+}
+
+// Writes the allowance that follows from the credit and the budgets above.
+void Lease::publish(Resource resource) {
+  bool enforced = false;
+  bool observed = false;
+  bool over_limit = false;
+  bool over_ceiling = false;
+  for (const Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
+    const Total load = budget->charges_[resource].load;
+    const std::optional<Count> limit = budget->limits_.enforced[resource];
+    const std::optional<Count> ceiling = budget->lease_ceiling(resource);
+    enforced |= limit.has_value();
+    observed |= budget->limits_.observed[resource].has_value();
+    over_limit |= limit && load > *limit;
+    over_ceiling |= ceiling && load > *ceiling;
+  }
+
+  const Credit& credit = credits_[resource];
+  unlimited_[resource] = !enforced && !observed;
+  if (unlimited_[resource]) {
+    book(resource, 0, 0);
+  } else if (!over_limit) {
+    book(resource, credit.load, credit.load);  // it breaks no limit, so it could have been granted
+  } else {
+    for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
+      budget->peaks_.note_excess(resource, budget->charges_[resource].load);
+    }
+  }
+  const std::uint32_t flags = counters_.observed_only.load(std::memory_order_relaxed);
+  if (enforced == ((flags & bit_of(resource)) != 0)) counters_.observed_only = flags ^ bit_of(resource);
+  // A group over its limit gets no allowance at all. Otherwise it could destroy and create in turn, and stay over.
+  counters_.of[resource].allowance = unlimited_[resource] ? kUnlimited : over_ceiling ? 0 : credit.granted;
+}
+
+// Grants the ticket and some to spare, leaving half of what is free for others.
+void Lease::extend(Resource resource, Count ticket) {
+  const Credit& credit = credits_[resource];
+  const Count wanted = std::max(credit.granted, ticket);
+  book(resource, wanted, std::max(wanted, credit.load));
+  // An ask names every resource of its create, so this one may have credit to spare already.
+  Count spare = std::min(room(spare_credit(resource, ticket), wanted - ticket), kUnlimited - credit.load);
+  for (const Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
+    if (const auto ceiling = budget->lease_ceiling(resource)) {
+      spare = std::min(spare, room(*ceiling, budget->charges_[resource].load) / 2);
+    }
+  }
+  book(resource, wanted + spare, std::max(wanted + spare, credit.load));
+}
+
+// Invariant 2 of a budget. Idle credit is recalled before the answer is no.
+std::optional<Overrun> Lease::try_fit(Budget& budget, Resource resource, Count ticket, Count limit) {
+  const auto fits = [&] {
+    const Count load = credits_[resource].load;
+    return budget.charges_[resource].load + (std::max(ticket, load) - load) <= limit;
+  };
+  if (fits()) return std::nullopt;
+  budget.recall(resource, Budget::Reach::loaded);
+  return fits() ? std::nullopt : std::optional(overrun_of(budget, resource, limit));
+}
+
+std::optional<Overrun> Lease::find_refusal(const Amounts& tickets) {
+  for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
+    for (const Resource resource : kResources) {
+      const std::optional<Count> limit = budget->limits_.enforced[resource];
+      if (tickets[resource] == 0 || !limit) continue;
+      if (const auto overrun = try_fit(*budget, resource, tickets[resource], *limit)) return overrun;
+    }
+  }
+  return std::nullopt;
+}
+
+// Once an observed limit has been crossed, credit is no longer recalled for it. From then on we know
+// that a create passes it only if this one context does by itself.
+std::optional<Overrun> Lease::observe(Resource resource, Count ticket) {
+  std::optional<Overrun> innermost;
+  for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
+    const std::optional<Count> limit = budget->limits_.observed[resource];
+    bool& crossed = budget->charges_[resource].crossed;
+    if (!limit || (crossed && ticket <= *limit)) continue;
+    const auto overrun = crossed ? overrun_of(*budget, resource, *limit) : try_fit(*budget, resource, ticket, *limit);
+    crossed |= overrun.has_value();
+    if (!innermost) innermost = overrun;
+  }
+  return innermost;
+}
+
+Decision Lease::ask(const Amounts& asked) {
+  // Covering `used` instead of the ticket would refuse one thread for the claims of later ones.
+  // It is read once, so that a page that changes meanwhile gets no more than was checked.
+  Amounts tickets;
+  for (const Resource resource : kResources) {
+    tickets[resource] = std::min(asked[resource], counters_.of[resource].used.load());
+    if (tickets[resource] != 0 && is_overdrawn(resource)) budget_.add_ungranted(resource, [&] { trim(resource); });
+  }
+
+  Decision decision{find_refusal(tickets), {}};
+  if (decision.refusal) return decision;
+  for (const Resource resource : kResources) {
+    if (tickets[resource] == 0) continue;
+    if (const auto overrun = observe(resource, tickets[resource])) decision.observed.push_back(*overrun);
+    extend(resource, tickets[resource]);
+    publish(resource);
+  }
+  return decision;
+}
+
+}  // namespace rdmacg::ledger

@@ -1,0 +1,69 @@
+// The credit of one device context: the daemon's half of the lease protocol (docs/architecture.md).
+// The shim's half is Counter, in protocol/account_page.h.
+//
+// For each resource a lease has a `granted` and a `load`, which add up to those of its budget. The page's
+// `allowance` is never above `granted`, except that it is unlimited where no limit applies.
+#pragma once
+
+#include "ledger/budget.h"
+
+namespace rdmacg::ledger {
+
+// A limit that a create would pass.
+struct Overrun {
+  Budget* budget;  // the innermost one without room
+  Resource resource;
+  Count held;
+  Count limit;
+};
+
+struct Decision {
+  std::optional<Overrun> refusal;
+  std::vector<Overrun> observed;  // limits that would have refused, had they been enforced
+};
+
+class Lease {
+ public:
+  // Takes over whatever the counters hold. Credit that an earlier daemon gave ends here.
+  Lease(Budget& budget, Counters& counters, std::uint64_t account = 0);
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease();
+
+  // Grants credit up to every non-zero ticket, or for none of them. Counts nothing in the tallies.
+  [[nodiscard]] Decision ask(const Amounts& asked);
+
+  [[nodiscard]] Budget& budget() const { return budget_; }
+  [[nodiscard]] const Counters& counters() const { return counters_; }
+  [[nodiscard]] std::uint64_t account() const { return account_; }
+
+ private:
+  friend class Budget;
+
+  struct Credit {
+    Count granted = 0;
+    Count load = 0;
+  };
+
+  void book(Resource resource, Count granted, Count load);
+  void list_as_loaded(Resource resource, bool loaded);
+  [[nodiscard]] bool is_overdrawn(Resource resource) const;
+  void trim(Resource resource);
+  void publish(Resource resource);
+  void extend(Resource resource, Count ticket);
+  [[nodiscard]] std::optional<Overrun> try_fit(Budget& budget, Resource resource, Count ticket, Count limit);
+  [[nodiscard]] std::optional<Overrun> find_refusal(const Amounts& tickets);
+  [[nodiscard]] std::optional<Overrun> observe(Resource resource, Count ticket);
+
+  Budget& budget_;
+  Counters& counters_;
+  std::uint64_t account_;
+  Moment began_ = next_moment();
+  PerResource<Credit> credits_;
+  std::uint32_t index_;                      // in the budget's list of leases
+  PerResource<std::uint32_t> loaded_index_;  // in its lists of leases with a load
+  // No limit applies, so the allowance is unlimited and nothing is booked.
+  PerResource<bool> unlimited_;
+};
+
+}  // namespace rdmacg::ledger

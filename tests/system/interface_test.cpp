@@ -1,0 +1,89 @@
+// Every reply has the types that io.rdmacg.varlink gives it.
+#include "base/files.h"
+#include "tests/support/connection.h"
+#include "tests/support/interface_check.h"
+#include "tests/system/guest.h"
+
+namespace rdmacg::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+TEST(InterfaceCheck, FindsEachKindOfFault) {
+  InterfaceCheck check("type Part (n: int, s: ?string)\n# method Not()\nmethod Get(in: int) -> (\n parts: []Part\n)");
+  const auto faults = [&](const char* parts) {
+    return check.faults("Get", {{"parameters", {{"parts", Json::parse(parts)}}}});
+  };
+  EXPECT_THAT(faults(R"([{"n": 1}, {"n": 2, "s": null}])"), IsEmpty());
+  EXPECT_THAT(check.unseen(), ElementsAre("Part.s"));
+  EXPECT_THAT(faults("null"), ElementsAre("Get.parts is null, and no []Part"));
+  EXPECT_THAT(faults(R"([{"s": 1, "t": 1}])"),
+              ElementsAre("Get.parts[0].n is null, and no int", "Get.parts[0].s is 1, and no string",
+                          "Get.parts[0].t is not declared"));
+  EXPECT_THAT(faults(R"([{"n": 18446744073709551615}])"), testing::SizeIs(1));
+}
+
+class Interface : public Guest {
+ protected:
+  void expect_typed(const std::string& method, const Json& parameters = Json::object()) {
+    EXPECT_THAT(check_.faults(method, call(daemon_.runtime_dir(), method, parameters)), IsEmpty()) << parameters;
+  }
+
+  // Jobs that meet each kind of limit, and a process of each kind that audit reports.
+  std::vector<Puppet> fill_the_node() {
+    const std::string job_path = "/test/slurmstepd.scope/job_7";
+    std::vector<Puppet> puppets;
+    for (const std::string& path : {job_path, std::string("/test/slurmstepd.scope/sEKNKTV3WPV500")}) {
+      Puppet& puppet = puppets.emplace_back(job(path, kAlice));
+      for (const char* command : {"make qp 3", "make mr 2", "make bad_cq", "make ah 99"}) puppet(command);
+    }
+    puppets.push_back(prepared({{program("puppet")}, {}, cgroup_dir(job_path), {}, {}}));
+    puppets.push_back(prepared(
+        metered(job_path, {"bwrap", "--dev-bind", "/", "/", "--tmpfs", daemon_.runtime_dir(), program("puppet")})));
+    return puppets;
+  }
+
+  InterfaceCheck check_{read_value(product_path("share/rdmacg/io.rdmacg.varlink"))};
+};
+
+TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
+  write_file(daemon_.runtime_dir() + "/state.jsonl", "damaged\n");
+  start(R"({"cgroup": "@slurm-job", "limits": {"qp": 2}, "backstop": {"hca_object": 30}},
+           {"cgroup": "@slurm-job", "mode": "observe", "limits": {"mr": 1}},
+           {"cgroup": "/", "device": "absent", "limits": {"qp": 1}},
+           {"cgroup": "/", "backstop": {"hca_object": 1000}})",
+        R"("unsafe_backstops": true,)");
+  Connection follower(fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM);
+  follower.reply_to(R"({"method": "io.rdmacg.ListEvents", "more": true})");
+  {
+    const std::vector<Puppet> puppets = fill_the_node();
+    for (const char* method : {"Status", "ListProcesses", "ListEvents", "Audit", "Describe", "Reload"}) {
+      expect_typed(method);
+    }
+    expect_typed("Status", {{"job", "7"}, {"brief", true}});
+    EXPECT_THAT(check_.faults("ListEvents", follower.next_message()), IsEmpty());
+    for (const char* method : {"Status", "ListProcesses", "ListEvents", "Describe", "Reload"}) {
+      EXPECT_THAT(check_.faults(method, call_as(kAlice, daemon_.runtime_dir(), method)), IsEmpty());
+    }
+  }
+  for (const bool save : {false, true}) {
+    expect_typed("Set", {{"cgroup", "/test"}, {"limits", {{"qp", "max"}, {"mr", "5"}}}, {"save", save}});
+  }
+  expect_typed("Unset", {{"cgroup", "/test"}});
+  remove_cgroup("/test");
+  expect_typed("ListHistory");
+  for (const bool by_cgroup : {false, true}) expect_typed("ListPeaks", {{"by_cgroup", by_cgroup}});
+
+  expect_typed("Status", {{"cgroup", "/test"}});
+  expect_typed("Set", {{"cgroup", "/"}, {"limits", {{"qps", "1"}}}});
+  must_run(fmt::format("cd $(dirname {}); rm -r policy.d; touch policy.d", daemon_.policy_path()));
+  expect_typed("Set", {{"cgroup", "/"}, {"limits", {{"qp", "1"}}}, {"save", true}});
+  // These take the stand-in for the kernel, so the host tests check them.
+  EXPECT_THAT(check_.unseen(),
+              ElementsAre("Audit.errors", "Audit.unknown_commands", "UnknownCommand.command",
+                          "UnknownCommand.description", "UnknownCommand.device", "UnknownCommand.pid"));
+}
+
+}  // namespace
+}  // namespace rdmacg::test
