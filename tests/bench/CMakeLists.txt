@@ -4,7 +4,7 @@ add_executable(bench-plain plain.c)
 add_executable(bench-job job.cpp)
 target_link_libraries(bench-job PRIVATE rdmacg_base PkgConfig::ibverbs Threads::Threads ${CMAKE_DL_LIBS})
 
-add_executable(bench daemon_cost.cpp guest.cpp history.cpp main.cpp metrics.cpp report.cpp shim_cost.cpp)
+add_executable(bench daemon_cost.cpp guest.cpp history.cpp large_node.cpp main.cpp metrics.cpp report.cpp shim_cost.cpp)
 target_link_libraries(bench PRIVATE rdmacg_test_history rdmacg_test_support rdmacg_host rdmacg_standin_paths)
 target_compile_definitions(bench PRIVATE JOB="$<TARGET_FILE:bench-job>" PLAIN="$<TARGET_FILE:bench-plain>"
                                          EMPTY_LIBRARY="$<TARGET_FILE:bench-empty>")

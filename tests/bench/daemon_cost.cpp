@@ -81,11 +81,7 @@ class Fleet {
   }
 
  private:
-  double daemon_time(const std::function<void()>& work) {
-    clockid_t clock = 0;
-    clock_getcpuclockid(daemon_.pid(), &clock);
-    return elapsed(clock, work);
-  }
+  double daemon_time(const std::function<void()>& work) { return cpu_time_of(daemon_.pid(), work); }
 
   Cgroups cgroups_;
   Daemon daemon_;

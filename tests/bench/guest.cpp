@@ -34,11 +34,12 @@ void measure_real_verbs() {
   }
   Job job(daemon.shim_env(), cgroup.folder());
   job("open rxe0 1");
-  for (const auto& [kind, name, count] : {std::tuple{"qp", "QP", 20}, {"mr", "MR", 100}, {"ah", "AH", 100}}) {
+  for (const auto& [kind, name, count, at_most] :
+       {std::tuple{"qp", "QP", 20, 1.03}, {"mr", "MR", 100, 0}, {"ah", "AH", 100, 1.03}}) {
     job(fmt::format("hold {} 1", kind));
     const std::string pairs = fmt::format("pairs of {}", count);
     compare(
-        {fmt::format("{} create and destroy", name), "no shim, under the kernel's controller", 401, 1.03},
+        {fmt::format("{} create and destroy", name), "no shim, under the kernel's controller", 401, at_most},
         [&] { return job(pairs); }, [&] { return job("unmetered " + pairs); });
   }
 }

@@ -5,7 +5,9 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -117,13 +119,15 @@ struct Words {
   long count = 0;
 };
 
-ibv_context* open_device(const std::string& name) {
+ibv_device* device_named(const std::string& name) {
   static ibv_device** const kDevices = check(ibv_get_device_list(nullptr), "no devices");
   for (ibv_device** device = kDevices; *device != nullptr; ++device) {
-    if (name == ibv_get_device_name(*device)) return check(ibv_open_device(*device), "cannot open");
+    if (name == ibv_get_device_name(*device)) return *device;
   }
   throw std::invalid_argument("no such device: " + name);
 }
+
+ibv_context* open_device(const std::string& name) { return check(ibv_open_device(device_named(name)), "cannot open"); }
 
 // Each context gets one PD.
 double open_contexts(const Words& words) {
@@ -241,11 +245,76 @@ double misbehave(const Words& words) {
   return 0;
 }
 
-// The least that any exact limit must do, for a floor under the shim's cost.
-int count_and_pass(int fd, unsigned long request, void* argument) {
-  alignas(64) static std::atomic<Count> shared;
-  ++shared;
-  return past_shim(fd, request, argument);
+// Asks for credit, with short rests, from "watch" until "longest".
+std::jthread watcher;
+double longest_wait = 0;
+
+double start_watching(const Words& /*words*/) {
+  longest_wait = 0;
+  watcher = std::jthread([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      longest_wait = std::max(longest_wait, time_pairs_that_ask({.count = 1}));
+      usleep(200);
+    }
+  });
+  return 0;
+}
+
+double stop_watching(const Words& /*words*/) {
+  watcher = {};
+  return longest_wait;
+}
+
+// What the ranks of a job share.
+struct Ranks {
+  pthread_barrier_t barrier;
+  std::atomic<long> admitted;
+  std::atomic<long> failed_opens;
+};
+Ranks* ranks = nullptr;
+
+// Opens eight contexts, and registers memory on each until it has 25 MRs or is refused.
+[[noreturn]] void be_rank(ibv_device* device) {
+  pthread_barrier_wait(&ranks->barrier);
+  for (int i = 0; i < 8; ++i) {
+    ibv_context* context = ibv_open_device(device);
+    pd = context == nullptr ? nullptr : ibv_alloc_pd(context);
+    if (pd == nullptr) ++ranks->failed_opens;
+    for (int made = 0; pd != nullptr && made < 25 && kind_named("mr").create() != nullptr; ++made) ++ranks->admitted;
+  }
+  pthread_barrier_wait(&ranks->barrier);
+  pthread_barrier_wait(&ranks->barrier);
+  _exit(0);
+}
+
+// The time from when all are running until all have what they can get.
+double start_ranks(const Words& words) {
+  ranks = static_cast<Ranks*>(mmap(nullptr, sizeof *ranks, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+  pthread_barrierattr_t shared;
+  pthread_barrierattr_init(&shared);
+  pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+  pthread_barrier_init(&ranks->barrier, &shared, static_cast<unsigned>(words.count) + 1);
+  ibv_device* device = device_named(words.name);
+  for (long i = 0; i < words.count; ++i) {
+    const pid_t child = fork();
+    if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot fork");
+    if (child == 0) be_rank(device);
+  }
+  return time_each(CLOCK_MONOTONIC, 1, [] {
+    pthread_barrier_wait(&ranks->barrier);
+    pthread_barrier_wait(&ranks->barrier);
+  });
+}
+
+double tally_ranks(const Words& words) {
+  return static_cast<double>(words.name == "admitted" ? ranks->admitted : ranks->failed_opens);
+}
+
+double dismiss_ranks(const Words& /*words*/) {
+  pthread_barrier_wait(&ranks->barrier);
+  while (wait(nullptr) > 0) {
+  }
+  return 0;
 }
 
 void serve() {
@@ -260,10 +329,11 @@ void serve() {
       {"pairs", time_pairs},        {"threads", time_pairs_in_two_threads},
       {"empty", time_empty_ioctls}, {"asking", time_pairs_that_ask},
       {"refusals", time_refusals},  {"opens", time_opens},
-      {"misbehave", misbehave},
+      {"misbehave", misbehave},     {"watch", start_watching},
+      {"longest", stop_watching},   {"ranks", start_ranks},
+      {"tally", tally_ranks},       {"dismiss", dismiss_ranks},
   };
-  const std::map<std::string, Ioctl> routes{
-      {"metered", through_shim}, {"unmetered", past_shim}, {"counted", count_and_pass}};
+  const std::map<std::string, Ioctl> routes{{"metered", through_shim}, {"unmetered", past_shim}};
   // "[ROUTE] VERB NAME COUNT"
   for (std::string line; std::getline(std::cin, line);) {
     Words words;
@@ -272,7 +342,7 @@ void serve() {
     if (routes.contains(line.substr(0, line.find(' ')))) in >> way;
     route = routes.at(way);
     in >> words.verb >> words.name >> words.count;
-    std::cout << verbs.at(words.verb)(words) << '\n' << std::flush;
+    std::cout << std::fixed << verbs.at(words.verb)(words) << '\n' << std::flush;
   }
 }
 

@@ -18,7 +18,8 @@ struct Part {
 
 constexpr std::array kParts{
     Part{"host", "charging", measure_charging},    Part{"host", "bystanders", measure_bystanders},
-    Part{"host", "opening", measure_opening},      Part{"host", "scale", measure_scale},
+    Part{"host", "opening", measure_opening},      Part{"host", "ranks", measure_ranks},
+    Part{"host", "waits", measure_waits},          Part{"host", "scale", measure_scale},
     Part{"host", "fairness", measure_fairness},    Part{"host", "history", measure_history},
     Part{"host", "metrics", measure_metrics},      Part{"guest", "verbs", measure_real_verbs},
     Part{"guest", "data-path", measure_data_path}, Part{"guest", "status", measure_status},

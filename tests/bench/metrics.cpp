@@ -3,8 +3,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <filesystem>
-
 #include "tests/bench/parts.h"
 #include "tests/bench/report.h"
 #include "tests/bench/rig.h"
@@ -16,18 +14,6 @@ using test::Daemon;
 
 constexpr int kCgroups = 10'000;
 constexpr int kDevices = 8;
-
-// The stand-in's two devices, and others that no job opens.
-void make_sysfs(const std::string& folder) {
-  std::filesystem::copy(STANDIN_SYSFS, folder, std::filesystem::copy_options::recursive);
-  for (int i = 2; i < kDevices; ++i) {
-    const std::string node = fmt::format("{}/class/infiniband_verbs/uverbs{}", folder, i);
-    test::write_file(node + "/ibdev", fmt::format("rxe{}\n", i));
-    test::write_file(node + "/dev", fmt::format("231:{}\n", 192 + i));
-    test::write_file(node + "/abi_version", "2\n");
-    test::write_file(fmt::format("{}/class/infiniband/rxe{}/node_type", folder, i), "1: CA\n");
-  }
-}
 
 // One release's daemon, and the runs of its rdmactl.
 class Scraper {
@@ -66,9 +52,8 @@ class Scraper {
 
 void measure_metrics() {
   const test::TempDir sysfs;
-  make_sysfs(sysfs.path());
-  test::Environment env = standin_env();
-  env["SYSFS_PATH"] = sysfs.path();
+  make_eight_devices(sysfs.path());
+  const test::Environment env = standin_env(sysfs.path());
   Cgroups cgroups("metrics");
   for (int i = 0; i < kCgroups; ++i) cgroups.make(fmt::format("/job_{}", i));
   const std::string policy = policy_of({{cgroups.path() + "/job_*", R"({"qp": 1000})"}});

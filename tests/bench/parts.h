@@ -6,6 +6,8 @@ namespace rdmacg::bench {
 void measure_charging();
 void measure_bystanders();
 void measure_opening();
+void measure_ranks();
+void measure_waits();
 void measure_scale();
 void measure_fairness();
 void measure_history();

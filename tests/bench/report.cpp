@@ -28,7 +28,10 @@ std::string duration_text(double ns) {
 
 void print_row(std::string_view what, std::string_view against, std::string_view figures, std::string_view result,
                std::string_view target, bool holds) {
-  fmt::print("| {} | {} | {} | {} | {} | {} |\n", what, against, figures, result, target, holds ? "yes" : "**no**");
+  fmt::print("| {} | {} | {} | {} | {} | {} |\n", what, against, figures, result, target,
+             target.empty() ? ""
+             : holds        ? "yes"
+                            : "**no**");
   std::fflush(stdout);
 }
 
@@ -52,7 +55,9 @@ void compare(const Row& row, const Measure& subject, const Measure& baseline) {
       row.what, row.against,
       fmt::format("{} against {}", duration_text(quantile(subjects, 0.5)), duration_text(quantile(baselines, 0.5))),
       fmt::format("{}x{} ({} to {})", text(0.5), row.times_less != 0 ? " less" : "", text(0.25), text(0.75)),
-      row.times_less != 0 ? fmt::format("{}x less", row.times_less) : fmt::format("at most {}x", row.at_most),
+      row.times_less != 0 ? fmt::format("{}x less", row.times_less)
+      : row.at_most != 0  ? fmt::format("at most {}x", row.at_most)
+                          : "",
       row.times_less != 0 ? ratio >= row.times_less : ratio <= row.at_most);
 }
 
@@ -63,6 +68,12 @@ double elapsed(clockid_t clock, const std::function<void()>& work) {
   work();
   clock_gettime(clock, &end);
   return static_cast<double>(end.tv_sec - start.tv_sec) * 1e9 + static_cast<double>(end.tv_nsec - start.tv_nsec);
+}
+
+double cpu_time_of(pid_t process, const std::function<void()>& work) {
+  clockid_t clock = 0;
+  clock_getcpuclockid(process, &clock);
+  return elapsed(clock, work);
 }
 
 }  // namespace rdmacg::bench

@@ -14,7 +14,7 @@ struct Row {
   std::string_view what;
   std::string_view against;
   int rounds;
-  double at_most = 0;
+  double at_most = 0;     // with neither, the row has no target
   double times_less = 0;  // for a target that is put the other way round
 };
 
@@ -27,5 +27,6 @@ void print_row(std::string_view what, std::string_view against, std::string_view
 double quantile(std::vector<double> values, double share);
 std::string duration_text(double ns);
 double elapsed(clockid_t clock, const std::function<void()>& work);
+double cpu_time_of(pid_t process, const std::function<void()>& work);
 
 }  // namespace rdmacg::bench

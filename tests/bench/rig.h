@@ -3,6 +3,8 @@
 
 #include <sys/stat.h>
 
+#include <filesystem>
+
 #include "base/files.h"
 #include "base/text.h"
 #include "host/cgroups.h"
@@ -38,12 +40,12 @@ class Job {
     return std::stod(process_.read_line());
   }
 
-  // What the shim, or another route, adds to a command. A negative answer is a spoilt measurement.
-  double shim_cost(const std::string& command, const std::string& route = "metered") {
+  // What the shim adds to a command. A negative answer is a spoilt measurement.
+  double shim_cost(const std::string& command) {
     for (int attempt = 0; attempt < 500; ++attempt) {
       metered_first_ = !metered_first_;
-      const double first = (*this)((metered_first_ ? route : "unmetered") + " " + command);
-      const double second = (*this)((metered_first_ ? "unmetered" : route) + " " + command);
+      const double first = (*this)((metered_first_ ? "metered " : "unmetered ") + command);
+      const double second = (*this)((metered_first_ ? "unmetered " : "metered ") + command);
       if (first >= 0 && second >= 0) return metered_first_ ? first - second : second - first;
     }
     throw std::runtime_error("the machine is too busy to run two threads at once");
@@ -105,7 +107,21 @@ inline std::map<std::string, double> count_system_calls(const test::Environment&
 
 // The host: the real provider, shim and daemon over the stand-in for the kernel.
 
-inline test::Environment standin_env() { return {{"SYSFS_PATH", STANDIN_SYSFS}, {"LD_PRELOAD", STANDIN_LIBRARY}}; }
+inline test::Environment standin_env(const std::string& sysfs = STANDIN_SYSFS) {
+  return {{"SYSFS_PATH", sysfs}, {"LD_PRELOAD", STANDIN_LIBRARY}};
+}
+
+// The stand-in's two devices, and others that no job opens.
+inline void make_eight_devices(const std::string& folder) {
+  std::filesystem::copy(STANDIN_SYSFS, folder, std::filesystem::copy_options::recursive);
+  for (int i = 2; i < 8; ++i) {
+    const std::string node = fmt::format("{}/class/infiniband_verbs/uverbs{}", folder, i);
+    test::write_file(node + "/ibdev", fmt::format("rxe{}\n", i));
+    test::write_file(node + "/dev", fmt::format("231:{}\n", 192 + i));
+    test::write_file(node + "/abi_version", "2\n");
+    test::write_file(fmt::format("{}/class/infiniband/rxe{}/node_type", folder, i), "1: CA\n");
+  }
+}
 
 inline test::Environment job_env(const test::Daemon& daemon) {
   test::Environment env = daemon.shim_env();

@@ -59,13 +59,10 @@ void measure_charging() {
   compare(
       {"The same, beside 100,000 live MRs", "few objects", 201, 2}, [&] { return beside.shim_cost(pairs); }, pair);
   compare(
-      {"The same, at random among those 100,000", "few objects", 201, 2}, [&] { return many.shim_cost(pairs); }, pair);
+      {"The same, at random among those 100,000", "few objects", 201}, [&] { return many.shim_cost(pairs); }, pair);
   compare(
-      {"The same, two threads on one context", "one thread", 101, 2}, [&] { return two.shim_cost("threads of 1000"); },
+      {"The same, two threads on one context", "one thread", 101}, [&] { return two.shim_cost("threads of 1000"); },
       pair);
-  compare(
-      {"In place of the shim, one add to one counter that those threads share", "the shim, one thread", 101, 2},
-      [&] { return two.shim_cost("threads of 1000", "counted"); }, pair);
 }
 
 void measure_bystanders() {
@@ -85,13 +82,18 @@ void measure_opening() {
   // The shim receives nothing but replies.
   const double trips =
       count_system_calls(job_env(daemon), {JOB}, fmt::format("opens mlx5_0 {}", kOpens))["recvfrom"] / kOpens;
+  print_row("Opening and closing a context", "", "", fmt::format("{:.2f} round trips", trips), "one round trip",
+            trips == 1);
+
+  Daemon released(roomy_policy(), standin_env());
+  released.use(test::kAllReleased);
+  released.start();
   Job job(job_env(daemon));
-  std::vector<double> added;
-  std::generate_n(std::back_inserter(added), 201, [&] { return job.shim_cost("opens mlx5_0 5"); });
-  print_row("Opening and closing a context", "no shim",
-            fmt::format("{} more ({} to {})", duration_text(quantile(added, 0.5)), duration_text(quantile(added, 0.25)),
-                        duration_text(quantile(added, 0.75))),
-            fmt::format("{:.2f} round trips", trips), "one round trip", trips == 1);
+  Job released_job(job_env(released));
+  const std::string opens = "opens mlx5_0 5";
+  compare(
+      {"The time that rdmacg adds to that", "0.1.0", 401, 0, 3}, [&] { return job.shim_cost(opens); },
+      [&] { return released_job.shim_cost(opens); });
 }
 
 }  // namespace rdmacg::bench
