@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 using test::Daemon;
 
 constexpr int kJobs = 200'000;
-constexpr int kDevices = 6;
+constexpr int kDevices = 4;
 
 double time_of(const Daemon& daemon, const std::vector<std::string>& words) {
   return elapsed(CLOCK_MONOTONIC, [&] { succeeded(daemon.ctl(words)); });
@@ -28,8 +28,8 @@ void measure_history() {
   released.use(test::kAllReleased);
   const std::string old_file = released.state_dir() + "/history.db";
   const std::string new_file = today.state_dir() + "/history.db";
-  test::write_version1_history(old_file, kJobs,
-                               [](std::int64_t number) { return test::finished_job(number, kDevices); });
+  test::write_version1_history(
+      old_file, kJobs, [](std::int64_t number) { return test::finished_job(number, kDevices); }, kJobs);
   fs::copy_file(old_file, new_file);
 
   const double conversion = elapsed(CLOCK_MONOTONIC, [&] {
@@ -45,7 +45,7 @@ void measure_history() {
 
   const std::vector<std::string> one_job{"history", "--job", std::to_string(kJobs / 2)};
   compare(
-      {"`history --job`, among 200,000 jobs on 6 devices", "0.1.0", 11, 0, 50}, [&] { return time_of(today, one_job); },
+      {"`history --job`, among 200,000 jobs on 4 devices", "0.1.0", 11, 0, 50}, [&] { return time_of(today, one_job); },
       [&] { return time_of(released, one_job); });
 
   // Only once, because 0.1.0 takes over a minute.
@@ -57,7 +57,7 @@ void measure_history() {
   today.stop();
   const auto megabytes = [](const std::string& file) { return static_cast<double>(fs::file_size(file)) / 1e6; };
   const double ratio = megabytes(old_file) / megabytes(new_file);
-  print_row("The file", "0.1.0",
+  print_row("The file, which has 200,000 events too", "0.1.0",
             fmt::format("{:.0f} MB against {:.0f} MB, converted in {}", megabytes(new_file), megabytes(old_file),
                         duration_text(conversion)),
             fmt::format("{:.1f}x less", ratio), "5x less", ratio >= 5);

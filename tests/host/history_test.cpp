@@ -16,12 +16,13 @@ using Words = std::vector<std::string>;
 class History : public testing::Test {
  protected:
   void write(std::int64_t count, const std::function<model::Finished(std::int64_t)>& record,
-             const std::vector<model::Event>& events = {}) const {
+             std::int64_t events = 0) const {
     write_version1_history(file_, count, record, events);
   }
 
   void write_jobs(std::int64_t count) const {
-    write(count, [](std::int64_t number) { return finished_job(number, 2); }, {refusal_in_job(1), refusal_in_job(2)});
+    write(
+        count, [](std::int64_t number) { return finished_job(number, 2); }, 2);
   }
 
   // Returns once the file is converted.

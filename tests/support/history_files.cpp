@@ -121,12 +121,12 @@ model::Event refusal_in_job(std::int64_t number) {
 }
 
 void write_version1_history(const std::string& path, std::int64_t count,
-                            const std::function<model::Finished(std::int64_t)>& record,
-                            const std::vector<model::Event>& events) {
+                            const std::function<model::Finished(std::int64_t)>& record, std::int64_t events) {
   SqlSession sql(path);
   sql(std::string("PRAGMA synchronous = OFF; BEGIN;") + kVersion1);
   for (std::int64_t number = 1; number <= count; ++number) sql(insertion("history", "ended", record(number)));
-  for (const model::Event& event : events) sql(insertion("events", "last_time", event));
+  for (std::int64_t number = 1; number <= events; ++number)
+    sql(insertion("events", "last_time", refusal_in_job(number)));
   sql("COMMIT");
 }
 

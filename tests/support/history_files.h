@@ -28,9 +28,8 @@ model::Finished finished_job(std::int64_t number, int devices = 1);
 // Its refusal, with every field filled.
 model::Event refusal_in_job(std::int64_t number);
 
-// Writes a file of version 1, with `record(1)` to `record(count)` and then `events`.
+// Writes a file of version 1, with `record(1)` to `record(count)` and the refusals of jobs 1 to `events`.
 void write_version1_history(const std::string& path, std::int64_t count,
-                            const std::function<model::Finished(std::int64_t)>& record,
-                            const std::vector<model::Event>& events = {});
+                            const std::function<model::Finished(std::int64_t)>& record, std::int64_t events = 0);
 
 }  // namespace rdmacg::test

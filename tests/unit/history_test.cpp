@@ -82,8 +82,8 @@ class HistoryDb : public testing::Test {
   }
 
   void write_version1(std::int64_t count) const {
-    test::write_version1_history(path_, count, [](std::int64_t number) { return finished_job(number, 2); },
-                                 {refusal_in_job(1), refusal_in_job(2)});
+    test::write_version1_history(
+        path_, count, [](std::int64_t number) { return finished_job(number, 2); }, 2);
   }
 
   test::TempDir folder_;
