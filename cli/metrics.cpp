@@ -81,37 +81,44 @@ class SampleWriter {
   }
 
   void add(const Metric& metric, std::initializer_list<std::string_view> labels, Count value) {
-    line_.clear();
     if (as_json_) {
-      line_.append(last_ == nullptr ? "\n" : ",\n")
+      text_.append(last_ == nullptr ? "\n" : ",\n")
           .append(R"(  {"name":")")
           .append(metric.name)
           .append(R"(","labels":)");
     } else {
       if (last_ != &metric)
-        line_ = fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", metric.name, metric.help, metric.type);
-      line_ += metric.name;
+        text_ += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", metric.name, metric.help, metric.type);
+      text_ += metric.name;
     }
     last_ = &metric;
     if (as_json_ || labels.size() != 0) {
-      line_ += '{';
-      for (const std::string_view& each : labels) line_.append(&each == labels.begin() ? "" : ",").append(each);
-      line_ += '}';
+      text_ += '{';
+      for (const std::string_view& each : labels) text_.append(&each == labels.begin() ? "" : ",").append(each);
+      text_ += '}';
     }
-    line_.append(as_json_ ? R"(,"value":)" : " ").append(fmt::format_int(value).c_str()) += as_json_ ? '}' : '\n';
-    write_(line_);
+    text_.append(as_json_ ? R"(,"value":)" : " ").append(fmt::format_int(value).c_str()) += as_json_ ? '}' : '\n';
+    if (text_.size() >= kPieceBytes) flush();
   }
 
   // `absence` is why the daemon did not answer, or empty.
-  void finish(const std::string& absence) const {
+  void finish(const std::string& absence) {
+    flush();
     if (as_json_) write_(absence.empty() ? "\n]}\n" : "\n]," + to_text(error_json(absence)).substr(1) + "\n");
   }
 
  private:
+  static constexpr std::size_t kPieceBytes = 128 << 10;
+
+  void flush() {
+    write_(text_);
+    text_.clear();
+  }
+
   bool as_json_;
   const WritePiece& write_;
   const Metric* last_ = nullptr;
-  std::string line_;
+  std::string text_;
 };
 
 // The format groups samples by metric, and the daemon reports by cgroup. This keeps only the numbers in between.
