@@ -137,12 +137,27 @@ Explanation other_error(int error) {
           {advice, "The driver may have logged more: see dmesg."}};
 }
 
+Explanation explain_cause(const Event& event) {
+  switch (event.breach ? event.cause : Cause::error) {
+    case Cause::limit:
+    case Cause::terminated:
+    case Cause::observed:
+      return own_limit(event, *event.breach);
+    case Cause::kernel_limit:
+      return kernel_limit(event, *event.breach);
+    case Cause::memlock:
+      return memlock(event, *event.breach);
+    case Cause::device_full:
+      return full_table(event, *event.breach);
+    case Cause::error:
+      break;
+  }
+  return other_error(event.error.value_or(0));
+}
+
 Explanation explain(const Event& event) {
-  if (event.cause == Cause::error || !event.breach) return other_error(event.error.value_or(0));
-  Explanation result = event.cause == Cause::kernel_limit  ? kernel_limit(event, *event.breach)
-                       : event.cause == Cause::memlock     ? memlock(event, *event.breach)
-                       : event.cause == Cause::device_full ? full_table(event, *event.breach)
-                                                           : own_limit(event, *event.breach);
+  Explanation result = explain_cause(event);
+  if (event.cause == Cause::error || !event.breach) return result;
   for (std::string& line : middleware_advice(event.cause == Cause::memlock ? Resource::mr_mem : event.resource))
     result.advice.push_back(std::move(line));
   return result;

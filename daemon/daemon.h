@@ -49,6 +49,7 @@ class Daemon {
   Recorder recorder_;
   Backstop backstop_;
   ShimMeter shim_meter_;
+  Meters meters_;
   Upkeep upkeep_;
   PolicyKeeper policy_;
   Control control_;

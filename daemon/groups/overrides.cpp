@@ -18,7 +18,7 @@ bool erase_limits(std::vector<policy::Rule>& rules, const ResourceSet& resources
     for (const Resource resource : kResources) {
       if (resources[resource]) changed |= std::exchange(rule.limits[resource], std::nullopt).has_value();
     }
-    return rule.limits == policy::LimitSet{} && rule.backstop == policy::LimitSet{} && !rule.terminate_after;
+    return rule.is_empty();
   });
   return changed;
 }

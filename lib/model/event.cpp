@@ -8,6 +8,7 @@ namespace rdmacg::model {
 namespace {
 
 constexpr std::array kCauseNames{"limit", "terminated", "observed", "kernel_limit", "memlock", "device_full", "error"};
+static_assert(kCauseNames.size() == static_cast<std::size_t>(Cause::error) + 1);
 constexpr std::array kOriginNames{"rule", "set", "run"};
 
 void put_breach(Json& json, const Breach& breach) {

@@ -24,6 +24,8 @@ struct Rule {
   LimitSet backstop;
   std::optional<Count> terminate_after;  // zero cancels an earlier rule's value
   std::string source;                    // "FILE:LINE", or the command that made it
+
+  [[nodiscard]] bool is_empty() const { return limits == LimitSet{} && backstop == LimitSet{} && !terminate_after; }
 };
 
 struct File {

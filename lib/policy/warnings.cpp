@@ -116,8 +116,7 @@ Warnings size_warnings(const Rule& rule) {
 
 Warnings no_effect_warnings(const Rule& rule, Mode top_level) {
   Warnings found;
-  if (rule.limits == LimitSet{} && rule.backstop == LimitSet{} && !rule.terminate_after)
-    found.emplace_back("this rule has no limits, backstop or terminate_after, so it does nothing");
+  if (rule.is_empty()) found.emplace_back("this rule has no limits, backstop or terminate_after, so it does nothing");
   if (rule.cgroup == "/" && has_backstop(rule))
     found.emplace_back("the root cgroup has no rdma.max, so this backstop does nothing; put it on the cgroups below");
   // A top-level observe is a trial of the whole policy, and these keys take effect when it ends.

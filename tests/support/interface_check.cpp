@@ -37,7 +37,8 @@ void InterfaceCheck::check(const std::string& place, std::string_view type, cons
     }
   } else if (types_.contains(std::string(type)) && value.is_object()) {
     check_fields(place, std::string(type), value);
-  } else if ((type != "int" || !value.is_number_integer() || value > INT64_MAX) &&
+  } else if ((type != "int" || !value.is_number_integer() ||
+              (value.is_number_unsigned() && value.get<std::uint64_t>() > INT64_MAX)) &&
              (type != "string" || !value.is_string()) && (type != "bool" || !value.is_boolean())) {
     faults_.push_back(fmt::format("{} is {}, and no {}", place, to_text(value), type));
   }

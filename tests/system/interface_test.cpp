@@ -37,6 +37,7 @@ class Interface : public Guest {
     for (const std::string& path : {job_path, std::string("/test/slurmstepd.scope/sEKNKTV3WPV500")}) {
       Puppet& puppet = puppets.emplace_back(job(path, kAlice));
       for (const char* command : {"make qp 3", "make mr 2", "make bad_cq", "make ah 99"}) puppet(command);
+      puppet.must("free ah 99");
     }
     puppets.push_back(prepared({{program("puppet")}, {}, cgroup_dir(job_path), {}, {}}));
     puppets.push_back(prepared(

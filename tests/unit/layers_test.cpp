@@ -13,7 +13,7 @@ namespace {
 constexpr std::array<std::string_view, 8> kFolders{"io",     "store",  "devices", "groups",
                                                    "events", "meters", "upkeep",  "control"};
 
-TEST(Layers, AFolderIncludesOnlyThoseBelowItAndOnlyTwoKnowJson) {
+TEST(Layers, AFolderIncludesOnlyThoseBeforeItAndOnlyTwoKnowJson) {
   std::size_t includes = 0;
   for (const auto& file : std::filesystem::recursive_directory_iterator(DAEMON_DIR)) {
     const std::filesystem::path path = file.path().lexically_relative(DAEMON_DIR);
