@@ -6,20 +6,24 @@ namespace rdmacg::daemon {
 namespace {
 
 // Holds back new events until the returned function says that the stored ones have been sent. So none is
-// lost between the two, or counted twice.
+// lost between the two, or counted twice. If that function is dropped instead, so is the follower.
 std::function<void()> follow(Recorder& recorder, const Call& call, const store::Query& query) {
-  const auto early = std::make_shared<std::optional<std::vector<model::Event>>>(std::in_place);
-  recorder.follow({.is_there = [call] { return call.is_waiting(); },
-                   .tell =
-                       [call, query, early](const model::Event& event) {
-                         if (!store::selects(query, event)) return true;
-                         const model::Event seen = as_seen_by(call.peer, event);
-                         if (*early) (*early)->push_back(seen);
-                         return *early ? call.is_waiting() : call.stream({{"events", std::vector{seen}}});
-                       }});
-  return [call, early] {
-    const std::vector<model::Event> held = *std::exchange(*early, std::nullopt);
-    if (!held.empty()) static_cast<void>(call.stream({{"events", held}}));
+  const auto early = std::make_shared<std::vector<model::Event>>();
+  const auto is_live = std::make_shared<bool>(false);
+  const auto is_there = [call, is_live, waiting = std::weak_ptr(early)] {
+    return call.is_waiting() && (*is_live || !waiting.expired());
+  };
+  recorder.follow({is_there, [=, waiting = std::weak_ptr(early)](const model::Event& event) {
+                     if (!is_there()) return false;
+                     if (!store::selects(query, event)) return true;
+                     const model::Event seen = as_seen_by(call.peer, event);
+                     if (*is_live) return call.stream({{"events", std::vector{seen}}});
+                     if (const auto held = waiting.lock()) held->push_back(seen);
+                     return true;
+                   }});
+  return [call, early, is_live] {
+    *is_live = true;
+    if (!early->empty()) static_cast<void>(call.stream({{"events", *early}}));
   };
 }
 

@@ -88,7 +88,14 @@ class Control::Methods {
     for (const auto& [name, value] : call.parameters.items()) {
       if (std::ranges::count(split(method->parameters, " "), name) == 0) throw invalid_parameter(name);
     }
-    parts_.upkeep.catch_up([call, method] { call.guard([&] { method->serve(call); }); });
+    parts_.upkeep.catch_up([call, method] {
+      // A change is made even if its caller has hung up. A question waits for the caller's turn, and uses their share.
+      if (method->denial == kRootChanges) return call.guard([&] { method->serve(call); });
+      call.in_steps([call, method] {
+        method->serve(call);
+        return false;
+      });
+    });
   }
 
   const ControlParts parts_;

@@ -12,7 +12,10 @@ Discovery::Step Discovery::step() {
     watch_and_scan(*group);
     return {true, group};
   }
-  if (!revisits_.empty()) return {true, continue_revisit()};
+  if (!revisits_.empty()) {
+    const bool is_first_pass = revisits_.front().depth == Depth::in_use;
+    return {true, continue_revisit(), is_first_pass};
+  }
   if (!scans_.empty()) {
     continue_scan();
     return {true};
@@ -26,6 +29,10 @@ const Group* Discovery::continue_revisit() {
   const Group* group = revisit.walk.next();
   if (group == nullptr) {
     revisits_.pop_front();
+    return nullptr;
+  }
+  if (revisit.depth == Depth::in_use && !group->started) {
+    revisit.walk.skip_children();
     return nullptr;
   }
   if (revisit.depth == Depth::cgroups && !group->is_run()) {

@@ -13,6 +13,7 @@ class Discovery {
   Discovery(CgroupSource& cgroups, GroupTree& tree) : cgroups_(cgroups), tree_(tree) {}
 
   enum class Depth {
+    in_use,   // only the groups that have had a context
     limits,   // the rules, a device or a cpuset changed
     cgroups,  // also look for cgroups that have come or gone unseen, or that only new rules match
   };
@@ -25,6 +26,7 @@ class Discovery {
   struct Step {
     bool worked = false;             // false if there was nothing to do
     const Group* changed = nullptr;  // a group that is new, or whose limits may have changed
+    bool is_first_pass = false;      // of a revisit of those in use, which a full one follows
   };
   Step step();
 

@@ -24,6 +24,13 @@ GroupTree::GroupTree(const CgroupSource& cgroups, store::StateLog& state, std::f
   root_.path = "/";
   by_id_[root_.id] = &root_;
   for (const auto& [id, group] : saved.groups) restore_group(saved, id, 0);
+  // Every run looks idle until its contexts are adopted. Those that had one must be the last to be forgotten.
+  for (const auto& [id, account] : saved.accounts) {
+    for (const Group* run = by_id(account.group); run != nullptr && run->is_run(); run = run->parent) {
+      set_idle(*run, account.uid);
+    }
+  }
+  is_restored_ = true;
 }
 
 const Group* GroupTree::by_id(std::uint64_t id) const {
@@ -137,7 +144,7 @@ void GroupTree::set_idle(const Group& run, std::optional<uid_t> user) {
   if (!user || run.gone) return;
   std::list<std::uint64_t>& idle = idle_runs_[*user];
   idle_run_places_[run.id] = {*user, idle.insert(idle.end(), run.id)};
-  if (idle.size() > kMaxIdleRuns) retire(*by_id_.at(idle.front()));
+  while (is_restored_ && idle.size() > kMaxIdleRuns) retire(*by_id_.at(idle.front()));
 }
 
 void GroupTree::context_opened(const Group& group, uid_t user) {
@@ -205,9 +212,15 @@ GroupRules GroupTree::rules_of(const Group& group) const {
 bool GroupTree::recount_cpus(const Group& group) {
   if (!group.cpus || group.gone) return false;
   const Count cpus = cgroups_.cpus(group.path);
-  const bool changed = std::exchange(*group.cpus, cpus) != cpus;
+  if (cpus == *group.cpus) return false;
+  // A cgroup that has gone unnoticed shows the cpuset of an ancestor.
+  const Group* cgroup = &group;
+  while (cgroup->is_run()) cgroup = cgroup->parent;
+  const auto info = cgroups_.info(cgroup->path);
+  if (cgroup != &root_ && (!info || info->id != cgroup->cgroup_id)) return false;
+  group.cpus = cpus;
   save(group);
-  return changed;
+  return true;
 }
 
 void GroupTree::keep_saved(const Group& group) {

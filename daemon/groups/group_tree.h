@@ -91,6 +91,7 @@ class GroupTree {
   std::map<uid_t, std::list<std::uint64_t>> idle_runs_;  // the oldest first
   std::unordered_map<std::uint64_t, std::pair<uid_t, std::list<std::uint64_t>::iterator>> idle_run_places_;
   std::uint64_t last_own_id_ = std::uint64_t{1} << 62;  // far from the kernel's ids
+  bool is_restored_ = false;
   std::deque<std::uint64_t> found_;
   std::deque<std::uint64_t> finished_;
 };

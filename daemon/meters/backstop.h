@@ -14,6 +14,7 @@ class Backstop final : public Meter {
 
   // Only ever tightens what others have written, and gives it back when the rule goes.
   void apply_limits(const Group& group) override;
+  void tighten_limits(const Group& /*group*/) override {}  // a backstop is never written in one step anyway
   void forget(const Group& group) override;
 
   void catch_up(Source::Callback done) override { done(); }

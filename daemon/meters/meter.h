@@ -31,6 +31,9 @@ class Meter {
 
   // The group is new, or its limits may have changed. They bind when this returns.
   virtual void apply_limits(const Group& group) = 0;
+  // Before a new policy is applied to any group, each is held to the tighter of its old and new limits. So a limit
+  // that moves from one group to another never lapses between the two.
+  virtual void tighten_limits(const Group& group) = 0;
   // The group has gone, and holds nothing.
   virtual void forget(const Group& group) = 0;
 

@@ -50,7 +50,8 @@ bool Upkeep::step() {
   if (finish_one()) return true;
   const Discovery::Step step = discovery_.step();
   if (step.changed != nullptr) {
-    for (Meter* meter : meters_.all()) meter->apply_limits(*step.changed);
+    for (Meter* meter : meters_.all())
+      step.is_first_pass ? meter->tighten_limits(*step.changed) : meter->apply_limits(*step.changed);
   }
   return step.worked;
 }
@@ -77,6 +78,7 @@ void Upkeep::catch_up(Source::Callback done) {
 
 void Upkeep::apply_rulebook(std::shared_ptr<const Rulebook> rulebook, Source::Callback done) {
   tree_.set_rulebook(std::move(rulebook));
+  discovery_.revisit(tree_.root(), Discovery::Depth::in_use);
   discovery_.revisit(tree_.root(), Discovery::Depth::cgroups);
   awaiting_rules_.push_back(std::move(done));
   task_.set_enabled(true);

@@ -93,6 +93,17 @@ TEST_F(Trouble, ADamagedStateLogIsReportedAndItsOtherRecordsAreUsed) {
   EXPECT_EQ(open_job()("create pd 9"), refused_after(4));
 }
 
+TEST_F(Trouble, AJobWhoseDeviceIsLostFromTheStateLogIsAdoptedWhereItRuns) {
+  start_daemon(R"("pd": 4)");
+  Puppet job = open_job();
+  job.must("create pd 3");
+  daemon_.stop();
+  ASSERT_EQ(run({{"sed", "-i", R"(s/^{"device":/damaged/)", runtime_file("state.jsonl")}}).status, 0);
+  daemon_.start();
+  EXPECT_THAT(daemon_.log(), HasSubstr("lines are damaged"));
+  EXPECT_EQ(open_job()("create pd 9"), refused_after(1));
+}
+
 // Any user can take them. Were each locked byte kept as a tag, these would fill 200 MB.
 TEST_F(Trouble, LocksOnOtherFilesAreNotKept) {
   const TempDir folder;

@@ -2,6 +2,7 @@
 #include <sys/syscall.h>
 
 #include <filesystem>
+#include <thread>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -28,6 +29,25 @@ TEST_F(NeverSilent, AJobIsRefusedInTheMiddleOfALongReport) {
   const Json report = reader.next_message().at("parameters").at("cgroups");
   EXPECT_EQ(report.size(), 1003);
   EXPECT_EQ(report.back().at("devices").at("rxe0").at("qp").at("refused"), 1);
+}
+
+TEST_F(NeverSilent, ALimitThatAReloadMovesNeverLapses) {
+  const auto rules = [](const char* limited) {
+    return fmt::format(R"({{"cgroup": "/test/*", "limits": {{"qp": 9}}}}, {{"cgroup": "{}", "limits": {{"ah": 3}}}})",
+                       limited);
+  };
+  start(rules("/test"));
+  Puppet last = job("/test/last");
+  // The daemon goes through these between the parent and the job.
+  must_run("cd /sys/fs/cgroup/test && seq 300 | xargs mkdir");
+  last.must("make ah 3");
+  std::jthread insist([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) EXPECT_EQ(last("make ah"), refused_after(0));
+  });
+  for (const char* limited : {"/test/last", "/test"}) {
+    write_policy(rules(limited));
+    ctl({"reload"});
+  }
 }
 
 TEST_F(NeverSilent, AShimThatCannotSeeTheDaemonIsNamedWithTheMissingBind) {

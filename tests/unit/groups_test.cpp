@@ -98,6 +98,11 @@ TEST_F(Groups, AShareLimitsOnceTheDeviceHasAnsweredAndPerCpuFollowsTheCpuset) {
   cgroups_.cpu_count = 1;
   EXPECT_TRUE(tree_->recount_cpus(job));
   EXPECT_EQ(limit(job, mr)->value, 8);
+
+  cgroups_.remove("/jobs/a");
+  cgroups_.cpu_count = 128;
+  EXPECT_FALSE(tree_->recount_cpus(job));
+  EXPECT_EQ(limit(job, mr)->value, 8);
 }
 
 TEST_F(Groups, CgroupsThatComeAndGoAreFollowedEvenIfTheirChangesAreLost) {
@@ -168,6 +173,23 @@ TEST_F(Groups, OnlyAUsersOwnOldestIdleRunsAreForgotten) {
     tree_->enter_runs(cgroup, fmt::format("{:04x}:qp=1", run), kAlice);
   }
   EXPECT_THAT(settle(), ElementsAre("/jobs/a/@run-c"));
+}
+
+TEST_F(Groups, ARestartForgetsNoRunThatIsInUse) {
+  start("");
+  const Group& live = tree_->enter_runs(at("/jobs/a"), "a:qp=1", kAlice);
+  tree_->context_opened(live, kAlice);
+  state_->put(store::SavedAccount{.id = 1, .group = live.id, .uid = kAlice});
+  for (std::size_t number = 0; number < GroupTree::kMaxIdleRuns; ++number) {
+    const Group& run = tree_->enter_runs(at("/jobs/a"), fmt::format("{:04x}:qp=1", number), kAlice);
+    tree_->context_opened(run, kAlice);
+    tree_->context_closed(run);
+  }
+  start("");
+  tree_->enter_runs(at("/jobs/a"), "b:qp=1", kAlice);
+  settle();
+  EXPECT_EQ(tree_->find_runs("a").size(), 1);
+  EXPECT_THAT(tree_->find_runs("0000"), IsEmpty());
 }
 
 TEST_F(Groups, AWalkGoesOnWhenItsGroupsAreDestroyed) {

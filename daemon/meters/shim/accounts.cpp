@@ -63,14 +63,12 @@ Result<Account*> Accounts::adopt(const host::Process& process, uid_t uid, std::u
   });
 }
 
-Account* Accounts::restore(const store::SavedAccount& saved, host::MappedPage page, pid_t holder) {
-  const Group* group = tree_.by_id(saved.group);
-  const Device* device = devices_.by_id(saved.device);
-  if (group == nullptr || device == nullptr) return nullptr;
-  Account& account = add(saved.id, std::move(page), *group, *device, {saved.pid, saved.uid, saved.command});
+Account& Accounts::restore(const store::SavedAccount& saved, host::MappedPage page, pid_t holder) {
+  Account& account = add(saved.id, std::move(page), *tree_.by_id(saved.group), *devices_.by_id(saved.device),
+                         {saved.pid, saved.uid, saved.command});
   if (saved.last_counts) save(account, true);
   set_holder(account, holder);
-  return &account;
+  return account;
 }
 
 Account& Accounts::add(std::uint64_t id, host::MappedPage page, const Group& group, const Device& device,

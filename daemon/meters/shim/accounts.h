@@ -64,8 +64,11 @@ class Accounts {
   // For a page that a survey found, in the cgroup that its process is in now.
   Result<Account*> adopt(const host::Process& process, uid_t uid, std::uint64_t id, host::MappedPage page,
                          dev_t device);
-  // For an account of the last daemon's. Null if its group or its device is not known.
-  Account* restore(const store::SavedAccount& saved, host::MappedPage page, pid_t holder);
+  // For an account of the last daemon's. The records of its group and device may have been damaged.
+  [[nodiscard]] bool can_restore(const store::SavedAccount& saved) const {
+    return tree_.by_id(saved.group) != nullptr && devices_.by_id(saved.device) != nullptr;
+  }
+  Account& restore(const store::SavedAccount& saved, host::MappedPage page, pid_t holder);
 
   void set_lifeline(Account& account, Fd lifeline);
   void set_holder(Account& account, pid_t pid);

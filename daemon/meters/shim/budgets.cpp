@@ -42,6 +42,7 @@ void Budgets::restore(const store::SavedState& saved) {
     if (group == nullptr || device == nullptr) continue;
     ledger::Budget& restored = budget(*group, *device);
     restored.set_limits({.enforced = record.entitlements});
+    entries_.at(key).origins.clear();
     for (const Resource resource : kResources) restored.tally(resource) = record.tallies[resource];
   }
 }
@@ -78,12 +79,35 @@ void Budgets::apply(Entry& entry, const ResolvedLimits& resolved) {
   entry.budget.set_limits(limits);
 }
 
-void Budgets::apply_limits(const Group& group) {
+// A limit that was restored has no origin.
+ResolvedLimits::Set Budgets::enforced_limits(const Entry& entry) {
+  ResolvedLimits::Set limits;
+  for (const Resource resource : kResources) {
+    if (const auto limit = entry.budget.limits().enforced[resource]) limits[resource] = ResolvedLimit{*limit};
+  }
+  for (const Origin& each : entry.origins) {
+    if (!each.observed && limits[each.resource]) limits[each.resource]->origin = each.origin;
+  }
+  return limits;
+}
+
+void Budgets::apply_limits(const Group& group, Keep keep) {
   const auto own = entries_of(entries_, group.id);
   if (restoring_ || own.first == own.last) return;
   const GroupRules rules = tree_.rules_of(group);
   for (auto& [key, entry] : own) {
-    apply(entry, rules.limits_on(*devices_.by_id(key.second)));
+    const Device& device = *devices_.by_id(key.second);
+    ResolvedLimits limits = rules.limits_on(device);
+    const ResolvedLimits::Set before = enforced_limits(entry);
+    for (const Resource resource : kResources) {
+      const std::optional<ResolvedLimit>& old = before[resource];
+      std::optional<ResolvedLimit>& limit = limits.enforced[resource];
+      if (!old || (limit && limit->value <= old->value)) continue;
+      // It may be a share, which cannot be worked out again until the device has answered.
+      const bool awaits_device = !old->origin && !limit && !device.tables && device.problem.empty();
+      if (keep == Keep::tighter || awaits_device) limit = old;
+    }
+    apply(entry, limits);
     save(key, entry.budget);
   }
 }
@@ -123,7 +147,7 @@ model::Breach Budgets::breach_of(const ledger::Overrun& overrun, const Device& d
   const std::uint64_t group = overrun.budget->group();
   model::Breach breach{overrun.limit, overrun.held, tree_.by_id(group)->path};
   for (const Origin& each : entries_.at({group, device.id}).origins) {
-    if (each.resource == overrun.resource && each.observed == observed) breach.origin = *each.origin;
+    if (each.resource == overrun.resource && each.observed == observed && each.origin) breach.origin = *each.origin;
   }
   return breach;
 }

@@ -24,7 +24,8 @@ class Budgets {
   // Makes it, and its ancestors', if need be.
   ledger::Budget& budget(const Group& group, const Device& device);
 
-  void apply_limits(const Group& group);
+  enum class Keep { none, tighter };
+  void apply_limits(const Group& group, Keep keep = Keep::none);
   // A cpuset can change without a word to us, so the limits that depend on one are checked before a new context.
   void recount_cpus(const Group& group);
   void forget(const Group& group);
@@ -58,7 +59,8 @@ class Budgets {
     std::optional<Count> terminate_after;
   };
 
-  void apply(Entry& entry, const ResolvedLimits& resolved);
+  static void apply(Entry& entry, const ResolvedLimits& resolved);
+  static ResolvedLimits::Set enforced_limits(const Entry& entry);
   void save(const Key& key, const ledger::Budget& budget);
   void destroy_below(const Group& group);
 

@@ -130,11 +130,12 @@ void Recovery::adopt(const host::Survey& survey, const host::SurveyedProcess& pr
 
   Account* account = nullptr;
   if (saved != nullptr) {
-    account = accounts_.restore(*saved, std::move(*page), process.pid);
+    account = &accounts_.restore(*saved, std::move(*page), process.pid);
   } else if ((is_open || is_alive) && (*page)->ended == 0 &&
              runtime_dirs_.contains(normal_form(host::copy_text((*page)->runtime_dir)))) {
     // A page can lie about its device, but only to charge the job on one that it could have opened as well.
     const dev_t device = is_open ? context->device : (*page)->device;
+    if (!devices_.numbers().contains(device)) return;
     account = accounts_.adopt(*holder, process.uid, id, std::move(*page), device).value_or(nullptr);
   }
   if (account == nullptr) return;
@@ -155,13 +156,13 @@ void Recovery::restore_without_page(const host::SurveyedProcess& process, const 
     Counter& counter = (*page)->counters.of[resource];
     counter.used = counter.held = counter.high = saved.last_counts->held[resource];
   }
-  if (Account* account = accounts_.restore(saved, std::move(*page), process.pid)) {
-    borrow_lifeline(accounts_, *account, process.pid, context);
-  }
+  borrow_lifeline(accounts_, accounts_.restore(saved, std::move(*page), process.pid), process.pid, context);
 }
 
 void Recovery::adopt_pages(const host::Survey& survey, const Saved& saved) {
-  const auto saved_record = [&](std::uint64_t id) { return saved.contains(id) ? &saved.at(id) : nullptr; };
+  const auto saved_record = [&](std::uint64_t id) {
+    return saved.contains(id) && accounts_.can_restore(saved.at(id)) ? &saved.at(id) : nullptr;
+  };
   // Processes that have the context itself go first: only they can lend a lifeline.
   for (const bool with_context : {true, false}) {
     for (const host::SurveyedProcess& process : survey.processes) {
@@ -176,7 +177,8 @@ void Recovery::adopt_pages(const host::Survey& survey, const Saved& saved) {
   for (const host::SurveyedProcess& process : survey.processes) {
     for (const host::OpenContext& context : process.contexts) {
       for (const std::uint64_t id : context.tags) {
-        if (saved.contains(id) && accounts_.by_id(id) == nullptr) restore_without_page(process, context, saved.at(id));
+        if (saved_record(id) != nullptr && accounts_.by_id(id) == nullptr)
+          restore_without_page(process, context, saved.at(id));
       }
     }
   }

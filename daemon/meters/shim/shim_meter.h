@@ -19,6 +19,7 @@ class ShimMeter final : public Meter {
   void write_deny_flag() const;
 
   void apply_limits(const Group& group) override;
+  void tighten_limits(const Group& group) override { budgets_.apply_limits(group, Budgets::Keep::tighter); }
   void forget(const Group& group) override { budgets_.forget(group); }
   void catch_up(Source::Callback done) override;
   void sample(const Group& top) override { budgets_.sample(top); }
