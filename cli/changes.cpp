@@ -43,7 +43,7 @@ std::optional<std::string> device_glob(const Arguments& arguments) {
 void warn_about_devices(const policy::Rule& rule) {
   const auto is_share = [](const auto& limit) { return limit && limit->kind == policy::Limit::Kind::share; };
   if (rule.device == "*" && std::ranges::none_of(rule.limits.values, is_share)) return;
-  const Json reply = call("Status");
+  const Json reply = call("Status", {{"run", "none"}});  // only for its devices
   bool has_device = false;
   for (const Json& device : reply.at("devices")) {
     const std::string name = device.at("name");
@@ -98,8 +98,12 @@ int set(const Arguments& arguments) {
   const policy::Rule rule{
       .cgroup = text_field(reply, "cgroup"), .device = device.value_or("*"), .limits = typed->limits};
   // Without --save the cgroup exists, so its name cannot be a mistaken pattern.
-  std::ranges::for_each(arguments.save ? saved_rule_warnings(rule) : policy::limit_warnings(rule, {}), complain);
-  warn_about_devices(rule);
+  try {
+    std::ranges::for_each(arguments.save ? saved_rule_warnings(rule) : policy::limit_warnings(rule, {}), complain);
+    warn_about_devices(rule);
+  } catch (const Failure& failure) {
+    complain(fmt::format("the limits are set, but could not be checked for mistakes: {}", failure.what()));
+  }
   return 0;
 }
 

@@ -65,12 +65,14 @@ void list_history(store::History& history, const Call& call) {
   history.finished(read_query(call), render, reply_to(call));
 }
 
-void list_peaks(store::History& history, const Call& call) {
+void list_peaks(store::History& history, const policy::Policy& policy, const Call& call) {
   const int days = parameter<int>(call, "days").value_or(kMaxDays);
   if (days > kMaxDays) throw invalid_parameter("days");
   const auto render = [](const std::vector<model::Peaks>& peaks) { return list_text("peaks", peaks); };
-  history.peaks(read_query(call), wall_time() - std::chrono::days(days),
-                parameter<bool>(call, "by_cgroup").value_or(false), render, reply_to(call));
+  store::Query query = read_query(call);
+  for (const policy::Rule* rule : policy.rules()) query.device_globs.insert(rule->device);
+  history.peaks(query, wall_time() - std::chrono::days(days), parameter<bool>(call, "by_cgroup").value_or(false),
+                render, reply_to(call));
 }
 
 }  // namespace rdmacg::daemon

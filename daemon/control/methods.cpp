@@ -115,7 +115,7 @@ class Control::Methods {
       {"io.rdmacg.ListHistory", kAnyone, "cgroup job before limit",
        [this](const Call& call) { list_history(parts_.history, call); }},
       {"io.rdmacg.ListPeaks", kAnyone, "cgroup job days by_cgroup",
-       [this](const Call& call) { list_peaks(parts_.history, call); }},
+       [this](const Call& call) { list_peaks(parts_.history, parts_.tree.rulebook()->policy(), call); }},
       {"io.rdmacg.Audit", "only root can audit the node", "quick",
        [this](const Call& call) {
          audit(parts_.hierarchy, parts_.tree, parts_.devices, parts_.meters, parts_.worker, call);

@@ -278,6 +278,7 @@ std::vector<model::Finished> select(Sqlite& database, const Query& query) {
 std::vector<model::Peaks> select_peaks(Sqlite& database, const Query& query, WallTime since, bool by_cgroup) {
   std::map<std::int64_t, model::Peaks> profiles;
   std::set<std::string> globs{"*"};
+  if (!by_cgroup) globs.insert(query.device_globs.begin(), query.device_globs.end());
   database.run("SELECT profile, preset, rules FROM profiles", {}, [&](const Row& row) {
     const model::Peaks& profile = profiles[row.number(0)] = {row.text(1), parse_rules(row.text(2))};
     for (const model::RuleMatch& rule : profile.rules) globs.insert(by_cgroup ? "*" : rule.device);

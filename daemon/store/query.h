@@ -1,6 +1,8 @@
 // Which records a caller asks for.
 #pragma once
 
+#include <set>
+
 #include "model/event.h"
 
 namespace rdmacg::store {
@@ -11,7 +13,8 @@ struct Query {
   std::optional<std::string> job;     // a number or a SLUID
   std::optional<pid_t> pid;           // only for events
   std::optional<std::int64_t> before;
-  std::size_t limit = 100;  // the newest so many
+  std::size_t limit = 100;             // the newest so many
+  std::set<std::string> device_globs;  // only for peaks: to sum up by, besides those of the recorded rules
 };
 
 // For an event that is not stored yet. Ignores `before` and `limit`.

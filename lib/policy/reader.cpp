@@ -217,6 +217,10 @@ Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_m
   for (const std::string& each : paths) {
     auto text = read_text(each);
     if (!text) return failure("{}", text.error());
+    // A failed redirection or a full disk leaves such a file, and taking it for a policy would lift every limit.
+    if (each == path && trimmed(*text).empty() && std::filesystem::is_regular_file(path)) {
+      return failure("{}:1:1: the file is empty; for a policy without rules, write {{}}", path);
+    }
     sources.push_back({each, std::move(*text)});
   }
   return sources;

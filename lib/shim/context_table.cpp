@@ -122,10 +122,11 @@ void forget_descriptor(int fd) {
   if (Slot* slot = find_slot(fd)) *slot = nullptr;
 }
 
-Context* make_context(int fd, std::uint32_t driver_id) {
+Context* make_context(int fd, std::uint32_t driver_id, Origin origin) {
   const KeepErrno keep;
   const DeviceFile device = DeviceFile::of(fd);
-  sweep(device);
+  // A descriptor does not see its own tags, so an imported one would report its living context as ended.
+  sweep(origin == Origin::opened ? device : DeviceFile{});
   Entry* entry = make_slot(fd) ? allocate<Entry>() : nullptr;
   if (entry != nullptr && entry->open(device, driver_id)) return entry;
   std::free(entry);

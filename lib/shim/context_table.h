@@ -12,8 +12,10 @@ Context* find_context(int fd);
 // The descriptor is about to mean another context.
 void forget_descriptor(int fd);
 
+enum class Origin { opened, imported };
+
 // Null if there is no memory or no descriptor for an account. Pass the result to keep_context() or discard_context().
-Context* make_context(int fd, std::uint32_t driver_id);
+Context* make_context(int fd, std::uint32_t driver_id, Origin origin);
 
 // Returns the descriptor's context. That is another one if another thread came first.
 Context& keep_context(Context& context);

@@ -96,7 +96,7 @@ Record record_of(Resource kind, Count bytes, bool on_demand) {
 
 int open_context(VerbsIoctl call) {
   forget_descriptor(call.fd);
-  Context* context = make_context(call.fd, call.header->driver_id);
+  Context* context = make_context(call.fd, call.header->driver_id, Origin::opened);
   if (context == nullptr) return allow_without_account() ? call.forward() : refuse();
 
   const Charge charge{Resource::hca_handle, 1, 0};
@@ -118,7 +118,7 @@ int open_context(VerbsIoctl call) {
 
 // A context that this process did not open was imported. It takes no hca_handle.
 [[gnu::cold, gnu::noinline]] Context* adopt_import(VerbsIoctl call) {
-  Context* context = make_context(call.fd, call.header->driver_id);
+  Context* context = make_context(call.fd, call.header->driver_id, Origin::imported);
   if (context == nullptr) return nullptr;
   context->established = true;
   return &keep_context(*context);

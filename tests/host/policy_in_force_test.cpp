@@ -59,6 +59,14 @@ TEST_F(PolicyInForce, WithABadFileTheLastGoodPolicyRunsUntilItIsCorrected) {
   EXPECT_THAT(doctor(), Not(HasSubstr("last good")));
 }
 
+TEST_F(PolicyInForce, AMainFileThatIsCutToNothingLiftsNoLimit) {
+  start_daemon(R"("pd": 4)");
+  daemon_.write_policy("");
+  EXPECT_THAT(daemon_.ctl({"reload"}).err, HasSubstr("policy.json:1:1: the file is empty"));
+  restart();
+  EXPECT_EQ(make_pds(), refused_after(4));
+}
+
 TEST_F(PolicyInForce, WithABadFileAndNoEarlierPolicyTheDaemonSaysWhyItStops) {
   daemon_.write_policy("{");
   EXPECT_THROW(daemon_.start(), std::runtime_error);

@@ -130,6 +130,20 @@ TEST_F(Trouble, LocksOnOtherFilesAreNotKept) {
   EXPECT_LT(peak_kibibytes() - usual, 50'000);
 }
 
+TEST_F(Trouble, ARunIsReportedHoweverManyOthersStartBesideIt) {
+  start_daemon();
+  const auto in_run = [&](const char* option) {
+    Environment env = daemon_.env();
+    env.insert({{"LD_PRELOAD", STANDIN_LIBRARY}, {"SYSFS_PATH", STANDIN_SYSFS}});
+    return Puppet({{product_path("bin/rdmactl"), "run", option, PUPPET}, env});
+  };
+  Puppet reported = in_run("--report");
+  for (const char* command : {"open rxe0", "create pd 3", "close"}) reported.must(command);
+  for (int other = 0; other < 70; ++other) in_run("--limit=pd=1").must("open rxe0");
+  EXPECT_EQ(reported.wait(), 0);
+  EXPECT_THAT(reported.err(), HasSubstr("peaks on rxe0: pd 3"));
+}
+
 // The stand-in has no netlink.
 TEST_F(Trouble, AnAuditThatCannotAskTheKernelIsNotClean) {
   start_daemon();

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <iostream>
 #include <random>
+#include <utility>
 
 #include "tests/puppet/puppet.h"
 
@@ -26,9 +27,10 @@ Answer close_context(const Words& /*words*/) {
 }
 
 // The provider's part of ibv_import_device, which rxe lacks: the same context under another number.
-Answer renumber(const Words& /*words*/) {
-  context->verbs()->cmd_fd = fcntl(context->verbs()->cmd_fd, F_DUPFD_CLOEXEC, 100);
-  return {1};
+Answer renumber(const Words& words) {
+  int& fd = context->verbs()->cmd_fd;
+  const int old = std::exchange(fd, fcntl(fd, F_DUPFD_CLOEXEC, 100));
+  return outcome(words.kind != "and-close" || close(old) == 0);
 }
 
 Answer reopen(const Words& words) {

@@ -238,6 +238,14 @@ TEST_F(Lifetime, ForkSignalsAndCancellationDuringAChargeLeakNothing) {
   EXPECT_TRUE(holds("/test/job", {1, 7}));
 }
 
+TEST_F(Lifetime, AContextThatIsImportedAfterItsDescriptorClosedKeepsItsCharges) {
+  Puppet puppet = job("/test/job");
+  puppet.must("make qp 2");
+  puppet.must("renumber and-close");
+  puppet.must("make pd");
+  EXPECT_TRUE(holds("/test/job", {1, 5}));
+}
+
 TEST_F(Lifetime, AnImportedContextChargesObjectsAndNoSecondHandle) {
   Puppet puppet = holding_three();
   puppet.must("fork");

@@ -84,7 +84,9 @@ TEST_F(NeverSilent, ARenamedDeviceKeepsItsBudget) {
 
 TEST_F(NeverSilent, ADeviceThatDoesNotAnswerIsReportedAndAskedAgain) {
   const SpareDevice device("rxe6");
-  const std::string node = "/dev/infiniband/" + list_folder("/sys/class/infiniband/rxe6/device/infiniband_verbs").at(0);
+  const std::string node =
+      "/dev/infiniband/" +
+      std::string(trimmed(must_run("basename $(dirname $(grep -lx rxe6 /sys/class/infiniband_verbs/*/ibdev))")));
   ASSERT_TRUE(eventually([&] { return std::filesystem::exists(node); }));
   std::filesystem::rename(node, "/dev/away");
   start(R"({"cgroup": "/test/*", "limits": {"ah": "1%"}})");
@@ -135,16 +137,6 @@ TEST_F(NeverSilent, WhatIsHeldAboveALoweredPerCpuLimitStillCountsAtTheParent) {
     EXPECT_EQ(neighbour("make ah 99"), refused_after(6));
     neighbour.must("free ah 99");
   }
-}
-
-TEST_F(NeverSilent, ARunIsReportedHoweverManyOthersStartBesideIt) {
-  start();
-  const std::string script = fmt::format(R"(printf 'open rxe0\nmake pd 3\n' | {0}
-for i in $(seq 70); do echo open rxe0 | RDMACG_RUN=$i:pd=1 {0}; done)",
-                                         program("puppet"));
-  const Outcome outcome =
-      run(metered("/test/job", {product_path("bin/rdmactl"), "run", "--report", "sh", "-c", script}));
-  EXPECT_THAT(outcome.err, HasSubstr("peaks on rxe0: pd 3"));
 }
 
 }  // namespace

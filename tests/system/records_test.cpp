@@ -71,6 +71,13 @@ TEST_F(Records, SuggestSeesJobsFromAfterTheObservation) {
   EXPECT_EQ(large.wait(), 0);
   remove_cgroup("/test/large");
   EXPECT_EQ(daemon_.json({"suggest"})["rules"][0]["limits"]["qp"], 625);
+
+  // No recorded job had this glob.
+  write_policy(R"({"cgroup": "/test/*", "device": "rxe*", "limits": {"qp": 1000}})");
+  ctl({"reload"});
+  Puppet running = job("/test/running");
+  running.must("make qp 10");
+  EXPECT_EQ(daemon_.json({"suggest"})["rules"][0]["limits"]["qp"], 625);
 }
 
 TEST_F(Records, AReadersLockLosesNoRecord) {
