@@ -89,9 +89,6 @@ int set(const Arguments& arguments) {
     print_line("Saved in " + text_field(reply, "saved_to"));
   }
 
-  if (optional_field<bool>(reply, "shadowed").value_or(false)) {
-    complain("a limit that was set without --save still overrides this one; run rdmactl unset, then save it again");
-  }
   if (optional_field<bool>(reply, "observed").value_or(false)) {
     complain("the policy's top-level mode is observe, so this limit is saved but not enforced");
   }

@@ -69,22 +69,17 @@ void Changes::save(const Call& call, const policy::Rule& rule) const {
   policy_.edit_saved_limits(edit, [this, call, rule](const PolicyKeeper::Edited& edited) {
     call.guard([&] {
       outcome_of(edited);
-      // What was set without --save outranks any file. It gives way where the new rule covers its devices.
-      bool shadowed = false;
-      if (const Group* group = targets_.find(rule.cgroup)) {
-        std::vector<policy::Rule> overrides = group->overrides;
-        const ResourceSet resources = resources_of(rule.limits);
-        if (erase_limits(overrides, resources,
-                         [&](const auto& each) { return glob_matches(rule.device, each.device); })) {
-          upkeep_.apply_overrides(*group, overrides);
-        }
-        shadowed = erase_limits(overrides, resources,
-                                [&](const auto& each) { return glob_matches(each.device, rule.device); });
+      // What was set without --save outranks any file, but the later command must win.
+      std::vector<std::string> names;
+      for (const Device* device : devices_.listed()) names.push_back(device->name);
+      const Group* group = targets_.find(rule.cgroup);
+      if (auto overrides = group == nullptr ? std::vector<policy::Rule>() : group->overrides;
+          give_way(overrides, rule, names)) {
+        upkeep_.apply_overrides(*group, std::move(overrides));
       }
       log_set(call, rule);
       call.reply({{"cgroup", rule.cgroup},
                   {"saved_to", from_bytes(saved_limits_path(policy_.place()))},
-                  {"shadowed", shadowed},
                   {"observed", tree_.rulebook()->policy().mode() == policy::Mode::observe}});
     });
   });

@@ -8,8 +8,9 @@ namespace rdmacg::daemon {
 
 class Changes {
  public:
-  Changes(const Targets& targets, const GroupTree& tree, Upkeep& upkeep, PolicyKeeper& policy)
-      : targets_(targets), tree_(tree), upkeep_(upkeep), policy_(policy) {}
+  Changes(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Upkeep& upkeep,
+          PolicyKeeper& policy)
+      : targets_(targets), tree_(tree), devices_(devices), upkeep_(upkeep), policy_(policy) {}
 
   void set(const Call& call) const;
   void unset(const Call& call) const;
@@ -22,6 +23,7 @@ class Changes {
 
   const Targets& targets_;
   const GroupTree& tree_;
+  const DeviceList& devices_;
   Upkeep& upkeep_;
   PolicyKeeper& policy_;
 };

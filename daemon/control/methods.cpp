@@ -74,7 +74,7 @@ class Control::Methods {
   explicit Methods(const ControlParts& parts)
       : parts_(parts),
         targets_(parts.hierarchy, parts.tree),
-        changes_(targets_, parts.tree, parts.upkeep, parts.policy),
+        changes_(targets_, parts.tree, parts.devices, parts.upkeep, parts.policy),
         server([this](const Call& call) { dispatch(call); }) {}
 
  private:

@@ -114,10 +114,10 @@ std::string breach_message(const Failure& failure) {
     return fmt::format("the kernel refused {} on {}: {} holds {} of the {} {} in its rdma.max", key, failure.device,
                        cgroup, breach.held, breach.limit, key_of(*breach.key));
   }
-  const std::string refusal = fmt::format("{} {} on {}: {} holds {} of {}",
-                                          failure.kind == Failure::Kind::observed ? "would refuse" : "refused", key,
-                                          failure.device, cgroup, policy::format_amount(failure.resource, breach.held),
-                                          policy::format_amount(failure.resource, breach.limit));
+  std::string refusal = fmt::format("{} {} on {}: {} holds {} of {}",
+                                    failure.kind == Failure::Kind::observed ? "would refuse" : "refused", key,
+                                    failure.device, cgroup, policy::format_amount(failure.resource, breach.held),
+                                    policy::format_amount(failure.resource, breach.limit));
   if (failure.kind != Failure::Kind::terminated) return refusal;
   return fmt::format("ending the process after {} refusals in a row (terminate_after): {}", failure.streak, refusal);
 }

@@ -1,6 +1,9 @@
 #include "daemon/groups/overrides.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "base/text.h"
 
 namespace rdmacg::daemon {
 
@@ -27,6 +30,30 @@ void assign_limits(std::vector<policy::Rule>& rules, const policy::Rule& rule) {
   erase_limits(rules, resources_of(rule.limits),
                [&](const policy::Rule& each) { return each.cgroup == rule.cgroup && each.device == rule.device; });
   rules.push_back(rule);
+}
+
+bool give_way(std::vector<policy::Rule>& rules, const policy::Rule& saved, const std::vector<std::string>& devices) {
+  bool changed = false;
+  std::vector<policy::Rule> kept;
+  for (policy::Rule& rule : rules) {
+    const auto in_both = [&](const std::string& name) {
+      return glob_matches(rule.device, name) && glob_matches(saved.device, name);
+    };
+    policy::LimitSet hiding;
+    if (glob_matches(saved.device, rule.device) || std::ranges::any_of(devices, in_both)) {
+      for (const Resource resource : kResources) {
+        if (saved.limits[resource]) std::swap(hiding[resource], rule.limits[resource]);
+      }
+    }
+    if (!rule.is_empty()) kept.push_back(rule);
+    if (hiding == policy::LimitSet{}) continue;
+    changed = true;
+    for (const std::string& name : devices) {
+      if (glob_matches(rule.device, name) && !in_both(name)) kept.push_back({rule.cgroup, name, rule.mode, hiding});
+    }
+  }
+  rules = std::move(kept);
+  return changed;
 }
 
 }  // namespace rdmacg::daemon

@@ -18,4 +18,7 @@ bool erase_limits(std::vector<policy::Rule>& rules, const ResourceSet& resources
 // Adds the rule, in place of what was set before for its resources, cgroup and device.
 void assign_limits(std::vector<policy::Rule>& rules, const policy::Rule& rule);
 
+// Takes out what would hide `saved`. A limit whose glob also covers other devices stays for each of those, by name.
+bool give_way(std::vector<policy::Rule>& rules, const policy::Rule& saved, const std::vector<std::string>& devices);
+
 }  // namespace rdmacg::daemon

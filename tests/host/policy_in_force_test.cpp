@@ -121,6 +121,22 @@ TEST_F(PolicyInForce, ASavedLimitIsOnlyInItsFile) {
   start_daemon();
 }
 
+TEST_F(PolicyInForce, ASavedLimitTakesOverFromAnUnsavedOneOnItsOwnDevices) {
+  start_daemon();
+  ctl({"set", "/", "pd=4", "cq=2"});
+  ctl({"set", "--save", "/", "--device", "rxe*", "pd=7"});
+  EXPECT_EQ(make_pds(), refused_after(7));
+  EXPECT_EQ(usage("cq", "limit"), 2);
+  EXPECT_EQ(daemon_.usage("/", "mlx5_0", "pd")["limit"], 4);
+}
+
+TEST_F(PolicyInForce, ASavedLimitIsOnlyObservedWhileThePolicyIsAndSetSaysSo) {
+  write_file(drop_in("observe.json"), R"({"mode": "observe"})");
+  start_daemon();
+  EXPECT_THAT(daemon_.ctl({"set", "--save", "/", "pd=7"}).err, HasSubstr("saved but not enforced"));
+  EXPECT_EQ(make_pds(), done(99));
+}
+
 TEST_F(PolicyInForce, APolicyThatOnlyObservesRefusesNothingWhileTheDaemonIsAway) {
   for (const char* policy :
        {R"({"mode": "observe", "on_daemon_loss": "deny", "rules": [{"cgroup": "/", "limits": {"pd": 1}}]})",

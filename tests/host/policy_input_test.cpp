@@ -1,11 +1,8 @@
 // What rdmactl says of policies and limits as people type them.
 #include <gmock/gmock.h>
 #include <sys/personality.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include <filesystem>
-#include <thread>
 
 #include "tests/support/product.h"
 
@@ -14,7 +11,6 @@ namespace {
 
 using testing::AllOf;
 using testing::HasSubstr;
-using testing::Not;
 using testing::StartsWith;
 
 // The rule is on line 2.
@@ -108,38 +104,6 @@ TEST(PolicyInput, SetWarnsAsCheckDoes) {
   EXPECT_THAT(complaints({"set", "--save", "@slurm-job", "qp=200"}),
               HasSubstr("hca_object=100 at " + daemon.policy_path() + ":2"));
   EXPECT_EQ(complaints({"set", "--save", "@slurm-job", "qp=50"}), "");
-}
-
-// What `set` prints on stderr when a daemon answers with these fields.
-std::string complaints_after(Json fields) {
-  const TempDir folder;
-  sockaddr_un address{.sun_family = AF_UNIX};
-  (folder.path() + "/control.sock").copy(address.sun_path, sizeof address.sun_path - 1);
-  const Fd listener(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  EXPECT_EQ(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
-  EXPECT_EQ(listen(listener.get(), 1), 0);
-  fields.update({{"cgroup", "/a"}, {"saved_to", "saved.json"}, {"policy", folder.path() + "/policy.json"}});
-  const std::string reply = to_text({{"parameters", fields}});
-  std::thread server([&] {
-    while (const Fd client{accept(listener.get(), nullptr, nullptr)}) {
-      for (char byte = 1; byte != 0 && read(client.get(), &byte, 1) == 1;) continue;
-      send(client.get(), reply.c_str(), reply.size() + 1, MSG_NOSIGNAL);
-    }
-  });
-  const Outcome outcome = run({.argv = {product_path("bin/rdmactl"), "set", "--save", "/a", "qp=1"},
-                               .env = {{"RDMACG_RUNTIME_DIR", folder.path()}}});
-  shutdown(listener.get(), SHUT_RDWR);
-  server.join();
-  EXPECT_EQ(outcome.out, "Saved in saved.json\n");
-  return outcome.err;
-}
-
-TEST(PolicyInput, SetSaysWhenASavedLimitDoesNotBind) {
-  EXPECT_THAT(complaints_after({{"shadowed", true}, {"observed", false}}),
-              AllOf(HasSubstr("still overrides"), Not(HasSubstr("observe"))));
-  EXPECT_THAT(complaints_after({{"shadowed", nullptr}, {"observed", true}}),
-              AllOf(HasSubstr("not enforced"), Not(HasSubstr("overrides"))));
-  EXPECT_EQ(complaints_after(Json::object()), "");
 }
 
 }  // namespace

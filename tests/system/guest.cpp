@@ -51,6 +51,24 @@ void SpareDevice::rename(std::string name) {
 
 void SpareDevice::remove() const { must_run("rdma link delete " + name_); }
 
+Version1Hierarchy::Version1Hierarchy(std::string controller, const std::string& cgroup)
+    : controller_(std::move(controller)), cgroup_(cgroup) {
+  must_run(fmt::format("mount -t cgroup -o {} cgroup {} && mkdir -p {}", controller_, mount_.path(), folder()));
+}
+
+void Version1Hierarchy::remove_cgroups() const { shell(fmt::format("cd {} && rmdir -p {}", mount_.path(), cgroup_)); }
+
+// An unmount ends the hierarchy only if its removed cgroups have been freed by then.
+Version1Hierarchy::~Version1Hierarchy() {
+  remove_cgroups();
+  EXPECT_TRUE(eventually([&] {
+    return shell(fmt::format(
+                     "umount {0}; sleep 0.2; grep -q :{1}: /proc/self/cgroup && mount -t cgroup -o {1} cgroup {0}",
+                     mount_.path(), controller_))
+               .status != 0;
+  }));
+}
+
 Guest::Guest(std::string root) : root_(std::move(root)) {
   if (access("/sys/class/infiniband/rxe1", F_OK) != 0)
     throw std::runtime_error("these tests run in the guest; use scripts/test system");

@@ -80,6 +80,23 @@ class SpareDevice {
   std::string link_;
 };
 
+// A cgroup v1 hierarchy. Slurm does not start beside one, so its end waits until the kernel has let go of it.
+class Version1Hierarchy {
+ public:
+  Version1Hierarchy(std::string controller, const std::string& cgroup);
+  Version1Hierarchy(const Version1Hierarchy&) = delete;
+  Version1Hierarchy& operator=(const Version1Hierarchy&) = delete;
+  ~Version1Hierarchy();
+
+  [[nodiscard]] std::string folder() const { return mount_.path(cgroup_); }
+  void remove_cgroups() const;
+
+ private:
+  TempDir mount_;
+  std::string controller_;
+  std::string cgroup_;
+};
+
 // Kills what is in it, and removes it and what is below it.
 void remove_cgroup(const std::string& cgroup);
 

@@ -1,7 +1,4 @@
 // Presets on trees that are laid out as each scheduler and container engine does it.
-#include <sys/mount.h>
-
-#include "base/result.h"
 #include "tests/system/guest.h"
 
 namespace rdmacg::test {
@@ -36,15 +33,11 @@ TEST_F(LsfNode, JobIsLimitedAndKnownByItsNumber) {
 
 // cpuacct exists only in v1, so mounting it takes nothing away from the guest's v2 tree.
 TEST_F(Presets, PbsJobIsFoundWithoutNamingItsHierarchy) {
-  const TempDir mount;
-  const std::string path = "pbs_jobs.service/jobid/17.server";
-  must_run(fmt::format("mount -t cgroup -o cpuacct cgroup {0}; mkdir -p {0}/{1}", mount.path(), path));
+  const Version1Hierarchy cpuacct("cpuacct", "pbs_jobs.service/jobid/17.server");
   start(R"({"cgroup": "@pbs-job", "limits": {"qp": 2}})");
-  EXPECT_EQ(prepared({{program("puppet")}, daemon_.shim_env(), mount.path() + "/" + path, kAlice, {}})("make qp 3"),
+  EXPECT_EQ(prepared({{program("puppet")}, daemon_.shim_env(), cpuacct.folder(), kAlice, {}})("make qp 3"),
             refused_after(2));
   daemon_.stop();
-  EXPECT_EQ(shell(fmt::format("cd {}; rmdir -p {}", mount.path(), path)).status, 0);
-  EXPECT_EQ(umount2(mount.path().c_str(), MNT_DETACH), 0);
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 // As a site runs it: the installed units under systemd, with Slurm and containers.
 #include <sys/file.h>
-#include <sys/mount.h>
 
 #include <regex>
 
@@ -290,19 +289,13 @@ TEST_F(Site, AJobNamedByItsSluidAnswersToItsNumberAndAUsersImitationIsNoJob) {
 }
 
 TEST_F(Site, FollowsAVersion1Hierarchy) {
-  const TempDir mount;
-  must_run(fmt::format("cd {}; mount -t cgroup -o freezer cgroup $PWD; mkdir -p $PWD/slurm_node0/uid_1501/job_9/step_0",
-                       mount.path()));
+  const Version1Hierarchy freezer("freezer", "slurm_node0/uid_1501/job_9/step_0");
   start(R"({"cgroup": "@slurm-job", "limits": {"qp": 2}})", R"("cgroup_hierarchy": "freezer",)");
-  EXPECT_EQ(
-      prepared(
-          {{program("puppet")}, daemon_.shim_env(), mount.path() + "/slurm_node0/uid_1501/job_9/step_0", kAlice, {}})(
-          "make qp 3"),
-      refused_after(2));
-  must_run(fmt::format("cd {}; rmdir -p slurm_node0/uid_1501/job_9/step_0", mount.path()));
+  EXPECT_EQ(prepared({{program("puppet")}, daemon_.shim_env(), freezer.folder(), kAlice, {}})("make qp 3"),
+            refused_after(2));
+  freezer.remove_cgroups();
   EXPECT_EQ(daemon_.json({"history", "--job", "9"})["history"].at(0)["cgroup"], "/slurm_node0/uid_1501/job_9");
   daemon_.stop();
-  EXPECT_EQ(umount2(mount.path().c_str(), MNT_DETACH), 0);
 }
 
 }  // namespace
