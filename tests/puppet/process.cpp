@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -48,14 +49,24 @@ Answer fork_while_creating(const Words& words) {
   return answer;
 }
 
-// A handler may not call libibverbs, so this makes its own command: a lifeline's has the same shape.
+// Without libibverbs: a lifeline's command has the same shape.
+template <typename Send>
+bool allocate_pd(const Send& send) {
+  return rdmacg::make_lifeline(0, [&](void* command) {
+           static_cast<ib_uverbs_ioctl_hdr*>(command)->attrs[0].data = IB_USER_VERBS_CMD_ALLOC_PD;
+           return send(context->verbs()->cmd_fd, command);
+         }) >= 0;
+}
+
+// A handler may not call libibverbs.
 void allocate_pd_in_handler(int /*signal*/) {
   const int error = errno;
-  rdmacg::make_lifeline(0, [](void* command) {
-    static_cast<ib_uverbs_ioctl_hdr*>(command)->attrs[0].data = IB_USER_VERBS_CMD_ALLOC_PD;
-    return ioctl(context->verbs()->cmd_fd, RDMA_VERBS_IOCTL, command);
-  });
+  allocate_pd([](int fd, void* command) { return ioctl(fd, RDMA_VERBS_IOCTL, command); });
   errno = error;
+}
+
+Answer allocate_pd_past_shim(const Words& /*words*/) {
+  return outcome(allocate_pd([](int fd, void* command) { return syscall(SYS_ioctl, fd, RDMA_VERBS_IOCTL, command); }));
 }
 
 // Each create is interrupted a little later than the last, by a handler that creates too.
@@ -167,6 +178,7 @@ Commands process_commands() {
       {"fork-while-creating", fork_while_creating},
       {"churn-under-signals", make_under_signals},
       {"make-while-cancelled", make_while_cancelled},
+      {"make-past-shim", allocate_pd_past_shim},
       {"clobber", clobber},
       {"count-own-files", count_own_files},
       {"use-up-descriptors", use_up_descriptors},

@@ -42,6 +42,7 @@ class Interface : public Guest {
     puppets.push_back(prepared({{program("puppet")}, {}, cgroup_dir(job_path), {}, {}}));
     puppets.push_back(prepared(
         metered(job_path, {"bwrap", "--dev-bind", "/", "/", "--tmpfs", daemon_.runtime_dir(), program("puppet")})));
+    puppets.front().must("make-past-shim");
     return puppets;
   }
 

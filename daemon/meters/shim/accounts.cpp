@@ -72,14 +72,13 @@ Account& Accounts::restore(const store::SavedAccount& saved, host::MappedPage pa
 }
 
 Account& Accounts::add(std::uint64_t id, host::MappedPage page, const Group& group, const Device& device,
-                       Opener opener) {
+                       const Opener& opener) {
   tree_.context_opened(group, opener.uid);
   ledger::Budget& budget = budgets_.budget(group, device);
   budgets_.recount_cpus(group);
   ++per_user_[opener.uid];
   ++per_device_[device.id];
-  Account& account =
-      accounts_.try_emplace(id, id, std::move(page), group, device, budget, std::move(opener)).first->second;
+  Account& account = accounts_.try_emplace(id, id, std::move(page), group, device, budget, opener).first->second;
   budgets_.save_path(group, device);
   save(account, false);
   return account;

@@ -91,7 +91,7 @@ class Accounts {
     std::set<std::uint64_t> accounts;
   };
 
-  Account& add(std::uint64_t id, host::MappedPage page, const Group& group, const Device& device, Opener opener);
+  Account& add(std::uint64_t id, host::MappedPage page, const Group& group, const Device& device, const Opener& opener);
   void save(const Account& account, bool with_counts);
   void release_holder(Account& account);
   void on_process_ended(pid_t pid);
