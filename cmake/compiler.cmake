@@ -20,7 +20,8 @@ string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 # Designated initializers leave out the fields that keep their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
                     -fstack-protector-strong)
-add_link_options(LINKER:-z,relro,-z,now,--as-needed)
+add_compile_options($<$<CONFIG:Release>:-ffunction-sections>)
+add_link_options(LINKER:-z,relro,-z,now,--as-needed,--gc-sections)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     # GCC 12 reports this inside libstdc++'s own string code (GCC bug 105329).

@@ -22,8 +22,13 @@ target_link_libraries(rdmacg_daemon PUBLIC rdmacg_host rdmacg_ledger rdmacg_mode
                                            PkgConfig::sqlite Threads::Threads)
 
 add_executable(rdmacgd main.cpp options.cpp)
-# CLI11 runs once, so its size matters and its speed does not.
-set_source_files_properties(options.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+# These run rarely, so their size matters and their speed does not.
+set_source_files_properties(
+  control/audit.cpp control/changes.cpp control/describe.cpp control/events.cpp control/history_methods.cpp
+  control/methods.cpp control/targets.cpp daemon.cpp devices/device_list.cpp main.cpp meters/backstop.cpp
+  meters/shim/blind_spots.cpp options.cpp store/history.cpp store/history_file.cpp store/history_tables.cpp
+  store/history_v1.cpp store/last_policy.cpp upkeep/policy_keeper.cpp
+  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 target_link_libraries(rdmacgd PRIVATE rdmacg_daemon CLI11::CLI11)
 set_target_properties(rdmacgd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_SBINDIR})
 

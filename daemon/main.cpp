@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <systemd/sd-daemon.h>
@@ -18,6 +19,8 @@ void prepare_process() {
   for (const int signal : {SIGHUP, SIGINT, SIGTERM, SIGPIPE, SIGXFSZ}) sigaddset(&signals, signal);
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   umask(022);
+  // The threads allocate little, and a heap for each would keep what each had once used.
+  mallopt(M_ARENA_MAX, 1);
 
   // Each context takes a descriptor, and each of its processes two more.
   raise_descriptor_limit();

@@ -8,21 +8,7 @@ namespace rdmacg::store {
 namespace {
 
 constexpr std::size_t kSlackBytes = 256 << 10;
-
-// Returns the new file, open for appending.
-Result<Fd> replace(const std::string& path, const std::string& text) {
-  const std::string draft = path + ".new";
-  unlink(draft.c_str());
-  Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600));
-  if (!file) return system_failure("cannot write {}", path);
-  errno = ENOSPC;  // a short write sets none
-  if (write(file.get(), text.data(), text.size()) == std::ssize(text) && rename(draft.c_str(), path.c_str()) == 0) {
-    return file;
-  }
-  auto error = system_failure("cannot write {}", path);
-  unlink(draft.c_str());
-  return error;
-}
+constexpr std::size_t kPieceBytes = 32 << 10;
 
 }  // namespace
 
@@ -46,6 +32,7 @@ void StateLog::put(std::string& current, std::string line) {
   if (current == line) return;
   if (bytes_until_rewrite_) unwritten_ += line;
   current = std::move(line);
+  current.shrink_to_fit();
 }
 
 void StateLog::drop_group(std::uint64_t id) {
@@ -68,19 +55,40 @@ void StateLog::flush() {
   if (write(file_.get(), text.data(), text.size()) != std::ssize(text) && write_problem_.empty()) rewrite();
 }
 
-std::string StateLog::whole() const {
-  std::string text = header_line(scope_) + unsafe_backstop_line_;
-  for (const auto& [id, line] : device_lines_) text += line;
-  for (const auto& [key, line] : group_lines_) text += line;
-  for (const auto& [id, line] : account_lines_) text += line;
-  return text;
+void StateLog::each_line(const std::function<void(const std::string&)>& visit) const {
+  visit(header_line(scope_) + unsafe_backstop_line_);
+  for (const auto& [id, line] : device_lines_) visit(line);
+  for (const auto& [key, line] : group_lines_) visit(line);
+  for (const auto& [id, line] : account_lines_) visit(line);
+}
+
+Result<Fd> StateLog::write_whole(const std::string& path) const {
+  const std::string draft = path + ".new";
+  unlink(draft.c_str());
+  Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600));
+  if (!file) return system_failure("cannot write {}", path);
+  bool is_whole = true;
+  std::string piece;
+  const auto write_piece = [&] {
+    is_whole = is_whole && write(file.get(), piece.data(), piece.size()) == std::ssize(piece);
+    piece.clear();
+  };
+  errno = ENOSPC;  // a short write sets none
+  each_line([&](const std::string& line) {
+    if (piece.append(line).size() >= kPieceBytes) write_piece();
+  });
+  write_piece();
+  if (is_whole && rename(draft.c_str(), path.c_str()) == 0) return file;
+  auto error = system_failure("cannot write {}", path);
+  unlink(draft.c_str());
+  return error;
 }
 
 void StateLog::rewrite() {
-  const std::string text = whole();
   unwritten_.clear();
-  bytes_until_rewrite_ = 2 * text.size() + kSlackBytes;
-  Result<Fd> file = replace(path_, text);
+  bytes_until_rewrite_ = kSlackBytes;
+  each_line([&](const std::string& line) { *bytes_until_rewrite_ += 2 * line.size(); });
+  Result<Fd> file = write_whole(path_);
   if (file) {
     file_ = std::move(*file);
     write_problem_.clear();
@@ -91,7 +99,7 @@ void StateLog::rewrite() {
 }
 
 void StateLog::hand_over(const std::string& path) const {
-  if (const auto file = replace(path, whole()); !file) daemon::log(LOG_ERR, file.error());
+  if (const auto file = write_whole(path); !file) daemon::log(LOG_ERR, file.error());
 }
 
 std::vector<model::Trouble> StateLog::troubles() const {

@@ -2,6 +2,7 @@
 // The file lives in the runtime folder and means nothing after a reboot, so it is never synced to a disk.
 #pragma once
 
+#include <functional>
 #include <unordered_map>
 
 #include "base/fd.h"
@@ -47,7 +48,9 @@ class StateLog {
   enum class Kind : std::uint8_t { group, budget, backstop };
 
   void put(std::string& current, std::string line);
-  [[nodiscard]] std::string whole() const;
+  void each_line(const std::function<void(const std::string&)>& visit) const;
+  // Returns the new file, open for appending.
+  [[nodiscard]] Result<Fd> write_whole(const std::string& path) const;
 
   std::string path_;
   StateScope scope_;

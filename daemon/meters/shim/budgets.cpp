@@ -75,6 +75,7 @@ void Budgets::apply(Entry& entry, const ResolvedLimits& resolved) {
     limits.enforced[resource] = value_of(resolved.enforced[resource]);
     limits.observed[resource] = value_of(resolved.observed[resource]);
   }
+  entry.origins.shrink_to_fit();
   entry.terminate_after = resolved.terminate_after;
   entry.budget.set_limits(limits);
 }

@@ -58,8 +58,16 @@ void Requests::report(Failure failure, const Account& account, const ledger::Ove
   if (recorder_.record_repeat(failure)) return;
   std::vector<Holding> holdings;
   if (overrun != nullptr) {
+    // A process's contexts mostly come one after another, and are then one holding.
+    const Account* last = nullptr;
     for (const ledger::Lease* lease : overrun->budget->loaded_leases(failure.resource)) {
-      holdings.push_back(holding_of(*accounts_.by_id(lease->account()), failure.resource));
+      const Account& each = *accounts_.by_id(lease->account());
+      if (last != nullptr && &last->group == &each.group && last->opener.pid == each.opener.pid) {
+        holdings.back().count += each.held(failure.resource);
+      } else {
+        holdings.push_back(holding_of(each, failure.resource));
+      }
+      last = &each;
     }
   } else if (may_be_full_table(failure)) {
     for (const auto& [id, each] : accounts_.all()) {
