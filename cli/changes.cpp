@@ -57,10 +57,21 @@ void warn_about_devices(const policy::Rule& rule) {
   if (!has_device) complain(fmt::format("no device matches {} yet", rule.device));
 }
 
+std::vector<std::string> print_warnings(const std::string& path, const policy::Policy& policy) {
+  std::vector<std::string> warnings = policy::warnings(policy);
+  std::ranges::move(policy::misnamed_drop_ins(path), std::back_inserter(warnings));
+  if (!host::kernel_frees_rdma_pools()) {
+    std::ranges::move(policy::unsafe_kernel_warnings(policy), std::back_inserter(warnings));
+  }
+  for (const std::string& warning : warnings) print_line(warning, stderr);
+  return warnings;
+}
+
+std::string daemons_policy_path() { return to_bytes(text_field(call("Describe"), "policy")); }
+
 // What `check` would say of the rule if it were the last of the daemon's policy.
 std::vector<std::string> saved_rule_warnings(policy::Rule rule) {
-  const std::string path = to_bytes(text_field(call("Describe"), "policy"));
-  const policy::Policy files = policy::load(path, policy::IfMissing::go_on).value_or(policy::Policy{});
+  const policy::Policy files = policy::load(daemons_policy_path(), policy::IfMissing::go_on).value_or(policy::Policy{});
   rule.mode = files.mode();
   std::vector<std::string> found = policy::pattern_warnings(rule);
   std::ranges::move(policy::limit_warnings(rule, files), std::back_inserter(found));
@@ -134,10 +145,7 @@ int check(const Arguments& arguments) {
     print_line(loaded.error(), stderr);
     return kExitProblem;
   }
-  std::vector<std::string> warnings = policy::warnings(*loaded);
-  if (!host::kernel_frees_rdma_pools())
-    std::ranges::move(policy::unsafe_kernel_warnings(*loaded), std::back_inserter(warnings));
-  for (const std::string& warning : warnings) print_line(warning, stderr);
+  const std::vector<std::string> warnings = print_warnings(path, *loaded);
   if (arguments.json) {
     print_json({{"ok", true}, {"policy", Json::parse(policy::to_json_text(loaded->merged()))}, {"warnings", warnings}});
   } else if (loaded->files.empty()) {
@@ -151,7 +159,9 @@ int check(const Arguments& arguments) {
 }
 
 int reload(const Arguments& arguments) {
+  const std::string path = daemons_policy_path();
   const Json reply = call("Reload");
+  if (const auto files = policy::load(path, policy::IfMissing::go_on)) print_warnings(path, *files);
   const Count rules = reply.at("rules");
   arguments.json ? print_json(reply) : print_line(fmt::format("Reloaded: {} rule{}.", rules, rules == 1 ? "" : "s"));
   return 0;

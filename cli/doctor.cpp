@@ -124,8 +124,7 @@ void check_memlock(Findings& findings) {
 void check_files(Findings& findings, const Result<policy::Policy>& files,
                  const std::optional<model::Description>& daemon) {
   if (!files) {
-    return findings.problem("policy", files.error(),
-                            "correct it, then rdmactl reload; until then rdmacgd keeps to the last good policy");
+    return findings.problem("policy", files.error(), "correct it, then rdmactl reload");
   }
   const std::string summary = fmt::format("{} rules in {} files", files->rules().size(), files->files.size());
   // A daemon of release 0.1.0 gives no fingerprint.
@@ -147,7 +146,8 @@ void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules
     }
     if (rule.problem) {
       findings.warn("policy", fmt::format("{}: {}", name, *rule.problem),
-                    "name a device of this node, and a count in place of a share");
+                    rule.problem->starts_with("no device") ? "if one should, compare it with the names in rdma link"
+                                                           : "give a count in place of the share");
     }
   }
 }
@@ -176,11 +176,12 @@ int doctor(const Arguments& arguments) {
   const std::optional<model::Description> daemon = check_daemon(findings);
   check_shim(findings);
   check_devices(findings);
-  const auto files =
-      policy::load(daemon ? to_bytes(daemon->policy) : policy::kDefaultPolicyPath, policy::IfMissing::go_on);
+  const std::string path = daemon ? to_bytes(daemon->policy) : policy::kDefaultPolicyPath;
+  const auto files = policy::load(path, policy::IfMissing::go_on);
   check_cgroups(findings, daemon ? daemon->hierarchy : files ? files->cgroup_hierarchy() : "auto");
   check_memlock(findings);
   check_files(findings, files, daemon);
+  for (const std::string& warning : policy::misnamed_drop_ins(path)) findings.warn("policy", warning, "");
   if (daemon) check_rules(findings, daemon->rules);
   if (daemon && geteuid() == 0) {
     for (const AuditLine& line : audit_lines(call("Audit", {{"quick", true}}).get<model::AuditReport>())) {

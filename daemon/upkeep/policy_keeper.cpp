@@ -50,10 +50,14 @@ Result<LoadedPolicy> load_first_policy(const PolicyPlace& place) {
   if (loaded) return loaded;
   const auto sources = store::read_last_policy(place.state_dir, place.path);
   Result<LoadedPolicy> last_good = sources ? from_sources(*sources) : loaded;
-  if (!last_good) return loaded;
-  last_good->problem = loaded.error() + "; rdmacgd runs the last good policy instead";
-  log(LOG_ERR, last_good->problem);
-  return last_good;
+  // A service that exits is started again for ever, and jobs and rdmactl wait for it each time. With --policy,
+  // someone is watching.
+  if (!last_good && place.if_missing == policy::IfMissing::fail) return loaded;
+  LoadedPolicy instead = last_good ? std::move(*last_good) : from_sources({}).value();
+  instead.problem = last_good ? "the files were bad at its start, so rdmacgd runs the last good policy"
+                              : "the files were bad at its start, and none was good before, so rdmacgd has no rules";
+  log(LOG_ERR, fmt::format("{}; {}", loaded.error(), instead.problem));
+  return instead;
 }
 
 // It sorts after the drop-ins that people write, so a saved limit outranks them as an unsaved one does.
@@ -70,6 +74,7 @@ PolicyKeeper::PolicyKeeper(PolicyPlace place, LoadedPolicy first, const host::Hi
   worker_.post(
       [this, loaded = std::move(first)] {
         log_warnings(*loaded.rulebook);
+        is_stopgap_ = !loaded.problem.empty() && loaded.sources.empty();
         keep(loaded.sources);
         return true;
       },
@@ -78,8 +83,9 @@ PolicyKeeper::PolicyKeeper(PolicyPlace place, LoadedPolicy first, const host::Hi
 
 void PolicyKeeper::keep(std::vector<policy::Source> sources) {
   sources_ = std::move(sources);
+  if (is_stopgap_) return;
   if (const auto saved = store::save_last_policy(place_.state_dir, place_.path, sources_); !saved) {
-    log(LOG_WARNING, saved.error() + "; with a bad policy file, rdmacgd would not start");
+    log(LOG_WARNING, saved.error() + "; after a start with a bad policy file, rdmacgd would have no rules");
   }
 }
 
@@ -93,6 +99,7 @@ Result<std::shared_ptr<const Rulebook>> PolicyKeeper::read_all() {
     return failure("a change of cgroup_hierarchy takes a restart of rdmacgd");
   }
   log_warnings(*loaded->rulebook);
+  is_stopgap_ = false;
   keep(std::move(loaded->sources));
   return loaded->rulebook;
 }

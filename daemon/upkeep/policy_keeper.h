@@ -10,10 +10,10 @@ namespace rdmacg::daemon {
 struct LoadedPolicy {
   std::vector<policy::Source> sources;
   std::shared_ptr<const Rulebook> rulebook;
-  std::string problem;  // with the files, so that this is the last good policy instead
+  std::string problem;  // with the files, so that this is not what they say
 };
 
-// Fails only if the files are bad and no earlier daemon has left a good policy.
+// If the files are bad, this is the last good policy. Failing that it has no rules, or for --policy is an error.
 Result<LoadedPolicy> load_first_policy(const PolicyPlace& place);
 
 // Where `set --save` writes.
@@ -53,6 +53,7 @@ class PolicyKeeper {
   Upkeep& upkeep_;
   std::string start_problem_;
   std::vector<policy::Source> sources_;  // in force; only the thread uses them
+  bool is_stopgap_ = false;              // they stand in for bad files, and are no good policy to keep
   Worker worker_;
 };
 

@@ -73,6 +73,15 @@ TEST_F(PolicyInForce, WithABadFileAndNoEarlierPolicyTheDaemonSaysWhyItStops) {
   EXPECT_THAT(daemon_.log(), HasSubstr("policy.json:1:"));
 }
 
+TEST_F(PolicyInForce, CheckReloadAndDoctorNameADropInThatIsNotRead) {
+  for (const char* name : {"site.conf", "old.json.off"}) write_file(drop_in(name), "{}");
+  start_daemon();
+  for (const std::string& said :
+       {daemon_.ctl({"check", daemon_.policy_path()}).err, daemon_.ctl({"reload"}).err, doctor()}) {
+    EXPECT_THAT(said, testing::AllOf(HasSubstr("site.conf is not read"), Not(HasSubstr("old.json"))));
+  }
+}
+
 TEST_F(PolicyInForce, DoctorSaysWhenTheFilesDifferFromIt) {
   write_file(drop_in("site.json"), R"({"rules": [{"cgroup": "/", "limits": {"pd": 6}}]})");
   start_daemon();

@@ -81,6 +81,16 @@ TEST_F(Installed, UnitsLimitAServiceThroughRestartsAndAreHardened) {
   EXPECT_EQ(shell("systemd-analyze security --threshold=40 rdmacgd").status, 0);
 }
 
+TEST_F(Installed, ANewNodeWithABadPolicyCountsAndSaysWhatIsWrong) {
+  install("{");
+  must_run("systemctl restart rdmacgd");
+  const Outcome doctor = shell(rdmactl("doctor"));
+  EXPECT_EQ(doctor.status, 1);
+  EXPECT_THAT(doctor.out, testing::AllOf(HasSubstr("policy.json:1:"), HasSubstr("rdmacgd has no rules")));
+  const Puppet puppet = as_unit("test-job", {product_path("bin/rdmactl"), "run", program("puppet")});
+  EXPECT_EQ(installed_json("ps")["processes"].size(), 1);
+}
+
 TEST_F(Installed, TheRuntimeFolderComesBackWithWhatWasSet) {
   install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})", R"("on_daemon_loss": "deny",)");
   const std::vector<std::string> command{product_path("bin/rdmactl"), "run", program("puppet")};
