@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <rdma/ib_user_ioctl_verbs.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -51,22 +52,23 @@ Answer fork_while_creating(const Words& words) {
 
 // Without libibverbs: a lifeline's command has the same shape.
 template <typename Send>
-bool allocate_pd(const Send& send) {
-  return rdmacg::make_lifeline(0, [&](void* command) {
+bool allocate_pd(std::uint32_t driver, const Send& send) {
+  return rdmacg::make_lifeline(driver, [&](void* command) {
            static_cast<ib_uverbs_ioctl_hdr*>(command)->attrs[0].data = IB_USER_VERBS_CMD_ALLOC_PD;
            return send(context->verbs()->cmd_fd, command);
          }) >= 0;
 }
 
-// A handler may not call libibverbs.
+// A handler may not call libibverbs. The shim charges this, and the kernel then rejects it for its driver.
 void allocate_pd_in_handler(int /*signal*/) {
   const int error = errno;
-  allocate_pd([](int fd, void* command) { return ioctl(fd, RDMA_VERBS_IOCTL, command); });
+  allocate_pd(RDMA_DRIVER_UNKNOWN, [](int fd, void* command) { return ioctl(fd, RDMA_VERBS_IOCTL, command); });
   errno = error;
 }
 
 Answer allocate_pd_past_shim(const Words& /*words*/) {
-  return outcome(allocate_pd([](int fd, void* command) { return syscall(SYS_ioctl, fd, RDMA_VERBS_IOCTL, command); }));
+  return outcome(allocate_pd(RDMA_DRIVER_RXE,
+                             [](int fd, void* command) { return syscall(SYS_ioctl, fd, RDMA_VERBS_IOCTL, command); }));
 }
 
 // Each create is interrupted a little later than the last, by a handler that creates too.
