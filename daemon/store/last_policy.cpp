@@ -1,5 +1,7 @@
 #include "daemon/store/last_policy.h"
 
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "base/files.h"
