@@ -47,7 +47,8 @@ void preload_shim() {
   const auto others = split(loaded, ": ");
   std::vector<std::string> libraries(others.begin(), others.end());
   // AddressSanitizer ends the program unless it comes first.
-  const bool after_first = !libraries.empty() && contains(libraries.front(), "asan");
+  const bool after_first =
+      !libraries.empty() && contains(std::filesystem::path(libraries.front()).filename().string(), "asan");
   libraries.insert(libraries.begin() + (after_first ? 1 : 0), entry);
   setenv("LD_PRELOAD", join(libraries, ":").c_str(), 1);
 }

@@ -165,7 +165,8 @@ class Builder final : public nlohmann::json_sax<Json> {
 
  private:
   bool fail(std::size_t at, std::string cause) {
-    problem_ = {at, std::move(cause)};
+    problem_.offset = at;
+    problem_.cause.swap(cause);
     return false;
   }
 

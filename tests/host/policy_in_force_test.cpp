@@ -111,11 +111,19 @@ TEST_F(PolicyInForce, WhatSetMadeCanBeUnsetAfterARestart) {
 // Release 0.1.0 kept a second copy, which today's daemon must drop when it takes over.
 TEST_F(PolicyInForce, ASavedLimitIsOnlyInItsFile) {
   for (const Builds saver : {Builds{}, kAllReleased}) {
-    daemon_.use(saver);
+    // Without the stand-in, which release 0.1.0 cannot load when it is built with a sanitizer.
+    Daemon earlier("{}");
+    earlier.use(saver);
+    earlier.start();
+    ASSERT_EQ(earlier.ctl({"set", "--save", "/", "pd=7"}).status, 0);
+    earlier.stop();
+    const auto folder_of = [](const Daemon& daemon) {
+      return std::filesystem::path(daemon.policy_path()).parent_path();
+    };
+    for (const char* file : {"run/state.jsonl", "policy.d/zz-rdmactl.json"}) {
+      write_file(folder_of(daemon_) / file, read_file(folder_of(earlier) / file).value());
+    }
     start_daemon();
-    ctl({"set", "--save", "/", "pd=7"});
-    daemon_.use({});
-    restart();
     EXPECT_EQ(make_pds(), refused_after(7));
 
     std::string text = read_value(drop_in("zz-rdmactl.json"));
