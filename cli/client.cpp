@@ -38,8 +38,11 @@ Result<Fd> connect_to_daemon() {
 // Pages come one after another. An endless stream may be silent for any time.
 enum class Replies { one, pages, endless };
 
+Json parse_whole(std::string_view text) { return Json::parse(text); }
+
 void converse(std::string_view method, const Json& parameters, Replies replies,
-              const std::function<void(Json)>& on_reply) {
+              const std::function<void(Json)>& on_reply,
+              const std::function<Json(std::string_view)>& parse = parse_whole) {
   const auto socket = connect_to_daemon();
   if (!socket) throw NoDaemon(socket.error());
   fcntl(socket->get(), F_SETFL, 0);
@@ -60,7 +63,7 @@ void converse(std::string_view method, const Json& parameters, Replies replies,
     if (size <= 0) throw NoDaemon("rdmacgd closed the connection; see \"journalctl -u rdmacgd\"");
     std::string_view unread(buffer.data(), static_cast<std::size_t>(size));
     for (std::size_t end = 0; (end = unread.find('\0')) != std::string_view::npos; unread.remove_prefix(end + 1)) {
-      Json reply = Json::parse(message.append(unread.substr(0, end)));
+      Json reply = parse(message.append(unread.substr(0, end)));
       message.clear();
       if (reply.contains("error")) throw_error(reply);
       on_reply(std::move(reply.at("parameters")));
@@ -110,18 +113,16 @@ std::vector<model::Finished> newest_history(const Arguments& arguments, std::siz
 std::vector<model::DeviceReport> each_live_group(const Arguments& arguments,
                                                  const std::function<void(model::GroupReport)>& visit) {
   std::vector<model::DeviceReport> devices;
-  const auto on_page = [&](const Json& page) {
-    for (const Json& group : page.at("cgroups")) visit(group.get<model::GroupReport>());
-    page.at("devices").get_to(devices);
-  };
+  const auto on_page = [&](const Json& page) { page.at("devices").get_to(devices); };
+  const auto parse = [&](std::string_view text) { return model::parse_status_reply(text, visit); };
   Json parameters = target_parameters(arguments);
   parameters["brief"] = true;
   try {
-    converse("Status", parameters, Replies::pages, on_page);
+    converse("Status", parameters, Replies::pages, on_page, parse);
   } catch (const Declined& error) {
     // A daemon of release 0.1.0, which runs from an upgrade until its restart, has only the full report.
     if (error.name != kInvalidParameter) throw;
-    on_page(call("Status", target_parameters(arguments)));
+    converse("Status", target_parameters(arguments), Replies::one, on_page, parse);
   }
   return devices;
 }

@@ -92,9 +92,11 @@ class ListReply {
 
   [[nodiscard]] std::size_t size() const { return size_; }
 
-  void add(const Json& entry) {
+  void add(const Json& entry) { add_text(to_text(entry)); }
+
+  void add_text(std::string_view entry) {
     call_.write_result(size_++ == 0 ? opening() : ",");
-    call_.write_result(to_text(entry));
+    call_.write_result(entry);
   }
 
   void end(const Json& other_members = Json::object()) {

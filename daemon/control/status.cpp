@@ -57,15 +57,22 @@ class SubtreeReport {
     std::size_t at = entry.first_limit;
     const std::size_t end = is_at_end() ? limits_.size() : entries_[next_].first_limit;
     for (std::size_t device = 0; device < devices_.size(); ++device) {
-      ResolvedLimits own;
+      OwnLimits enforced;
+      OwnLimits observed;
       for (; at < end && limits_[at].device == device; ++at) {
-        (limits_[at].observed ? own.observed : own.enforced)[limits_[at].resource] = ResolvedLimit{limits_[at].value};
+        const OwnLimit& limit = limits_[at];
+        (limit.observed ? observed : enforced)[limit.resource] = &limit;
+        if (!limit.observed) tighten(effective[device], limit);
       }
       if (!shown_[index * devices_.size() + device]) continue;
-      const Counts counts =
-          with_limits(meter_.counts(*group, *devices_[device]).value_or(Counts{}), own, effective[device]);
+      const std::optional<Counts> counts = meter_.counts(*group, *devices_[device]);
       for (const Resource resource : kResources) {
-        if (!brief || !counts[resource].is_blank()) report.devices[devices_[device]->name][resource] = counts[resource];
+        if (brief && !counts && enforced[resource] == nullptr && observed[resource] == nullptr) continue;
+        model::Usage usage = counts ? (*counts)[resource] : model::Usage();
+        usage.limit = value_of(enforced[resource]);
+        usage.observed_limit = value_of(observed[resource]);
+        usage.effective_limit = effective[device][resource];
+        if (!brief || !usage.is_blank()) report.devices[devices_[device]->name][resource] = usage;
       }
     }
     return report;
@@ -87,6 +94,16 @@ class SubtreeReport {
     bool observed;
   };
 
+  using OwnLimits = PerResource<const OwnLimit*>;
+
+  static std::optional<Count> value_of(const OwnLimit* limit) {
+    return limit == nullptr ? std::nullopt : std::optional(limit->value);
+  }
+
+  static void tighten(EffectiveLimits& effective, const OwnLimit& limit) {
+    effective[limit.resource] = tighter(effective[limit.resource], limit.value);
+  }
+
   // The effective limits of a group at that depth, at first a copy of its parent's.
   std::vector<EffectiveLimits>& inherit(std::size_t depth) {
     effective_.resize(std::max(effective_.size(), depth + 2));
@@ -101,10 +118,11 @@ class SubtreeReport {
       const bool used = meter_.counts(group, *devices_[device]).has_value();
       if (!used && !devices_[device]->listed) continue;
       const std::size_t limits_before = limits_.size();
-      const Counts own = with_limits({}, rules.limits_on(*devices_[device]), effective[device]);
+      const ResolvedLimits own = rules.limits_on(*devices_[device]);
       for (const Resource resource : kResources) {
-        if (const auto limit = own[resource].limit) limits_.push_back({*limit, device, resource, false});
-        if (const auto limit = own[resource].observed_limit) limits_.push_back({*limit, device, resource, true});
+        if (const auto& limit = own.enforced[resource])
+          tighten(effective[device], limits_.emplace_back(OwnLimit{limit->value, device, resource, false}));
+        if (const auto& limit = own.observed[resource]) limits_.push_back({limit->value, device, resource, true});
       }
       if (used || limits_.size() != limits_before || effective[device] != EffectiveLimits{}) shown.push_back(device);
     }
@@ -168,7 +186,7 @@ void status(const Targets& targets, const GroupTree& tree, const DeviceList& dev
       parts->pop_front();
     } else if (const auto report = part.next_report(brief)) {
       if (in_pages && list.size() == kGroupsInPage) list.end_page({{"devices", Json::array()}});
-      list.add(*report);
+      list.add_text(model::json_text(*report));
     }
     return true;
   });

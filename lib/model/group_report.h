@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -80,6 +81,11 @@ struct DeviceReport {
   std::string name;
   PerResource<std::optional<Count>> tables;  // empty where the device reports no real size
 };
+
+// A report of a large node has hundreds of thousands of figures, so these two build no tree of them.
+std::string json_text(const GroupReport& report);
+// Visits the groups of a whole reply to Status, and returns the reply without them.
+nlohmann::json parse_status_reply(std::string_view text, const std::function<void(GroupReport)>& visit);
 
 void to_json(nlohmann::json& json, const RuleMatch& rule);
 void from_json(const nlohmann::json& json, RuleMatch& rule);

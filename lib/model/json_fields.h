@@ -1,7 +1,10 @@
 // What the model's to_json and from_json functions share.
 #pragma once
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/json.h"
@@ -42,5 +45,67 @@ inline JobName job_fields(const Json& object) {
 }
 
 inline const char* mode_name(bool observes) { return observes ? "observe" : "enforce"; }
+
+// Unlike a std::string, it appends a few bytes without a call.
+using JsonText = fmt::memory_buffer;
+
+// Appends the members of an object to its text, as to_text() would write them.
+class ObjectWriter {
+ public:
+  explicit ObjectWriter(JsonText& text) : text_(text) {}
+
+  // These two return the text, for the value to be appended. A key is ours and needs no escaping; a name may.
+  JsonText& member(std::string_view key) {
+    append(std::exchange(is_empty_, false) ? "\"" : ",\"");
+    append(key);
+    append("\":");
+    return text_;
+  }
+
+  JsonText& member_named(std::string_view name) {
+    if (is_plain(name)) return member(name);
+    const std::string quoted = to_text(std::string(name));
+    return member(std::string_view(quoted).substr(1, quoted.size() - 2));
+  }
+
+  void number(std::string_view key, const std::optional<Count>& value) {
+    member(key);
+    const fmt::format_int digits(value.value_or(0));
+    append(value ? std::string_view(digits.data(), digits.size()) : "null");
+  }
+
+  void string(std::string_view key, std::string_view value) {
+    member(key);
+    if (!is_plain(value)) return append(to_text(std::string(value)));
+    text_.push_back('"');
+    append(value);
+    text_.push_back('"');
+  }
+
+  void string_or_null(std::string_view key, std::string_view value) {
+    value.empty() ? number(key, std::nullopt) : string(key, value);
+  }
+
+ private:
+  static bool is_plain(std::string_view text) {
+    return std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; });
+  }
+
+  void append(std::string_view piece) {
+    text_.resize(text_.size() + piece.size());
+    std::copy(piece.begin(), piece.end(), text_.end() - piece.size());
+  }
+
+  JsonText& text_;
+  bool is_empty_ = true;
+};
+
+template <typename WriteMembers>
+void write_object(JsonText& text, const WriteMembers& write_members) {
+  text.push_back('{');
+  ObjectWriter object(text);
+  write_members(object);
+  text.push_back('}');
+}
 
 }  // namespace rdmacg::model
