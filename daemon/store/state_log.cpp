@@ -1,5 +1,7 @@
 #include "daemon/store/state_log.h"
 
+#include <algorithm>
+
 #include "base/files.h"
 #include "base/text.h"
 #include "daemon/io/log.h"
@@ -9,6 +11,8 @@ namespace {
 
 constexpr std::size_t kSlackBytes = 256 << 10;
 constexpr std::size_t kPieceBytes = 32 << 10;
+
+std::size_t hash_of(std::string_view line) { return std::hash<std::string_view>()(line); }
 
 }  // namespace
 
@@ -20,52 +24,89 @@ SavedState StateLog::read(const std::string& handed_over) {
   const Result<std::string> text = read_file(path, AT_FDCWD, std::size_t{1} << 30);
   unlink(handed_over.c_str());
   ParsedState parsed = text ? parse_state(*text, scope_) : ParsedState{{}, text.error()};
-  if (!parsed.problem.empty()) {
-    read_problem_ = from_bytes(
-        fmt::format("{}: {}; limits made by set, peaks and refusal counts may be lost", path, parsed.problem));
-    daemon::log(LOG_ERR, read_problem_);
-  }
+  if (!parsed.problem.empty()) note_loss(path, parsed.problem);
   return std::move(parsed.state);
 }
 
-void StateLog::put(std::string& current, std::string line) {
-  if (current == line) return;
-  if (bytes_until_rewrite_) unwritten_ += line;
-  current = std::move(line);
-  current.shrink_to_fit();
+void StateLog::note_loss(const std::string& path, std::string_view problem) const {
+  const std::string text =
+      from_bytes(fmt::format("{}: {}; limits made by set, peaks and refusal counts may be lost", path, problem));
+  if (std::exchange(read_problem_, text) != text) daemon::log(LOG_ERR, text);
+}
+
+void StateLog::put(Line& current, std::string_view line) {
+  const std::size_t hash = hash_of(line);
+  if (current.size == line.size() && current.hash == hash) return;
+  current = {static_cast<std::uint32_t>(stored_ + tail_.size()), static_cast<std::uint32_t>(line.size()), hash};
+  tail_ += line;
 }
 
 void StateLog::drop_group(std::uint64_t id) {
   const auto first = group_lines_.lower_bound({id, Kind::group, 0});
   const auto end = group_lines_.lower_bound({id + 1, Kind::group, 0});
-  if (first != end) unwritten_ += dropped_line(id);
+  if (first != end) tail_ += dropped_line(id);
   group_lines_.erase(first, end);
 }
 
 void StateLog::drop_account(std::uint64_t id) {
-  if (account_lines_.erase(id) != 0) unwritten_ += ended_line(id);
+  if (account_lines_.erase(id) != 0) tail_ += ended_line(id);
 }
 
 void StateLog::flush() {
-  if (unwritten_.empty() || !bytes_until_rewrite_) return;
-  const std::string text = std::exchange(unwritten_, {});
+  const std::string_view text = std::string_view(tail_).substr(flushed_);
+  if (text.empty() || !bytes_until_rewrite_) return;
   if (text.size() > *bytes_until_rewrite_) return rewrite();
   *bytes_until_rewrite_ -= text.size();
-  // After a rewrite has failed, the next is tried only when as much has been put as one costs.
-  if (write(file_.get(), text.data(), text.size()) != std::ssize(text) && write_problem_.empty()) rewrite();
+  const bool is_written = write(file_.get(), text.data(), text.size()) == std::ssize(text);
+  if (!write_problem_.empty()) {
+    // After a rewrite has failed, the next is tried only when as much has been put as one costs.
+    flushed_ = tail_.size();
+  } else if (is_written) {
+    stored_ += std::exchange(tail_, {}).size();
+  } else {
+    rewrite();
+  }
 }
 
-void StateLog::each_line(const std::function<void(const std::string&)>& visit) const {
-  visit(header_line(scope_) + unsafe_backstop_line_);
-  for (const auto& [id, line] : device_lines_) visit(line);
-  for (const auto& [key, line] : group_lines_) visit(line);
-  for (const auto& [id, line] : account_lines_) visit(line);
+template <typename Self>
+auto StateLog::lines_in_order(Self& self) {
+  std::vector<decltype(&self.unsafe_backstop_line_)> lines;
+  lines.reserve(1 + self.device_lines_.size() + self.group_lines_.size() + self.account_lines_.size());
+  if (self.unsafe_backstop_line_.size != 0) lines.push_back(&self.unsafe_backstop_line_);
+  for (auto& [id, line] : self.device_lines_) lines.push_back(&line);
+  for (auto& [key, line] : self.group_lines_) lines.push_back(&line);
+  for (auto& [id, line] : self.account_lines_) lines.push_back(&line);
+  std::ranges::sort(lines, {}, &Line::offset);
+  return lines;
+}
+
+void StateLog::each_line(const std::function<void(std::string_view)>& visit) const {
+  std::string piece;  // of the file
+  std::size_t piece_offset = 0;
+  const auto text_of = [&](const Line& line) {
+    if (line.offset >= stored_) return std::string_view(tail_).substr(line.offset - stored_, line.size);
+    if (line.offset + line.size > piece_offset + piece.size()) {
+      piece_offset = line.offset;
+      piece.assign(std::max<std::size_t>(line.size, kPieceBytes), '\0');
+      std::ignore = pread(file_.get(), piece.data(), piece.size(), line.offset);  // a failure shows in the hash
+    }
+    return std::string_view(piece).substr(line.offset - piece_offset, line.size);
+  };
+  visit(header_line(scope_));
+  for (const Line* line : lines_in_order(*this)) {
+    if (const std::string_view text = text_of(*line); hash_of(text) == line->hash) {
+      visit(text);
+    } else {
+      note_loss(path_, "it was overwritten");
+      visit(std::string(line->size, '\n'));
+    }
+  }
 }
 
 Result<Fd> StateLog::write_whole(const std::string& path) const {
   const std::string draft = path + ".new";
   unlink(draft.c_str());
-  Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600));
+  Fd file(open(draft.c_str(), O_RDWR | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600));
   if (!file) return system_failure("cannot write {}", path);
   bool is_whole = true;
   std::string piece;
@@ -74,7 +115,7 @@ Result<Fd> StateLog::write_whole(const std::string& path) const {
     piece.clear();
   };
   errno = ENOSPC;  // a short write sets none
-  each_line([&](const std::string& line) {
+  each_line([&](std::string_view line) {
     if (piece.append(line).size() >= kPieceBytes) write_piece();
   });
   write_piece();
@@ -85,10 +126,18 @@ Result<Fd> StateLog::write_whole(const std::string& path) const {
 }
 
 void StateLog::rewrite() {
-  unwritten_.clear();
-  bytes_until_rewrite_ = kSlackBytes;
-  each_line([&](const std::string& line) { *bytes_until_rewrite_ += 2 * line.size(); });
   Result<Fd> file = write_whole(path_);
+  std::string kept;
+  if (!file) each_line([&](std::string_view line) { kept += line; });
+  std::size_t size = header_line(scope_).size();
+  for (Line* line : lines_in_order(*this)) {
+    line->offset = static_cast<std::uint32_t>(size);
+    size += line->size;
+  }
+  tail_.swap(kept);
+  flushed_ = tail_.size();
+  stored_ = size - tail_.size();
+  bytes_until_rewrite_ = kSlackBytes + 2 * size;
   if (file) {
     file_ = std::move(*file);
     write_problem_.clear();

@@ -1,5 +1,6 @@
 // Keeps the saved state in state.jsonl. Records are appended, so that SIGKILL loses none that was flushed.
 // The file lives in the runtime folder and means nothing after a reboot, so it is never synced to a disk.
+// Only the place of each current line is kept in memory, and a rewrite copies the lines from the old file.
 #pragma once
 
 #include <functional>
@@ -29,7 +30,7 @@ class StateLog {
     put(group_lines_[{backstop.group, Kind::backstop, backstop.device}], line_of(backstop));
   }
   void put(const SavedAccount& account) { put(account_lines_[account.id], line_of(account)); }
-  void put_unsafe_backstop() { put(unsafe_backstop_line_, std::string(kUnsafeBackstopLine)); }
+  void put_unsafe_backstop() { put(unsafe_backstop_line_, kUnsafeBackstopLine); }
 
   // With its budgets and backstops.
   void drop_group(std::uint64_t id);
@@ -47,23 +48,37 @@ class StateLog {
  private:
   enum class Kind : std::uint8_t { group, budget, backstop };
 
-  void put(std::string& current, std::string line);
-  void each_line(const std::function<void(const std::string&)>& visit) const;
+  // A place in the log, which is the first `stored_` bytes of the file and then `tail_`.
+  struct Line {
+    std::uint32_t offset = 0;
+    std::uint32_t size = 0;
+    std::size_t hash = 0;
+  };
+
+  void put(Line& current, std::string_view line);
+  // Visits the header and the current lines. One that somebody has overwritten comes blank.
+  void each_line(const std::function<void(std::string_view)>& visit) const;
   // Returns the new file, open for appending.
   [[nodiscard]] Result<Fd> write_whole(const std::string& path) const;
+
+  template <typename Self>
+  static auto lines_in_order(Self& self);
+  void note_loss(const std::string& path, std::string_view problem) const;
 
   std::string path_;
   StateScope scope_;
   // The current line of each record.
-  std::map<std::uint32_t, std::string> device_lines_;
-  std::map<std::tuple<std::uint64_t, Kind, std::uint32_t>, std::string> group_lines_;
-  std::unordered_map<std::uint64_t, std::string> account_lines_;
-  std::string unsafe_backstop_line_;
+  std::map<std::uint32_t, Line> device_lines_;
+  std::map<std::tuple<std::uint64_t, Kind, std::uint32_t>, Line> group_lines_;
+  std::unordered_map<std::uint64_t, Line> account_lines_;
+  Line unsafe_backstop_line_;
 
-  std::string unwritten_;
   Fd file_;
+  std::size_t stored_ = 0;
+  std::string tail_;                                // what is not flushed; while the file cannot be written, everything
+  std::size_t flushed_ = 0;                         // of the tail
   std::optional<std::size_t> bytes_until_rewrite_;  // empty before the first
-  std::string read_problem_;
+  mutable std::string read_problem_;
   std::string write_problem_;
 };
 

@@ -78,6 +78,47 @@ TEST_F(SavedStates, EndlessComingAndGoingLeavesASmallFile) {
   EXPECT_THAT(found().accounts, testing::ElementsAre(testing::Key(19'999)));
 }
 
+TEST_F(SavedStates, ARewriteKeepsRecordsThatAreFlushedOrNotEvenIfTheFileWasRemoved) {
+  for (std::uint64_t id = 1; id <= 2000; ++id) log_.put(SavedAccount{.id = id, .command = "first"});
+  log_.put(SavedGroup{.id = 1, .name = std::string(100'000, 'x')});
+  log_.flush();
+  log_.put(SavedAccount{.id = 7, .command = "second"});
+  log_.drop_account(8);
+  std::filesystem::remove(path_);
+  log_.rewrite();
+  log_.rewrite();
+  const SavedState state = found();
+  EXPECT_EQ(state.accounts.size(), 1999);
+  EXPECT_EQ(state.accounts.at(7).command, "second");
+  EXPECT_EQ(state.groups.at(1).name.size(), 100'000);
+  EXPECT_THAT(log_.troubles(), testing::IsEmpty());
+}
+
+TEST_F(SavedStates, NoRecordIsLostWhileTheFileCannotBeReplaced) {
+  log_.put(SavedAccount{.id = 1});
+  log_.flush();
+  std::filesystem::create_directory(path_ + ".new");
+  for (std::uint64_t id = 2; id <= 3; ++id) {
+    log_.rewrite();
+    log_.put(SavedAccount{.id = id});
+    log_.flush();
+  }
+  EXPECT_EQ(log_.troubles().size(), 1);
+  std::filesystem::remove(path_ + ".new");
+  log_.rewrite();
+  EXPECT_EQ(found().accounts.size(), 3);
+  EXPECT_THAT(log_.troubles(), testing::IsEmpty());
+}
+
+TEST_F(SavedStates, ALineThatWasOverwrittenIsReportedAndNotCopied) {
+  for (std::uint64_t id = 1; id <= 3; ++id) log_.put(SavedAccount{.id = id});
+  log_.flush();
+  std::filesystem::resize_file(path_, std::filesystem::file_size(path_) - 5);
+  log_.rewrite();
+  EXPECT_EQ(found().accounts.size(), 2);
+  EXPECT_EQ(log_.troubles().size(), 1);
+}
+
 TEST_F(SavedStates, AFileThatIsCutAnywhereKeepsItsWholeRecords) {
   for (std::uint64_t id = 1; id <= 3; ++id) log_.put(SavedAccount{.id = id});
   log_.flush();
