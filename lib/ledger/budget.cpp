@@ -41,27 +41,25 @@ void Budget::add(Resource resource, Total granted, Total load) {
   }
 }
 
-Total Budget::granted_for_parent(Resource resource) const {
-  return at_most(charges_[resource].granted, charges_[resource].cap);
-}
+Total Budget::granted_for_parent(Resource resource) const { return at_most(charges_[resource].granted, cap(resource)); }
 
 // Invariant 3.
 Total Budget::load_for_parent(Resource resource) const {
   const Charge& charge = charges_[resource];
-  const Count limit = limits_.enforced[resource].value_or(kUnlimited);
-  return at_most(std::max(charge.granted, at_most(charge.load, limit)), charge.cap);
+  const Count limit = enforced_[resource].value_or(kUnlimited);
+  return at_most(std::max(charge.granted, at_most(charge.load, limit)), cap(resource));
 }
 
 std::optional<Count> Budget::lease_ceiling(Resource resource) const {
-  return tighter(limits_.enforced[resource], charges_[resource].crossed ? std::nullopt : limits_.observed[resource]);
+  return tighter(enforced_[resource], crossed_[resource] ? std::nullopt : observed_[resource]);
 }
 
 std::optional<Count> Budget::effective_limit(Resource resource) const {
-  return tighter(limits_.enforced[resource], parent_ == nullptr ? std::nullopt : parent_->effective_limit(resource));
+  return tighter(enforced_[resource], parent_ == nullptr ? std::nullopt : parent_->effective_limit(resource));
 }
 
 std::optional<Count> Budget::entitlement(Resource resource) const {
-  const std::optional<Count> limit = limits_.enforced[resource];
+  const std::optional<Count> limit = enforced_[resource];
   return limit ? std::optional(std::max(*limit, saturate(charges_[resource].granted))) : std::nullopt;
 }
 
@@ -96,30 +94,39 @@ void Budget::change_weight(Resource resource, const Change& change) {
   });
 }
 
-void Budget::cap_kinds(Count cap) {
+void Budget::set_kinds_capped(bool capped) {
   for (const Resource resource : kResources) {
-    if (is_kind(resource)) change_weight(resource, [&] { charges_[resource].cap = cap; });
+    if (!is_kind(resource)) continue;
+    change_weight(resource, [&] { capped ? capped_ |= bit_of(resource) : capped_ &= ~bit_of(resource); });
   }
 }
 
+Limits Budget::limits() const {
+  Limits limits{.enforced = enforced_};
+  for (const Resource resource : kResources) limits.observed[resource] = observed_[resource];
+  return limits;
+}
+
 void Budget::set_limits(const Limits& limits) {
-  if (limits == limits_) return;
+  if (limits == this->limits()) return;
   sample();  // or peaks that only the old limits allowed would be cut down to the new ones
   const std::optional<Count> objects = limits.enforced[Resource::hca_object];
-  const bool new_cap = objects != limits_.enforced[Resource::hca_object];
-  if (new_cap) cap_kinds(kUnlimited);
+  const bool new_cap = objects != enforced_[Resource::hca_object];
+  if (new_cap) set_kinds_capped(false);
   for (const Resource resource : kResources) {
-    const bool same_observed = limits.observed[resource] == limits_.observed[resource];
-    if (same_observed && limits.enforced[resource] == limits_.enforced[resource]) continue;
-    if (!same_observed) charges_[resource].crossed = false;
+    const bool same_observed = limits.observed[resource] == observed_[resource];
+    if (same_observed && limits.enforced[resource] == enforced_[resource]) continue;
+    if (!same_observed) crossed_[resource] = false;
     change_weight(resource, [&] {
-      limits_.enforced[resource] = limits.enforced[resource];
-      limits_.observed[resource] = limits.observed[resource];
+      enforced_[resource] = limits.enforced[resource];
+      observed_.set(resource, limits.observed[resource]);
     });
     recall(resource, Reach::all);
   }
+  if (!new_cap || !objects) return;
   // Only the recall tells how many objects an earlier, higher limit has left here.
-  if (new_cap && objects) cap_kinds(std::max(*objects, saturate(charges_[Resource::hca_object].granted)));
+  cap_ = std::max(*objects, saturate(charges_[Resource::hca_object].granted));
+  set_kinds_capped(true);
 }
 
 void Budget::find_overdrafts() {
@@ -135,12 +142,12 @@ void Budget::find_overdrafts() {
 std::optional<Count> Budget::headroom(Resource resource) {
   Budget* outermost = nullptr;
   for (Budget* budget = this; budget != nullptr; budget = budget->parent_) {
-    if (budget->limits_.enforced[resource]) outermost = budget;
+    if (budget->enforced_[resource]) outermost = budget;
   }
   if (outermost != nullptr) outermost->recall(resource, Reach::loaded);
   std::optional<Count> result;
   for (const Budget* budget = this; budget != nullptr; budget = budget->parent_) {
-    if (const auto limit = budget->limits_.enforced[resource]) {
+    if (const auto limit = budget->enforced_[resource]) {
       result = tighter(result, room(*limit, budget->charges_[resource].load));
     }
   }

@@ -54,7 +54,7 @@ class Budget {
   void count_would_refuse(Resource resource);
 
   [[nodiscard]] std::uint64_t group() const { return group_; }
-  [[nodiscard]] const Limits& limits() const { return limits_; }
+  [[nodiscard]] Limits limits() const;
   [[nodiscard]] std::optional<Count> effective_limit(Resource resource) const;
   // The limit, or what had been granted if the limit was lowered below that.
   [[nodiscard]] std::optional<Count> entitlement(Resource resource) const;
@@ -73,17 +73,13 @@ class Budget {
   struct Charge {
     Total granted = 0;
     Total load = 0;
-    // No more of one kind can exist here than hca_object allows of all, so the parent counts no more.
-    Count cap = kUnlimited;
-    std::uint32_t loaded_below = 0;  // leases with a load, here and below
-    bool crossed = false;            // the observed limit; until then leases stop at it, so that we hear of it
-    std::vector<Lease*> loaded;      // this budget's own leases with a load
   };
 
   // A recall visits every lease after a change of limits. Otherwise only those with a load have anything to give back.
   enum class Reach { loaded, all };
 
   void add(Resource resource, Total granted, Total load);
+  [[nodiscard]] Count cap(Resource resource) const { return (capped_ & bit_of(resource)) != 0 ? cap_ : kUnlimited; }
   [[nodiscard]] Total granted_for_parent(Resource resource) const;
   [[nodiscard]] Total load_for_parent(Resource resource) const;
   // Where leases stop: the enforced limit, or an observed one that has not been crossed.
@@ -92,7 +88,7 @@ class Budget {
 
   // Takes back idle credit here and below.
   void recall(Resource resource, Reach reach);
-  void cap_kinds(Count cap);
+  void set_kinds_capped(bool capped);
 
   template <typename Change>
   void change_weight(Resource resource, const Change& change);
@@ -110,9 +106,10 @@ class Budget {
   // `visit` may take the lease's load away.
   template <typename Visit>
   void for_each_lease(Resource resource, Reach reach, const Visit& visit) const {
-    if (reach == Reach::all ? leases_below_ == 0 : charges_[resource].loaded_below == 0) return;
-    const std::vector<Lease*>& own = reach == Reach::all ? leases_ : charges_[resource].loaded;
-    for (std::size_t i = own.size(); i-- > 0;) visit(*own[i]);
+    if (reach == Reach::all ? leases_below_ == 0 : loaded_below_[resource] == 0) return;
+    for (std::size_t i = leases_.size(); i-- > 0;) {
+      if (reach == Reach::all || (loaded_[i] & bit_of(resource)) != 0) visit(*leases_[i]);
+    }
     for (const Budget* child : children_) child->for_each_lease(resource, reach, visit);
   }
 
@@ -124,10 +121,17 @@ class Budget {
   std::size_t index_ = 0;  // in the parent's children_
   std::vector<Budget*> children_;
   std::vector<Lease*> leases_;
+  std::vector<std::uint16_t> loaded_;  // for each of those, a bit for each resource of which it has a load
   std::size_t leases_below_ = 0;
   std::size_t ended_below_ = 0;  // since the last sample
-  Limits limits_;
+  PerResource<std::optional<Count>> enforced_;
+  Rare<std::optional<Count>> observed_;
   PerResource<Charge> charges_;
+  // No more of one kind can exist here than hca_object allows of all, so the parent counts no more.
+  Count cap_ = kUnlimited;
+  std::uint32_t capped_ = 0;                 // a bit for each resource
+  PerResource<std::uint32_t> loaded_below_;  // leases with a load, here and below
+  PerResource<bool> crossed_;                // the observed limit; until then leases stop at it, so that we hear of it
   Peaks peaks_;
 };
 

@@ -25,6 +25,7 @@ Lease::Lease(Budget& budget, Counters& counters, std::uint64_t account)
       account_(account),
       index_(static_cast<std::uint32_t>(budget.leases_.size())) {
   budget_.leases_.push_back(this);
+  budget_.loaded_.push_back(0);
   for (Budget* each = &budget_; each != nullptr; each = each->parent_) ++each->leases_below_;
   // A page that holds something was found by a survey. It gets no spare credit, because the room
   // that looks free may belong to pages that the survey has yet to reach.
@@ -41,46 +42,39 @@ Lease::~Lease() {
   for (const Resource resource : kResources) book(resource, 0, 0);
   (budget_.leases_[index_] = budget_.leases_.back())->index_ = index_;
   budget_.leases_.pop_back();
+  budget_.loaded_[index_] = budget_.loaded_.back();
+  budget_.loaded_.pop_back();
   budget_.on_lease_ended({began_, next_moment(), Sample(counters_)});
 }
 
-void Lease::book(Resource resource, Count granted, Count load) {
-  Credit& credit = credits_[resource];
-  if ((credit.load == 0) != (load == 0)) list_as_loaded(resource, load != 0);
-  budget_.add(resource, Total{granted} - credit.granted, Total{load} - credit.load);
-  credit = {granted, load};
+void Lease::book(Resource resource, Count granted, Count new_load) {
+  if ((load(resource) == 0) != (new_load == 0)) list_as_loaded(resource, new_load != 0);
+  budget_.add(resource, Total{granted} - granted_[resource], Total{new_load} - load(resource));
+  granted_[resource] = granted;
+  ungranted_.set(resource, new_load - granted);
 }
 
 void Lease::list_as_loaded(Resource resource, bool loaded) {
-  std::vector<Lease*>& list = budget_.charges_[resource].loaded;
-  std::uint32_t& index = loaded_index_[resource];
-  if (loaded) {
-    index = static_cast<std::uint32_t>(list.size());
-    list.push_back(this);
-  } else {
-    (list[index] = list.back())->loaded_index_[resource] = index;
-    list.pop_back();
-  }
+  static_assert(kResourceCount <= 16);
+  budget_.loaded_[index_] ^= static_cast<std::uint16_t>(bit_of(resource));
   for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
-    loaded ? ++budget->charges_[resource].loaded_below : --budget->charges_[resource].loaded_below;
+    loaded ? ++budget->loaded_below_[resource] : --budget->loaded_below_[resource];
   }
 }
 
 bool Lease::is_overdrawn(Resource resource) const {
-  return !unlimited_[resource] && counters_.of[resource].held > credits_[resource].load;
+  return !unlimited_[resource] && counters_.of[resource].held > load(resource);
 }
 
 // Cuts the credit down to what is in use, and leaves the allowance at zero until publish().
 // Partner of Counter::claim and Counter::covers: a create that this read of `used` misses sees the zero.
 void Lease::trim(Resource resource) {
   Counter& counter = counters_.of[resource];
-  const Credit& credit = credits_[resource];
   counter.allowance = 0;
   const Count used = counter.used;
-  const Count granted = unlimited_[resource] ? used : std::min(credit.granted, used);
-  const Count load = std::max({granted, std::min(credit.load, used), std::min(counter.held.load(), used)});
+  const Count granted = unlimited_[resource] ? used : std::min(granted_[resource], used);
   unlimited_[resource] = false;
-  book(resource, granted, load);
+  book(resource, granted, std::max({granted, std::min(load(resource), used), std::min(counter.held.load(), used)}));
 }
 
 // Writes the allowance that follows from the credit and the budgets above.
@@ -90,21 +84,20 @@ void Lease::publish(Resource resource) {
   bool over_limit = false;
   bool over_ceiling = false;
   for (const Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
-    const Total load = budget->charges_[resource].load;
-    const std::optional<Count> limit = budget->limits_.enforced[resource];
+    const Total total = budget->charges_[resource].load;
+    const std::optional<Count> limit = budget->enforced_[resource];
     const std::optional<Count> ceiling = budget->lease_ceiling(resource);
     enforced |= limit.has_value();
-    observed |= budget->limits_.observed[resource].has_value();
-    over_limit |= limit && load > *limit;
-    over_ceiling |= ceiling && load > *ceiling;
+    observed |= budget->observed_[resource].has_value();
+    over_limit |= limit && total > *limit;
+    over_ceiling |= ceiling && total > *ceiling;
   }
 
-  const Credit& credit = credits_[resource];
   unlimited_[resource] = !enforced && !observed;
   if (unlimited_[resource]) {
     book(resource, 0, 0);
   } else if (!over_limit) {
-    book(resource, credit.load, credit.load);  // it breaks no limit, so it could have been granted
+    book(resource, load(resource), load(resource));  // it breaks no limit, so it could have been granted
   } else {
     for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
       budget->peaks_.note_excess(resource, budget->charges_[resource].load);
@@ -113,29 +106,28 @@ void Lease::publish(Resource resource) {
   const std::uint32_t flags = counters_.observed_only.load(std::memory_order_relaxed);
   if (enforced == ((flags & bit_of(resource)) != 0)) counters_.observed_only = flags ^ bit_of(resource);
   // A group over its limit gets no allowance at all. Otherwise it could destroy and create in turn, and stay over.
-  counters_.of[resource].allowance = unlimited_[resource] ? kUnlimited : over_ceiling ? 0 : credit.granted;
+  counters_.of[resource].allowance = unlimited_[resource] ? kUnlimited : over_ceiling ? 0 : granted_[resource];
 }
 
 // Grants the ticket and some to spare, leaving half of what is free for others.
 void Lease::extend(Resource resource, Count ticket) {
-  const Credit& credit = credits_[resource];
-  const Count wanted = std::max(credit.granted, ticket);
-  book(resource, wanted, std::max(wanted, credit.load));
+  const Count wanted = std::max(granted_[resource], ticket);
+  book(resource, wanted, std::max(wanted, load(resource)));
   // An ask names every resource of its create, so this one may have credit to spare already.
-  Count spare = std::min(room(spare_credit(resource, ticket), wanted - ticket), kUnlimited - credit.load);
+  Count spare = std::min(room(spare_credit(resource, ticket), wanted - ticket), kUnlimited - load(resource));
   for (const Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
     if (const auto ceiling = budget->lease_ceiling(resource)) {
       spare = std::min(spare, room(*ceiling, budget->charges_[resource].load) / 2);
     }
   }
-  book(resource, wanted + spare, std::max(wanted + spare, credit.load));
+  book(resource, wanted + spare, std::max(wanted + spare, load(resource)));
 }
 
 // Invariant 2 of a budget. Idle credit is recalled before the answer is no.
 std::optional<Overrun> Lease::try_fit(Budget& budget, Resource resource, Count ticket, Count limit) {
   const auto fits = [&] {
-    const Count load = credits_[resource].load;
-    return budget.charges_[resource].load + (std::max(ticket, load) - load) <= limit;
+    const Count own = load(resource);
+    return budget.charges_[resource].load + (std::max(ticket, own) - own) <= limit;
   };
   if (fits()) return std::nullopt;
   budget.recall(resource, Budget::Reach::loaded);
@@ -145,7 +137,7 @@ std::optional<Overrun> Lease::try_fit(Budget& budget, Resource resource, Count t
 std::optional<Overrun> Lease::find_refusal(const Amounts& tickets) {
   for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
     for (const Resource resource : kResources) {
-      const std::optional<Count> limit = budget->limits_.enforced[resource];
+      const std::optional<Count> limit = budget->enforced_[resource];
       if (tickets[resource] == 0 || !limit) continue;
       if (const auto overrun = try_fit(*budget, resource, tickets[resource], *limit)) return overrun;
     }
@@ -158,8 +150,8 @@ std::optional<Overrun> Lease::find_refusal(const Amounts& tickets) {
 std::optional<Overrun> Lease::observe(Resource resource, Count ticket) {
   std::optional<Overrun> innermost;
   for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
-    const std::optional<Count> limit = budget->limits_.observed[resource];
-    bool& crossed = budget->charges_[resource].crossed;
+    const std::optional<Count> limit = budget->observed_[resource];
+    bool& crossed = budget->crossed_[resource];
     if (!limit || (crossed && ticket <= *limit)) continue;
     const auto overrun = crossed ? overrun_of(*budget, resource, *limit) : try_fit(*budget, resource, ticket, *limit);
     crossed |= overrun.has_value();

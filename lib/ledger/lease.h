@@ -40,12 +40,8 @@ class Lease {
  private:
   friend class Budget;
 
-  struct Credit {
-    Count granted = 0;
-    Count load = 0;
-  };
-
-  void book(Resource resource, Count granted, Count load);
+  [[nodiscard]] Count load(Resource resource) const { return granted_[resource] + ungranted_[resource]; }
+  void book(Resource resource, Count granted, Count new_load);
   void list_as_loaded(Resource resource, bool loaded);
   [[nodiscard]] bool is_overdrawn(Resource resource) const;
   void trim(Resource resource);
@@ -59,9 +55,9 @@ class Lease {
   Counters& counters_;
   std::uint64_t account_;
   Moment began_ = next_moment();
-  PerResource<Credit> credits_;
-  std::uint32_t index_;                      // in the budget's list of leases
-  PerResource<std::uint32_t> loaded_index_;  // in its lists of leases with a load
+  PerResource<Count> granted_;
+  Rare<Count> ungranted_;  // the rest of the load
+  std::uint32_t index_;    // in the budget's list of leases
   // No limit applies, so the allowance is unlimited and nothing is booked.
   PerResource<bool> unlimited_;
 };

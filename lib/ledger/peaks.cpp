@@ -63,8 +63,8 @@ Sample Peaks::update(Sample open, const LimitOf& effective_limit, Peaks* parent)
     // Contexts reach their highs at different times, but together they never passed a limit that was in force.
     if (bound > peak && !all.overdrawn) {
       const Total limit = effective_limit(resource).value_or(kUnlimited);
-      bound =
-          std::min(bound, std::max({limit, Total{figures.excess}, all.held[resource], Total{all.highest[resource]}}));
+      bound = std::min(bound,
+                       std::max({limit, Total{excess_[resource]}, all.held[resource], Total{all.highest[resource]}}));
     }
     figures.current = saturate(open.held[resource]);
     peak = std::max(peak, saturate(bound));

@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "ledger/rare.h"
 #include "protocol/account_page.h"
 
 namespace rdmacg::ledger {
@@ -59,7 +60,7 @@ class Peaks {
 
   // The group is over a limit, as after that was lowered, so its peak may be too.
   void note_excess(Resource resource, Total load) {
-    figures_[resource].excess = std::max(figures_[resource].excess, saturate(load));
+    excess_.set(resource, std::max(excess_[resource], saturate(load)));
   }
 
   // Takes in the open leases and those that have ended since the last call. Returns the former as the
@@ -73,11 +74,11 @@ class Peaks {
  private:
   struct Figures {
     Count current = 0;
-    Count excess = 0;
     Tally tally;
   };
 
   PerResource<Figures> figures_;
+  Rare<Count> excess_;
   std::vector<EndedLease> ended_;
 };
 

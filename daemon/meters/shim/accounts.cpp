@@ -105,7 +105,8 @@ void Accounts::set_lifeline(Account& account, Fd lifeline) {
 void Accounts::set_holder(Account& account, pid_t pid) {
   release_holder(account);
   WatchedProcess& process = processes_[pid];
-  process.accounts.insert(account.id);
+  account.place = static_cast<std::uint32_t>(process.accounts.size());
+  process.accounts.push_back(&account);
   account.holder = pid;
   if (process.pidfd) return;
   process.pidfd = host::open_pidfd(pid);
@@ -120,8 +121,10 @@ void Accounts::release_holder(Account& account) {
   orphans_.erase(account.id);
   const auto process = processes_.find(std::exchange(account.holder, 0));
   if (process == processes_.end()) return;
-  process->second.accounts.erase(account.id);
-  if (!process->second.accounts.empty()) return;
+  std::vector<Account*>& accounts = process->second.accounts;
+  (accounts[account.place] = accounts.back())->place = account.place;
+  accounts.pop_back();
+  if (!accounts.empty()) return;
   poller_.forget(process->second.pidfd.get());
   processes_.erase(process);
 }
@@ -133,7 +136,7 @@ void Accounts::make_orphan(Account& account) {
 }
 
 void Accounts::on_process_ended(pid_t pid) {
-  for (const std::uint64_t id : std::set(processes_.at(pid).accounts)) make_orphan(accounts_.at(id));
+  for (Account* account : std::vector(processes_.at(pid).accounts)) make_orphan(*account);
 }
 
 void Accounts::end(std::uint64_t id) {

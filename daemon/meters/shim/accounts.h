@@ -43,8 +43,9 @@ struct Account {
   Opener opener;
   ledger::Lease lease;
   Fd lifeline;
-  pid_t holder = 0;        // a process that has the context; zero while we know of none
-  bool has_asked = false;  // its shim has reached this daemon
+  pid_t holder = 0;         // a process that has the context; zero while we know of none
+  std::uint32_t place = 0;  // among the holder's accounts
+  bool has_asked = false;   // its shim has reached this daemon
 };
 
 class Accounts {
@@ -88,7 +89,7 @@ class Accounts {
  private:
   struct WatchedProcess {
     Fd pidfd;
-    std::set<std::uint64_t> accounts;
+    std::vector<Account*> accounts;
   };
 
   Account& add(std::uint64_t id, host::MappedPage page, const Group& group, const Device& device, const Opener& opener);
