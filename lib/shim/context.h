@@ -37,6 +37,7 @@ class Context {
  public:
   // Makes the account and tags the context. False if the process may not have another file.
   [[nodiscard]] bool open(const DeviceFile& device, std::uint32_t driver_id);
+  // A second call does nothing.
   void close();
 
   // Keeps the account, which a daemon can then find only by its mapping.
@@ -69,6 +70,8 @@ class Context {
   std::atomic<bool> enrolled{false};
   // The kernel has made the context, so a lifeline can be made from it.
   bool established = false;
+  // One that has ended, until this one is kept or discarded. Closing it fits in the wait for the daemon.
+  Context* predecessor = nullptr;
 
  private:
   // The file is sparse. Each view maps four times as much of it as the one before, when first

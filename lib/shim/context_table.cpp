@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 namespace rdmacg::shim {
 namespace {
@@ -62,11 +63,15 @@ void put_back(Entry* list) {
   }
 }
 
-void free_entry(Entry* entry) {
-  Entry* expected = entry;
-  if (Slot* slot = find_slot(entry->fd())) slot->compare_exchange_strong(expected, nullptr);
-  entry->close();
-  std::free(entry);
+void free_context(Context* context) {
+  if (context == nullptr) return;
+  const KeepErrno keep;
+  context->close();
+  std::free(static_cast<Entry*>(context));
+}
+
+void clear_slot(Entry* entry) {
+  if (Slot* slot = find_slot(entry->fd())) slot->compare_exchange_strong(entry, nullptr);
 }
 
 // A daemon without a lifeline for this context learns of its end from the page.
@@ -88,11 +93,12 @@ State check(Entry& entry, const DeviceFile& witness) {
   return entry.page().ended != 0 || entry.page().tagged == 0 ? State::ended : State::closed;
 }
 
-// Frees the entries of contexts that have ended. Most sweeps stop at the first entry that has not,
-// so the cost of an open does not grow with the number of contexts.
-void sweep(const DeviceFile& witness) {
+// Frees the entries of contexts that have ended, but for one, which it returns. Most sweeps stop at the first
+// entry that has not, so the cost of an open does not grow with the number of contexts.
+Context* sweep(const DeviceFile& witness) {
   const bool whole = opens_until_whole_sweep.fetch_sub(1) <= 0;
   Entry* list = newest.exchange(nullptr);
+  Context* ended = nullptr;
   long kept = 0;
   long closed = 0;
   for (Entry** link = &list; *link != nullptr && (whole || kept == 0);) {
@@ -100,7 +106,8 @@ void sweep(const DeviceFile& witness) {
     const State state = check(*entry, witness);
     if (state == State::ended) {
       *link = entry->older;
-      free_entry(entry);
+      clear_slot(entry);
+      free_context(std::exchange(ended, entry));
       continue;
     }
     if (state == State::closed && ++closed > kClosedContextsWithDescriptor) entry->close_account_descriptor();
@@ -109,6 +116,7 @@ void sweep(const DeviceFile& witness) {
   }
   if (whole && kept != 0) opens_until_whole_sweep = kept / kChecksPerOpen;
   put_back(list);
+  return ended;
 }
 
 }  // namespace
@@ -126,14 +134,21 @@ Context* make_context(int fd, std::uint32_t driver_id, Origin origin) {
   const KeepErrno keep;
   const DeviceFile device = DeviceFile::of(fd);
   // A descriptor does not see its own tags, so an imported one would report its living context as ended.
-  sweep(origin == Origin::opened ? device : DeviceFile{});
+  Context* ended = sweep(origin == Origin::opened ? device : DeviceFile{});
   Entry* entry = make_slot(fd) ? allocate<Entry>() : nullptr;
-  if (entry != nullptr && entry->open(device, driver_id)) return entry;
+  if (entry != nullptr && entry->open(device, driver_id)) {
+    entry->predecessor = ended;
+    return entry;
+  }
+  // The one that has ended may hold the descriptor or the address space that was lacking.
+  free_context(ended);
+  if (entry != nullptr && ended != nullptr && entry->open(device, driver_id)) return entry;
   std::free(entry);
   return nullptr;
 }
 
 Context& keep_context(Context& context) {
+  free_context(std::exchange(context.predecessor, nullptr));
   auto* entry = static_cast<Entry*>(&context);
   Slot* slot = find_slot(entry->fd());
   if (Entry* winner = nullptr; slot != nullptr && !slot->compare_exchange_strong(winner, entry)) {
@@ -149,7 +164,9 @@ Context& keep_context(Context& context) {
 void discard_context(Context& context) {
   const KeepErrno keep;
   mark_ended(context);
-  free_entry(static_cast<Entry*>(&context));
+  clear_slot(static_cast<Entry*>(&context));
+  free_context(context.predecessor);
+  free_context(&context);
 }
 
 }  // namespace rdmacg::shim

@@ -38,7 +38,9 @@ int ask_as(Context& context, const VerbsIoctl& call, Request& request, Reply& re
     if (reply.verdict != Verdict::unknown) return 0;
   }
   request.type = RequestType::open;
-  const int error = ask_daemon(request, reply);
+  const auto close = [](void* ended) { static_cast<Context*>(ended)->close(); };
+  const int error = ask_daemon(request, reply, {},
+                               context.predecessor == nullptr ? Meanwhile{} : Meanwhile{close, context.predecessor});
   context.note_neighbours(error == 0 ? reply.value : 0);
   if (error != 0) return error;
   context.enrolled = reply.verdict != Verdict::rejected;

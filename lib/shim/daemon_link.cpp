@@ -116,8 +116,8 @@ class Exchange {
  public:
   static constexpr int kNotYet = -1;
 
-  Exchange(const Request& request, std::string_view text, Reply& reply)
-      : request_(request), text_(text), reply_(reply) {}
+  Exchange(const Request& request, std::string_view text, Reply& reply, Meanwhile meanwhile)
+      : request_(request), text_(text), reply_(reply), meanwhile_(meanwhile) {}
 
   // Returns kNotYet, or as ask_daemon() does.
   int step(int pid) {
@@ -137,6 +137,7 @@ class Exchange {
       send_request(request_, text_, -1);
       number_ = ++the_link.last_sent;
       the_link.reply_due = true;
+      if (const auto call = std::exchange(meanwhile_.call, nullptr)) call(meanwhile_.argument);
     }
     if (readable_within(kSliceNs)) return take_reply();
     if (patience_.lasts()) return kNotYet;
@@ -185,6 +186,7 @@ class Exchange {
   const Request& request_;
   std::string_view text_;
   Reply& reply_;
+  Meanwhile meanwhile_;
   std::uint64_t number_ = 0;
   long retry_ns_ = kFirstRetryNs;
   Patience patience_;
@@ -192,9 +194,9 @@ class Exchange {
 
 }  // namespace
 
-int ask_daemon(const Request& request, Reply& reply, std::string_view text) {
+int ask_daemon(const Request& request, Reply& reply, std::string_view text, Meanwhile meanwhile) {
   const KeepErrno keep;
-  Exchange exchange(request, text, reply);
+  Exchange exchange(request, text, reply, meanwhile);
   int result = Exchange::kNotYet;
   while (result == Exchange::kNotYet) {
     const Turn turn;
