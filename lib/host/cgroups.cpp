@@ -95,7 +95,7 @@ std::string Hierarchy::file(std::string_view path, std::string_view name) const 
 
 // Each line is "ID:CONTROLLERS:PATH". The kernel gives the path in our cgroup namespace, not in the process's.
 Result<std::string> Hierarchy::path_of(const Process& process) const {
-  const std::string lines = read_value("cgroup", process.folder());
+  const std::string lines = process.cgroup_lines();
   for (std::string_view line : split(lines, "\n")) {
     line.remove_prefix(line.find(':') + 1);
     const std::string_view controllers = line.substr(0, line.find(':'));

@@ -5,6 +5,9 @@
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/files.h"
 #include "base/text.h"
 
@@ -34,18 +37,36 @@ std::optional<FileIdentity> identify(int folder, const std::string& path) {
                       S_ISCHR(status.stx_mode) ? makedev(status.stx_rdev_major, status.stx_rdev_minor) : 0};
 }
 
-Result<Process> Process::open(pid_t pid) {
+Result<Process> Process::open_first_thread(pid_t pid) {
   Fd folder(::open(fmt::format("/proc/{}", pid).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!folder) return system_failure("cannot see process {}", pid);
-  if (has_files(folder.get())) return Process(pid, std::move(folder));
-  for (const std::string& thread : list_folder("task", folder.get())) {
-    Fd task(openat(folder.get(), ("task/" + thread).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  return Process(pid, std::move(folder));
+}
+
+Result<Process> Process::open(pid_t pid) {
+  Result<Process> first = open_first_thread(pid);
+  if (!first || has_files(first->folder())) return first;
+  for (const std::string& thread : list_folder("task", first->folder())) {
+    Fd task(openat(first->folder(), ("task/" + thread).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
     if (task && has_files(task.get())) return Process(pid, std::move(task));
   }
   return failure("process {} has ended", pid);
 }
 
-std::string Process::command() const { return from_bytes(read_value("comm", folder())); }
+// The kernel makes these files whole for each read from the start.
+std::string Process::read_again(Fd& file, const char* name) const {
+  if (!file) file = Fd(openat(folder(), name, O_RDONLY | O_CLOEXEC));
+  std::array<char, 2048> buffer;
+  const ssize_t size = pread(file.get(), buffer.data(), buffer.size(), 0);
+  if (size == std::ssize(buffer)) return read_value(name, folder());
+  std::string_view text(buffer.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0)));
+  if (text.ends_with('\n')) text.remove_suffix(1);
+  return std::string(text);
+}
+
+std::string Process::command() const { return from_bytes(read_again(command_file_, "comm")); }
+
+std::string Process::cgroup_lines() const { return read_again(cgroup_file_, "cgroup"); }
 
 std::optional<std::uint64_t> Process::status_number(std::string_view field, int base) const {
   return parse_number<std::uint64_t>(word_after(read_value("status", folder()), field), base);
@@ -83,6 +104,12 @@ std::optional<TagRange> parse_tags(std::string_view line) {
   const auto last = parse_number<std::uint64_t>(words.back());
   if (!first || !last || *last - *first > kMaxTagsOfContext) return std::nullopt;
   return TagRange{*first, *last};
+}
+
+int own_descriptors() {
+  static Fd folder;
+  if (!folder) folder = Fd(open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC));
+  return folder.get();
 }
 
 Fd open_pidfd(pid_t pid) { return Fd(syscall(SYS_pidfd_open, pid, 0)); }

@@ -31,10 +31,14 @@ struct LockedMemory {
 class Process {
  public:
   static Result<Process> open(pid_t pid);
+  // Quicker, but shows no files of a process whose first thread has ended.
+  static Result<Process> open_first_thread(pid_t pid);
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] int folder() const { return folder_.get(); }
+  // These two keep their file open, and each call reads what holds at that moment.
   [[nodiscard]] std::string command() const;
+  [[nodiscard]] std::string cgroup_lines() const;
   [[nodiscard]] uid_t uid() const;
 
   // Differs from pid() if that named a thread.
@@ -50,9 +54,12 @@ class Process {
   Process(pid_t pid, Fd folder) : pid_(pid), folder_(std::move(folder)) {}
 
   [[nodiscard]] std::optional<std::uint64_t> status_number(std::string_view field, int base = 10) const;
+  [[nodiscard]] std::string read_again(Fd& file, const char* name) const;
 
   pid_t pid_;
   Fd folder_;
+  mutable Fd command_file_;
+  mutable Fd cgroup_file_;
 };
 
 // Neighbouring tags of one context merge into one lock. A context gets a further tag each time it is imported.
@@ -64,6 +71,9 @@ inline constexpr std::size_t kMaxTagsOfContext = 256;
 
 // From a line in the form of /proc/locks. Empty if the lock cannot be tags.
 std::optional<TagRange> parse_tags(std::string_view line);
+
+// /proc/self/fd, kept open to shorten lookups. For one thread only.
+int own_descriptors();
 
 // Polls as readable once the process has ended. Invalid if it is gone already.
 Fd open_pidfd(pid_t pid);

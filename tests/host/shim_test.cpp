@@ -1,10 +1,12 @@
 // What the shim charges through the real providers, and what a program must not notice of it.
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <set>
 
 #include "base/files.h"
 #include "base/text.h"
+#include "host/cgroups.h"
 #include "tests/host/fixture.h"
 
 namespace rdmacg::test {
@@ -310,8 +312,55 @@ TEST_F(Shim, ReopeningLeaksNothingInTheJobOrTheDaemon) {
   expect_no_leak_from_reopening(job);
   EXPECT_EQ(ask("Describe")["contexts"], 0);
   EXPECT_FALSE(daemon_mappings());
-  // What remains is the job's connection.
+  // What remains is the daemon's /proc/self/fd, the job's connection, and four files on the last opener.
+  EXPECT_TRUE(eventually([&] { return count_descriptors() <= descriptors + 6; }));
+  job.write_line("exit");
   EXPECT_TRUE(eventually([&] { return count_descriptors() <= descriptors + 1; }));
+}
+
+TEST_F(Shim, OpenersThatTakeTurnsAreNotWatchedWithoutAnAccount) {
+  start_daemon();
+  std::array jobs{start_job(), start_job(), start_job()};
+  for (Puppet& job : jobs) job.must("reopen rxe0 2");
+  EXPECT_EQ(ask("Describe")["contexts"], 0);
+  const std::string folder = fmt::format("/proc/{}/fd/", daemon_.pid());
+  const auto is_pidfd = [&](const std::string& fd) { return contains(read_link(folder + fd), "pidfd"); };
+  EXPECT_EQ(std::ranges::count_if(list_folder(folder), is_pidfd), 1);
+}
+
+TEST_F(Shim, AContextOpenedAfterExecIsLimitedUnderTheNewName) {
+  start_daemon(R"("pd": 2)");
+  Puppet job = open_job();
+  EXPECT_EQ(ask("ListProcesses")["processes"][0]["command"], "puppet");
+  job.must("exec");
+  job.must("open rxe0");
+  EXPECT_EQ(job("create pd 3"), refused_after(2));
+  EXPECT_EQ(ask("ListProcesses")["processes"][0]["command"], "exe");
+}
+
+TEST_F(Shim, AProcessThatMovesBetweenTwoOpensIsChargedInEachCgroup) {
+  const host::Hierarchy hierarchy = host::Hierarchy::find("auto").value();
+  const std::string home = hierarchy.path_of(host::Process::open(getpid()).value()).value();
+  const std::string away = host::child_path(home, fmt::format("rdmacg-test-{}", getpid()));
+  if (mkdir(hierarchy.file(away).c_str(), 0755) != 0) GTEST_SKIP() << "needs the right to make a cgroup";
+  start_daemon();
+  Puppet job = open_job();
+  EXPECT_TRUE(write_value(hierarchy.file(away, "cgroup.procs"), std::to_string(job.pid())));
+  EXPECT_EQ(job("open rxe0"), done());
+  EXPECT_TRUE(write_value(hierarchy.file(home, "cgroup.procs"), std::to_string(job.pid())));
+  EXPECT_EQ(job("open rxe0"), done());
+  EXPECT_EQ(daemon_.usage(away, device_, "hca_handle").at("current"), 1);
+  EXPECT_EQ(current("hca_handle"), 3);
+  rmdir(hierarchy.file(away).c_str());
+}
+
+TEST_F(Shim, AProcessWhoseFirstThreadEndsBetweenTwoOpensStaysLimited) {
+  start_daemon(R"("hca_handle": 2)");
+  Puppet job = open_job();
+  job.must("end-first-thread");
+  ASSERT_TRUE(eventually([&] { return read_link(fmt::format("/proc/{}/root", job.pid())).empty(); }));
+  EXPECT_EQ(job("open rxe0"), done());
+  EXPECT_EQ(job("open rxe0"), refused_after(0));
 }
 
 TEST_F(Shim, ReopeningLeaksNothingWithoutADaemon) {

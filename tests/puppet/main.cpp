@@ -1,7 +1,9 @@
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <iostream>
 #include <sstream>
+#include <thread>
 
 #include "tests/puppet/puppet.h"
 
@@ -21,6 +23,14 @@ void serve() {
     Words words;
     std::istringstream(line) >> command >> words.kind >> words.count >> words.detail;
     if (context != nullptr) context->fall_back_on(first<ibv_pd>("pd"), first<ibv_cq>("cq"));
+    if (command == "end-first-thread") {
+      print({1});
+      std::thread([] {
+        serve();
+        _exit(0);
+      }).detach();
+      syscall(SYS_exit, 0);
+    }
     print(commands.at(command)(words));
   }
 }

@@ -9,8 +9,27 @@ constexpr std::size_t kMaxAccountsPerUser = 32768;
 
 // Polling any other kind of file could call into a client's FUSE server.
 bool is_safe_to_poll(const Fd& fd) {
-  const std::string kind = read_link(fmt::format("/proc/self/fd/{}", fd.get()));
+  const std::string kind = read_link(std::to_string(fd.get()), host::own_descriptors());
   return kind == "anon_inode:[infinibandevent]" || kind.starts_with("pipe:");
+}
+
+// Leaves in `process` the one through which the page was found. A folder that was kept from an earlier open
+// shows nothing once its process has ended, whoever has the id now.
+Result<host::MappedPage> open_page(std::optional<host::Process>& process, const Peer& peer, const Request& request) {
+  const auto look = [&] {
+    return host::MappedPage::open(*process, fmt::format("fd/{}", request.page_fd), request.account);
+  };
+  Result<host::MappedPage> page = process && process->pid() == peer.pid ? look() : tl::make_unexpected("");
+  for (const auto open_process : {host::Process::open_first_thread, host::Process::open}) {
+    if (page) break;
+    Result<host::Process> opened = open_process(peer.pid);
+    if (!opened) return failure("rdmacgd {}", opened.error());
+    process = std::move(*opened);
+    page = look();
+  }
+  // The peer may have ended, and its process id have gone to someone with a page of their own.
+  if (page && (*page)->secret != request.secret) return failure("the account is someone else's");
+  return page;
 }
 
 }  // namespace
@@ -38,14 +57,15 @@ Account* Accounts::find(const Request& request) {
 
 Result<Account*> Accounts::open(const Peer& peer, const Request& request) {
   if (accounts_.contains(request.account)) return failure("the account is someone else's");
-  const auto process = host::Process::open(peer.pid);
-  if (!process) return failure("rdmacgd {}", process.error());
-  auto page = host::MappedPage::open(*process, fmt::format("fd/{}", request.page_fd), request.account);
-  if (!page) return failure("{}", page.error());
-  // The peer may have ended, and its process id have gone to someone with a page of their own.
-  if ((*page)->secret != request.secret) return failure("the account is someone else's");
-  const auto context = host::identify(process->folder(), fmt::format("fd/{}", request.context_fd));
-  return adopt(*process, peer.uid, request.account, std::move(*page), context ? context->character_device : 0);
+  std::optional<host::Process> opener = std::exchange(last_opener_, std::nullopt);
+  const pid_t before = opener ? opener->pid() : 0;
+  Result<Account*> account = open_page(opener, peer, request).and_then([&](host::MappedPage page) {
+    const auto context = host::identify(opener->folder(), fmt::format("fd/{}", request.context_fd));
+    return adopt(*opener, peer.uid, request.account, std::move(page), context ? context->character_device : 0);
+  });
+  if (opener && processes_.contains(opener->pid())) last_opener_ = std::move(opener);
+  forget_if_unneeded(before);
+  return account;
 }
 
 Result<Account*> Accounts::adopt(const host::Process& process, uid_t uid, std::uint64_t id, host::MappedPage page,
@@ -124,7 +144,14 @@ void Accounts::release_holder(Account& account) {
   std::vector<Account*>& accounts = process->second.accounts;
   (accounts[account.place] = accounts.back())->place = account.place;
   accounts.pop_back();
-  if (!accounts.empty()) return;
+  forget_if_unneeded(process->first);
+}
+
+// The last opener is watched even while it has no account, so that its files are closed when it ends.
+void Accounts::forget_if_unneeded(pid_t pid) {
+  const auto process = processes_.find(pid);
+  if (process == processes_.end() || !process->second.accounts.empty()) return;
+  if (last_opener_ && last_opener_->pid() == pid && process->second.pidfd) return;
   poller_.forget(process->second.pidfd.get());
   processes_.erase(process);
 }
@@ -136,7 +163,9 @@ void Accounts::make_orphan(Account& account) {
 }
 
 void Accounts::on_process_ended(pid_t pid) {
+  if (last_opener_ && last_opener_->pid() == pid) last_opener_.reset();
   for (Account* account : std::vector(processes_.at(pid).accounts)) make_orphan(*account);
+  forget_if_unneeded(pid);
 }
 
 void Accounts::end(std::uint64_t id) {

@@ -92,6 +92,7 @@ class Accounts {
     std::vector<Account*> accounts;
   };
 
+  void forget_if_unneeded(pid_t pid);
   Account& add(std::uint64_t id, host::MappedPage page, const Group& group, const Device& device, const Opener& opener);
   void save(const Account& account, bool with_counts);
   void release_holder(Account& account);
@@ -108,6 +109,8 @@ class Accounts {
   std::size_t max_per_user_;
   std::unordered_map<std::uint64_t, Account> accounts_;
   std::unordered_map<pid_t, WatchedProcess> processes_;
+  // A process mostly opens several contexts in a row. Its files stay open for the next, and are read again.
+  std::optional<host::Process> last_opener_;
   std::map<uid_t, std::size_t> per_user_;
   std::map<std::uint32_t, Count> per_device_;
   std::vector<std::uint64_t> ending_;
