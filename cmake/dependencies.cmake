@@ -6,6 +6,12 @@ find_package(tl-expected 1.0 REQUIRED)
 find_package(Threads REQUIRED)
 
 find_package(PkgConfig REQUIRED)
+if(RDMACG_KERNEL_METER)
+  find_program(BPF_CLANG NAMES clang REQUIRED DOC "Compiles the kernel programs; version 14 or later")
+  pkg_check_modules(bpf REQUIRED IMPORTED_TARGET libbpf>=1.0)
+else()
+  pkg_check_modules(bpf REQUIRED IMPORTED_TARGET libbpf>=0.3)
+endif()
 pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs>=1.11.33) # rdma-core 33
 pkg_check_modules(mount REQUIRED IMPORTED_TARGET mount>=2.36)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw>=6.2)

@@ -13,15 +13,17 @@ target_link_libraries(rdmacg_model PUBLIC rdmacg_base)
 add_library(rdmacg_ledger STATIC ledger/budget.cpp ledger/lease.cpp ledger/peaks.cpp)
 target_link_libraries(rdmacg_ledger PUBLIC rdmacg_protocol)
 
-add_library(rdmacg_policy STATIC policy/document.cpp policy/limit.cpp policy/matcher.cpp policy/policy.cpp
+add_library(rdmacg_policy STATIC policy/automaton.cpp policy/document.cpp policy/limit.cpp policy/matcher.cpp policy/policy.cpp
                                  policy/presets.cpp policy/reader.cpp policy/run_chain.cpp policy/warnings.cpp
-                                 policy/typed_limits.cpp policy/writer.cpp)
+                                 policy/spelling.cpp policy/typed_limits.cpp policy/writer.cpp)
 target_link_libraries(rdmacg_policy PUBLIC rdmacg_base)
 
 add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/kernel_objects.cpp host/mapped_page.cpp
                                host/mounts.cpp host/pbs_hook.cpp host/process.cpp host/rdma_controller.cpp
                                host/survey.cpp)
 target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount PkgConfig::netlink)
+
+add_subdirectory(loader)
 
 # A library that is loaded into other people's programs: no C++ run time, and only the listed symbols.
 function(add_guest_library name exports)

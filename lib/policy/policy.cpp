@@ -17,7 +17,8 @@ File Policy::merged() const {
   File whole{.mode = mode(),
              .on_daemon_loss = on_daemon_loss(),
              .cgroup_hierarchy = cgroup_hierarchy(),
-             .unsafe_backstops = unsafe_backstops()};
+             .unsafe_backstops = unsafe_backstops(),
+             .meter = meter()};
   for (const Rule* rule : rules()) whole.rules.push_back(*rule);
   return whole;
 }

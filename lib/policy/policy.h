@@ -9,9 +9,14 @@ inline constexpr const char* kDefaultPolicyPath = "/etc/rdmacg/policy.json";
 
 enum class Mode { enforce, observe };
 enum class OnLoss { allow, deny };
+// The last two load the kernel meter. Under `kernel` it is a problem if that fails.
+enum class MeterChoice { shim, kernel, automatic };
 
 constexpr const char* name_of(Mode mode) { return mode == Mode::observe ? "observe" : "enforce"; }
 constexpr const char* name_of(OnLoss loss) { return loss == OnLoss::deny ? "deny" : "allow"; }
+constexpr const char* name_of(MeterChoice choice) {
+  return choice == MeterChoice::shim ? "shim" : choice == MeterChoice::kernel ? "kernel" : "auto";
+}
 
 // The two resources that the kernel's own controller knows.
 inline constexpr std::array kBackstopResources{Resource::hca_handle, Resource::hca_object};
@@ -35,6 +40,7 @@ struct File {
   std::optional<std::string> cgroup_hierarchy;
   std::vector<Rule> rules;
   std::optional<bool> unsafe_backstops;
+  std::optional<MeterChoice> meter;
 };
 
 struct Policy {
@@ -45,6 +51,7 @@ struct Policy {
   [[nodiscard]] OnLoss on_daemon_loss() const { return last(&File::on_daemon_loss).value_or(OnLoss::allow); }
   [[nodiscard]] std::string cgroup_hierarchy() const { return last(&File::cgroup_hierarchy).value_or("auto"); }
   [[nodiscard]] bool unsafe_backstops() const { return last(&File::unsafe_backstops).value_or(false); }
+  [[nodiscard]] MeterChoice meter() const { return last(&File::meter).value_or(MeterChoice::shim); }
 
   // The rules of all files, in order.
   [[nodiscard]] std::vector<const Rule*> rules() const;

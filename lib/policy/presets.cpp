@@ -1,6 +1,7 @@
 #include "policy/presets.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/text.h"
 
@@ -8,51 +9,60 @@ namespace rdmacg::policy {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
-constexpr std::string_view kHexDigits = "0123456789abcdef";
 
-bool made_of(std::string_view text, std::string_view alphabet) {
-  return !text.empty() && text.find_first_not_of(alphabet) == std::string_view::npos;
+Spelling operator+(Spelling first, const Spelling& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
-// What is left between a prefix and a suffix; empty if either is missing.
-std::string_view between(std::string_view name, std::string_view prefix, std::string_view suffix = "") {
-  if (name.size() < prefix.size() + suffix.size() || !name.starts_with(prefix) || !name.ends_with(suffix)) return {};
-  return name.substr(prefix.size(), name.size() - prefix.size() - suffix.size());
+Spelling exactly(std::size_t count, std::string_view alphabet) { return Spelling(count, {bytes_in(alphabet)}); }
+
+Spelling at_least(std::size_t count, std::string_view alphabet) {
+  return exactly(count, alphabet) + Spelling{{bytes_in(alphabet), true}};
 }
 
-// "s" and 13 characters of Crockford's base 32.
-bool is_sluid(std::string_view name) {
-  return name.size() == 14 && made_of(between(name, "s"), "0123456789ABCDEFGHJKMNPQRSTVWXYZ");
+// It starts with a digit, and does not end in ".orphan": some byte differs from that, counted from the end.
+std::vector<Spelling> pbs_job_spellings() {
+  constexpr std::string_view kOrphan = ".orphan";
+  std::vector<Spelling> spellings;
+  for (std::size_t differs = 0; differs < kOrphan.size(); ++differs) {
+    const Spelling rest = glob_spelling(kOrphan.substr(differs + 1));
+    const Spelling other{{bytes_but(kOrphan.substr(differs, 1))}};
+    spellings.push_back(exactly(1, kDigits) + rest);
+    spellings.push_back(exactly(1, kDigits) + glob_spelling("*") + other + rest);
+  }
+  return spellings;
 }
 
-bool is_container_id(std::string_view id) { return id.size() == 64 && made_of(id, kHexDigits); }
-
-bool is_pod_id(std::string_view id) { return id.size() >= 32 && made_of(id, "0123456789abcdef-_"); }
-
-// kubepods-burstable-podID.slice, without the class for a guaranteed pod.
-bool is_pod_slice(std::string_view name) {
-  const std::size_t pod = name.rfind("-pod");
-  return pod != std::string_view::npos && contains(name, "kubepods") &&
-         is_pod_id(between(name.substr(pod), "-pod", ".slice"));
-}
-
-bool is_container(std::string_view name) {
-  // Where the kubelet uses systemd and its runtime does not, the pod's slice stays empty, and each of its containers
-  // is in a cgroup called POD-SLICE:RUNTIME:ID.
-  if (const std::size_t colon = name.find(':'); colon != std::string_view::npos)
-    return is_pod_slice(name.substr(0, colon)) && is_container_id(name.substr(name.rfind(':') + 1));
-  return is_container_id(between(name, "docker-", ".scope")) || is_container_id(between(name, "libpod-", ".scope")) ||
-         is_container_id(between(name, "libpod-")) || is_container_id(between(name, "libpod-payload-"));
-}
-
-// Of "job.ID.MORE", where ID is a number, or for an element of an array NUMBER[INDEX]. Empty for any other name.
-std::string_view lsf_job_id(std::string_view name) {
-  const std::string_view rest = between(name, "job.");
-  const std::string_view id = rest.substr(0, rest.find('.'));
-  const std::string_view number = id.substr(0, id.find('['));
-  const std::string_view index = id.substr(number.size());
-  return made_of(number, kDigits) && (index.empty() || made_of(between(index, "[", "]"), kDigits)) ? id
-                                                                                                   : std::string_view();
+std::map<std::string_view, std::vector<Spelling>> all_spellings() {
+  const auto glob = [](std::string_view text) { return glob_spelling(text); };
+  const Spelling number = at_least(1, kDigits);
+  const Spelling sluid = glob("s") + exactly(13, "0123456789ABCDEFGHJKMNPQRSTVWXYZ");  // Crockford's base 32
+  const Spelling container = exactly(64, "0123456789abcdef");
+  const Spelling pod = at_least(32, "0123456789abcdef-_");
+  // kubepods-burstable-podID.slice, without the class for a guaranteed pod.
+  const auto pod_slice = [&](const ByteSet& wild) {
+    return glob_spelling("*kubepods*-pod", wild) + pod + glob(".slice");
+  };
+  const Spelling lsf_job = glob("job.") + number;
+  const Spelling lsf_element = lsf_job + glob("[") + number + glob("]");
+  return {
+      {"<slurm-job>", {glob("job_") + number, sluid}},
+      {"<sluid>", {sluid}},
+      {"<slurm-user>", {glob("uid_") + number}},
+      {"<pbs-job>", pbs_job_spellings()},
+      {"<lsf-job>", {lsf_job, lsf_job + glob(".*"), lsf_element, lsf_element + glob(".*")}},
+      {"<user-slice>", {glob("user-") + number + glob(".slice")}},
+      // Where the kubelet uses systemd and its runtime does not, the pod's slice stays empty, and each of its
+      // containers is in a cgroup called POD-SLICE:RUNTIME:ID.
+      {"<container>",
+       {glob("docker-") + container + glob(".scope"), glob("libpod-") + container + glob(".scope"),
+        glob("libpod-") + container, glob("libpod-payload-") + container,
+        pod_slice(bytes_but(":")) + glob(":*:") + container}},
+      {"<container-id>", {container}},
+      {"<pod>", {glob("pod") + pod}},
+      {"<pod-slice>", {pod_slice(bytes_but(""))}},
+  };
 }
 
 }  // namespace
@@ -75,21 +85,18 @@ const std::vector<Preset>& presets() {
   return kPresets;
 }
 
+const std::vector<Spelling>& spellings_of(std::string_view placeholder) {
+  static const auto kSpellings = all_spellings();
+  return kSpellings.at(placeholder);
+}
+
 bool placeholder_matches(std::string_view placeholder, std::string_view name) {
-  if (placeholder == "<slurm-job>") return made_of(between(name, "job_"), kDigits) || is_sluid(name);
-  if (placeholder == "<slurm-user>") return made_of(between(name, "uid_"), kDigits);
-  if (placeholder == "<pbs-job>") return made_of(name.substr(0, 1), kDigits) && !name.ends_with(".orphan");
-  if (placeholder == "<lsf-job>") return !lsf_job_id(name).empty();
-  if (placeholder == "<user-slice>") return made_of(between(name, "user-", ".slice"), kDigits);
-  if (placeholder == "<container>") return is_container(name);
-  if (placeholder == "<container-id>") return is_container_id(name);
-  if (placeholder == "<pod>") return is_pod_id(between(name, "pod"));
-  return placeholder == "<pod-slice>" && is_pod_slice(name);
+  return std::ranges::any_of(spellings_of(placeholder), [&](const Spelling& each) { return is_spelt(name, each); });
 }
 
 JobName job_name(std::string_view cgroup_name) {
-  if (is_sluid(cgroup_name)) return {"", std::string(cgroup_name)};
-  if (const std::string_view id = lsf_job_id(cgroup_name); !id.empty()) return {std::string(id), ""};
+  if (placeholder_matches("<sluid>", cgroup_name)) return {"", std::string(cgroup_name)};
+  if (placeholder_matches("<lsf-job>", cgroup_name)) return {std::string(split(cgroup_name, ".").at(1)), ""};
   return {std::string(cgroup_name.starts_with("job_") ? cgroup_name.substr(4) : cgroup_name), ""};
 }
 

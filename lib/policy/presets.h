@@ -7,18 +7,21 @@
 #include <vector>
 
 #include "model/job_name.h"
+#include "policy/spelling.h"
 
 namespace rdmacg::policy {
 
 struct Preset {
   std::string_view name;
   bool is_job;
-  // Globs in which a name may also be a <placeholder> that placeholder_matches knows.
+  // Globs in which a name may also be a <placeholder> that spellings_of knows.
   std::vector<std::string_view> globs;
 };
 
 const std::vector<Preset>& presets();
 
+// A name fits the placeholder if it has one of these.
+const std::vector<Spelling>& spellings_of(std::string_view placeholder);
 bool placeholder_matches(std::string_view placeholder, std::string_view name);
 
 using model::JobName;

@@ -25,8 +25,9 @@ struct Shape {
 };
 
 struct Shapes {
-  Shape policy{"a policy",
-               {"version", "rules", "mode", "on_daemon_loss", "cgroup_hierarchy", "unsafe_backstops", "$schema"}};
+  Shape policy{
+      "a policy",
+      {"version", "rules", "mode", "meter", "on_daemon_loss", "cgroup_hierarchy", "unsafe_backstops", "$schema"}};
   Shape rule{"a rule", {"cgroup", "device", "limits", "mode", "backstop", "terminate_after"}};
   Shape limits{"\"limits\"", resource_keys()};
   Shape backstop{"\"backstop\"", {"hca_handle", "hca_object"}};
@@ -53,6 +54,12 @@ class FileReader {
       if (key == "mode") file_.mode = read_mode(value);
       if (key == "on_daemon_loss")
         file_.on_daemon_loss = choose(value, {"allow", "deny"}) == "deny" ? OnLoss::deny : OnLoss::allow;
+      if (key == "meter") {
+        const std::string meter(choose(value, {"shim", "kernel", "auto"}));
+        file_.meter = meter == "shim"     ? MeterChoice::shim
+                      : meter == "kernel" ? MeterChoice::kernel
+                                          : MeterChoice::automatic;
+      }
       if (key == "unsafe_backstops") file_.unsafe_backstops = read_flag(value);
       if (key == "cgroup_hierarchy") {
         file_.cgroup_hierarchy = choose(value, {"auto", "unified", "freezer", "cpuset", "memory", "devices", "cpu",

@@ -174,7 +174,8 @@ Warnings warnings(const Policy& policy) {
 }
 
 Warnings unsafe_kernel_warnings(const Policy& policy) {
-  if (policy.unsafe_backstops()) return {};
+  // The kernel meter enforces backstops itself. If it fails to load, doctor and audit say so.
+  if (policy.unsafe_backstops() || policy.meter() != MeterChoice::shim) return {};
   Warnings found;
   for (const Rule* rule : policy.rules()) {
     if (rule->mode == Mode::observe || rule->cgroup == "/" || !has_backstop(*rule)) continue;

@@ -41,6 +41,7 @@ std::string to_json_text(const File& file) {
     text += fmt::format("  \"{}\": {},\n", key, quoted(value));
   };
   if (file.mode) add("mode", name_of(*file.mode));
+  if (file.meter) add("meter", name_of(*file.meter));
   if (file.on_daemon_loss) add("on_daemon_loss", name_of(*file.on_daemon_loss));
   if (file.cgroup_hierarchy) add("cgroup_hierarchy", *file.cgroup_hierarchy);
   if (file.unsafe_backstops) text += fmt::format("  \"unsafe_backstops\": {},\n", *file.unsafe_backstops);

@@ -9,6 +9,8 @@
 namespace rdmacg::shim {
 namespace {
 
+using namespace uverbs;
+
 // A native handle is a 64-bit field of which Command::handle() reads the first half.
 static_assert(std::endian::native == std::endian::little);
 

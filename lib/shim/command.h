@@ -5,9 +5,11 @@
 
 #include <cstring>
 
-#include "shim/command_table.h"
+#include "uverbs/command_table.h"
 
 namespace rdmacg::shim {
+
+using uverbs::Action;
 
 struct Command {
   Action action = Action::pass;

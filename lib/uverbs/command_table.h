@@ -1,11 +1,12 @@
 // Which uverbs commands create and destroy which kind of object. Numbers are the kernel's ABI
 // (rdma/ib_user_verbs.h, rdma/ib_user_ioctl_cmds.h and the drivers' headers); they are spelt out
 // because a build host's headers may be older than the kernel that the job runs on.
+// The shim reads these tables, and the loader copies them for the kernel programs.
 #pragma once
 
 #include "protocol/account_page.h"
 
-namespace rdmacg::shim {
+namespace rdmacg::uverbs {
 
 enum class Action : std::uint8_t { unknown, pass, open, import, probe, create, destroy, reregister };
 
@@ -146,4 +147,4 @@ inline constexpr DevxOpcode kDevxOpcodes[] = {
     {0x705, Resource::srq}, {0x717, Resource::srq}, {0x90c, Resource::srq}, {0x800, Resource::pd},
 };
 
-}  // namespace rdmacg::shim
+}  // namespace rdmacg::uverbs

@@ -1,0 +1,142 @@
+// The counters of a leaf and of its ancestors.
+#pragma once
+
+#include "bpf/maps.h"
+
+// A limit that a change met.
+struct Breach {
+  __u32 node;
+  __u32 key;
+  __s64 limit;
+  __s64 held;  // before the change
+};
+
+// Objects of one kind, and bytes. Those of `used` are claimed, and those of `held` exist.
+struct Change {
+  __u32 kind;
+  __u32 is_over;  // it took something past an enforced limit
+  __s32 used_objects;
+  __s32 held_objects;
+  __s64 used_bytes;
+  __s64 held_bytes;
+  struct Breach breach;  // the innermost: of a claim that failed, or else of an observed limit
+};
+
+// Each of the functions named *_at works on one node, and returns its parent. To stop the walk, it returns 0.
+#define climb(leaf, step, ...) \
+  for (__u32 level_ = 0, slot_ = (leaf); level_ < kMaxLevels && slot_ != 0; ++level_) slot_ = step(slot_, __VA_ARGS__)
+
+static __always_inline void change_gauge(__u32 slot, struct Node* node, struct Change* change, __u32 key, __s64 used,
+                                         __s64 held) {
+  struct Gauge* gauge = &node->of[below(key, kKeys)];
+  if (used != 0 && add(gauge->used, used) > gauge->limit && used > 0) change->is_over = true;
+  if (held == 0) return;
+  const __s64 now = add(gauge->held, held);
+  if (held < 0) return;
+  raise_to(&gauge->peak, now);
+  if (now > gauge->observed_limit && change->breach.node == 0) {
+    change->breach = (struct Breach){slot, key, gauge->observed_limit, now - held};
+  }
+}
+
+FUNCTION change_at(__u32 slot, struct Change* change) {
+  struct Node* node = node_at(slot);
+  if (!node || !change) return 0;
+  change_gauge(slot, node, change, change->kind, change->used_objects, change->held_objects);
+  if (change->kind < kObjects) change_gauge(slot, node, change, kObjects, change->used_objects, change->held_objects);
+  change_gauge(slot, node, change, kBytes, change->used_bytes, change->held_bytes);
+  return node->parent;
+}
+
+FUNCTION change_path(__u32 leaf, struct Change* change) {
+  climb(leaf, change_at, change);
+  return 0;
+}
+
+static __always_inline bool meets(__u32 slot, const struct Node* node, struct Change* claim, __u32 key, __s64 amount) {
+  const struct Gauge* gauge = &node->of[below(key, kKeys)];
+  if (amount == 0 || gauge->limit == kNoLimit || ONCE(gauge->used) + amount <= gauge->limit) return false;
+  claim->breach = (struct Breach){slot, key, gauge->limit, gauge->held};
+  return true;
+}
+
+FUNCTION check_at(__u32 slot, struct Change* claim) {
+  const struct Node* node = node_at(slot);
+  if (!node || !claim) return 0;
+  if (!node->is_limited) return node->parent;
+  const bool fails = meets(slot, node, claim, claim->kind, claim->used_objects) ||
+                     (claim->kind < kObjects && meets(slot, node, claim, kObjects, claim->used_objects)) ||
+                     meets(slot, node, claim, kBytes, claim->used_bytes);
+  return fails ? 0 : node->parent;
+}
+
+FUNCTION has_room(__u32 leaf, struct Change* claim) {
+  if (!claim) return true;
+  claim->breach.node = 0;
+  climb(leaf, check_at, claim);
+  return claim->breach.node == 0;
+}
+
+FUNCTION return_claim(__u32 leaf, __u32 kind, __s32 objects, __s64 bytes) {
+  struct Change change = {.kind = kind, .used_objects = -objects, .used_bytes = -bytes};
+  return change_path(leaf, &change);
+}
+
+// Looking first keeps a job that spins at its limit from touching the counters that it shares with others.
+// Adding and then comparing lets no two racers have the last place. The loser steps back, and looks again.
+FUNCTION take_claim(__u32 leaf, struct Change* claim) {
+  for (int tries = 0; claim && tries < 8; ++tries) {
+    if (!has_room(leaf, claim)) return false;
+    claim->is_over = false;
+    change_path(leaf, claim);
+    if (!claim->is_over) return true;
+    return_claim(leaf, claim->kind, claim->used_objects, claim->used_bytes);
+  }
+  return false;
+}
+
+// Changes what the account holds, and its cgroups' counters with it.
+FUNCTION book(struct Account* account, struct Change* change) {
+  if (!account || !change) return 0;
+  if (change->held_objects != 0) add(account->held[below(change->kind, kKeys)], change->held_objects);
+  if (change->held_bytes != 0) add(account->held[kBytes], change->held_bytes);
+  return change_path(account->leaf, change);
+}
+
+FUNCTION is_limited(__u32 slot) {
+  for (int level = 0; level < kMaxLevels; ++level) {
+    const struct Node* node = node_at(slot);
+    if (!node) break;
+    if (node->is_limited) return true;
+    slot = node->parent;
+  }
+  return false;
+}
+
+FUNCTION is_within(__u32 slot, __u32 top) {
+  for (int level = 0; level < kMaxLevels; ++level) {
+    const struct Node* node = node_at(slot);
+    if (!node) break;
+    if (slot == top) return true;
+    slot = node->parent;
+  }
+  return false;
+}
+
+// Looks for any key that has no room left.
+FUNCTION find_full_at(__u32 slot, struct Change* claim) {
+  const struct Node* node = node_at(slot);
+  if (!node || !claim) return 0;
+  for (int key = 0; key < kKeys; ++key) {
+    if (meets(slot, node, claim, key, 1)) return 0;
+  }
+  return node->parent;
+}
+
+FUNCTION count_refusal_at(__u32 slot, __u32 key, __u32 is_observed) {
+  struct Node* node = node_at(slot);
+  if (!node) return 0;
+  struct Gauge* gauge = &node->of[below(key, kKeys)];
+  add(*(is_observed ? &gauge->would_refuse : &gauge->refused), 1);
+  return node->parent;
+}

@@ -1,0 +1,225 @@
+// The kernel meter's programs; docs/kernel-meter.md explains them. lib/loader chooses what each is attached to.
+#include "bpf/calls.h"
+
+// The kernel lets only programs under the GPL read its memory.
+char licence[] SEC("license") = "Dual MIT/GPL";
+
+static const __u32 kVerbsIoctl = 0xc0181b01;
+
+static __always_inline struct Entry entry_of(__u64 file, __u64 ufile, __u64 argument, bool by_write) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  return (struct Entry){{file, ufile, bpf_get_current_task(), thread >> 32}, thread, argument, by_write};
+}
+
+// The gates. They run in every ioctl, read and write on the node, so each first looks at what is in a register.
+
+static __always_inline bool is_uverbs(const struct file* file) {
+  return (__u64)file->f_op->write == constants.uverbs_write;
+}
+
+static __always_inline int gate_ioctl(__u64* arguments, bool may_sleep) {
+  const struct file* file = (void*)arguments[0];
+  if ((__u32)arguments[1] != kVerbsIoctl || !is_uverbs(file)) return 0;
+  struct Entry entry = entry_of((__u64)file, (__u64)file->private_data, arguments[2], false);
+  struct Command command = {};
+  if (!approach(&entry)) return 0;
+  decode(&command, entry.argument, false);
+  // Swapping and NUMA balancing take pages away, and only this gate can wait for them.
+  for (int tries = 0; may_sleep && command.unread && tries < 3; ++tries) {
+    __u8 byte;
+    bpf_copy_from_user(&byte, 1, (void*)(command.unread & ~1ULL));
+    bpf_copy_from_user(&byte, 1, (void*)(command.unread + 46));
+    decode(&command, entry.argument, false);
+  }
+  return pass_gate(&entry, &command);
+}
+
+static __always_inline int gate_write(__u64* arguments) {
+  const __u32 kMayWrite = 2;
+  if (!(arguments[1] & kMayWrite)) return 0;
+  const struct file* file = (void*)arguments[0];
+  if (!is_uverbs(file)) return 0;
+  struct task_struct* task = bpf_get_current_task_btf();
+  const __u64 buffer = write_buffer(task, (struct pt_regs*)bpf_task_pt_regs(task));
+  struct Entry entry = entry_of((__u64)file, (__u64)file->private_data, buffer, true);
+  struct Command command = {};
+  if (!approach(&entry)) return 0;
+  // writev and io_uring would run many commands for one check. libibverbs uses neither.
+  if (buffer == 0) {
+    note_failed(entry.account, kOther, 0, EOPNOTSUPP);
+    put_account(entry.account);
+    return -EOPNOTSUPP;
+  }
+  decode(&command, entry.argument, true);
+  return pass_gate(&entry, &command);
+}
+
+SEC("lsm.s/file_ioctl") int lsm_ioctl(__u64* arguments) { return gate_ioctl(arguments, true); }
+SEC("lsm/file_ioctl_compat") int lsm_compat(__u64* arguments) { return gate_ioctl(arguments, false); }
+SEC("lsm/file_permission") int lsm_write(__u64* arguments) { return gate_write(arguments); }
+SEC("fmod_ret/security_file_ioctl") int fmod_ioctl(__u64* arguments) { return gate_ioctl(arguments, false); }
+SEC("fmod_ret/security_file_ioctl_compat") int fmod_compat(__u64* arguments) { return gate_ioctl(arguments, false); }
+SEC("fmod_ret/security_file_permission") int fmod_write(__u64* arguments) { return gate_write(arguments); }
+
+// The hooks that count. They are kprobes because the kernel skips an fentry program on a CPU where a thread
+// was preempted inside it.
+
+static __always_inline int on_entry(__u64 file, __u64 argument, bool by_write) {
+  const struct file* opened = (void*)file;
+  struct Entry entry = entry_of(file, (__u64)READ(opened, private_data), argument, by_write);
+  if (!constants.layout.is_known && is_trial(entry.thread)) {
+    constants.seen_ufile = entry.holding.ufile;
+    constants.uverbs_write = (__u64)READ(opened, f_op, write);
+  }
+  enter(&entry);
+  return 0;
+}
+
+SEC("kprobe") int on_ioctl(struct pt_regs* probed) {
+  return (__u32)probed->ARGUMENT_2 == kVerbsIoctl ? on_entry(probed->ARGUMENT_1, probed->ARGUMENT_3, false) : 0;
+}
+
+SEC("kprobe") int on_write(struct pt_regs* probed) { return on_entry(probed->ARGUMENT_1, probed->ARGUMENT_2, true); }
+
+SEC("kretprobe") int on_return(struct pt_regs* probed) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  if (is_in_charge(thread)) leave(thread, probed->RESULT);
+  return 0;
+}
+
+SEC("kprobe") int on_pin(struct pt_regs* probed) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  const __s64 bytes = whole_pages(probed->ARGUMENT_2, probed->ARGUMENT_3);
+  if (is_trial(thread)) constants.seen_pinned = bytes;
+  struct Call* call = is_in_charge(thread) ? current_call(thread) : 0;
+  if (call) call->pinned = bytes;
+  return 0;
+}
+
+// Re-registering in place makes no object, so nothing else would show that a command was rewritten into it.
+SEC("kprobe") int on_reregister(struct pt_regs* probed) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  const struct Call* call = is_in_charge(thread) ? current_call(thread) : 0;
+  struct Account* account = call ? account_at(call->account) : 0;
+  if (!account || call->command.action == kReregister) return 0;
+  account->is_doubted = true;
+  note_overrun(call);
+  return 0;
+}
+
+SEC("kprobe") int on_commit(struct pt_regs* probed) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  if (!is_in_charge(thread)) return 0;
+  if (constants.layout.is_known) {
+    commit(thread, probed->ARGUMENT_1);
+  } else {
+    constants.seen_object = probed->ARGUMENT_1;
+  }
+  return 0;
+}
+
+SEC("kprobe") int on_destroying(struct pt_regs* probed) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  const __u64 object = probed->ARGUMENT_1;
+  if (!is_in_charge(thread) || !constants.layout.is_known) return 0;
+  // Any reason but 0 is the end of its context, or a create that is being undone.
+  if ((__u32)probed->ARGUMENT_2 == 0) {
+    note_destroying(thread, object);
+  } else {
+    bpf_map_delete_elem(&records, &object);
+  }
+  return 0;
+}
+
+SEC("kprobe") int on_destroyed(struct pt_regs* probed) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  if (is_in_charge(thread) && constants.layout.is_known) count_destroyed(thread, probed->ARGUMENT_1);
+  return 0;
+}
+
+// The last close of a file, or the removal of its device.
+SEC("kprobe") int on_end(struct pt_regs* probed) {
+  end_account_of(probed->ARGUMENT_1);
+  return 0;
+}
+
+// The survey. It adopts the contexts that no hook has met, and finds a process that has each.
+
+FUNCTION survey(struct Holding* holding) {
+  if (!holding || constants.generation != shared.generation) return 0;
+  holding->ufile = (__u64)READ((struct file*)holding->file, private_data);
+  if (context_of(holding->ufile) == 0 || is_process(&shared.daemon, holding->pid, holding->task)) return 0;
+  // A context that is being opened is counted by its own call.
+  __u32 slot = find_account(holding->ufile);
+  struct Account* account = account_at(slot);
+  if (!account || account->running == 0) {
+    put_account(slot);
+    account = account_at(slot = get_account(holding));
+  }
+  if (!account) return 0;
+  if (swap(account->survey, shared.survey) != shared.survey || holding->pid == account->opener) {
+    account->holder = holding->pid;
+  }
+  return put_account(slot);
+}
+
+static __always_inline int survey_file(const struct task_struct* task, const struct file* file) {
+  if (!task || !file || !is_uverbs(file)) return 0;
+  struct Holding holding = {.file = (__u64)file, .task = (__u64)task, .pid = task->tgid};
+  survey(&holding);
+  return 0;
+}
+
+SEC("iter/task_file") int survey_files(struct bpf_iter__task_file* each) { return survey_file(each->task, each->file); }
+
+// A queue's mapping keeps a context whose descriptors have been closed.
+SEC("iter/task_vma") int survey_mappings(struct bpf_iter__task_vma* each) {
+  const struct vm_area_struct* mapping = each->vma;
+  return mapping ? survey_file(each->task, mapping->vm_file) : 0;
+}
+
+SEC("syscall") int control(struct Request* request) {
+  switch (request->operation) {
+    case kIdentify:
+      request->out[0] = bpf_get_current_pid_tgid() >> 32;
+      request->out[1] = READ(TASK(bpf_get_current_task()), group_leader, start_time);
+      break;
+    case kWake:
+      wake_daemon();
+      break;
+    case kMakeNode: {
+      const struct Seed seed = {.key = {request->in[0], request->in[1]}, .parent = request->in[2]};
+      const __u32 slot = get_node(&seed, &shared.requested);
+      change_refs(slot, -1);
+      request->out[0] = slot;
+      break;
+    }
+    case kFreeNode:
+      request->out[0] = free_node(request->in[0]);
+      break;
+    case kEndAccount:
+      end_account_of(request->in[0]);
+      break;
+    case kSweep:
+      sweep();
+      break;
+    case kRecount: {
+      struct Review review = {.first = request->in[0]};
+      bpf_loop(request->in[1], review_account, &review, 0);
+      break;
+    }
+    case kDecode: {
+      struct Command command = {};
+      decode(&command, request->in[0], request->in[1]);
+      request->command = command;
+      break;
+    }
+  }
+  return 0;
+}
+
+// Reads a word of the kernel's memory, or an entry of an xarray there. It is never pinned, so only the loader has it.
+SEC("syscall") int peek(struct Request* request) {
+  request->out[0] = request->operation ? object_at(request->in[0], request->in[1]) : word_at(request->in[0]);
+  return 0;
+}

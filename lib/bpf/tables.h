@@ -1,0 +1,285 @@
+// The memory that the kernel programs share with the loader and the daemon. It is C and C++ at once.
+// A loaded meter outlives upgrades, so any change here needs a new kTablesFormat.
+#pragma once
+
+#include <linux/types.h>
+
+#ifdef __cplusplus
+namespace rdmacg::bpf {
+#endif
+
+enum {
+  kTablesFormat = 1,
+
+  // Slot 0 of the nodes and of the accounts stands for none.
+  kMaxNodes = 16384,
+  kMaxAccounts = 32768,
+  kMaxCalls = 8192,
+  kMaxRecords = 262144,
+  kMaxReports = 4096,
+  kMaxLevels = 65,  // the root, and 64 cgroups below it
+  kNameBytes = 256,
+  kCommandBytes = 16,
+};
+
+// As Resource, in protocol/resource.h.
+enum Key { kCq, kQp, kMr, kFmr, kAh, kSrq, kPd, kOther, kObjects, kContexts, kBytes, kKeys };
+
+static const __s64 kNoLimit = 0x7fffffffffffffff;
+static const __u64 kTrialCgroup = ~0ULL;
+
+// The tables that users can fill, and how much of each the processes below one guard may take.
+enum Table { kNodeTable, kAccountTable, kCallTable, kRecordTable, kReportTable, kTables };
+enum { kNodeQuota = 1024, kAccountQuota = 16384, kCallQuota = 4096, kRecordQuota = 131072 };
+
+struct Limits {
+  __s64 enforced[kKeys];
+  __s64 observed[kKeys];
+};
+
+struct Gauge {
+  __s64 used;  // objects, and creates that have passed the gate
+  __s64 held;  // objects
+  __s64 peak;
+  __s64 limit;
+  __s64 observed_limit;
+  __u64 refused;
+  __u64 would_refuse;
+};
+
+// The innermost cgroup that root made, above a process. A user can make fresh cgroups, but not fresh guards.
+struct Guard {
+  __s64 taken[kTables];
+  __u64 rewrites;     // commands that were rewritten after the gate, to break a limit
+  __u64 has_overrun;  // a command that the gate could not read has broken a limit
+};
+
+// A cgroup on one device, descendants included. With device 0 it is only the cgroup's guard.
+struct Node {
+  __s64 refs;  // one while it is listed, and one for each account and node that names it
+  __u64 cgroup;
+  __u32 device;  // the kernel's own dev_t
+  __u32 parent;
+  __u32 paid_by;  // the guard whose quota it takes, if a user made the cgroup
+  __u32 is_limited;
+  __u32 root_only;  // only root can make cgroups in it
+  __u32 is_used;    // an account has been opened here or below
+  // Of the accounts whose leaf it is:
+  __s64 accounts;
+  __u64 opened;
+  __u64 first_opened;  // CLOCK_BOOTTIME, in ns
+  __u32 first_uid;
+  __u32 last_uid;
+
+  __u64 next_review;
+  struct Guard guard;
+  struct Gauge of[kKeys];
+  char name[kNameBytes];
+};
+
+// One open uverbs file. Its opener's cgroup pays for all that is made through it.
+struct Account {
+  __s64 refs;  // one while it is open, and one for each program or call that is using it
+  __u64 is_open;
+  __u64 file;
+  __u64 ufile;
+  __u64 context;  // null until the kernel has made one
+  __u32 leaf;
+  __u32 guard;
+  __u32 opener;
+  __u32 holder;  // a process that has it now
+  __u32 uid;
+  __u32 driver;
+  __u64 survey;  // the last that found a holder
+
+  __u64 begun;      // calls that may change what it holds
+  __s64 running;    // those that are not settled
+  __u64 successes;  // creates and destroys
+  __u64 is_doubted;
+  __u64 gate_epoch;     // at its last exact recount
+  __s64 adopted_bytes;  // until its first recount, the most that its older MRs can have pinned; else -1
+  __s64 records;
+  __u64 ignores_bytes;  // a record found no room, so the sizes of its MRs are unknown
+  __s64 held[kKeys];
+  char command[kCommandBytes];
+};
+
+enum ReportKind { kRefused, kObserved, kFailed, kOverQuota, kShutOut };
+
+// A failure and its repeats. The daemon takes it by changing `word` to 0.
+struct Report {
+  __u64 word;  // 0 if free, 1 while being written; else a hash in the upper half and the count in the lower
+  __u64 time;  // of the latest, on CLOCK_BOOTTIME
+  __u32 kind;
+  __u32 key;
+  __u32 error;
+  __u32 leaf;
+  __u32 node;  // whose limit or quota it met
+  __u32 account;
+  __u32 pid;
+  __u32 uid;
+  __s64 limit;
+  __s64 held;  // for kFailed, on the whole device
+  __s64 amount;
+  __s64 bytes;
+  __s64 pinned;   // by the process
+  __s64 memlock;  // its RLIMIT_MEMLOCK, or kNoLimit if that does not bind it
+  char command[kCommandBytes];
+};
+
+// The policy, as a state machine over the bytes of a cgroup's path. State 0 matches nothing, and 1 is the root.
+// Before each name comes '/' if root made the cgroup, and else 0.
+enum { kMaxStates = 32768, kMaxTransitions = 1 << 20, kMaxTemplates = 8192, kMaxDevices = 256 };
+
+struct Rules {
+  __u32 symbols;
+  __u32 columns;  // devices with the same limits share one; 0 is for a device that is not listed
+  __u32 devices[kMaxDevices];
+  __u16 column_of[kMaxDevices];
+  __u8 symbol_of[256];
+  __u16 outcome_of[kMaxStates];
+  __u16 next[kMaxTransitions];             // by state, then by symbol
+  struct Limits templates[kMaxTemplates];  // by outcome, then by column
+};
+
+// A process id alone could pass to another process.
+struct Process {
+  __u64 pid;
+  __u64 started;
+};
+
+// What the loader found out about the programs that it loaded.
+struct Facts {
+  __u64 build;   // a hash of the programs and of the command table
+  __u64 module;  // tells this ib_uverbs from one that is loaded later
+  __u32 gates_are_lsm;
+  __u32 sees_pins;
+  __u32 reads_devx;
+  __u32 unused;
+};
+
+struct Shared {
+  // Several sets of programs can be attached at once, and only one acts. That makes an upgrade one step.
+  __u32 generation;
+  __u32 trial_generation;
+  struct Process trial;
+  __u32 trial_node;
+  __u32 is_unloaded;
+  struct Facts facts;
+
+  // By the daemon. Nothing is counted until root_cgroup is set.
+  struct Process daemon;
+  char owner[128];  // its runtime folder
+  __u64 root_cgroup;
+  __u32 hierarchy;
+  __u32 rules;       // which of the two is in force
+  __u64 gate_epoch;  // rises each time that the gates are attached
+  __u64 survey;
+  struct Limits requested;  // for kMakeNode
+
+  // By the programs.
+  __u64 has_news;
+  __u64 overflows[kTables];
+  __s64 accounts_end;  // no later slot has been used
+  __u64 node_slots[kMaxNodes / 64];
+  __u64 account_slots[kMaxAccounts / 64];
+  __u64 changed_nodes[kMaxNodes / 64];
+  __u64 changed_reports[kMaxReports / 64];
+};
+
+// As Action and Detail, in uverbs/command_table.h.
+enum Action { kUnknown, kPass, kOpen, kImport, kProbe, kCreate, kDestroy, kReregister };
+enum Detail { kNoDetail, kWriteMr, kNativeMr, kDevxUmem, kDevxObject };
+
+struct Effect {
+  __u8 action;
+  __u8 kind;
+  __u8 detail;
+  __u8 unused;
+};
+
+enum { kWriteNumbers = 64, kCoreObjectIds = 32, kMethodIds = 16, kDriverRows = 32, kOpcodeRows = 16 };
+
+struct DriverRow {
+  __u16 driver;
+  __u16 object;
+  struct Effect methods[kMethodIds];
+};
+
+struct OpcodeRow {
+  __u16 opcode;
+  __u16 kind;
+};
+
+struct CommandTable {
+  struct Effect writes[2 * kWriteNumbers];  // the extended ones come second
+  struct Effect core[kCoreObjectIds * kMethodIds];
+  struct DriverRow drivers[kDriverRows];
+  struct OpcodeRow opcodes[kOpcodeRows];
+};
+
+// What a command says that it will do.
+struct Command {
+  __u8 action;
+  __u8 kind;
+  __u8 on_demand;
+  __u8 new_range;   // kReregister: `bytes` replaces the old size
+  __u8 new_access;  // kReregister: `on_demand` replaces the old setting
+  __u8 is_devx;
+  __u16 driver;
+  __u32 handle;  // kReregister
+  __u32 unused;
+  __s64 bytes;
+  __u64 unread;  // an address of the command that is not in memory now
+};
+
+// Offsets into the structs of ib_uverbs, which has no BTF at most sites. The loader finds them by trial.
+struct Layout {
+  __u32 is_known;
+  __u32 object_file;   // ib_uobject.ufile
+  __u32 object_body;   // ib_uobject.object
+  __u32 object_type;   // ib_uobject.uapi_object
+  __u32 type_id;       // uverbs_api_object.id
+  __u32 file_handles;  // ib_uverbs_file.idr
+  __u32 file_context;  // ib_uverbs_file.ucontext
+  __u32 mr_length;     // ib_mr.length
+  __u32 mr_address;    // ib_mr.iova
+  __u32 devx_id;       // devx_obj.obj_id, from mlx5_ib's BTF; 0 without
+};
+
+// Belongs to one set of programs.
+struct Constants {
+  __u32 generation;
+  __u32 rewrites_to_close;
+  __u64 page_bytes;
+  __u64 uverbs_write;  // the address of ib_uverbs_write, which tells a uverbs file from all others
+  struct Layout layout;
+  struct CommandTable table;
+  // What the hooks last saw the trial do.
+  __u64 seen_ufile;
+  __u64 seen_object;
+  __s64 seen_pinned;
+};
+
+// Requests to the program `control`, which never makes a hook skip, as the system calls on maps can.
+enum Operation {
+  kIdentify,  // -> the caller's pid, its start
+  kWake,
+  kMakeNode,    // cgroup, device, parent -> slot
+  kFreeNode,    // slot -> whether it was freed
+  kEndAccount,  // ufile
+  kSweep,       // settles the calls whose ends were missed
+  kRecount,     // the first account, how many
+  kDecode,      // the address of a command, whether it is for write() -> command
+};
+
+struct Request {
+  __u64 operation;
+  __u64 in[3];
+  __u64 out[2];
+  struct Command command;
+};
+
+#ifdef __cplusplus
+}  // namespace rdmacg::bpf
+#endif

@@ -1,0 +1,30 @@
+// Finds the fields of ib_uverbs that the kernel programs read, by looking at objects whose contents are known.
+// So the module needs no BTF, and a vendor's build with other structs works too.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "base/result.h"
+#include "bpf/tables.h"
+
+namespace rdmacg::loader {
+
+struct KernelMemory {
+  std::function<std::uint64_t(std::uint64_t address)> word;  // 0 if it cannot be read
+  std::function<std::uint64_t(std::uint64_t xarray, std::uint32_t index)> entry;
+};
+
+struct Specimen {
+  std::uint64_t object;  // the address of its ib_uobject
+  std::uint32_t type;
+  std::uint32_t handle;
+  std::uint64_t address = 0;  // an MR's
+  std::uint64_t length = 0;
+};
+
+// The specimens are all on the file `ufile`. They must be of three types, and two of them be different MRs.
+Result<bpf::Layout> find_layout(const KernelMemory& memory, std::uint64_t ufile,
+                                const std::vector<Specimen>& specimens);
+
+}  // namespace rdmacg::loader

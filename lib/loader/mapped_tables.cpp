@@ -1,0 +1,82 @@
+#include "loader/mapped_tables.h"
+
+#include <bpf/bpf.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include "loader/pins.h"
+
+namespace rdmacg::loader {
+namespace {
+
+Result<> run_iterator(const std::string& path) {
+  const Fd iterator(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  char nothing = 0;
+  ssize_t result = -1;
+  // It pauses after each million files.
+  while (iterator && (result = read(iterator.get(), &nothing, 1)) < 0 && errno == EAGAIN) {
+  }
+  if (result < 0) return system_failure("cannot run {}", path);
+  return {};
+}
+
+}  // namespace
+
+void Unmap::operator()(void* address) const { munmap(address, bytes); }
+
+Result<Mapping> map_array(int fd, std::size_t bytes) {
+  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  if (address == MAP_FAILED) return system_failure("cannot map a table of the kernel meter");
+  return Mapping(address, {bytes});
+}
+
+Result<MappedTables> MappedTables::open() {
+  MappedTables tables;
+  for (const auto& [name, into, bytes] : {std::tuple{"shared", &tables.shared_, sizeof(bpf::Shared)},
+                                          {"nodes", &tables.nodes_, sizeof(bpf::Node) * bpf::kMaxNodes},
+                                          {"accounts", &tables.accounts_, sizeof(bpf::Account) * bpf::kMaxAccounts},
+                                          {"reports", &tables.reports_, sizeof(bpf::Report) * bpf::kMaxReports},
+                                          {"rules", &tables.rules_, sizeof(bpf::Rules) * 2}}) {
+    const Result<Fd> map = open_pin(fmt::format("{}/{}", tables_folder(), name));
+    Result<Mapping> mapping = map ? map_array(map->get(), bytes) : tl::make_unexpected(map.error());
+    if (!mapping) return tl::make_unexpected(mapping.error());
+    *into = std::move(*mapping);
+  }
+  return tables;
+}
+
+Result<Control> Control::open(std::uint32_t generation) {
+  return open_pin(programs_folder(generation) + "/control").map([](Fd fd) { return Control(std::move(fd)); });
+}
+
+bpf::Request Control::run(std::uint64_t operation, std::array<std::uint64_t, 3> inputs) const {
+  bpf::Request request{operation, {inputs[0], inputs[1], inputs[2]}};
+  bpf_test_run_opts options;
+  std::memset(&options, 0, sizeof options);  // libbpf checks the padding too
+  options.sz = sizeof options;
+  options.ctx_in = &request;
+  options.ctx_size_in = sizeof request;
+  bpf_prog_test_run_opts(program_.get(), &options);
+  return request;
+}
+
+bpf::Process Control::identify() const {
+  const bpf::Request answer = run(bpf::kIdentify);
+  return {answer.out[0], answer.out[1]};
+}
+
+// A few at a time, since a kernel that does not preempt runs each request to its end.
+void Control::recount(const MappedTables& tables) const {
+  constexpr std::size_t kAtOnce = 16;
+  run(bpf::kSweep);
+  for (std::size_t first = 0; first < tables.accounts().size(); first += kAtOnce) run(bpf::kRecount, {first, kAtOnce});
+}
+
+Result<> survey(const MappedTables& tables, std::uint32_t generation, Surveyed what) {
+  ++atomically(tables.shared().survey);
+  const std::string folder = programs_folder(generation);
+  Result<> done = run_iterator(folder + "/survey_files");
+  return done && what == Surveyed::also_mappings ? run_iterator(folder + "/survey_mappings") : done;
+}
+
+}  // namespace rdmacg::loader

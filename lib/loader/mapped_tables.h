@@ -1,0 +1,77 @@
+// The loaded meter, as a process with no capability can use it. It makes no system call on a map: the kernel skips
+// every kprobe on a CPU where a thread has been preempted inside one.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <span>
+
+#include "base/fd.h"
+#include "base/result.h"
+#include "bpf/tables.h"
+#include "protocol/resource.h"
+
+namespace rdmacg::loader {
+
+static_assert(bpf::kKeys == kResourceCount && bpf::kObjects == index_of(Resource::hca_object) &&
+              bpf::kContexts == index_of(Resource::hca_handle) && bpf::kBytes == index_of(Resource::mr_mem));
+
+template <typename T>
+std::atomic_ref<T> atomically(T& field) {
+  return std::atomic_ref<T>(field);
+}
+
+struct Unmap {
+  std::size_t bytes;
+  void operator()(void* address) const;
+};
+using Mapping = std::unique_ptr<void, Unmap>;
+
+Result<Mapping> map_array(int fd, std::size_t bytes);
+
+class MappedTables {
+ public:
+  static Result<MappedTables> open();
+
+  [[nodiscard]] bpf::Shared& shared() const { return *static_cast<bpf::Shared*>(shared_.get()); }
+  [[nodiscard]] std::span<bpf::Node> nodes() const { return {static_cast<bpf::Node*>(nodes_.get()), bpf::kMaxNodes}; }
+  [[nodiscard]] std::span<bpf::Report> reports() const {
+    return {static_cast<bpf::Report*>(reports_.get()), bpf::kMaxReports};
+  }
+  [[nodiscard]] std::span<bpf::Rules> rules() const { return {static_cast<bpf::Rules*>(rules_.get()), 2}; }
+  // Those that have ever been used.
+  [[nodiscard]] std::span<bpf::Account> accounts() const {
+    return {static_cast<bpf::Account*>(accounts_.get()), static_cast<std::size_t>(atomically(shared().accounts_end))};
+  }
+
+ private:
+  Mapping shared_;
+  Mapping nodes_;
+  Mapping accounts_;
+  Mapping reports_;
+  Mapping rules_;
+};
+
+// Runs one of the programs that take a bpf::Request. Any thread may.
+class Control {
+ public:
+  explicit Control(Fd program) : program_(std::move(program)) {}
+  static Result<Control> open(std::uint32_t generation);
+
+  // The results are all zero if the kernel does not run it.
+  bpf::Request run(std::uint64_t operation, std::array<std::uint64_t, 3> inputs = {}) const;
+  [[nodiscard]] bpf::Process identify() const;
+  // Makes every count equal to what the kernel holds, but for contexts that are changing.
+  void recount(const MappedTables& tables) const;
+
+ private:
+  Fd program_;
+};
+
+enum class Surveyed { descriptors, also_mappings };
+
+// Adopts the contexts that the meter has not met. Their objects count from the next recount.
+Result<> survey(const MappedTables& tables, std::uint32_t generation, Surveyed what);
+
+}  // namespace rdmacg::loader

@@ -1,0 +1,94 @@
+#include "loader/pins.h"
+
+#include <bpf/bpf.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/files.h"
+#include "loader/mapped_tables.h"
+
+namespace rdmacg::loader {
+namespace {
+
+constexpr std::string_view kLinkPrefix = "link-";
+
+std::vector<std::string> names_with(std::string_view prefix, const std::string& folder) {
+  std::vector<std::string> names = list_folder(folder);
+  std::erase_if(names, [&](const std::string& name) { return !name.starts_with(prefix); });
+  return names;
+}
+
+Result<> remove_all_but(const std::vector<std::string>& kept) {
+  for (const std::string& name : list_folder(kPinFolder)) {
+    const std::string path = fmt::format("{}/{}", kPinFolder, name);
+    std::error_code error;
+    if (std::ranges::count(kept, path) == 0) std::filesystem::remove_all(path, error);
+    if (error) return failure("cannot remove {}: {}", path, error.message());
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string tables_folder() { return fmt::format("{}/tables-{}", kPinFolder, static_cast<int>(bpf::kTablesFormat)); }
+
+std::string programs_folder(std::uint32_t generation) { return fmt::format("{}/programs-{}", kPinFolder, generation); }
+
+Result<Fd> open_pin(const std::string& path) {
+  Fd fd(bpf_obj_get(path.c_str()));
+  if (!fd) return system_failure("cannot open {}", path);
+  return fd;
+}
+
+Result<> pin(int fd, const std::string& path) {
+  if (bpf_obj_pin(fd, path.c_str()) != 0) return system_failure("cannot make {}", path);
+  return {};
+}
+
+bool has_gates(std::uint32_t generation) { return !names_with(kLinkPrefix, programs_folder(generation)).empty(); }
+
+Result<> attach_gates(std::uint32_t generation) {
+  const std::string folder = programs_folder(generation);
+  for (const std::string& name : names_with(kGatePrefix, folder)) {
+    const std::string path = fmt::format("{}/{}{}", folder, kLinkPrefix, name);
+    if (access(path.c_str(), F_OK) == 0) continue;
+    Result<> done = open_pin(fmt::format("{}/{}", folder, name)).and_then([&](const Fd& program) -> Result<> {
+      const Fd link(bpf_raw_tracepoint_open(nullptr, program.get()));
+      if (!link) return system_failure("cannot attach {}", name);
+      return pin(link.get(), path);
+    });
+    if (!done) return done;
+  }
+  return {};
+}
+
+void detach_gates(std::uint32_t generation) {
+  const std::string folder = programs_folder(generation);
+  for (const std::string& name : names_with(kLinkPrefix, folder)) unlink(fmt::format("{}/{}", folder, name).c_str());
+}
+
+void remove_others(std::uint32_t generation) {
+  static_cast<void>(remove_all_but({tables_folder(), programs_folder(generation)}));
+}
+
+// The folder itself stays, because the daemon's unit has it mounted.
+Result<> unload() {
+  if (access(kPinFolder, R_OK) != 0 && errno != ENOENT) return system_failure("cannot read {}", kPinFolder);
+  // The kernel detaches programs some time after their pins have gone. This stops them now.
+  if (const auto tables = MappedTables::open()) {
+    bpf::Shared& shared = tables->shared();
+    const Result<Control> control = Control::open(atomically(shared.generation).exchange(0));
+    atomically(shared.is_unloaded) = 1;
+    if (control) control->run(bpf::kWake);
+  }
+  return remove_all_but({});
+}
+
+std::uint64_t uverbs_module_id() {
+  struct stat status {};
+  return stat("/sys/module/ib_uverbs", &status) == 0 ? status.st_ino : 0;
+}
+
+}  // namespace rdmacg::loader

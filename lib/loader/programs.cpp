@@ -1,0 +1,116 @@
+#include "loader/programs.h"
+
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+
+#include "loader/embedded.h"
+#include "loader/pins.h"
+
+namespace rdmacg::loader {
+namespace {
+
+using Btf = std::unique_ptr<btf, void (*)(btf*)>;
+
+Btf kernel_btf() { return {btf__load_vmlinux_btf(), btf__free}; }
+
+// Before this hook existed, the kernel called the ordinary one for 32-bit programs too.
+bool has_compat_hook(const Btf& kernel) {
+  return btf__find_by_name_kind(kernel.get(), "security_file_ioctl_compat", BTF_KIND_FUNC) > 0;
+}
+
+}  // namespace
+
+void Programs::Close::operator()(bpf_object* object) const { bpf_object__close(object); }
+
+// Only the descriptor is closed, so that a pinned link stays attached.
+void Programs::Close::operator()(bpf_link* link) const {
+  const Fd fd(bpf_link__fd(link));
+  bpf_link__disconnect(link);
+  bpf_link__destroy(link);
+}
+
+Result<Programs> Programs::load(Gates gates) {
+  const Btf kernel = kernel_btf();
+  if (!kernel) return failure("this kernel has no BTF (CONFIG_DEBUG_INFO_BTF)");
+  Programs loaded;
+  loaded.object_.reset(bpf_object__open_mem(embedded_programs().data(), embedded_programs().size(), nullptr));
+  bpf_object* object = loaded.object_.get();
+  if (object == nullptr) return system_failure("libbpf cannot read the programs");
+
+  for (bpf_program* each = nullptr; (each = bpf_object__next_program(object, each)) != nullptr;) {
+    const std::string name = bpf_program__name(each);
+    if (!name.starts_with("lsm_") && !name.starts_with("fmod_")) continue;
+    const bool is_wanted =
+        name.starts_with("lsm_") == (gates == Gates::lsm) && (!name.ends_with("compat") || has_compat_hook(kernel));
+    bpf_program__set_autoload(each, is_wanted);
+    if (is_wanted) loaded.gates_.push_back(name);
+  }
+  for (bpf_map* each = nullptr; (each = bpf_object__next_map(object, each)) != nullptr;) {
+    const std::string name = bpf_map__name(each);
+    if (bpf_map__is_internal(each) && name != ".data.shared") continue;
+    bpf_map__set_pin_path(each, fmt::format("{}/{}", tables_folder(), name.substr(name.rfind('.') + 1)).c_str());
+  }
+  if (bpf_object__load(object) != 0) return system_failure("the kernel does not take the programs");
+
+  return map_array(bpf_object__find_map_fd_by_name(object, ".data.constants"), sizeof(bpf::Constants))
+      .map([&](Mapping mapping) {
+        loaded.constants_ = std::move(mapping);
+        return std::move(loaded);
+      });
+}
+
+int Programs::fd_of(const std::string& program) const {
+  return bpf_program__fd(bpf_object__find_program_by_name(object_.get(), program.c_str()));
+}
+
+Control Programs::runner(const char* program) const { return Control(Fd(dup(fd_of(program)))); }
+
+Result<> Programs::hook(const std::string& role, const char* program, const char* function) {
+  const bpf_program* found = bpf_object__find_program_by_name(object_.get(), program);
+  const bool at_return = std::string_view(bpf_program__section_name(found)) == "kretprobe";
+  Link link(bpf_program__attach_kprobe(found, at_return, function));
+  if (!link) return system_failure("cannot put a kprobe on {}", function);
+  links_["hook-" + role] = std::move(link);
+  return {};
+}
+
+Result<> Programs::attach_gates() {
+  for (const std::string& name : gates_) {
+    if (!gate_links_.emplace_back(bpf_raw_tracepoint_open(nullptr, fd_of(name)))) {
+      return system_failure("cannot attach {}", name);
+    }
+  }
+  return {};
+}
+
+Result<> Programs::pin_in(const std::string& folder) {
+  gate_links_.clear();
+  for (const char* name : {"survey_files", "survey_mappings"}) {
+    links_[name].reset(bpf_program__attach_iter(bpf_object__find_program_by_name(object_.get(), name), nullptr));
+    if (!links_[name]) return system_failure("cannot attach {}", name);
+  }
+  std::map<std::string, int> files{{"control", fd_of("control")}};
+  for (const auto& [name, link] : links_) files[name] = bpf_link__fd(link.get());
+  for (const std::string& name : gates_) files[std::string(kGatePrefix) + name] = fd_of(name);
+  for (const auto& [name, fd] : files) {
+    if (Result<> done = pin(fd, fmt::format("{}/{}", folder, name)); !done) return done;
+  }
+  return {};
+}
+
+std::optional<std::uint32_t> offset_in_module(const char* module, const char* type, std::string_view field) {
+  if (access(fmt::format("/sys/kernel/btf/{}", module).c_str(), R_OK) != 0) return std::nullopt;
+  const Btf kernel = kernel_btf();
+  const Btf types(btf__load_module_btf(module, kernel.get()), btf__free);
+  const int id = types ? btf__find_by_name_kind(types.get(), type, BTF_KIND_STRUCT) : -1;
+  const btf_type* found = id > 0 ? btf__type_by_id(types.get(), id) : nullptr;
+  for (std::uint32_t member = 0; found != nullptr && member < btf_vlen(found); ++member) {
+    if (btf__name_by_offset(types.get(), btf_members(found)[member].name_off) == field) {
+      return btf_member_bit_offset(found, member) / 8;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace rdmacg::loader

@@ -1,0 +1,188 @@
+#include "loader/trial.h"
+
+#include <infiniband/verbs.h>
+#include <rdma/ib_user_ioctl_cmds.h>
+
+#include <algorithm>
+
+#include "loader/layout_search.h"
+
+namespace rdmacg::loader {
+namespace {
+
+struct Hook {
+  const char* role;
+  const char* program;
+  std::vector<const char*> functions;  // the first that this kernel has
+};
+
+const std::array<Hook, 9> kHooks{{
+    {"ioctl", "on_ioctl", {"ib_uverbs_ioctl"}},
+    {"write", "on_write", {"ib_uverbs_write"}},
+    {"ioctl-return", "on_return", {"ib_uverbs_ioctl"}},
+    {"write-return", "on_return", {"ib_uverbs_write"}},
+    {"commit", "on_commit", {"alloc_commit_idr_uobject"}},
+    {"destroying", "on_destroying", {"destroy_hw_idr_uobject"}},
+    {"destroyed", "on_destroyed", {"remove_handle_idr_uobject"}},
+    {"reregister", "on_reregister", {"ib_uverbs_rereg_mr"}},
+    {"end", "on_end", {"uverbs_destroy_ufile_hw", "ufile_destroy_ucontext"}},
+}};
+
+// Each takes a device, an address and a length. The first that is seen to is used.
+constexpr std::array kPinFunctions{"ib_umem_get", "__ib_umem_get_va", "__ib_umem_get", "ib_umem_get_peer"};
+
+template <typename T>
+using Owned = std::unique_ptr<T, int (*)(T*)>;
+
+Result<Owned<ibv_context>> open_device() {
+  int count = 0;
+  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(&count), ibv_free_device_list);
+  if (!list || count == 0) return failure("there is no RDMA device to try it on");
+  for (ibv_device* device : std::span(list.get(), count)) {
+    if (Owned<ibv_context> context{ibv_open_device(device), ibv_close_device}) return context;
+  }
+  return system_failure("cannot open an RDMA device to try it on");
+}
+
+// Memory to register.
+class Pages {
+ public:
+  const std::int64_t page = getpagesize();
+
+  // An odd range that touches so many pages.
+  Owned<ibv_mr> registered(ibv_pd* pd, std::int64_t pages) {
+    const std::int64_t to_boundary =
+        page - static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(bytes_.data()) % page);
+    char* start = bytes_.data() + to_boundary + 24 * pages;
+    return {ibv_reg_mr(pd, start, pages * (page - 100), IBV_ACCESS_LOCAL_WRITE), ibv_dereg_mr};
+  }
+
+ private:
+  std::vector<char> bytes_ = std::vector<char>(5 * page);
+};
+
+// Returns whether a hook sees what is pinned.
+Result<bool> calibrate(Programs& programs) {
+  bpf::Constants& constants = programs.constants();
+  const auto context = open_device();
+  if (!context) return tl::make_unexpected(context.error());
+  std::vector<Specimen> specimens;
+  const auto keep = [&](const auto& made, std::uint32_t type) {
+    if (made) specimens.push_back({atomically(constants.seen_object).exchange(0), type, made->handle});
+    return made != nullptr;
+  };
+  Pages pages;
+  const Owned<ibv_pd> pd(ibv_alloc_pd(context->get()), ibv_dealloc_pd);
+  if (!keep(pd, UVERBS_OBJECT_PD)) return system_failure("the trial cannot make a PD");
+  const Owned<ibv_cq> cq(ibv_create_cq(context->get(), 1, nullptr, nullptr, 0), ibv_destroy_cq);
+  if (!keep(cq, UVERBS_OBJECT_CQ)) return system_failure("the trial cannot make a CQ");
+  std::vector<Owned<ibv_mr>> mrs;
+  for (const int size : {1, 3}) {
+    const Owned<ibv_mr>& mr = mrs.emplace_back(pages.registered(pd.get(), size));
+    if (!keep(mr, UVERBS_OBJECT_MR)) return system_failure("the trial cannot make an MR");
+    specimens.back().address = reinterpret_cast<std::uintptr_t>(mr->addr);
+    specimens.back().length = mr->length;
+  }
+  if (std::ranges::count(specimens, 0, &Specimen::object) != 0) return failure("the hooks did not see a trial create");
+
+  const bool sees_pins = std::ranges::any_of(kPinFunctions, [&](const char* function) {
+    return programs.hook("pin", "on_pin", function) && pages.registered(pd.get(), 2) &&
+           atomically(constants.seen_pinned).exchange(0) == 2 * pages.page;
+  });
+  if (!sees_pins) programs.unhook("pin");
+
+  const Control peek = programs.runner("peek");
+  const KernelMemory memory{[&](std::uint64_t address) { return peek.run(0, {address}).out[0]; },
+                            [&](std::uint64_t xarray, std::uint32_t index) {
+                              return peek.run(1, {xarray, index}).out[0];
+                            }};
+  return find_layout(memory, atomically(constants.seen_ufile), specimens).map([&](const bpf::Layout& layout) {
+    mrs.clear();
+    constants.layout = layout;
+    constants.layout.is_known = 0;  // until these objects have gone
+    return sees_pins;
+  });
+}
+
+// As an old libibverbs sends it. Returns the errno.
+int alloc_pd_by_write(const ibv_context& context) {
+  std::array<std::uint64_t, 8> response{};
+  const struct {
+    ib_uverbs_cmd_hdr header;
+    std::uint64_t response;
+  } command{{IB_USER_VERBS_CMD_ALLOC_PD, 4, sizeof response / 4}, reinterpret_cast<std::uintptr_t>(response.data())};
+  return write(context.cmd_fd, &command, sizeof command) < 0 ? errno : 0;
+}
+
+// `node` is the trial's own, and allows one PD.
+Result<> prove(const Control& control, const MappedTables& tables, bpf::Node& node) {
+  const auto held = [&](bpf::Key key) { return atomically(node.of[key].held).load(); };
+  {
+    const auto context = open_device();
+    if (!context) return tl::make_unexpected(context.error());
+    Pages pages;
+    const Owned<ibv_pd> pd(ibv_alloc_pd(context->get()), ibv_dealloc_pd);
+    Owned<ibv_mr> mr = pd ? pages.registered(pd.get(), 3) : Owned<ibv_mr>(nullptr, ibv_dereg_mr);
+    if (!mr) return system_failure("a trial create failed");
+    const auto is_counted = [&] {
+      return held(bpf::kContexts) == 1 && held(bpf::kPd) == 1 && held(bpf::kMr) == 1 &&
+             held(bpf::kBytes) == 3 * pages.page;
+    };
+    if (!is_counted()) return failure("a trial create was miscounted");
+    for (std::size_t slot = 0; slot < tables.accounts().size(); ++slot) {
+      if (tables.accounts()[slot].leaf == tables.shared().trial_node) control.run(bpf::kRecount, {slot, 1});
+    }
+    if (!is_counted()) return failure("a trial recount was wrong");
+
+    const Owned<ibv_pd> second(ibv_alloc_pd(context->get()), ibv_dealloc_pd);
+    if (second || errno != ENOMEM) return failure("a trial create by ioctl was not refused");
+    if (alloc_pd_by_write(**context) != ENOMEM) return failure("a trial create by write was not refused");
+    mr.reset();
+    if (held(bpf::kMr) != 0 || held(bpf::kBytes) != 0) return failure("a trial destroy was not counted");
+  }
+  if (held(bpf::kContexts) != 0 || held(bpf::kObjects) != 0)
+    return failure("the end of a trial context was not counted");
+  return {};
+}
+
+}  // namespace
+
+Result<> check_for_device() {
+  return open_device().map([](const auto& /*context*/) {});
+}
+
+Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
+  for (const Hook& hook : kHooks) {
+    Result<> done;
+    for (const char* function : hook.functions) {
+      if ((done = programs.hook(hook.role, hook.program, function))) break;
+    }
+    if (!done) return tl::make_unexpected(done.error());
+  }
+  if (const Result<> done = programs.attach_gates(); !done) return tl::make_unexpected(done.error());
+
+  const Control control = programs.runner("control");
+  const auto slot = static_cast<std::uint32_t>(control.run(bpf::kMakeNode, {bpf::kTrialCgroup, 1}).out[0]);
+  if (slot == 0) return failure("its table of cgroups is full");
+  bpf::Node& node = tables.nodes()[slot];
+  for (bpf::Gauge& gauge : node.of) gauge.limit = gauge.observed_limit = bpf::kNoLimit;
+  node.of[bpf::kPd].limit = node.is_limited = 1;
+  tables.shared().trial_node = slot;
+
+  // The kernel can skip a hook, so one failure proves nothing.
+  constexpr int kTries = 3;
+  Result<bool> result;
+  for (int tries = 0; tries < kTries; ++tries) {
+    bpf::Layout& layout = programs.constants().layout;
+    layout = {};
+    if (!(result = calibrate(programs))) continue;
+    atomically(layout.is_known) = 1;
+    result = prove(control, tables, node).map([&] { return *result; });
+    if (result) break;
+    control.recount(tables);
+  }
+  control.run(bpf::kFreeNode, {slot});
+  return result;
+}
+
+}  // namespace rdmacg::loader
