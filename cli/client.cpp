@@ -152,6 +152,8 @@ std::string target_name(const Arguments& arguments) {
   return arguments.job ? "job " + *arguments.job : arguments.cgroup.value_or("");
 }
 
+bool has_kernel_meter() { return text_field(call("Describe"), "meter") == "kernel"; }
+
 std::string daemon_absence() {
   const auto socket = connect_to_daemon();
   return socket ? "" : socket.error();

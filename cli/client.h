@@ -49,6 +49,8 @@ Json target_parameters(const Arguments& arguments);
 // "job 17", "/job1" or "process 4711"; empty if none was given.
 std::string target_name(const Arguments& arguments);
 
+bool has_kernel_meter();
+
 // Why the daemon cannot be reached, or empty. Does not wait for it.
 std::string daemon_absence();
 

@@ -85,7 +85,7 @@ void check_devices(Findings& findings) {
   }
 }
 
-void check_cgroups(Findings& findings, const std::string& setting) {
+void check_cgroups(Findings& findings, const std::string& setting, bool needs_controller) {
   const auto hierarchy = host::Hierarchy::find(setting);
   if (!hierarchy)
     return findings.problem("cgroups", hierarchy.error(),
@@ -97,6 +97,7 @@ void check_cgroups(Findings& findings, const std::string& setting) {
     findings.warn("cgroups", "this node also has cgroup v1, where a scheduler may keep its jobs",
                   R"(if it does, put "cgroup_hierarchy": "freezer" in the policy and restart rdmacgd)");
   }
+  if (!needs_controller) return;
   if (!host::has_rdma_controller(*hierarchy) ||
       (hierarchy->is_unified() && !contains(read_value(hierarchy->file("/", "cgroup.controllers")), "rdma"))) {
     findings.warn("cgroups", "the kernel's rdma controller is not in that hierarchy, so a backstop cannot work",
@@ -131,8 +132,9 @@ void check_files(Findings& findings, const Result<policy::Policy>& files,
   if (!daemon || daemon->policy_fingerprint.empty() || daemon->policy_fingerprint == policy::fingerprint(*files)) {
     findings.ok("policy", summary);
   } else {
-    findings.warn("policy", fmt::format("the files differ from the policy in force; they now have {}", summary),
-                  "rdmactl reload");
+    findings.warn(
+        "policy", fmt::format("the files differ from the policy in force; they now have {}", summary),
+        daemon->meter_wanted == policy::name_of(files->meter()) ? "rdmactl reload" : "systemctl restart rdmacgd");
   }
   for (const std::string& warning : policy::warnings(*files)) findings.warn("policy", warning, "");
 }
@@ -152,6 +154,23 @@ void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules
   }
 }
 
+void check_meter(Findings& findings, const model::Description& daemon) {
+  if (daemon.meter == model::MeterKind::kernel) {
+    return findings.ok(
+        "meter", "the kernel meter counts every process; " +
+                     (daemon.meter_gates.empty() ? "no limit is enforced, so its gates are off"
+                                                 : fmt::format("its {} gates enforce the limits", daemon.meter_gates)));
+  }
+  if (daemon.meter_problem.empty()) {
+    return findings.ok("meter", R"(only processes with the shim are metered; "meter": "auto" covers all)");
+  }
+  const std::string message =
+      "only processes with the shim are metered, because the kernel meter is not running: " + daemon.meter_problem;
+  const char* remedy = "see THE KERNEL METER in rdmacgd(8) and journalctl -t rdmacgd, then systemctl restart rdmacgd";
+  daemon.meter_wanted == "kernel" ? findings.problem("meter", message, remedy)
+                                  : findings.warn("meter", message, remedy);
+}
+
 std::optional<model::Description> check_daemon(Findings& findings) {
   try {
     auto daemon = call("Describe").get<model::Description>();
@@ -160,6 +179,7 @@ std::optional<model::Description> check_daemon(Findings& findings) {
     if (daemon.version != kVersion) {
       findings.warn("daemon", fmt::format("rdmactl is {}", kVersion), "systemctl restart rdmacgd; jobs keep running");
     }
+    check_meter(findings, daemon);
     for (const auto& [subject, message, remedy] : daemon.troubles) findings.warn(subject, message, remedy);
     return daemon;
   } catch (const NoDaemon& error) {
@@ -178,7 +198,11 @@ int doctor(const Arguments& arguments) {
   check_devices(findings);
   const std::string path = daemon ? to_bytes(daemon->policy) : policy::kDefaultPolicyPath;
   const auto files = policy::load(path, policy::IfMissing::go_on);
-  check_cgroups(findings, daemon ? daemon->hierarchy : files ? files->cgroup_hierarchy() : "auto");
+  check_cgroups(findings,
+                daemon  ? daemon->hierarchy
+                : files ? files->cgroup_hierarchy()
+                        : "auto",
+                !daemon || daemon->meter == model::MeterKind::shim);
   check_memlock(findings);
   check_files(findings, files, daemon);
   for (const std::string& warning : policy::misnamed_drop_ins(path)) findings.warn("policy", warning, "");

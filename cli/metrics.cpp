@@ -51,6 +51,10 @@ constexpr Metric kDeviceUsage{"rdmacg_device_usage", "gauge", "Objects that mete
 constexpr Metric kDeviceCapacity{"rdmacg_device_capacity", "gauge", "The size of a device's table."};
 constexpr Metric kUnmetered{"rdmacg_unmetered_processes", "gauge",
                             "Processes that have a device open without the shim."};
+constexpr Metric kKernelMeter{"rdmacg_kernel_meter", "gauge",
+                              "Whether the kernel meter runs, if the policy asks for it."};
+constexpr Metric kOverflows{"rdmacg_meter_overflows_total", "counter",
+                            "Times that a table of the kernel meter was full."};
 constexpr Metric kMismatches{"rdmacg_audit_mismatches", "gauge", "Counts that differ from the kernel's."};
 
 // Control characters are spelt out as from_bytes does with stray bytes, so different names stay different.
@@ -185,6 +189,7 @@ struct Figures {
   model::GroupReport root{.path = "/"};
   std::vector<model::DeviceReport> devices;
   std::optional<model::AuditReport> audit;
+  model::Description daemon;
 };
 
 // Only root may ask.
@@ -217,6 +222,7 @@ Figures gather(const Arguments& arguments) {
   figures.cgroups.add(figures.root, true);
   figures.devices = std::move(devices);
   figures.audit = quick_audit();
+  figures.daemon = call("Describe").get<model::Description>();
   return figures;
 }
 
@@ -259,6 +265,10 @@ int metrics(const Arguments& arguments) {
     SampleWriter writer(arguments.json, write);
     figures.cgroups.write(writer, figures.principals);
     write_devices(writer, figures);
+    if (figures.daemon.meter_wanted != "shim") {
+      writer.add(kKernelMeter, {}, figures.daemon.meter == model::MeterKind::kernel ? 1 : 0);
+      writer.add(kOverflows, {}, figures.daemon.meter_overflows);
+    }
     writer.add(kUp, {}, absence.empty() ? 1 : 0);
     writer.finish(absence);
   };

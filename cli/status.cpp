@@ -71,7 +71,8 @@ int status(const Arguments& arguments) {
   }
   const std::vector<model::GroupReport> groups = live_groups(arguments).groups;
   if (groups.empty()) {
-    print_line("No cgroup has a limit or has used RDMA. To meter a program: rdmactl run -- COMMAND");
+    print_line(fmt::format("No cgroup has a limit or has used RDMA.{}",
+                           has_kernel_meter() ? "" : " To meter a program: rdmactl run -- COMMAND"));
   } else if (arguments.peaks) {
     for (const std::string& line : peak_lines(groups.front())) print_line("rdmacg: peaks on " + line);
   } else {

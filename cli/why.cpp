@@ -62,6 +62,10 @@ std::vector<std::string> holder_lines(const Event& event) {
   return lines;
 }
 
+std::string backstop_advice(const char* key, const model::LimitOrigin& origin) {
+  return fmt::format("Raise {} in the \"backstop\" at {}, then rdmactl reload.", key, origin.source);
+}
+
 Explanation own_limit(const Event& event, const model::Breach& breach) {
   using Kind = model::LimitOrigin::Kind;
   const char* key = key_of(event.resource);
@@ -78,19 +82,24 @@ Explanation own_limit(const Event& event, const model::Breach& breach) {
   const auto& origin = breach.origin;
   if (origin) {
     result.cause += fmt::format(" The limit comes from {}{}.", origin->source,
-                                origin->kind == Kind::rule ? ", the rule for " + origin->pattern : "");
+                                origin->kind == Kind::rule       ? ", the rule for " + origin->pattern
+                                : origin->kind == Kind::backstop ? ", the backstop for " + origin->pattern
+                                                                 : "");
   }
   if (event.cause == Cause::terminated) result.cause += " The process kept retrying, so terminate_after ended it.";
 
   if (origin && origin->kind == Kind::run) {
     result.advice.push_back(fmt::format("Raise {} in the --limit of rdmactl run.", key));
+  } else if (origin && origin->kind == Kind::backstop) {
+    result.advice.push_back(backstop_advice(key, *origin));
   } else if (event.cause != Cause::observed) {
     result.advice.push_back(fmt::format("For this cgroup now, as root: rdmactl set {} {}=N", shell_word(group), key));
   }
   if (origin && origin->kind == Kind::rule)
     result.advice.push_back(fmt::format("For good: raise \"{}\" at {}, then rdmactl reload.", key, origin->source));
   if (event.cause == Cause::limit && event.total >= kSpinning)
-    result.advice.emplace_back("The program retries without end. A rule with terminate_after ends such a process.");
+    result.advice.emplace_back(
+        "The program retries without end. A rule with terminate_after ends such a process, if it has the shim.");
   return result;
 }
 
@@ -99,9 +108,8 @@ Explanation kernel_limit(const Event& event, const model::Breach& breach) {
   return {fmt::format(
               "The kernel's rdma cgroup controller refused it. The rdma.max of {} allows {}={} on {}, and it held {}.",
               breach.cgroup.value_or(event.cgroup), key, breach.limit, event.device, breach.held),
-          {breach.origin
-               ? fmt::format("Raise {} in the \"backstop\" at {}, then rdmactl reload.", key, breach.origin->source)
-               : fmt::format("Raise {} in that cgroup's rdma.max. rdmacg did not write it.", key)}};
+          {breach.origin ? backstop_advice(key, *breach.origin)
+                         : fmt::format("Raise {} in that cgroup's rdma.max. rdmacg did not write it.", key)}};
 }
 
 Explanation memlock(const Event& event, const model::Breach& breach) {
@@ -122,6 +130,22 @@ Explanation full_table(const Event& event, const model::Breach& breach) {
                       breach.limit, info_of(event.resource).plural, key, breach.held),
           {fmt::format("End the largest holder, or cap it: rdmactl set CGROUP {}=N", key),
            fmt::format(R"(To prevent it, give each job a share in the policy: "limits": {{ "{}": "25%" }}.)", key)}};
+}
+
+Explanation meter_quota(const model::Breach& breach) {
+  return {fmt::format("The kernel meter refused it. The processes of {} together had {} entries in one of its tables, "
+                      "which is their share. No limit of the policy was reached.",
+                      breach.cgroup.value_or("/"), breach.limit),
+          {"Open fewer device contexts, or hold fewer on-demand MRs and DEVX objects. The shares are in rdmacgd(8).",
+           "Or run the work in several cgroups that root made: each has a share of its own."}};
+}
+
+Explanation shut_out(const model::Breach& breach) {
+  const std::string group = breach.cgroup.value_or("/");
+  return {fmt::format("The kernel meter refuses every RDMA command in {}. A process there changed a command after it "
+                      "had been checked, and so passed a limit. No ordinary program does that.",
+                      group),
+          {fmt::format("End the processes that rdmactl ps {} lists. That lifts it.", shell_word(group))}};
 }
 
 Explanation other_error(int error) {
@@ -149,6 +173,10 @@ Explanation explain_cause(const Event& event) {
       return memlock(event, *event.breach);
     case Cause::device_full:
       return full_table(event, *event.breach);
+    case Cause::meter_quota:
+      return meter_quota(*event.breach);
+    case Cause::shut_out:
+      return shut_out(*event.breach);
     case Cause::error:
       break;
   }
@@ -157,7 +185,7 @@ Explanation explain_cause(const Event& event) {
 
 Explanation explain(const Event& event) {
   Explanation result = explain_cause(event);
-  if (event.cause == Cause::error || !event.breach) return result;
+  if (event.cause == Cause::error || event.cause == Cause::shut_out || !event.breach) return result;
   for (std::string& line : middleware_advice(event.cause == Cause::memlock ? Resource::mr_mem : event.resource))
     result.advice.push_back(std::move(line));
   return result;
@@ -230,8 +258,8 @@ int why(const Arguments& arguments) {
 
   if (searched.empty()) {
     const std::string target = target_name(arguments);
-    print_line(fmt::format("No failed create is on record{}. A program without the shim leaves none.",
-                           target.empty() ? "" : " for " + target));
+    print_line(fmt::format("No failed create is on record{}.{}", target.empty() ? "" : " for " + target,
+                           has_kernel_meter() ? "" : " A program without the shim leaves none."));
   }
   const bool has_more = searched.size() > chosen.size();
   if (has_more)

@@ -11,6 +11,9 @@ add_library(rdmacg_daemon STATIC
   groups/reports.cpp groups/rulebook.cpp
   io/event_loop.cpp io/listener.cpp io/log.cpp io/poller.cpp io/worker.cpp
   meters/backstop.cpp
+  meters/kernel/failures.cpp meters/kernel/kernel_meter.cpp meters/kernel/loaded.cpp meters/kernel/node_map.cpp
+  meters/kernel/recounter.cpp meters/kernel/templates.cpp
+  meters/main/main_meter.cpp
   meters/shim/accounts.cpp meters/shim/blind_spots.cpp meters/shim/budgets.cpp meters/shim/message.cpp
   meters/shim/recovery.cpp meters/shim/requests.cpp meters/shim/server.cpp meters/shim/shim_meter.cpp
   store/filter.cpp store/history.cpp store/history_file.cpp store/history_tables.cpp store/history_v1.cpp
@@ -18,8 +21,8 @@ add_library(rdmacg_daemon STATIC
   upkeep/final_record.cpp upkeep/policy_keeper.cpp upkeep/upkeep.cpp
   daemon.cpp runtime_folder.cpp)
 target_include_directories(rdmacg_daemon PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(rdmacg_daemon PUBLIC rdmacg_host rdmacg_ledger rdmacg_model rdmacg_policy PkgConfig::systemd
-                                           PkgConfig::sqlite Threads::Threads)
+target_link_libraries(rdmacg_daemon PUBLIC rdmacg_host rdmacg_ledger rdmacg_loader rdmacg_model rdmacg_policy
+                                           PkgConfig::systemd PkgConfig::sqlite Threads::Threads)
 
 add_executable(rdmacgd main.cpp options.cpp)
 # These run rarely, so their size matters and their speed does not.

@@ -51,9 +51,9 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       tree_(cgroups_, state_, wall_time, policy.rulebook, start.saved),
       recorder_(hierarchy_, history_, kernel_worker_),
       backstop_(hierarchy_, devices_, tree_, state_, start.saved),
-      shim_meter_(runtime_.path(), hierarchy_, devices_, tree_, backstop_, recorder_, state_, start.saved,
+      main_meter_({runtime_.path(), hierarchy_, devices_, tree_, backstop_, recorder_}, state_, start.saved,
                   kernel_worker_, runtime_.pulse()),
-      meters_{shim_meter_, backstop_},
+      meters_{main_meter_, backstop_},
       upkeep_(cgroups_, cgroups_.fd(), devices_, tree_, meters_, history_),
       policy_(options.policy_place(), std::move(policy), hierarchy_, upkeep_),
       control_({hierarchy_, devices_, tree_, meters_, recorder_, history_, state_, upkeep_, policy_, kernel_worker_}),
@@ -71,14 +71,14 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
 }
 
 void Daemon::listen() {
-  shim_meter_.listen(runtime_.take_shim_socket());
+  main_meter_.shim().listen(runtime_.take_shim_socket());
   control_.listen(runtime_.take_control_socket());
 }
 
 void Daemon::check_runtime_folder() {
   if (runtime_.is_intact()) {
     if (access(runtime_.state_log_path().c_str(), F_OK) != 0) state_.rewrite();
-    return shim_meter_.write_deny_flag();
+    return main_meter_.shim().write_flags();
   }
   if (const Result<> made = runtime_.make(); !made) {
     // Under systemd we may write in the folder but not make it. systemd does that at the next start.
@@ -89,13 +89,16 @@ void Daemon::check_runtime_folder() {
   }
   log(LOG_WARNING, fmt::format("{} or a file in it was removed, and has been made again", runtime_.path()));
   state_.rewrite();
-  shim_meter_.recover_runtime_dir();
+  main_meter_.shim().recover_runtime_dir();
   listen();
 }
 
 std::string Daemon::summary() const {
-  return fmt::format("{} rules, {} devices, {} contexts adopted, cgroups in {}", tree_.rulebook()->rules().size(),
-                     devices_.listed().size(), tree_.root().contexts, hierarchy_.mount());
+  model::Description meter;
+  main_meter_.describe(meter);
+  return fmt::format("{} rules, {} devices, {} contexts adopted, cgroups in {}, {} meter",
+                     tree_.rulebook()->rules().size(), devices_.listed().size(), meter.contexts, hierarchy_.mount(),
+                     name_of(meter.meter));
 }
 
 }  // namespace rdmacg::daemon

@@ -3,7 +3,7 @@
 
 #include "daemon/control/methods.h"
 #include "daemon/groups/cgroupfs.h"
-#include "daemon/meters/shim/shim_meter.h"
+#include "daemon/meters/main/main_meter.h"
 #include "daemon/options.h"
 #include "daemon/runtime_folder.h"
 
@@ -48,7 +48,7 @@ class Daemon {
   Worker kernel_worker_;  // for questions that the kernel is slow to answer
   Recorder recorder_;
   Backstop backstop_;
-  ShimMeter shim_meter_;
+  MainMeter main_meter_;
   Meters meters_;
   Upkeep upkeep_;
   PolicyKeeper policy_;

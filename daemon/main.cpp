@@ -8,6 +8,8 @@
 #include "base/files.h"
 #include "daemon/daemon.h"
 #include "daemon/io/log.h"
+#include "loader/loader.h"
+#include "loader/pins.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -29,6 +31,22 @@ void prepare_process() {
 
   // With the shim in /etc/ld.so.preload, our own look at a device would wait for ourselves.
   setenv(kRuntimeDirVariable, kNoRuntimeDir, 1);
+}
+
+// The daemon reads the outcome from stdout.
+int load_meter() {
+  setenv(kRuntimeDirVariable, kNoRuntimeDir, 1);
+  const Result<> loaded = loader::load();
+  std::puts(loaded ? "the kernel meter is loaded" : loaded.error().c_str());
+  return loaded ? 0 : 1;
+}
+
+// With no daemon running, nobody else would tell the shims.
+Result<int> unload_meter() {
+  if (const auto tables = loader::MappedTables::open(); tables && tables->shared().owner[0] != 0) {
+    unlink(fmt::format("{}/{}", &tables->shared().owner[0], kKernelMeterFlag).c_str());
+  }
+  return loader::unload().map([] { return 0; });
 }
 
 // Returns the exit status.
@@ -57,7 +75,8 @@ int main(int argc, char** argv) {
   try {
     const auto options = parse_options(argc, argv);
     if (!options) return options.error();
-    const rdmacg::Result<int> status = serve(*options);
+    if (options->load_meter) return load_meter();
+    const rdmacg::Result<int> status = options->unload_meter ? unload_meter() : serve(*options);
     if (!status) log(LOG_ERR, status.error());
     return status.value_or(1);
   } catch (const std::exception& error) {

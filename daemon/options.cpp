@@ -24,6 +24,10 @@ tl::expected<Options, int> parse_options(int argc, char** argv) {
   app.add_option("--history-days", options.retention.days, "How long history and events are kept")
       ->check(CLI::Range(1, 3650))
       ->capture_default_str();
+  CLI::Option* unload =
+      app.add_flag("--unload-meter", options.unload_meter, "Take the kernel meter out until the daemon next starts");
+  app.add_flag("--load-meter", options.load_meter, "Only load the kernel meter, as the daemon has done for it")
+      ->excludes(unload);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

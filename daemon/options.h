@@ -11,6 +11,8 @@ struct Options {
   std::string runtime_dir;
   std::string state_dir;
   store::Retention retention;
+  bool load_meter = false;
+  bool unload_meter = false;
 
   [[nodiscard]] PolicyPlace policy_place() const { return {policy_path, if_policy_missing, state_dir}; }
 };

@@ -175,8 +175,10 @@ class Audit : public std::enable_shared_from_this<Audit> {
     meters_.main.audit([self = shared_from_this()](model::AuditReport main) {
       self->report_ = std::move(main);
       self->meters_.backstop.audit([self](model::AuditReport backstop) {
-        self->report_.backstop_problems = std::move(backstop.backstop_problems);
-        self->compare_with_tracker();
+        // The kernel meter enforces backstops itself, and misses no process.
+        const bool is_kernel = self->meters_.main.kind() == model::MeterKind::kernel;
+        if (!is_kernel) self->report_.backstop_problems = std::move(backstop.backstop_problems);
+        is_kernel && self->quick_ ? self->compare_with_controller() : self->compare_with_tracker();
       });
     });
   }
@@ -192,6 +194,7 @@ class Audit : public std::enable_shared_from_this<Audit> {
                    self->meters_.main.catch_up([self, tracked] {
                      const OurCounts after = count_by_opener(self->meters_.main.contexts(self->tree_.root()));
                      compare_processes(tracked, self->before_, after, self->report_);
+                     if (self->meters_.main.kind() == model::MeterKind::kernel) self->report_.unmetered.clear();
                      self->compare_with_controller();
                    });
                  });

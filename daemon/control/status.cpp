@@ -175,9 +175,9 @@ void status(const Targets& targets, const GroupTree& tree, const DeviceList& dev
     meter.sample(*top);
     parts->emplace_back(tree, devices_to_report(devices), meter, viewer, *top, run || target != nullptr);
   }
-  call.in_steps([parts, &devices, brief, in_pages = call.more, list = ListReply(call, "cgroups")]() mutable {
+  call.in_steps([parts, &devices, &meter, brief, in_pages = call.more, list = ListReply(call, "cgroups")]() mutable {
     if (parts->empty()) {
-      list.end({{"devices", table_sizes(devices)}});
+      list.end({{"devices", table_sizes(devices)}, {"meter", name_of(meter.kind())}});
       return false;
     }
     SubtreeReport& part = parts->front();
@@ -185,7 +185,8 @@ void status(const Targets& targets, const GroupTree& tree, const DeviceList& dev
     if (part.is_at_end()) {
       parts->pop_front();
     } else if (const auto report = part.next_report(brief)) {
-      if (in_pages && list.size() == kGroupsInPage) list.end_page({{"devices", Json::array()}});
+      if (in_pages && list.size() == kGroupsInPage)
+        list.end_page({{"devices", Json::array()}, {"meter", name_of(meter.kind())}});
       list.add_text(model::json_text(*report));
     }
     return true;

@@ -77,7 +77,7 @@ bool met_full_table(const Failure& failure, const Evidence& evidence, Event& eve
   if (!may_be_full_table(failure)) return false;
   Count held = 0;
   for (const Holding& holding : evidence.holdings) held += holding.count;
-  held = evidence.table_use.value_or(held);
+  held = std::max(evidence.table_use.value_or(held), failure.witness ? failure.witness->device_use : 0);
   if (!is_table_full(held, *failure.table_size)) return false;
   event.cause = Cause::device_full;
   event.message =
@@ -100,6 +100,10 @@ Cause cause_of_breach(const Failure& failure) {
       return Cause::terminated;
     case Failure::Kind::observed:
       return Cause::observed;
+    case Failure::Kind::over_quota:
+      return Cause::meter_quota;
+    case Failure::Kind::shut_out:
+      return Cause::shut_out;
     case Failure::Kind::failed:
       break;
   }
@@ -113,6 +117,13 @@ std::string breach_message(const Failure& failure) {
   if (breach.key) {
     return fmt::format("the kernel refused {} on {}: {} holds {} of the {} {} in its rdma.max", key, failure.device,
                        cgroup, breach.held, breach.limit, key_of(*breach.key));
+  }
+  if (failure.kind == Failure::Kind::over_quota) {
+    return fmt::format("refused {} on {}: {} has taken its share of the kernel meter's tables, {} entries", key,
+                       failure.device, cgroup, breach.limit);
+  }
+  if (failure.kind == Failure::Kind::shut_out) {
+    return fmt::format("refused a command on {}: a process in {} rewrote one to pass a limit", failure.device, cgroup);
   }
   std::string refusal = fmt::format("{} {} on {}: {} holds {} of {}",
                                     failure.kind == Failure::Kind::observed ? "would refuse" : "refused", key,
@@ -142,6 +153,8 @@ Event diagnose(const Failure& failure, const Evidence& evidence) {
               .resource = failure.resource,
               .amount = failure.amount};
   if (failure.kind == Failure::Kind::failed) event.error = failure.error;
+  // An older rdmactl explains a cause that it does not know by its errno.
+  if (failure.kind == Failure::Kind::over_quota || failure.kind == Failure::Kind::shut_out) event.error = ENOMEM;
   if (std::ranges::none_of(kSuspects, [&](const auto& suspect) { return suspect(failure, evidence, event); })) {
     event.cause = Cause::error;
     event.message = failed_text(failure, std::strerror(failure.error));

@@ -39,15 +39,16 @@ EventLog::Key EventLog::key_of(const Failure& failure) const {
 bool EventLog::add_repeat(const Failure& failure) {
   const auto open = open_.find(key_of(failure));
   if (open == open_.end()) return false;
-  ++open->second.event.total;
-  open->second.event.last_time = clock_();
+  open->second.event.total += failure.occurrences;
+  open->second.event.last_time = clock_() - failure.age;
   return true;
 }
 
 std::int64_t EventLog::add(const Failure& failure, model::Event event) {
-  event.time = event.last_time = clock_();
-  event.id = last_id_ = std::max(last_id_ + 1, event.time.time_since_epoch().count());
-  event.total = 1;
+  const WallTime now = clock_();
+  event.time = event.last_time = now - failure.age;
+  event.id = last_id_ = std::max(last_id_ + 1, now.time_since_epoch().count());
+  event.total = failure.occurrences;
   Open& open = open_[key_of(failure)] = {.event = std::move(event)};
   ++per_user_[failure.uid];
   announce(open);

@@ -9,9 +9,11 @@
 namespace rdmacg::daemon {
 namespace {
 
+using namespace std::chrono_literals;
+
 struct Census {
   Count in_use = 0;
-  std::vector<Holding> holdings;  // only if the table is full
+  std::vector<Holding> holdings;  // only if the table is full, and the meter cannot see every process
 };
 
 // The kernel's resource tracker also sees processes that no meter does.
@@ -19,7 +21,7 @@ Result<Census> take_census(const host::Hierarchy& hierarchy, const Failure& fail
   const Result<Count> in_use = host::count_in_use(failure.device, failure.resource);
   if (!in_use) return tl::make_unexpected(in_use.error());
   Census census{*in_use};
-  if (!is_table_full(*in_use, failure.table_size.value())) return census;
+  if (failure.witness || !is_table_full(*in_use, failure.table_size.value())) return census;
   return host::count_by_process(failure.device, failure.resource).map([&](const std::map<pid_t, Count>& counts) {
     for (const auto& [pid, count] : counts) {
       const auto process = host::Process::open(pid);
@@ -66,7 +68,9 @@ bool Recorder::record_repeat(const Failure& failure) {
 
 void Recorder::record(Failure failure, std::vector<Holding> holdings) {
   Evidence evidence{.holdings = std::move(holdings)};
-  if (const auto process = host::Process::open(failure.pid)) {
+  if (failure.witness) {
+    evidence.locked_memory = failure.witness->locked_memory;
+  } else if (const auto process = failure.age == 0us ? host::Process::open(failure.pid) : tl::make_unexpected("")) {
     failure.command = process->command();
     if (!failure.breach) evidence.locked_memory = process->locked_memory();
   }

@@ -81,6 +81,21 @@ const Group* GroupTree::follow(const Group& parent, const std::string& name) {
   return group;
 }
 
+const Group& GroupTree::remember(const Group& parent, const std::string& name, host::CgroupInfo seen) {
+  if (!parent.gone) follow(parent, name);
+  for (auto child = parent.children.lower_bound(Group::Key{true, name, 0});
+       child != parent.children.end() && (*child)->name == name; ++child) {
+    if ((*child)->cgroup_id == seen.id) return **child;
+  }
+  // Cgroup v1 can rename one.
+  if (const Group* renamed = by_id(seen.id); renamed != nullptr && renamed->parent == &parent) return *renamed;
+  Group& group = add(own(parent), by_id_.contains(seen.id) ? last_own_id_ + 1 : seen.id, name, false);
+  group.cgroup_id = seen.id;
+  group.root_only = seen.root_only;
+  retire(group);
+  return group;
+}
+
 const Group* GroupTree::find(std::string_view path) {
   const Group& group = nearest(path);
   return group.path == path ? &group : nullptr;
@@ -147,19 +162,25 @@ void GroupTree::set_idle(const Group& run, std::optional<uid_t> user) {
   while (is_restored_ && idle.size() > kMaxIdleRuns) retire(*by_id_.at(idle.front()));
 }
 
-void GroupTree::context_opened(const Group& group, uid_t user) {
+void GroupTree::note_user(const Group& group, uid_t user, WallTime first) {
   bool below_is_run = true;
   for (Group* each = &own(group); each != nullptr; each = each->parent) {
     bool changed = each->users.insert(user).second;
-    if (each->is_run()) set_idle(*each, std::nullopt);
     if (!each->is_run() && std::exchange(below_is_run, false)) changed |= !std::exchange(each->used_directly, true);
-    if (!each->started) each->started = clock_();
-    ++each->contexts;
+    if (!each->started) each->started = first;
     learn_job_number(*each);
     if (changed || !each->is_saved) {
       each->is_saved = true;
       save(*each);
     }
+  }
+}
+
+void GroupTree::context_opened(const Group& group, uid_t user) {
+  note_user(group, user, clock_());
+  for (Group* each = &own(group); each != nullptr; each = each->parent) {
+    if (each->is_run()) set_idle(*each, std::nullopt);
+    ++each->contexts;
   }
 }
 

@@ -35,12 +35,18 @@ class GroupTree {
   // The cgroup, or its nearest ancestor that still exists.
   const Group& nearest(std::string_view path);
 
+  // A cgroup that the kernel meter has seen. If it has been removed since, the group is one that has gone.
+  const Group& remember(const Group& parent, const std::string& name, host::CgroupInfo seen);
+
   const Group* find_job(std::string_view wanted);
   // A run has a group in each cgroup that it reached.
   [[nodiscard]] std::vector<const Group*> find_runs(std::string_view id) const;
   // Makes the groups of a run chain, and returns the innermost.
   const Group& enter_runs(const Group& cgroup, std::string_view chain, uid_t user);
 
+  // The user has opened a context there, and the group's first was opened no later than `first`.
+  void note_user(const Group& group, uid_t user, WallTime first);
+  // The same, and the group stays until the context has closed.
   void context_opened(const Group& group, uid_t user);
   void context_closed(const Group& group);
 

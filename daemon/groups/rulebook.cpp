@@ -2,18 +2,12 @@
 
 #include <algorithm>
 
+#include "bpf/tables.h"
+
 namespace rdmacg::daemon {
-namespace {
-
-bool has_limit(const policy::LimitSet& limits, const auto& is_wanted) {
-  return std::ranges::any_of(limits.values, [&](const auto& limit) { return limit && is_wanted(limit->kind); });
-}
-
-}  // namespace
 
 bool has_backstop(const policy::Rule& rule) {
-  return rule.mode == policy::Mode::enforce &&
-         has_limit(rule.backstop, [](auto kind) { return kind != policy::Limit::Kind::max; });
+  return rule.mode == policy::Mode::enforce && limits_something(rule.backstop);
 }
 
 Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerprint_(policy::fingerprint(policy_)) {
@@ -24,8 +18,14 @@ Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerpr
                                 model::LimitOrigin{model::LimitOrigin::Kind::rule, rule->source, rule->cgroup})});
     if (has_backstop(*rule)) backstop_rules_.push_back(rule);
     enforces |= rule->mode == policy::Mode::enforce;
+    enforces_limits_ |= has_backstop(*rule) || (rule->mode == policy::Mode::enforce && limits_something(rule->limits));
     follows_files_ |=
         has_backstop(*rule) || has_limit(rule->limits, [](auto kind) { return kind == policy::Limit::Kind::per_cpu; });
+  }
+  if (policy_.meter() != policy::MeterChoice::shim) {
+    std::vector<std::string_view> patterns;
+    for (const AppliedRule& each : rules_) patterns.push_back(each.rule->cgroup);
+    automaton_ = policy::make_automaton(patterns, {bpf::kMaxStates, bpf::kMaxTransitions});
   }
   std::size_t number = rules_.size();
   for (const policy::Preset& preset : policy::presets()) matcher_.add(preset.name, number++);

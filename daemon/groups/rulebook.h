@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "model/event.h"
+#include "policy/automaton.h"
 #include "policy/matcher.h"
 #include "policy/policy.h"
 #include "policy/presets.h"
@@ -28,6 +29,8 @@ class Rulebook {
   // The enforced rules that have a backstop.
   [[nodiscard]] const std::vector<const policy::Rule*>& backstop_rules() const { return backstop_rules_; }
 
+  // Whether a rule can refuse anything.
+  [[nodiscard]] bool enforces_limits() const { return enforces_limits_; }
   // Whether a rule depends on what is written to cgroups' files.
   [[nodiscard]] bool follows_files() const { return follows_files_; }
   // Whether jobs are refused while the daemon is lost. A policy that only observes refuses nothing, even then.
@@ -37,6 +40,8 @@ class Rulebook {
   [[nodiscard]] const policy::Matcher& matcher() const { return matcher_; }
   [[nodiscard]] std::vector<AppliedRule> rules_at(const policy::Matcher::State& state) const;
   [[nodiscard]] const policy::Preset* preset_at(const policy::Matcher::State& state) const;
+  // For the kernel meter. Empty if the policy does not ask for that, or is too large for its tables.
+  [[nodiscard]] const std::optional<policy::Automaton>& automaton() const { return automaton_; }
 
  private:
   policy::Policy policy_;
@@ -44,6 +49,8 @@ class Rulebook {
   std::vector<AppliedRule> rules_;
   std::vector<const policy::Rule*> backstop_rules_;
   policy::Matcher matcher_;  // numbers past the last rule stand for the presets
+  std::optional<policy::Automaton> automaton_;
+  bool enforces_limits_ = false;
   bool follows_files_ = false;
   bool denies_on_loss_ = false;
 };

@@ -171,8 +171,25 @@ std::optional<model::Breach> Backstop::tightest_limit(const host::Process& proce
   const std::vector<host::KernelLimit> limits = host::kernel_limits(*rdma_hierarchy_, process, device.name, key);
   const auto tightest = std::ranges::min_element(limits, {}, &host::KernelLimit::room);
   if (tightest == limits.end()) return std::nullopt;
-  model::Breach breach{tightest->limit, tightest->held, tightest->path, key};
-  const Group* group = has_controller_ ? tree_.find(tightest->path) : nullptr;
+  return with_origin({tightest->limit, tightest->held, tightest->path, key},
+                     has_controller_ ? tree_.find(tightest->path) : nullptr, device);
+}
+
+std::optional<model::Breach> Backstop::limit_met_by(pid_t pid, const Device& device, Resource key) const {
+  const auto process = host::Process::open(pid);
+  const auto limit = process ? tightest_limit(*process, device, key) : std::nullopt;
+  // Other processes may have freed a few objects since.
+  return limit && limit->held + std::max<Count>(limit->limit / 50, 1) >= limit->limit ? limit : std::nullopt;
+}
+
+std::optional<model::Breach> Backstop::limit_of(const Group& group, const Device& device, Resource key) const {
+  if (!has_controller_ || group.gone) return std::nullopt;
+  const auto limit = host::read_rdma_value(hierarchy_, group.path, "rdma.max", device.name, key);
+  return limit ? std::optional(with_origin({*limit, 0, group.path, key}, &group, device)) : std::nullopt;
+}
+
+model::Breach Backstop::with_origin(model::Breach breach, const Group* group, const Device& device) const {
+  const Resource key = breach.key.value();
   const auto written = group == nullptr ? written_.end() : written_.find({group->id, device.id});
   if (written == written_.end() || !written->second.contains(key)) return breach;
   if (const auto ours = tree_.rules_of(*group).limits_on(device).backstop[key]) breach.origin = *ours->origin;

@@ -7,6 +7,11 @@
 
 namespace rdmacg::daemon {
 
+// The one of the controller's two keys that a resource counts in.
+constexpr Resource controller_key(Resource resource) {
+  return resource == Resource::hca_handle ? resource : Resource::hca_object;
+}
+
 class Backstop final : public Meter {
  public:
   Backstop(const host::Hierarchy& hierarchy, const DeviceList& devices, GroupTree& tree, store::StateLog& state,
@@ -30,8 +35,14 @@ class Backstop final : public Meter {
   // `key` is hca_handle or hca_object.
   [[nodiscard]] std::optional<model::Breach> tightest_limit(const host::Process& process, const Device& device,
                                                             Resource key) const;
+  // The same, if it is full enough to have refused the process a moment ago.
+  [[nodiscard]] std::optional<model::Breach> limit_met_by(pid_t pid, const Device& device, Resource key) const;
+  // A group's own rdma.max, with nothing held.
+  [[nodiscard]] std::optional<model::Breach> limit_of(const Group& group, const Device& device, Resource key) const;
 
  private:
+  [[nodiscard]] model::Breach with_origin(model::Breach breach, const Group* group, const Device& device) const;
+
   using Written = std::map<Resource, store::WrittenLimit>;
 
   [[nodiscard]] bool may_write() const;

@@ -29,6 +29,8 @@ class Meter {
   Meter& operator=(const Meter&) = delete;
   virtual ~Meter() = default;
 
+  [[nodiscard]] virtual model::MeterKind kind() const { return model::MeterKind::shim; }
+
   // The group is new, or its limits may have changed. They bind when this returns.
   virtual void apply_limits(const Group& group) = 0;
   // Before a new policy is applied to any group, each is held to the tighter of its old and new limits. So a limit
@@ -37,6 +39,8 @@ class Meter {
   // The group has gone, and holds nothing.
   virtual void forget(const Group& group) = 0;
 
+  // Tells the tree of the contexts that have been opened without a word to the daemon. It is quick if there are none.
+  virtual void take_news() {}
   // Calls back once its counts include everything that happened before this call, or after two seconds.
   virtual void catch_up(Source::Callback done) = 0;
   // Brings counts() up to date, here and below.

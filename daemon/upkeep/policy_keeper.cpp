@@ -69,6 +69,7 @@ PolicyKeeper::PolicyKeeper(PolicyPlace place, LoadedPolicy first, const host::Hi
     : place_(std::move(place)),
       hierarchy_setting_(first.rulebook->policy().cgroup_hierarchy()),
       hierarchy_mount_(hierarchy.mount()),
+      meter_(first.rulebook->policy().meter()),
       upkeep_(upkeep),
       start_problem_(first.problem) {
   worker_.post(
@@ -98,6 +99,7 @@ Result<std::shared_ptr<const Rulebook>> PolicyKeeper::read_all() {
       host::Hierarchy::find(setting).map(&host::Hierarchy::mount) != hierarchy_mount_) {
     return failure("a change of cgroup_hierarchy takes a restart of rdmacgd");
   }
+  if (loaded->rulebook->policy().meter() != meter_) return failure("a change of meter takes a restart of rdmacgd");
   log_warnings(*loaded->rulebook);
   is_stopgap_ = false;
   keep(std::move(loaded->sources));

@@ -50,6 +50,7 @@ class PolicyKeeper {
   const PolicyPlace place_;
   const std::string hierarchy_setting_;
   const std::string hierarchy_mount_;
+  const policy::MeterChoice meter_;
   Upkeep& upkeep_;
   std::string start_problem_;
   std::vector<policy::Source> sources_;  // in force; only the thread uses them

@@ -57,6 +57,7 @@ bool Upkeep::step() {
 }
 
 bool Upkeep::finish_one() {
+  meters_.main.take_news();  // a cgroup that has gone may still hold a context
   const Group* group = tree_.take_finished();
   if (group == nullptr) return false;
   if (auto record = final_record(*group, tree_, devices_, meters_.main)) history_.put(std::move(*record));

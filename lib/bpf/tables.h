@@ -152,6 +152,7 @@ struct Process {
 struct Facts {
   __u64 build;   // a hash of the programs and of the command table
   __u64 module;  // tells this ib_uverbs from one that is loaded later
+  __u64 driver;  // the same for mlx5_ib; 0 without it
   __u32 gates_are_lsm;
   __u32 sees_pins;
   __u32 reads_devx;

@@ -89,6 +89,15 @@ Result<Hierarchy> Hierarchy::find(std::string_view name, std::string_view mounti
   return hierarchy;
 }
 
+std::uint32_t Hierarchy::number() const {
+  const std::string lines = is_unified() ? "" : read_value("/proc/self/cgroup");
+  for (const std::string_view line : split(lines, "\n")) {
+    const auto fields = split(line, ":");
+    if (lists(fields.at(1), controller_)) return parse_number<std::uint32_t>(fields[0]).value_or(0);
+  }
+  return 0;
+}
+
 std::string Hierarchy::file(std::string_view path, std::string_view name) const {
   return mount_ + to_bytes(name.empty() ? std::string(path) : child_path(path, name));
 }

@@ -20,6 +20,8 @@ class Hierarchy {
   [[nodiscard]] bool is_unified() const { return controller_.empty(); }
   [[nodiscard]] std::string name() const { return is_unified() ? "unified" : controller_; }
   [[nodiscard]] const std::string& mount() const { return mount_; }
+  // As in /proc/PID/cgroup. That of cgroup v2 is 0.
+  [[nodiscard]] std::uint32_t number() const;
 
   // The cgroup's folder, or a file in it.
   [[nodiscard]] std::string file(std::string_view path, std::string_view name = "") const;

@@ -49,6 +49,7 @@ class Budget {
 
   // Brings current() and the peaks up to date, here and below.
   void sample() { sample_below(); }
+  void set_peaks_frozen(bool is_frozen) { peaks_.set_frozen(is_frozen); }
 
   void count_refusal(Resource resource);
   void count_would_refuse(Resource resource);

@@ -67,7 +67,7 @@ Sample Peaks::update(Sample open, const LimitOf& effective_limit, Peaks* parent)
                        std::max({limit, Total{excess_[resource]}, all.held[resource], Total{all.highest[resource]}}));
     }
     figures.current = saturate(open.held[resource]);
-    peak = std::max(peak, saturate(bound));
+    if (!is_frozen_) peak = std::max(peak, saturate(bound));
     // For the parent, the open and the ended leases add up to no more than this peak.
     open.high[resource] = std::min<Total>(open.high[resource], peak);
     if (ended) ended->last.high[resource] = std::min<Total>(all.high[resource], peak) - open.high[resource];

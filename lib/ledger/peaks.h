@@ -67,6 +67,9 @@ class Peaks {
   // parent is to count them, and hands it the latter.
   Sample update(Sample open, const LimitOf& effective_limit, Peaks* parent);
 
+  // While another meter counts exactly, these upper bounds would only spoil its peaks.
+  void set_frozen(bool is_frozen) { is_frozen_ = is_frozen; }
+
   [[nodiscard]] Count current(Resource resource) const { return figures_[resource].current; }
   [[nodiscard]] Tally& tally(Resource resource) { return figures_[resource].tally; }
   [[nodiscard]] const Tally& tally(Resource resource) const { return figures_[resource].tally; }
@@ -80,6 +83,7 @@ class Peaks {
   PerResource<Figures> figures_;
   Rare<Count> excess_;
   std::vector<EndedLease> ended_;
+  bool is_frozen_ = false;
 };
 
 }  // namespace rdmacg::ledger

@@ -59,7 +59,10 @@ Result<> load_with(Gates gates) {
   constants.page_bytes = getpagesize();
   constants.table = command_map();
 
-  bpf::Facts facts{.build = build_id(), .module = uverbs_module_id(), .gates_are_lsm = gates == Gates::lsm};
+  bpf::Facts facts{.build = build_id(),
+                   .module = module_id("ib_uverbs"),
+                   .driver = module_id("mlx5_ib"),
+                   .gates_are_lsm = gates == Gates::lsm};
   shared.trial = programs->runner("control").identify();
   const Result<bool> sees_pins = run_trial(*programs, *tables);
   shared.trial = {};

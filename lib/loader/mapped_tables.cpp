@@ -1,6 +1,7 @@
 #include "loader/mapped_tables.h"
 
 #include <bpf/bpf.h>
+#include <bpf/libbpf.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 
@@ -71,6 +72,19 @@ void Control::recount(const MappedTables& tables) const {
   run(bpf::kSweep);
   for (std::size_t first = 0; first < tables.accounts().size(); first += kAtOnce) run(bpf::kRecount, {first, kAtOnce});
 }
+
+Bell::Bell(Fd map, ring_buffer* ring) : map_(std::move(map)), ring_(ring, ring_buffer__free) {}
+
+Result<Bell> Bell::open() {
+  return open_pin(tables_folder() + "/bell").and_then([](Fd map) -> Result<Bell> {
+    const auto ignore = [](void* /*context*/, void* /*data*/, std::size_t /*size*/) { return 0; };
+    ring_buffer* ring = ring_buffer__new(map.get(), ignore, nullptr, nullptr);
+    if (ring == nullptr) return system_failure("cannot map the kernel meter's ring");
+    return Bell(std::move(map), ring);
+  });
+}
+
+void Bell::silence() const { ring_buffer__consume(ring_.get()); }
 
 Result<> survey(const MappedTables& tables, std::uint32_t generation, Surveyed what) {
   ++atomically(tables.shared().survey);

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <memory>
 #include <span>
 
@@ -11,6 +12,8 @@
 #include "base/result.h"
 #include "bpf/tables.h"
 #include "protocol/resource.h"
+
+struct ring_buffer;
 
 namespace rdmacg::loader {
 
@@ -68,6 +71,32 @@ class Control {
  private:
   Fd program_;
 };
+
+// Becomes readable when the programs have set Shared::has_news.
+class Bell {
+ public:
+  static Result<Bell> open();
+
+  [[nodiscard]] int fd() const { return map_.get(); }
+  void silence() const;
+
+ private:
+  Bell(Fd map, ring_buffer* ring);
+
+  Fd map_;
+  std::unique_ptr<ring_buffer, void (*)(ring_buffer*)> ring_;
+};
+
+// Clears the bits, and visits the number of each that was set.
+template <typename Visit>
+void take_bits(std::span<__u64> words, const Visit& visit) {
+  for (std::size_t word = 0; word < words.size(); ++word) {
+    if (atomically(words[word]) == 0) continue;
+    for (__u64 bits = atomically(words[word]).exchange(0); bits != 0; bits &= bits - 1) {
+      visit(static_cast<std::uint32_t>(word * 64 + std::countr_zero(bits)));
+    }
+  }
+}
 
 enum class Surveyed { descriptors, also_mappings };
 

@@ -86,9 +86,9 @@ Result<> unload() {
   return remove_all_but({});
 }
 
-std::uint64_t uverbs_module_id() {
+std::uint64_t module_id(const char* name) {
   struct stat status {};
-  return stat("/sys/module/ib_uverbs", &status) == 0 ? status.st_ino : 0;
+  return stat(fmt::format("/sys/module/{}", name).c_str(), &status) == 0 ? status.st_ino : 0;
 }
 
 }  // namespace rdmacg::loader

@@ -31,7 +31,7 @@ void remove_others(std::uint32_t generation);
 // Takes everything out of the kernel, and tells a daemon that is using it. Succeeds if nothing is loaded.
 Result<> unload();
 
-// Differs each time that ib_uverbs is loaded.
-std::uint64_t uverbs_module_id();
+// Differs each time that the kernel module is loaded, and is 0 while it is not.
+std::uint64_t module_id(const char* name);
 
 }  // namespace rdmacg::loader

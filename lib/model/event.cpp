@@ -7,9 +7,10 @@
 namespace rdmacg::model {
 namespace {
 
-constexpr std::array kCauseNames{"limit", "terminated", "observed", "kernel_limit", "memlock", "device_full", "error"};
+constexpr std::array kCauseNames{"limit",       "terminated",  "observed", "kernel_limit", "memlock",
+                                 "device_full", "meter_quota", "shut_out", "error"};
 static_assert(kCauseNames.size() == static_cast<std::size_t>(Cause::error) + 1);
-constexpr std::array kOriginNames{"rule", "set", "run"};
+constexpr std::array kOriginNames{"rule", "set", "run", "backstop"};
 
 void put_breach(Json& json, const Breach& breach) {
   json["limit"] = breach.limit;

@@ -21,6 +21,8 @@ enum class Cause {
   kernel_limit,  // a cgroup's rdma.max refused it
   memlock,       // the process had reached RLIMIT_MEMLOCK
   device_full,   // the device's table was full
+  meter_quota,   // its cgroup had taken its share of one of the kernel meter's tables
+  shut_out,      // a command was rewritten after the kernel meter had checked it, so all are refused
   error,         // anything else
 };
 
@@ -28,7 +30,7 @@ const char* name_of(Cause cause);
 
 // Where a limit comes from.
 struct LimitOrigin {
-  enum class Kind { rule, set, run };
+  enum class Kind { rule, set, run, backstop };
 
   Kind kind = Kind::rule;
   std::string source;   // "FILE:LINE", or the command that made it

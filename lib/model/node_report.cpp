@@ -90,6 +90,11 @@ void to_json(Json& json, const Description& description) {
           {"hierarchy", description.hierarchy},
           {"contexts", description.contexts},
           {"shim_requests", description.shim_requests},
+          {"meter", name_of(description.meter)},
+          {"meter_wanted", description.meter_wanted},
+          {"meter_problem", or_null(description.meter_problem)},
+          {"meter_gates", or_null(description.meter_gates)},
+          {"meter_overflows", description.meter_overflows},
           {"rules", description.rules},
           {"problems", Json::array()},
           {"troubles", Json::array()}};
@@ -107,6 +112,11 @@ void from_json(const Json& json, Description& description) {
                  json.at("hierarchy"),    json.at("contexts"),
                  json.at("shim_requests")};
   json.at("rules").get_to(description.rules);
+  if (text_field(json, "meter") == name_of(MeterKind::kernel)) description.meter = MeterKind::kernel;
+  description.meter_wanted = json.value("meter_wanted", "shim");
+  description.meter_problem = text_field(json, "meter_problem");
+  description.meter_gates = text_field(json, "meter_gates");
+  description.meter_overflows = json.value("meter_overflows", Count{0});
   for (const Json& each : json.value("troubles", Json::array())) {
     description.troubles.push_back({each.at("subject"), each.at("message"), each.at("remedy")});
   }

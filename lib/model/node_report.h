@@ -80,6 +80,10 @@ struct Trouble {
   std::string remedy;
 };
 
+enum class MeterKind { shim, kernel };
+
+constexpr const char* name_of(MeterKind kind) { return kind == MeterKind::kernel ? "kernel" : "shim"; }
+
 struct Description {
   std::string version;
   pid_t pid = 0;
@@ -92,6 +96,11 @@ struct Description {
   Count shim_requests = 0;
   std::vector<RuleReport> rules;
   std::vector<Trouble> troubles;
+  MeterKind meter = MeterKind::shim;  // the one in charge
+  std::string meter_wanted = "shim";  // as the policy has it
+  std::string meter_problem;          // why the kernel meter is wanted and not running
+  std::string meter_gates;            // how its gates are attached; empty while they are not
+  Count meter_overflows = 0;          // the times that one of its tables was full
 };
 
 void to_json(nlohmann::json& json, const ProcessReport& report);

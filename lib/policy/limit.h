@@ -1,6 +1,7 @@
 // A limit as people write it, and the number that it comes to for one cgroup and device.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string_view>
@@ -22,6 +23,15 @@ struct Limit {
 
 // Empty where a rule says nothing, which is not the same as "max".
 using LimitSet = PerResource<std::optional<Limit>>;
+
+bool has_limit(const LimitSet& limits, const auto& is_wanted_kind) {
+  return std::ranges::any_of(limits.values, [&](const auto& limit) { return limit && is_wanted_kind(limit->kind); });
+}
+
+// Whether any is other than "max".
+inline bool limits_something(const LimitSet& limits) {
+  return has_limit(limits, [](Limit::Kind kind) { return kind != Limit::Kind::max; });
+}
 
 // What per_cpu limits and shares multiply. Each is called only if a limit needs it.
 struct Sizes {

@@ -14,7 +14,7 @@ struct Counter {
   std::atomic<Count> used;       // objects and creates in flight
   std::atomic<Count> held;       // objects
   std::atomic<Count> high;       // the most ever held
-  std::atomic<Count> allowance;  // the one field that the daemon writes
+  std::atomic<Count> allowance;  // by the daemon; or by the shim, to leave everything to the kernel meter
 
   // The shim adds and then reads `allowance`; a recall zeroes `allowance` and then reads `used`.
   // All four steps are sequentially consistent, so at least one side sees the other.

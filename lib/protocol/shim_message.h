@@ -16,6 +16,10 @@ inline constexpr const char* kShimSocket = "shim.sock";
 inline constexpr const char* kControlSocket = "control.sock";
 // Exists in the runtime folder while on_daemon_loss is "deny". Testing for it needs no descriptor.
 inline constexpr const char* kDenyFlag = "deny-on-loss";
+// Exists while the kernel meter runs. A shim then asks for credit only in a run, and the next file stands in for the
+// last.
+inline constexpr const char* kKernelMeterFlag = "kernel-meter";
+inline constexpr const char* kDenyRunsFlag = "deny-runs-on-loss";
 // The daemon sets this file's modification time to the present while it is working through requests, at least ten
 // times a second. A shim that has no answer yet can thus tell a busy daemon from one that is stopped or wedged.
 inline constexpr const char* kPulseFile = "pulse";
@@ -47,7 +51,7 @@ struct Request {
   std::int32_t context_fd = -1;
   std::int32_t error = 0;
   std::uint32_t resource = 0;
-  Count streak = 0;  // refusals of this process since its last success
+  Count streak = 0;  // refusals of this process since its last success; for `failed` plus one, or 0 from 0.1.0
   Amounts amounts;
   Amounts tickets;
 };
@@ -62,10 +66,14 @@ enum class Verdict : std::uint32_t {
   rejected,  // the daemon cannot meter this client
 };
 
+// Why a create failed.
+inline constexpr Count kRefusedByRdmaMax = 1;
+inline constexpr Count kRefusedByKernelMeter = 2;
+
 struct Reply {
   Verdict verdict = Verdict::ok;
   std::uint32_t resource = 0;
-  // For `headroom`, the answer. For `failed`, 1 if an rdma.max refused the create. For `open`, how many contexts
+  // For `headroom`, the answer. For `failed`, one of the two above, or 0. For `open`, how many contexts
   // are open on the device: among very many, the shim stops tagging them. Older daemons send 0 for the last two.
   Count value = 0;
   std::array<char, 1008> line{};  // for the job's stderr, already safe to print

@@ -90,11 +90,22 @@ bool decide_without_answer(Context& context, const Amounts& tickets, int error) 
   return true;
 }
 
+// The page goes on counting, for a daemon that finds it after the kernel meter has gone. That daemon removes
+// the flag first, so the second look tells whether the allowances were written too late.
+bool leave_to_kernel(Context& context) {
+  if (context.enrolled || !is_left_to_kernel()) return false;
+  for (Counter& counter : context.counters().of.values) counter.allowance = kUnlimited;
+  if (is_left_to_kernel()) return true;
+  for (Counter& counter : context.counters().of.values) counter.allowance = 0;
+  return false;
+}
+
 }  // namespace
 
 bool obtain_credit(Context& context, const VerbsIoctl& call, const Amounts& amounts, const Amounts& tickets) {
   const KeepErrno keep;
   if (context.page().ended != 0) return true;  // the device is gone: let the kernel say so
+  if (leave_to_kernel(context)) return true;
   Request request = context.request(RequestType::ask);
   request.amounts = amounts;
   request.tickets = tickets;
@@ -119,6 +130,7 @@ bool obtain_credit(Context& context, const VerbsIoctl& call, const Amounts& amou
 }
 
 bool allow_without_account() {
+  if (is_left_to_kernel()) return true;
   const bool deny = deny_on_loss();
   if (!deny) {
     notice_not_metered("no descriptor, memory or file size left for an account (see: ulimit -n -v -f)");
@@ -145,12 +157,16 @@ void report_failure(Context& context, const Amounts& amounts) {
   Request request = context.request(RequestType::failed);
   request.amounts = amounts;
   request.error = error;
+  request.streak = refusal_streak + 1;
+  const bool may_be_refusal = (error == ENOMEM || error == EAGAIN) && is_left_to_kernel();
   // Wait for the answer, so that the daemon looks for the cause before the process changes or ends.
   Reply reply;
-  const bool answered = context.enrolled && ask_daemon(request, reply) == 0 && reply.verdict == Verdict::ok;
-  if (answered) tell_once(context, reply.resource, reply.line.data());
+  if ((!context.enrolled && !may_be_refusal) || ask_daemon(request, reply) != 0) reply = {};
+  if (reply.verdict == Verdict::terminate) terminate_process(reply.line.data());
+  if (reply.value == kRefusedByKernelMeter) ++refusal_streak;
+  tell_once(context, reply.resource, reply.line.data());
   // rdma.max refuses with EAGAIN, on which registration caches spin. A driver's own EAGAIN does mean "try again".
-  errno = error == EAGAIN && answered && reply.value == 1 ? ENOMEM : error;
+  errno = error == EAGAIN && reply.value == kRefusedByRdmaMax ? ENOMEM : error;
 }
 
 }  // namespace rdmacg::shim

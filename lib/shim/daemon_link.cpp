@@ -111,6 +111,14 @@ bool receive(void* reply) {
   return size == sizeof(Reply);
 }
 
+bool has_flag(const char* name) {
+  const KeepErrno keep;
+  const sockaddr_un flag = runtime_file(name);
+  return syscall(SYS_faccessat, AT_FDCWD, flag.sun_path, F_OK) == 0;
+}
+
+bool is_in_run() { return secure_getenv(kRunVariable) != nullptr; }
+
 // One request and the wait for its reply, in steps that each take a slice at most.
 class Exchange {
  public:
@@ -216,10 +224,8 @@ void tell_daemon(const Request& request, int fd) {
   if (!send_request(request, {}, fd) && errno == ETOOMANYREFS) send_request(request, {}, -1);
 }
 
-bool deny_on_loss() {
-  const KeepErrno keep;
-  const sockaddr_un flag = runtime_file(kDenyFlag);
-  return syscall(SYS_faccessat, AT_FDCWD, flag.sun_path, F_OK) == 0;
-}
+bool deny_on_loss() { return has_flag(kDenyFlag) || (is_in_run() && has_flag(kDenyRunsFlag)); }
+
+bool is_left_to_kernel() { return !is_in_run() && has_flag(kKernelMeterFlag); }
 
 }  // namespace rdmacg::shim

@@ -24,4 +24,7 @@ void tell_daemon(const Request& request, int fd);
 // Whether the policy last in force said to refuse while the daemon is lost.
 [[nodiscard]] bool deny_on_loss();
 
+// Whether the kernel meter has all the limits of this process, so that no daemon need be asked.
+[[nodiscard]] bool is_left_to_kernel();
+
 }  // namespace rdmacg::shim

@@ -17,13 +17,26 @@ add_library(step-recorder MODULE programs/step_recorder.c)
 add_library(spank-container MODULE programs/spank_container.c)
 add_executable(mpi-sends programs/mpi_sends.c)
 target_link_libraries(mpi-sends PRIVATE PkgConfig::mpi)
+add_executable(rewriter programs/rewriter.c)
+target_link_libraries(rewriter PRIVATE PkgConfig::ibverbs Threads::Threads)
+add_library(decode-check MODULE programs/decode_check.cpp ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
+target_link_libraries(decode-check PRIVATE rdmacg_protocol ${CMAKE_DL_LIBS})
+foreach(bits 32 64)
+  add_executable(raw-client-${bits} programs/raw_client.c)
+  target_compile_options(raw-client-${bits} PRIVATE -m${bits} -ffreestanding -fno-stack-protector -fno-pie -fno-sanitize=all
+                                                    -idirafter /usr/include/${CMAKE_LIBRARY_ARCHITECTURE})
+  target_link_options(raw-client-${bits} PRIVATE -m${bits} -nostdlib -static -no-pie -fno-sanitize=all)
+  set_target_properties(raw-client-${bits} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+endforeach()
 
 add_executable(system-tests backstop_test.cpp chaos_test.cpp explain_test.cpp guest.cpp interface_test.cpp
-                            lifetime_test.cpp limits_test.cpp never_silent_test.cpp presets_test.cpp programs_test.cpp
+                            installed.cpp kernel_faults_test.cpp kernel_meter_test.cpp kernel_site_test.cpp lifetime_test.cpp limits_test.cpp never_silent_test.cpp presets_test.cpp programs_test.cpp
                             records_test.cpp recovery_test.cpp released_files_test.cpp released_programs_test.cpp site_test.cpp)
-target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_support rdmacg_policy GTest::gmock_main)
+target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_support rdmacg_loader rdmacg_policy
+                                           rdmacg_standin_paths GTest::gmock_main)
 # They spend their time waiting for other processes, and compile in half the time this way.
 target_compile_options(system-tests PRIVATE -O0)
-add_dependencies(system-tests loader mpi-sends puppet spank-container step-recorder verbs-plugin)
+add_dependencies(system-tests decode-check loader mpi-sends puppet raw-client-32 raw-client-64 rewriter
+                 spank-container step-recorder verbs-plugin)
 
 set_property(SOURCE released_files_test.cpp PROPERTY COMPILE_DEFINITIONS RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release")

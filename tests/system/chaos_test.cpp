@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/unix_socket.h"
 #include "protocol/shim_message.h"
-#include "tests/system/guest.h"
+#include "tests/system/kernel.h"
 
 namespace rdmacg::test {
 namespace {
@@ -116,12 +116,37 @@ class Chaos : public Guest {
         write_value(cgroup_dir(cgroup(path_of(index + 1))) + "/cgroup.procs", std::to_string(victim->pid())));
   }
 
+  void strike_at_meter() {
+    may_overshoot_ = true;
+    const std::size_t choice = below(8);
+    trace_ += fmt::format(" meter {};", choice);
+    if (choice == 0) {
+      must_run(product_path("sbin/rdmacgd") + " --unload-meter");
+      daemon_.stop(below(2) == 0 ? SIGKILL : SIGTERM);
+      daemon_.start();
+    } else if (choice == 1) {
+      must_run(product_path("sbin/rdmacgd") + " --load-meter");
+    } else {
+      const DebugSetting skipped("kprobes/enabled", "0", "1");
+      usleep(static_cast<unsigned>(below(100'000)));
+    }
+  }
+
+  void restart_driver() {
+    trace_ += " driver;";
+    workers_ = {};
+    if (!eventually([&] { return kernel_counts("/chaos")[0] == 0; })) throw std::runtime_error("a context stays");
+    unload_driver();
+    load_driver();
+    ASSERT_TRUE(eventually([&] { return daemon_.json({"status"})["meter"] == "kernel"; }));
+  }
+
   // While the workers are busy.
   void strike() {
     const std::size_t index = below(kWorkers);
     std::optional<Puppet>& victim = workers_.at(index);
     usleep(static_cast<unsigned>(below(30'000)));
-    const std::size_t choice = below(10);
+    const std::size_t choice = below(has_kernel_meter() ? 11 : 10);
     trace_ += fmt::format(" strike {} at {};", choice, index);
     switch (choice) {
       case 0:
@@ -150,8 +175,10 @@ class Chaos : public Guest {
         return doom(index);
       case 8:
         return below(3) == 0 ? add_and_remove_device() : daemon_.signal(SIGHUP);
-      default:
+      case 9:
         return set_limit();
+      default:
+        return strike_at_meter();
     }
   }
 
@@ -211,7 +238,7 @@ class Chaos : public Guest {
     const long own = room_in(path_of(index));
     const long least = std::clamp(std::min(own, room_in("/chaos")), 0L, 20L);
     // What a sibling took past its limit while the daemon was away counts only at that limit.
-    const long most = room_in(path_of(index + 1)) < 0 ? std::clamp(own, 0L, 20L) : least;
+    const long most = !has_kernel_meter() && room_in(path_of(index + 1)) < 0 ? std::clamp(own, 0L, 20L) : least;
     ASSERT_THAT((*workers_.at(index))("make ah 20").count, testing::AllOf(testing::Ge(least), testing::Le(most)));
     workers_.at(index)->must("free ah 20");
   }
@@ -220,7 +247,7 @@ class Chaos : public Guest {
     for (std::size_t index = 0; index < kWorkers; ++index) revive(index);
     const std::string watched = cgroup(path_of(below(2)));
     const long room_before = room_in(watched);
-    may_overshoot_ = !denies_;
+    may_overshoot_ = !denies_ && !has_kernel_meter();
     for (std::optional<Puppet>& worker : workers_) {
       if (worker) worker->write_line(fmt::format("storm - {}", below(1'000'000)));
     }
@@ -235,6 +262,7 @@ class Chaos : public Guest {
     disturb();
     ASSERT_NO_FATAL_FAILURE(await_the_kernels_counts());
     take_what_is_left();
+    if (has_kernel_meter() && restarts_driver_ && below(40) == 0) restart_driver();
   }
 
   long seed_ = setting("RDMACG_CHAOS_SEED", 1);
@@ -242,6 +270,8 @@ class Chaos : public Guest {
   std::array<std::optional<Puppet>, kWorkers> workers_;
   std::vector<std::size_t> doomed_;
   std::vector<Fd> lingering_;
+  bool restarts_driver_ =
+      setting("RDMACG_CHAOS_SECONDS", 0) != 0;  // which can crash a kernel that other tests have used
   bool denies_ = false;
   bool may_overshoot_ = false;  // in this round
   std::string trace_;

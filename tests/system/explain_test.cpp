@@ -45,7 +45,7 @@ TEST_F(Explain, OurLimitWithItsRuleFileAndAncestor) {
 
 TEST_F(Explain, TheKernelsLimitWhoseEagainBecomesEnomem) {
   start();
-  Puppet puppet = job("/test/job");
+  Puppet puppet = prepared(shimmed("/test/job", {program("puppet")}));
   must_run("echo rxe0 hca_object=4 >/sys/fs/cgroup/test/job/rdma.max");
   EXPECT_EQ(puppet("make mr 9"), refused_after(2));
   EXPECT_EQ(count_lines(puppet.err(), "the kernel refused mr on rxe0"), 1);
@@ -173,7 +173,7 @@ TEST_F(Explain, AHostileNameStaysText) {
   start(kTwoQps);
   const std::string path = "/test/a\"b\\n'; DROP TABLE history;--\x1b[2J\xff\xc2\x9b{}%s";
   const std::string shown = R"(a"b\n'; DROP TABLE history;--\x1b[2J\xff\xc2\x9b{}%s)";
-  Puppet puppet = job(path);
+  Puppet puppet = prepared(shimmed(path, {program("puppet")}));
   EXPECT_EQ(puppet("make qp 9"), refused_after(2));
   EXPECT_THAT(puppet.err(), HasSubstr(shown));
   ctl({"set", path, "ah=1"});

@@ -6,6 +6,8 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "loader/mapped_tables.h"
+#include "loader/pins.h"
 
 namespace rdmacg::test {
 
@@ -32,6 +34,17 @@ void remove_cgroup(const std::string& cgroup) {
   for (const std::string& child : list_folder(folder, AT_FDCWD, Entries::folders))
     remove_cgroup(fmt::format("{}/{}", cgroup, child));
   EXPECT_TRUE(eventually([&] { return rmdir(folder.c_str()) == 0 || errno == ENOENT; })) << folder;
+}
+
+void unload_driver() {
+  must_run("rdma link delete rxe0 && rdma link delete rxe1 && rmmod rdma_ucm rdma_rxe ib_uverbs");
+}
+
+void load_driver() {
+  must_run(
+      "modprobe -d /.modules -a rdma_rxe rdma_ucm && for n in 0 1; do rdma link add rxe$n type rxe netdev net$n; done "
+      "&& "
+      "chmod 666 /dev/infiniband/*");
 }
 
 SpareDevice::SpareDevice(std::string name) : name_(std::move(name)), link_("for-" + name_) {
@@ -69,10 +82,23 @@ Version1Hierarchy::~Version1Hierarchy() {
   }));
 }
 
-Guest::Guest(std::string root) : root_(std::move(root)) {
+Metering chosen_metering() {
+  const char* name = std::getenv("RDMACG_TEST_METER");
+  const std::map<std::string, Metering> all{
+      {"shim", Metering::shim}, {"kernel", Metering::kernel}, {"mixed", Metering::mixed}};
+  return all.at(name == nullptr ? "shim" : name);
+}
+
+Guest::Guest(std::string root, Metering metering) : root_(std::move(root)), metering_(metering) {
   if (access("/sys/class/infiniband/rxe1", F_OK) != 0)
     throw std::runtime_error("these tests run in the guest; use scripts/test system");
   remove_cgroup(root_);
+  // The last test's meter must limit nobody. Loading one takes seconds, so it stays if it will be needed.
+  if (!has_kernel_meter()) {
+    loader::unload().value();
+  } else if (const auto tables = loader::MappedTables::open()) {
+    tables->shared().root_cgroup = 0;
+  }
 }
 
 Guest::~Guest() {
@@ -81,12 +107,16 @@ Guest::~Guest() {
 }
 
 void Guest::write_policy(const std::string& rules, const std::string& settings) const {
-  daemon_.write_policy(fmt::format("{{\"version\": 1, {}\n\"rules\": [{}]}}", settings, rules));
+  const char* meter = has_kernel_meter() ? R"("meter": "kernel",)" : "";
+  daemon_.write_policy(fmt::format("{{\"version\": 1, {}{}\n\"rules\": [{}]}}", meter, settings, rules));
 }
 
 void Guest::start(const std::string& rules, const std::string& settings) {
   write_policy(rules, settings);
   daemon_.start();
+  if (has_kernel_meter() && call(daemon_.runtime_dir(), "Describe")["parameters"]["meter"] != "kernel") {
+    throw std::runtime_error("the kernel meter is not running: " + daemon_.log());
+  }
 }
 
 std::string Guest::cgroup(const std::string& path) {
@@ -101,6 +131,14 @@ std::string Guest::cgroup(const std::string& path) {
 }
 
 Spawn Guest::metered(const std::string& path, std::vector<std::string> argv, std::optional<uid_t> uid) const {
+  Spawn spawn = shimmed(path, std::move(argv), uid);
+  const unsigned turn = metering_ == Metering::mixed ? spawned_++ % 3 : has_kernel_meter() ? 1 : 0;
+  if (turn == 1) spawn.env.erase("LD_PRELOAD");
+  if (turn == 2) spawn.env["LD_PRELOAD"] = released_path("lib/librdmacg-shim.so");
+  return spawn;
+}
+
+Spawn Guest::shimmed(const std::string& path, std::vector<std::string> argv, std::optional<uid_t> uid) const {
   return {std::move(argv), daemon_.shim_env(), cgroup_dir(cgroup(path)), uid, {}};
 }
 
@@ -113,6 +151,16 @@ Puppet Guest::prepared(const Spawn& spawn, const std::string& device) {
 
 Puppet Guest::job(const std::string& path, std::optional<uid_t> uid) const {
   return prepared(metered(path, {program("puppet")}, uid));
+}
+
+std::string Guest::told(const Puppet& puppet) const {
+  if (contains(read_value(fmt::format("/proc/{}/maps", puppet.pid())), "librdmacg-shim")) return puppet.err();
+  std::string lines = puppet.err();
+  const Json reply = call(daemon_.runtime_dir(), "ListEvents", {{"pid", puppet.pid()}});
+  for (const Json& event : reply.at("parameters").at("events")) {
+    lines += fmt::format("rdmacg: {} (see: rdmactl why)\n", event.at("message").get<std::string>());
+  }
+  return lines;
 }
 
 void Guest::ctl(const std::vector<std::string>& args) const {

@@ -25,10 +25,18 @@ std::size_t count_lines(const std::string& text, const std::string& containing);
 // The script's stdout; throws if it fails.
 std::string must_run(const std::string& script);
 
+// The tests that hold under any meter are run once for each value of $RDMACG_TEST_METER.
+enum class Metering {
+  shim,    // the default
+  kernel,  // no job has the shim
+  mixed,   // the kernel meter, and jobs take turns: today's shim, none, the released one
+};
+Metering chosen_metering();
+
 // Each test has a daemon of its own, and cgroups below `root`.
 class Guest : public testing::Test {
  protected:
-  explicit Guest(std::string root = "/test");
+  explicit Guest(std::string root = "/test", Metering metering = chosen_metering());
   ~Guest() override;
 
   // `rules` are the elements of the list; `settings` are top-level members, each with a comma.
@@ -40,9 +48,14 @@ class Guest : public testing::Test {
 
   [[nodiscard]] Spawn metered(const std::string& path, std::vector<std::string> argv,
                               std::optional<uid_t> uid = {}) const;
+  // The same, with the shim under any meter.
+  [[nodiscard]] Spawn shimmed(const std::string& path, std::vector<std::string> argv,
+                              std::optional<uid_t> uid = {}) const;
   // With the device open, and a PD and a CQ made.
   static Puppet prepared(const Spawn& spawn, const std::string& device = "rxe0");
   [[nodiscard]] Puppet job(const std::string& path, std::optional<uid_t> uid = {}) const;
+  // Its stderr. For a process without the shim, the lines that one would have printed, from its events.
+  [[nodiscard]] std::string told(const Puppet& puppet) const;
 
   void ctl(const std::vector<std::string>& args) const;
   [[nodiscard]] long figure(const std::string& path, const std::string& resource, const char* field = "current",
@@ -58,10 +71,14 @@ class Guest : public testing::Test {
   // That both the kernel and the daemon say so.
   [[nodiscard]] testing::AssertionResult holds(const std::string& path, Counts expected) const;
 
+  [[nodiscard]] bool has_kernel_meter() const { return metering_ != Metering::shim; }
+
   Daemon daemon_{"{}"};
 
  private:
   std::string root_;
+  Metering metering_;
+  mutable unsigned spawned_ = 0;
 };
 
 // A Soft-RoCE device for one test, since removing one of the guest's own would harm the others.
@@ -96,6 +113,10 @@ class Version1Hierarchy {
   std::string controller_;
   std::string cgroup_;
 };
+
+// Takes ib_uverbs out of the kernel, with the guest's devices, and puts them back.
+void unload_driver();
+void load_driver();
 
 // Kills what is in it, and removes it and what is below it.
 void remove_cgroup(const std::string& cgroup);

@@ -81,10 +81,11 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   expect_typed("Set", {{"cgroup", "/"}, {"limits", {{"qps", "1"}}}});
   must_run(fmt::format("cd $(dirname {}); rm -r policy.d; touch policy.d", daemon_.policy_path()));
   expect_typed("Set", {{"cgroup", "/"}, {"limits", {{"qp", "1"}}}, {"save", true}});
-  // These take the stand-in for the kernel, so the host tests check them.
+  // These take the stand-in for the kernel or the kernel meter, so other tests check them.
   EXPECT_THAT(check_.unseen(),
-              ElementsAre("Audit.errors", "Audit.unknown_commands", "UnknownCommand.command",
-                          "UnknownCommand.description", "UnknownCommand.device", "UnknownCommand.pid"));
+              ElementsAre("Audit.errors", "Audit.unknown_commands", "Describe.meter_gates", "Describe.meter_problem",
+                          "UnknownCommand.command", "UnknownCommand.description", "UnknownCommand.device",
+                          "UnknownCommand.pid"));
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ TEST_P(EachKind, AdmitsExactlyTheLimit) {
   Puppet puppet = job("/test/job");
   EXPECT_EQ(puppet(fmt::format("make {} 20", make)), refused_after(5 - already));
   EXPECT_EQ(puppet(fmt::format("make {}", make)), refused_after(0));
-  EXPECT_EQ(puppet.err(), fmt::format("rdmacg: refused {0} on rxe0: /test/job holds {1} of {1} (see: rdmactl why)\n",
+  EXPECT_EQ(told(puppet), fmt::format("rdmacg: refused {0} on rxe0: /test/job holds {1} of {1} (see: rdmactl why)\n",
                                       resource, unit == 1 ? "5" : "20K"));
   EXPECT_EQ(daemon_.usage("/test/job", "rxe0", resource),
             (Json{{"current", limit}, {"peak", limit}, {"limit", limit}, {"effective_limit", limit}, {"refused", 2}}));
@@ -108,9 +108,9 @@ TEST_F(Limits, ParentBindsItsChildrenTogetherAndDevicesAreSeparate) {
   Puppet first = job("/test/a");
   Puppet second = job("/test/b");
   EXPECT_EQ(first("make qp 9"), refused_after(4));
-  EXPECT_THAT(first.err(), HasSubstr("/test/a holds 4 of 4"));
+  EXPECT_THAT(told(first), HasSubstr("/test/a holds 4 of 4"));
   EXPECT_EQ(second("make qp 9"), refused_after(2));
-  EXPECT_THAT(second.err(), HasSubstr("/test holds 6 of 6"));
+  EXPECT_THAT(told(second), HasSubstr("/test holds 6 of 6"));
   second.must("open rxe1");
   second.must("prepare");
   EXPECT_EQ(second("make qp 9"), refused_after(5));
@@ -238,7 +238,9 @@ TEST_F(Limits, CreatesBelowTheLimitDoNotReachTheDaemon) {
   EXPECT_LT(call(daemon_.runtime_dir(), "Describe")["parameters"]["shim_requests"], 100);
 }
 
-TEST_F(Limits, AUserWhoHasHadTheirShareOfTheDaemonWaitsAndIsStillLimited) {
+using ShimOnly = Guest;
+
+TEST_F(ShimOnly, AUserWhoHasHadTheirShareOfTheDaemonWaitsAndIsStillLimited) {
   start(R"({"cgroup": "/test/*", "limits": {"ah": 5}})");
   Puppet neighbour = job("/test/neighbour", kBob);
   Puppet spinner = job("/test/spinner", kAlice);

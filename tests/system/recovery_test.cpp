@@ -42,7 +42,9 @@ TEST_P(EachLoss, LeavesCountsLimitsPeaksAndRefusalsAsTheyWere) {
   EXPECT_TRUE(holds("/test/job", {1, 4}));
 }
 
-TEST_P(EachLoss, WithAllowJobsGoOnAndAreCountedAfterwards) {
+using EachLossShimOnly = EachLoss;
+
+TEST_P(EachLossShimOnly, WithAllowJobsGoOnAndAreCountedAfterwards) {
   start(kFiveAhs);
   Puppet running = job("/test/job");
   Puppet ending = job("/test/job");
@@ -62,7 +64,7 @@ TEST_P(EachLoss, WithAllowJobsGoOnAndAreCountedAfterwards) {
   EXPECT_EQ(newcomer("make ah 9"), refused_after(2));
 }
 
-TEST_P(EachLoss, WithDenyOnlyTheLeaseCanBeUsed) {
+TEST_P(EachLossShimOnly, WithDenyOnlyTheLeaseCanBeUsed) {
   start(R"({"cgroup": "/test/*", "limits": {"ah": 10}}, {"cgroup": "/test/*", "mode": "observe", "limits": {"mr": 1}})",
         kDeny);
   Puppet running = job("/test/job");
@@ -84,8 +86,11 @@ TEST_P(EachLoss, WithDenyOnlyTheLeaseCanBeUsed) {
 INSTANTIATE_TEST_SUITE_P(Recovery, EachLoss, testing::Values(SIGKILL, SIGTERM, SIGSTOP),
                          [](const auto& test) { return sigabbrev_np(test.param); });
 
+INSTANTIATE_TEST_SUITE_P(Recovery, EachLossShimOnly, testing::Values(SIGKILL, SIGTERM, SIGSTOP),
+                         [](const auto& test) { return sigabbrev_np(test.param); });
+
 TEST_F(Recovery, AJobFromBeforeTheFirstDaemonIsAdoptedWithItsOwnLimit) {
-  Spawn spawn = metered("/test/job", {program("puppet")}, kAlice);
+  Spawn spawn = shimmed("/test/job", {program("puppet")}, kAlice);
   spawn.env["RDMACG_RUN"] = "1a:mr=1";
   Puppet early = prepared(spawn);
   early.must("make ah 3");

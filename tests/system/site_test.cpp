@@ -1,56 +1,10 @@
 // As a site runs it: the installed units under systemd, with Slurm and containers.
-#include <sys/file.h>
-
-#include <regex>
-
 #include "base/files.h"
 #include "base/text.h"
-#include "tests/system/guest.h"
+#include "tests/system/installed.h"
 
 namespace rdmacg::test {
 namespace {
-
-std::string rdmactl(const std::string& arguments) { return product_path("bin/rdmactl") + " " + arguments; }
-
-Json installed_json(const std::string& arguments) { return Json::parse(shell(rdmactl(arguments + " --json")).out); }
-
-std::vector<std::string> code_blocks(const std::string& page, const std::string& language) {
-  const std::string text = read_value(program(page));
-  const std::string opening = "```" + language + "\n";
-  std::vector<std::string> blocks;
-  for (std::size_t at = text.find(opening); at != std::string::npos; at = text.find(opening, at)) {
-    at += opening.size();
-    blocks.push_back(text.substr(at, text.find("```", at) - at));
-  }
-  return blocks;
-}
-
-// The daemon is systemd's here, and not the fixture's.
-class Installed : public Guest {
- protected:
-  // The packaging test installs units of the same names.
-  Installed() { flock(lock_.get(), LOCK_EX); }
-
-  ~Installed() override {
-    if (HasFailure()) std::cout << shell("journalctl -n 40 --no-pager -u rdmacgd -u 'test-*'").out;
-    shell(
-        "systemctl stop 'test-*' rdmacgd.socket rdmacgd; systemctl reset-failed; rm -rf /run/systemd/system/rdmacg* "
-        "/run/rdmacg /etc/rdmacg /var/lib/rdmacg");
-  }
-
-  static void install(const std::string& rules, const std::string& settings = "") {
-    write_file("/etc/rdmacg/policy.json", fmt::format(R"({{"version": 1, {} "rules": [{}]}})", settings, rules));
-    must_run(fmt::format("cp {}/* /run/systemd/system/ && systemctl daemon-reload && systemctl start rdmacgd",
-                         product_path("lib/systemd/system")));
-  }
-
-  static Puppet as_unit(const std::string& name, std::vector<std::string> argv) {
-    argv.insert(argv.begin(), {"systemd-run", "--quiet", "--pipe", "--unit", name, "--uid", "nobody"});
-    return prepared({.argv = std::move(argv)});
-  }
-
-  Fd lock_{open("/run/guest-units.lock", O_CREAT | O_RDWR | O_CLOEXEC, 0600)};
-};
 
 TEST_F(Installed, UnitsLimitAServiceThroughRestartsAndAreHardened) {
   install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3, "ah": "1%"}})");
@@ -137,58 +91,6 @@ TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimMeetsTheBackstop) {
     EXPECT_EQ(evader.wait(), 0);
   }
 }
-
-// One node, with the lines of docs/slurm.md in its slurm.conf.
-class Slurm : public Installed {
- protected:
-  Slurm() { install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})"); }
-  ~Slurm() override {
-    shell("systemctl stop test-slurmd '*slurmstepd.scope'; rm -f /etc/slurm/plugstack.conf /etc/ld.so.preload");
-  }
-
-  // The page's first block is the set-up, and its second adds the task prolog.
-  static std::string documented(std::size_t block) {
-    return std::regex_replace(code_blocks("slurm.md", "ini").at(block), std::regex("/usr/"), product_path(""));
-  }
-
-  // Only slurmd and its jobs see `preloaded` as /etc/ld.so.preload.
-  void start_slurm(const std::string& settings, const std::string& preloaded) const {
-    write_file(folder_.path() + "/preload", preloaded);
-    write_file("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nConstrainCores=yes\n");
-    write_file("/etc/slurm/plugstack.conf", "required " + program("libspank-container.so") + "\n");
-    write_file("/etc/slurm/slurm.conf", fmt::format(R"(ClusterName=test
-SlurmctldHost=node0
-SlurmUser=root
-StateSaveLocation={0}/state
-SlurmdSpoolDir={0}/spool
-SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
-MpiDefault=none
-MessageTimeout=60
-SlurmdParameters=config_overrides
-{1}
-NodeName=node0 CPUs=2
-PartitionName=all Nodes=node0 Default=YES
-)",
-                                                    folder_.path(), settings));
-    must_run(fmt::format(R"(set -e; cd {}; chmod 777 .; mkdir -p state spool /run/munge /var/log/munge /var/lib/munge
-head -c 128 /dev/urandom >key; chmod 600 key
-systemd-run -q --unit test-munge munged -F --force --key-file $PWD/key
-until munge -n >/dev/null 2>&1; do sleep 0.3; done
-systemd-run -q --unit test-slurmctld slurmctld -D
-systemd-run -q --unit test-slurmd -p Delegate=yes -p LimitMEMLOCK=infinity \
-  -p BindReadOnlyPaths=$PWD/preload:/etc/ld.so.preload slurmd -D)",
-                         folder_.path()));
-    if (!eventually([] { return shell("sinfo -h -o %t").out == "idle\n"; })) throw std::runtime_error("no idle node");
-  }
-
-  static Spawn srun(std::vector<std::string> argv, Environment env = {}) {
-    argv.insert(argv.begin(), {"srun", "--unbuffered", "--input=0", "-n1"});
-    return {.argv = std::move(argv), .env = std::move(env), .uid = 65534};
-  }
-
-  TempDir folder_;
-};
 
 TEST_F(Slurm, TheDocumentedSetUpLimitsJobsAndHarmsNeitherAContainerNorANodeWithoutADevice) {
   start_slurm(documented(0), product_path("lib/librdmacg-shim.so"));

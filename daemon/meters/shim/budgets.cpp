@@ -17,8 +17,8 @@ auto entries_of(auto& entries, std::uint64_t group) {
 
 }  // namespace
 
-Budgets::Budgets(const DeviceList& devices, GroupTree& tree, store::StateLog& state)
-    : devices_(devices), tree_(tree), state_(state), sample_timer_(Source::timer([this] {
+Budgets::Budgets(const DeviceList& devices, GroupTree& tree, store::StateLog& state, bool only_runs)
+    : devices_(devices), tree_(tree), state_(state), only_runs_(only_runs), sample_timer_(Source::timer([this] {
         sample(tree_.root());
         for (const Key& key : std::exchange(unsampled_, {})) {
           if (const auto entry = entries_.find(key); entry != entries_.end()) save(key, entry->second.budget);
@@ -49,6 +49,16 @@ void Budgets::restore(const store::SavedState& saved) {
 
 void Budgets::finish_restoring() {
   restoring_ = false;
+  apply_to_all();
+}
+
+void Budgets::set_only_runs(bool only_runs) {
+  sample(tree_.root());
+  only_runs_ = only_runs;
+  apply_to_all();
+}
+
+void Budgets::apply_to_all() {
   TreeWalk walk(tree_, tree_.root());
   while (const Group* group = walk.next()) {
     tree_.recount_cpus(*group);
@@ -62,11 +72,14 @@ ledger::Budget& Budgets::budget(const Group& group, const Device& device) {
   if (const auto found = entries_.find(key); found != entries_.end()) return found->second.budget;
   ledger::Budget* parent = group.parent == nullptr ? nullptr : &budget(*group.parent, device);
   Entry& entry = entries_.try_emplace(key, parent, group.id).first->second;
-  apply(entry, tree_.rules_of(group).limits_on(device));
+  apply(entry, group, tree_.rules_of(group).limits_on(device));
   return entry.budget;
 }
 
-void Budgets::apply(Entry& entry, const ResolvedLimits& resolved) {
+void Budgets::apply(Entry& entry, const Group& group, ResolvedLimits resolved) const {
+  const bool is_kernels = only_runs_ && !group.is_run();
+  if (is_kernels) resolved.enforced = resolved.observed = {};
+  entry.budget.set_peaks_frozen(is_kernels);
   ledger::Limits limits;
   entry.origins.clear();
   for (const Resource resource : kResources) {
@@ -108,7 +121,7 @@ void Budgets::apply_limits(const Group& group, Keep keep) {
       const bool awaits_device = !old->origin && !limit && !device.tables && device.problem.empty();
       if (keep == Keep::tighter || awaits_device) limit = old;
     }
-    apply(entry, limits);
+    apply(entry, group, std::move(limits));
     save(key, entry.budget);
   }
 }

@@ -10,7 +10,8 @@ namespace rdmacg::daemon {
 
 class Budgets {
  public:
-  Budgets(const DeviceList& devices, GroupTree& tree, store::StateLog& state);
+  // With `only_runs`, the kernel meter has every other limit and peak.
+  Budgets(const DeviceList& devices, GroupTree& tree, store::StateLog& state, bool only_runs);
   Budgets(const Budgets&) = delete;
   Budgets& operator=(const Budgets&) = delete;
   ~Budgets();
@@ -20,6 +21,8 @@ class Budgets {
   // page's lie, and its ancestors would not count it.
   void restore(const store::SavedState& saved);
   void finish_restoring();
+
+  void set_only_runs(bool only_runs);
 
   // Makes it, and its ancestors', if need be.
   ledger::Budget& budget(const Group& group, const Device& device);
@@ -59,7 +62,8 @@ class Budgets {
     std::optional<Count> terminate_after;
   };
 
-  static void apply(Entry& entry, const ResolvedLimits& resolved);
+  void apply(Entry& entry, const Group& group, ResolvedLimits resolved) const;
+  void apply_to_all();
   static ResolvedLimits::Set enforced_limits(const Entry& entry);
   void save(const Key& key, const ledger::Budget& budget);
   void destroy_below(const Group& group);
@@ -68,6 +72,7 @@ class Budgets {
   GroupTree& tree_;
   store::StateLog& state_;
   std::map<Key, Entry> entries_;
+  bool only_runs_;
   bool restoring_ = false;
   std::set<Key> unsampled_;
   Source sample_timer_;

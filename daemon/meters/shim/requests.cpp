@@ -7,9 +7,6 @@
 namespace rdmacg::daemon {
 namespace {
 
-// The one of the kernel controller's two keys that a resource counts in.
-Resource kernel_key(Resource resource) { return resource == Resource::hca_handle ? resource : Resource::hca_object; }
-
 Failure failure_of(Failure::Kind kind, const Account& account, const Peer& peer, const Request& request,
                    Resource resource) {
   return {.kind = kind,
@@ -36,6 +33,13 @@ Holding holding_of(const Account& account, Resource resource) {
 
 std::string line_for(const Failure& failure) { return breach_message(failure) + " (see: rdmactl why)"; }
 
+// Drivers give EAGAIN too, and programs rightly retry that. So it is changed only where there is no doubt.
+Reply reply_to_rdma_max(const Failure& failure) {
+  Reply reply = make_reply(Verdict::ok, line_for(failure), failure.resource);
+  if (const auto& limit = failure.breach; limit && limit->held >= limit->limit) reply.value = kRefusedByRdmaMax;
+  return reply;
+}
+
 }  // namespace
 
 Reply make_reply(Verdict verdict, std::string_view line, Resource resource) {
@@ -44,15 +48,14 @@ Reply make_reply(Verdict verdict, std::string_view line, Resource resource) {
   return reply;
 }
 
-Requests::Requests(const host::Hierarchy& hierarchy, const DeviceList& devices, GroupTree& tree, Budgets& budgets,
-                   Accounts& accounts, const Backstop& backstop, Recorder& recorder)
-    : hierarchy_(hierarchy),
-      devices_(devices),
-      tree_(tree),
+Requests::Requests(const MeterParts& parts, Budgets& budgets, Accounts& accounts)
+    : hierarchy_(parts.hierarchy),
+      devices_(parts.devices),
+      tree_(parts.tree),
       budgets_(budgets),
       accounts_(accounts),
-      backstop_(backstop),
-      recorder_(recorder) {}
+      backstop_(parts.backstop),
+      recorder_(parts.recorder) {}
 
 void Requests::report(Failure failure, const Account& account, const ledger::Overrun* overrun) {
   if (recorder_.record_repeat(failure)) return;
@@ -90,42 +93,85 @@ std::optional<ledger::Overrun> Requests::ask(Account& account, const Peer& peer,
 }
 
 Reply Requests::refuse(Account& account, const Peer& peer, const Request& request, const ledger::Overrun& overrun) {
-  account.lease.budget().count_refusal(overrun.resource);
+  return refuse(account, peer, request, overrun.resource, budgets_.breach_of(overrun, account.device, false), &overrun);
+}
+
+Reply Requests::refuse(Account& account, const Peer& peer, const Request& request, Resource resource,
+                       model::Breach breach, const ledger::Overrun* overrun) {
+  account.lease.budget().count_refusal(resource);
   budgets_.save_path(account.group, account.device);
 
   // The last refusal is counted in the termination's event, so that the counts of events still add up.
   const std::optional<Count> terminate_after = budgets_.terminate_after(account.group, account.device);
   const bool ends = terminate_after && request.streak >= *terminate_after - 1;
   Failure failure =
-      failure_of(ends ? Failure::Kind::terminated : Failure::Kind::refused, account, peer, request, overrun.resource);
-  failure.breach = budgets_.breach_of(overrun, account.device, false);
+      failure_of(ends ? Failure::Kind::terminated : Failure::Kind::refused, account, peer, request, resource);
+  failure.breach = std::move(breach);
   failure.streak = terminate_after.value_or(0);
-  const Reply reply = make_reply(ends ? Verdict::terminate : Verdict::refused, line_for(failure), overrun.resource);
-  report(std::move(failure), account, &overrun);
+  const Reply reply = make_reply(ends ? Verdict::terminate : Verdict::refused, line_for(failure), resource);
+  report(std::move(failure), account, overrun);
   return reply;
 }
 
-Reply Requests::failed(const Account& account, const Peer& peer, const Request& request) {
+std::optional<Reply> Requests::refuse_for_kernel(Account& account, const Peer& peer, const Request& request) {
+  if (kernel_ == nullptr || !budgets_.terminate_after(account.group, account.device)) return std::nullopt;
+  for (const Resource resource : kResources) {
+    const Count amount = request.amounts[resource];
+    const auto limit = amount == 0 ? std::nullopt : kernel_->tightest_limit(account.group, account.device, resource);
+    if (limit && amount > ledger::room(limit->limit, limit->held)) {
+      return refuse(account, peer, request, resource, *limit, nullptr);
+    }
+  }
+  return std::nullopt;
+}
+
+// The kernel meter has recorded the failure. The shim only needs to know what to print and do.
+Reply Requests::explain_kernels_failure(Account* account, const Peer& peer, const Request& request) {
+  const Failure* found = kernel_->latest_failure(peer.pid, request.amounts, request.error);
+  if (found == nullptr || !found->breach) return make_reply(Verdict::ok);
+  if (found->kind == Failure::Kind::failed) return reply_to_rdma_max(*found);
+  Failure failure = *found;
+  const Resource resource = failure.resource;
+  for (const Group* run = account == nullptr ? nullptr : &account->group; run != nullptr && run->is_run();
+       run = run->parent) {
+    ++budgets_.budget(*run, account->device).tally(resource).refused;
+  }
+
+  std::optional<Count> terminate_after;
+  const auto device = std::ranges::find(devices_.all(), failure.device, &Device::name);
+  for (const Group* each = tree_.by_id(failure.group); each != nullptr && device != devices_.all().end();
+       each = each->parent) {
+    terminate_after = tighter(terminate_after, tree_.rules_of(*each).limits_on(*device).terminate_after);
+  }
+  // A 0.1.0 shim sends no streak. This makes it ask before its next create.
+  if (terminate_after && request.streak == 0 && account != nullptr) account->page->counters.of[resource].allowance = 0;
+  const bool ends = terminate_after && request.streak >= *terminate_after && failure.kind == Failure::Kind::refused;
+  if (ends) {
+    failure.kind = Failure::Kind::terminated;
+    failure.streak = *terminate_after;
+    failure.occurrences = 1;
+    if (!recorder_.record_repeat(failure)) recorder_.record(failure, {});
+  }
+  Reply reply = make_reply(ends ? Verdict::terminate : Verdict::ok, line_for(failure), resource);
+  reply.value = kRefusedByKernelMeter;
+  return reply;
+}
+
+Reply Requests::failed(Account* account, const Peer& peer, const Request& request) {
+  if (kernel_ != nullptr) return explain_kernels_failure(account, peer, request);
+  if (account == nullptr) return make_reply(Verdict::unknown);
   // A kind comes before the sums that it also counts in. Re-registering may charge nothing at all.
   const auto* kind = std::ranges::find_if(
       kResources, [&](Resource each) { return each != Resource::mr_mem && request.amounts[each] != 0; });
   const Resource resource = kind == kResources.end() ? Resource::mr : *kind;
-  Failure failure = failure_of(Failure::Kind::failed, account, peer, request, resource);
+  Failure failure = failure_of(Failure::Kind::failed, *account, peer, request, resource);
   failure.error = request.error;
+  if (failure.error == EAGAIN)
+    failure.breach = backstop_.limit_met_by(peer.pid, account->device, controller_key(resource));
 
   // Middleware probes devices with creates that fail, so only a refusal is worth a line.
-  Reply reply = make_reply(Verdict::ok, "", resource);
-  if (const auto process = failure.error == EAGAIN ? host::Process::open(peer.pid) : tl::make_unexpected("")) {
-    const auto limit = backstop_.tightest_limit(*process, account.device, kernel_key(resource));
-    // Other processes may have freed a few objects since.
-    if (limit && limit->held + std::max<Count>(limit->limit / 50, 1) >= limit->limit) {
-      failure.breach = limit;
-      reply = make_reply(Verdict::ok, line_for(failure), resource);
-      // Drivers give EAGAIN too, and programs rightly retry that. So it is changed only where there is no doubt.
-      reply.value = limit->held >= limit->limit ? 1 : 0;
-    }
-  }
-  report(std::move(failure), account, nullptr);
+  const Reply reply = failure.breach ? reply_to_rdma_max(failure) : make_reply(Verdict::ok, "", resource);
+  report(std::move(failure), *account, nullptr);
   return reply;
 }
 
@@ -141,6 +187,7 @@ Reply Requests::headroom(const Peer& peer, const Request& request, std::string_v
 
   const Group& group =
       tree_.enter_runs(tree_.nearest(*path), text.substr(std::min(name.size() + 1, text.size())), peer.uid);
+  if (kernel_ != nullptr) kernel_->take_news();
   ledger::Budget& budget = budgets_.budget(group, **device);
   for (const Group* each = &group; each != nullptr; each = each->parent) {
     tree_.recount_cpus(*each);
@@ -149,10 +196,14 @@ Reply Requests::headroom(const Peer& peer, const Request& request, std::string_v
   const auto resource = static_cast<Resource>(request.resource);
   std::optional<Count> room = budget.headroom(resource);
   if (resource != Resource::mr_mem) {
-    room = tighter(room, budget.headroom(kernel_key(resource)));
-    if (const auto limit = backstop_.tightest_limit(*process, **device, kernel_key(resource))) {
+    room = tighter(room, budget.headroom(controller_key(resource)));
+    if (const auto limit = backstop_.tightest_limit(*process, **device, controller_key(resource))) {
       room = tighter(room, ledger::room(limit->limit, limit->held));
     }
+  }
+  for (const Resource each : {resource, resource == Resource::mr_mem ? resource : controller_key(resource)}) {
+    const auto limit = kernel_ == nullptr ? std::nullopt : kernel_->tightest_limit(group, **device, each);
+    if (limit) room = tighter(room, ledger::room(limit->limit, limit->held));
   }
   return {.value = room.value_or(kUnlimited)};
 }

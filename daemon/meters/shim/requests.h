@@ -1,7 +1,7 @@
 // Decides what a shim asks, and reports refusals and failures. It knows no socket.
 #pragma once
 
-#include "daemon/meters/backstop.h"
+#include "daemon/meters/kernel/kernel_meter.h"
 #include "daemon/meters/shim/accounts.h"
 
 namespace rdmacg::daemon {
@@ -10,17 +10,27 @@ Reply make_reply(Verdict verdict, std::string_view line = "", Resource resource 
 
 class Requests {
  public:
-  Requests(const host::Hierarchy& hierarchy, const DeviceList& devices, GroupTree& tree, Budgets& budgets,
-           Accounts& accounts, const Backstop& backstop, Recorder& recorder);
+  Requests(const MeterParts& parts, Budgets& budgets, Accounts& accounts);
+
+  void set_kernel_meter(KernelMeter* kernel) { kernel_ = kernel; }
+  [[nodiscard]] bool has_kernel_meter() const { return kernel_ != nullptr; }
+
+  // A 0.1.0 shim counts only the refusals that it gets from us, and ends its process only on our answer to an ask.
+  // So under terminate_after we refuse what the kernel meter would. Empty if there is room.
+  std::optional<Reply> refuse_for_kernel(Account& account, const Peer& peer, const Request& request);
 
   // Empty if the credit is granted. The caller then hands the refusal to refuse(), if the job still waits.
   std::optional<ledger::Overrun> ask(Account& account, const Peer& peer, const Request& request);
   Reply refuse(Account& account, const Peer& peer, const Request& request, const ledger::Overrun& overrun);
 
-  Reply failed(const Account& account, const Peer& peer, const Request& request);
+  // Beside the kernel meter a shim needs no account.
+  Reply failed(Account* account, const Peer& peer, const Request& request);
   Reply headroom(const Peer& peer, const Request& request, std::string_view text);
 
  private:
+  Reply refuse(Account& account, const Peer& peer, const Request& request, Resource resource, model::Breach breach,
+               const ledger::Overrun* overrun);
+  Reply explain_kernels_failure(Account* account, const Peer& peer, const Request& request);
   void report(Failure failure, const Account& account, const ledger::Overrun* overrun);
 
   const host::Hierarchy& hierarchy_;
@@ -30,6 +40,7 @@ class Requests {
   Accounts& accounts_;
   const Backstop& backstop_;
   Recorder& recorder_;
+  KernelMeter* kernel_ = nullptr;
 };
 
 }  // namespace rdmacg::daemon

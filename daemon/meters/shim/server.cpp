@@ -103,9 +103,8 @@ std::optional<Reply> ShimServer::serve(Connection& connection, Message& message)
   if (request.type == RequestType::headroom) return requests_.headroom(peer, request, message.text);
 
   Account* account = accounts_.find(request);
-  if (account == nullptr) return make_reply(Verdict::unknown);
-  return request.type == RequestType::failed ? requests_.failed(*account, peer, request)
-                                             : ask(connection, *account, request);
+  if (request.type == RequestType::failed) return requests_.failed(account, peer, request);
+  return account == nullptr ? make_reply(Verdict::unknown) : ask(connection, *account, request);
 }
 
 std::optional<Reply> ShimServer::open(Connection& connection, const Request& request) {
@@ -141,6 +140,7 @@ void ShimServer::opened(Connection& connection, Message& message) {
 Reply ShimServer::ask(const Connection& connection, Account& account, const Request& request) {
   const Peer& peer = connection.client->peer();
   account.has_asked = true;
+  if (const std::optional<Reply> reply = requests_.refuse_for_kernel(account, peer, request)) return *reply;
   const std::optional<ledger::Overrun> refusal = requests_.ask(account, peer, request);
   if (!refusal) return {.value = accounts_.count_on(account.device)};
   // A job that stopped waiting for this answer was not refused by it.

@@ -7,22 +7,22 @@
 
 namespace rdmacg::daemon {
 
-ShimMeter::ShimMeter(std::string runtime_dir, const host::Hierarchy& hierarchy, DeviceList& devices, GroupTree& tree,
-                     const Backstop& backstop, Recorder& recorder, store::StateLog& state,
+ShimMeter::ShimMeter(const MeterParts& parts, KernelMeter* kernel, store::StateLog& state,
                      const store::SavedState& saved, Worker& worker, Pulse& pulse)
-    : runtime_dir_(std::move(runtime_dir)),
-      hierarchy_(hierarchy),
-      devices_(devices),
-      tree_(tree),
+    : runtime_dir_(parts.runtime_dir),
+      hierarchy_(parts.hierarchy),
+      devices_(parts.devices),
+      tree_(parts.tree),
       worker_(worker),
       poller_(pulse),
-      budgets_(devices, tree, state),
-      accounts_(hierarchy, devices, tree, budgets_, state, poller_, recorder),
-      recovery_(runtime_dir_, devices, budgets_, accounts_, worker, pulse),
-      requests_(hierarchy, devices, tree, budgets_, accounts_, backstop, recorder),
-      server_(devices, budgets_, accounts_, requests_, recovery_, state, poller_, pulse),
+      budgets_(parts.devices, parts.tree, state, kernel != nullptr),
+      accounts_(parts.hierarchy, parts.devices, parts.tree, budgets_, state, poller_, parts.recorder),
+      recovery_(runtime_dir_, parts.devices, budgets_, accounts_, worker, pulse),
+      requests_(parts, budgets_, accounts_),
+      server_(parts.devices, budgets_, accounts_, requests_, recovery_, state, poller_, pulse),
       poller_source_(Source::on_io(poller_.fd(), EPOLLIN, [this] { settle(); })) {
-  write_deny_flag();
+  requests_.set_kernel_meter(kernel);
+  write_flags();
   budgets_.restore(saved);
   recovery_.adopt_running_jobs(saved.accounts);
   budgets_.finish_restoring();
@@ -38,23 +38,49 @@ void ShimMeter::settle() {
   recovery_.look_for_orphans();
 }
 
-void ShimMeter::write_deny_flag() const {
-  const std::string flag = fmt::format("{}/{}", runtime_dir_, kDenyFlag);
-  if (!tree_.rulebook()->denies_on_loss()) {
-    unlink(flag.c_str());
-  } else if (!Fd(open(flag.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644))) {
-    log(LOG_ERR, system_failure("cannot write {}", flag).value());
+void ShimMeter::write_flags() const {
+  const bool denies = tree_.rulebook()->denies_on_loss();
+  for (const auto& [name, is_set] : {std::pair{kDenyFlag, denies && !has_kernel_meter()},
+                                     {kDenyRunsFlag, denies && has_kernel_meter()},
+                                     {kKernelMeterFlag, has_kernel_meter()}}) {
+    const std::string flag = fmt::format("{}/{}", runtime_dir_, name);
+    if (!is_set) {
+      unlink(flag.c_str());
+    } else if (!Fd(open(flag.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644))) {
+      log(LOG_ERR, system_failure("cannot write {}", flag).value());
+    }
   }
 }
 
+void ShimMeter::set_kernel_meter(KernelMeter* kernel) {
+  if (has_kernel_meter() == (kernel != nullptr)) return;
+  requests_.set_kernel_meter(kernel);
+  write_flags();
+  budgets_.set_only_runs(kernel != nullptr);
+  if (kernel == nullptr) recovery_.survey_soon();  // for the shims that never spoke to us
+}
+
+void ShimMeter::keep(const std::vector<LeftCounts>& left) {
+  for (const auto& [group, device, counts] : left) {
+    ledger::Budget& budget = budgets_.budget(*group, *device);
+    for (const Resource resource : kResources) {
+      ledger::Tally& tally = budget.tally(resource);
+      const model::Usage& usage = counts[resource];
+      tally = {std::max(tally.peak, usage.peak), tally.refused + usage.refused,
+               tally.would_refuse + usage.would_refuse};
+    }
+  }
+  if (!left.empty()) budgets_.save_all();
+}
+
 void ShimMeter::recover_runtime_dir() {
-  write_deny_flag();
+  write_flags();
   recovery_.survey_soon();
 }
 
 // A new policy always reaches the root.
 void ShimMeter::apply_limits(const Group& group) {
-  if (group.parent == nullptr) write_deny_flag();
+  if (group.parent == nullptr) write_flags();
   budgets_.apply_limits(group);
 }
 

@@ -8,15 +8,22 @@ namespace rdmacg::daemon {
 class ShimMeter final : public Meter {
  public:
   // The worker is for questions that the kernel is slow to answer. Running jobs are adopted when this returns.
-  ShimMeter(std::string runtime_dir, const host::Hierarchy& hierarchy, DeviceList& devices, GroupTree& tree,
-            const Backstop& backstop, Recorder& recorder, store::StateLog& state, const store::SavedState& saved,
+  // `kernel` is as for set_kernel_meter().
+  ShimMeter(const MeterParts& parts, KernelMeter* kernel, store::StateLog& state, const store::SavedState& saved,
             Worker& worker, Pulse& pulse);
   ~ShimMeter() override;
 
   void listen(Fd socket) { server_.listen(std::move(socket)); }
   // The runtime folder was missing for a while, so jobs may have started without us.
   void recover_runtime_dir();
-  void write_deny_flag() const;
+  // The files that tell a shim what to do without asking.
+  void write_flags() const;
+
+  // Leaves all but the limits of runs to the kernel meter. Null takes them back.
+  void set_kernel_meter(KernelMeter* kernel);
+  [[nodiscard]] bool has_kernel_meter() const { return requests_.has_kernel_meter(); }
+  // Adds their peaks and refusals to ours.
+  void keep(const std::vector<LeftCounts>& left);
 
   void apply_limits(const Group& group) override;
   void tighten_limits(const Group& group) override { budgets_.apply_limits(group, Budgets::Keep::tighter); }

@@ -1,0 +1,152 @@
+#include "daemon/meters/kernel/failures.h"
+
+#include <algorithm>
+
+#include "daemon/meters/kernel/units.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+using loader::atomically;
+
+// In the order of bpf::ReportKind.
+constexpr std::array kKinds{Failure::Kind::refused, Failure::Kind::observed, Failure::Kind::failed,
+                            Failure::Kind::over_quota, Failure::Kind::shut_out};
+
+// A report is complete once its word has a hash. Repeats raise the word until we have cleared it.
+std::vector<bpf::Report> take_reports(const Loaded& loaded) {
+  std::vector<bpf::Report> taken;
+  loader::take_bits(loaded.shared().changed_reports, [&](std::uint32_t index) {
+    bpf::Report& report = loaded.tables.reports()[index];
+    if (atomically(report.word) >> 32 == 0) return;
+    taken.push_back(report);
+    taken.back().word = atomically(report.word).exchange(0);
+  });
+  std::ranges::sort(taken, {}, &bpf::Report::time);
+  return taken;
+}
+
+}  // namespace
+
+model::Breach breach_at(const GroupTree& tree, const Group& group, const Device& device, Resource resource,
+                        bool is_observed, Count limit, Count held) {
+  model::Breach breach{limit, held, group.path};
+  const ResolvedLimits limits = tree.rules_of(group).limits_on(device);
+  const std::optional<ResolvedLimit>& ours = is_observed ? limits.observed[resource] : binding_limit(limits, resource);
+  if (ours) breach.origin = *ours->origin;
+  if (ours && &ours == &limits.backstop[resource]) breach.origin->kind = model::LimitOrigin::Kind::backstop;
+  return breach;
+}
+
+void KernelFailures::take_news() {
+  if (Clock::now() - latest_since_ > std::chrono::minutes(1) || latest_.size() >= bpf::kMaxCalls) {
+    older_ = std::exchange(latest_, {});
+    latest_since_ = Clock::now();
+  }
+  // All the ranks of a job meet its limit at once.
+  std::map<std::pair<const NodeMap::Binding*, Resource>, std::vector<Holding>> holdings;
+  for (const bpf::Report& report : take_reports(loaded_)) {
+    const std::optional<Failure> failure = failure_of(report);
+    if (!failure) continue;
+    if (failure->kind != Failure::Kind::observed) latest_[{failure->pid, failure->resource}] = {++taken_, *failure};
+    if (recorder_.record_repeat(*failure)) continue;
+    const NodeMap::Binding* top = nodes_.at(report.node);
+    if (may_be_full_table(*failure)) top = nodes_.find(tree_.root(), *nodes_.at(report.leaf)->device);
+    const auto [held, is_new] = holdings.try_emplace({top, failure->resource});
+    if (is_new && top != nullptr) held->second = holdings_below(*top, failure->resource);
+    recorder_.record(*failure, held->second);
+  }
+}
+
+std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
+  const NodeMap::Binding* leaf = nodes_.bind(report.leaf);
+  if (leaf == nullptr) return std::nullopt;  // the loader's trial
+  const Resource resource = kResources.at(report.key);
+  Failure failure{.kind = kKinds.at(report.kind),
+                  .pid = static_cast<pid_t>(report.pid),
+                  .uid = report.uid,
+                  .command = text_of(report.command),
+                  .group = leaf->group->id,
+                  .cgroup = leaf->group->path,
+                  .job = leaf->group->job_name(),
+                  .device = leaf->device->name,
+                  .table_size = leaf->device->table_size(resource),
+                  .resource = resource,
+                  .amount = count_of(report.amount),
+                  .bytes = count_of(report.bytes),
+                  .error = static_cast<int>(report.error),
+                  .occurrences = static_cast<std::uint32_t>(report.word),
+                  .age = age_of(report.time)};
+  if (failure.kind == Failure::Kind::failed) {
+    failure.witness = Witness{.device_use = count_of(report.held)};
+    if (report.memlock != bpf::kNoLimit) {
+      failure.witness->locked_memory = {count_of(report.pinned), count_of(report.memlock)};
+    }
+    if (failure.error == EAGAIN) failure.breach = full_rdma_max(failure, *leaf);
+    return failure;
+  }
+  // The node is the leaf, an ancestor, or the guard of one of those.
+  const Group* group = leaf->group;
+  while (group->parent != nullptr && group->cgroup_id != loaded_.node(report.node).cgroup) group = group->parent;
+  failure.breach = model::Breach{count_of(report.limit), count_of(report.held), group->path};
+  if (failure.kind == Failure::Kind::refused || failure.kind == Failure::Kind::observed) {
+    failure.breach = breach_at(tree_, *group, *leaf->device, resource, failure.kind == Failure::Kind::observed,
+                               failure.breach->limit, failure.breach->held);
+  }
+  return failure;
+}
+
+// A process that is refused often ends at once, and then only our peaks show that its cgroup was full.
+std::optional<model::Breach> KernelFailures::full_rdma_max(const Failure& failure, const NodeMap::Binding& leaf) const {
+  const Resource key = controller_key(failure.resource);
+  if (auto breach = backstop_.limit_met_by(failure.pid, *leaf.device, key)) return breach;
+  for (const NodeMap::Binding* each = &leaf; each != nullptr; each = nodes_.at(loaded_.node(each->slot).parent)) {
+    const bpf::Node& node = loaded_.node(each->slot);
+    std::optional<model::Breach> breach = backstop_.limit_of(*each->group, *leaf.device, key);
+    if (!breach || count_of(node.of[index_of(key)].peak) < breach->limit) continue;
+    breach->held = breach->limit;
+    return breach;
+  }
+  return std::nullopt;
+}
+
+// One for each job or cgroup and user, under the name of its largest context's process.
+std::vector<Holding> KernelFailures::holdings_below(const NodeMap::Binding& top, Resource resource) const {
+  struct Sum {
+    Count count = 0;
+    Count most = 0;
+    const bpf::Account* largest = nullptr;
+  };
+  std::map<std::pair<const Group*, uid_t>, Sum> sums;
+  for (const bpf::Account& account : loaded_.tables.accounts()) {
+    const Count held = account.is_open != 0 ? held_by(account)[resource] : 0;
+    const NodeMap::Binding* leaf = held != 0 ? nodes_.at(account.leaf) : nullptr;
+    if (leaf == nullptr || leaf->device != top.device || !leaf->group->is_within(*top.group)) continue;
+    const Group* job = leaf->group->job_group();
+    Sum& sum = sums[{job != nullptr ? job : leaf->group, account.uid}];
+    sum.count += held;
+    if (held > sum.most) sum = {sum.count, held, &account};
+  }
+  std::vector<Holding> holdings;
+  holdings.reserve(sums.size());
+  for (const auto& [whose, sum] : sums) {
+    const auto& [group, uid] = whose;
+    const auto pid = static_cast<pid_t>(sum.largest->holder);
+    holdings.push_back({sum.count, {group->path, group->job.label(), uid, pid, text_of(sum.largest->command)}});
+  }
+  return holdings;
+}
+
+const Failure* KernelFailures::latest_of(pid_t pid, const Amounts& amounts, int error) const {
+  const Numbered* last = nullptr;
+  for (const Latest* part : {&latest_, &older_}) {
+    for (auto each = part->lower_bound({pid, {}}); each != part->end() && each->first.first == pid; ++each) {
+      const auto& [number, failure] = each->second;
+      const bool fits = amounts[failure.resource] != 0 && (failure.error != 0 ? failure.error : ENOMEM) == error;
+      if (fits && (last == nullptr || number > last->number)) last = &each->second;
+    }
+  }
+  return last == nullptr ? nullptr : &last->failure;
+}
+
+}  // namespace rdmacg::daemon

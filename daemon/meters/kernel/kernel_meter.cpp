@@ -1,0 +1,271 @@
+#include "daemon/meters/kernel/kernel_meter.h"
+
+#include <rdma/ib_user_ioctl_verbs.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "daemon/groups/tree_walk.h"
+#include "daemon/io/log.h"
+#include "daemon/meters/kernel/templates.h"
+#include "daemon/meters/kernel/units.h"
+#include "loader/pins.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+using loader::atomically;
+
+constexpr std::array<const char*, bpf::kTables> kTableNames{"cgroups", "contexts", "running commands", "objects",
+                                                            "failures"};
+
+// Returns whether its counts were ours already.
+bool take_over(const Loaded& loaded, const MeterParts& parts) {
+  bpf::Shared& shared = loaded.shared();
+  const bool is_ours = is_owner(shared, parts.runtime_dir) && shared.hierarchy == parts.hierarchy.number() &&
+                       shared.root_cgroup == parts.hierarchy.info("/").value().id;
+  if (!is_ours) loaded.reset();
+  std::ranges::fill(shared.owner, 0);
+  parts.runtime_dir.copy(&shared.owner[0], sizeof shared.owner - 1);
+  shared.hierarchy = parts.hierarchy.number();
+  shared.daemon = loaded.control.identify();
+  return is_ours;
+}
+
+bool has_limits(const policy::Rule& rule) { return policy::limits_something(rule.limits); }
+
+bool has_per_cpu(const policy::Rule* rule) {
+  const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
+  return policy::has_limit(rule->limits, is_per_cpu) || policy::has_limit(rule->backstop, is_per_cpu);
+}
+
+}  // namespace
+
+KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts& parts)
+    : loaded_(std::move(loaded)),
+      devices_(parts.devices),
+      tree_(parts.tree),
+      was_counting_(take_over(*loaded_, parts)),
+      nodes_(*loaded_, devices_, tree_, [this](const NodeMap::Binding& binding) { write_limits(binding, false); }),
+      failures_(*loaded_, nodes_, tree_, parts.backstop, parts.recorder),
+      recounter_(loaded_,
+                 [this] {
+                   atomically(loaded_->shared().has_news) = 1;  // so that the next recount is planned
+                   take_news();
+                   nodes_.note_users();
+                 }),
+      bell_(Source::on_io(loaded_->bell.fd(), EPOLLIN, [this] { on_bell(); })),
+      rest_(Source::timer([this] { bell_.set_enabled(true); })) {
+  update_templates();
+  atomically(loaded_->shared().root_cgroup) = parts.hierarchy.info("/").value().id;
+  atomically(loaded_->shared().has_news) = 1;
+  take_news();
+  std::vector<const Group*> groups;
+  for (TreeWalk walk(tree_, tree_.root()); const Group* group = walk.next();) groups.push_back(group);
+  // The gates must not come off for want of a limit that a later group has.
+  for (const Group* group : groups) {
+    if (!group->is_run() && std::ranges::any_of(group->overrides, has_limits)) overridden_.insert(group->id);
+  }
+  for (const Group* group : groups) apply(*group, false);
+  recounter_.recount_within(0s);
+}
+
+// Jobs can ring without end, so the bell gets fifty turns a second at most.
+void KernelMeter::on_bell() {
+  loaded_->bell.silence();
+  take_news();
+  bell_.set_enabled(false);
+  rest_.fire_within(20ms);
+}
+
+void KernelMeter::take_news() {
+  auto has_news = atomically(loaded_->shared().has_news);
+  if (has_news == 0 || has_news.exchange(0) == 0) return;
+  nodes_.take_news();
+  failures_.take_news();
+  const auto is_in_use = [&](const NodeMap::Binding* root) {
+    return loaded_->node(root->slot).of[bpf::kContexts].held > 0;
+  };
+  if (std::ranges::any_of(nodes_.of(tree_.root()), is_in_use)) recounter_.recount_within(1min);
+}
+
+void KernelMeter::update_templates() {
+  const std::pair wanted(tree_.rulebook(), devices_.version());
+  if (std::exchange(templates_of_, wanted) == wanted) return;
+  const std::uint32_t spare = 1 - loaded_->shared().rules % 2;
+  const Result<> written =
+      write_templates(*wanted.first, devices_.listed(), sysconf(_SC_NPROCESSORS_CONF), loaded_->tables.rules()[spare]);
+  atomically(loaded_->shared().rules) = spare;
+  const std::string problem =
+      written ? "" : written.error() + ", so a new cgroup is limited only once rdmacgd has seen it";
+  if (std::exchange(template_problem_, problem) != problem && !written) log(LOG_WARNING, problem);
+}
+
+// The gates run in every read, write and ioctl on the node, so they are attached only while a limit needs them.
+void KernelMeter::update_gates() {
+  const bool wanted = tree_.rulebook()->enforces_limits() || !overridden_.empty();
+  if (std::exchange(has_gates_, wanted) == wanted) return;
+  const bool had_gates = loader::has_gates(loaded_->generation());
+  gate_problem_.clear();
+  if (!wanted) {
+    loader::detach_gates(loaded_->generation());
+  } else if (const Result<> attached = loader::attach_gates(loaded_->generation()); !attached) {
+    gate_problem_ = attached.error() + ", so the kernel meter refuses nothing";
+    log(LOG_ERR, gate_problem_);
+  }
+  if (had_gates != wanted) ++atomically(loaded_->shared().gate_epoch);
+}
+
+void KernelMeter::write_limits(const NodeMap::Binding& binding, bool only_tighter) const {
+  const bpf::Limits limits = kernel_limits(tree_.rules_of(*binding.group).limits_on(*binding.device));
+  bpf::Node& node = loaded_->node(binding.slot);
+  bool is_limited = false;
+  for (std::size_t key = 0; key < bpf::kKeys; ++key) {
+    bpf::Gauge& gauge = node.of[key];
+    atomically(gauge.limit) = std::min(limits.enforced[key], only_tighter ? gauge.limit : bpf::kNoLimit);
+    atomically(gauge.observed_limit) = limits.observed[key];
+    is_limited |= gauge.limit != bpf::kNoLimit;
+  }
+  atomically(node.is_limited) = is_limited ? 1 : 0;
+}
+
+// Whether a template could give it another limit than its own. Half the table is kept for cgroups that are in use.
+bool KernelMeter::needs_own_nodes(const Group& group) const {
+  if (!group.overrides.empty()) return true;
+  if (!group.made_by_root || nodes_.all().size() >= bpf::kMaxNodes / 2) return false;
+  if (template_problem_.empty() && !tree_.rulebook()->follows_files()) return false;
+  const GroupRules rules = tree_.rules_of(group);
+  return template_problem_.empty() ? std::ranges::any_of(rules.all(), has_per_cpu) : !rules.all().empty();
+}
+
+void KernelMeter::apply(const Group& group, bool only_tighter) {
+  if (group.is_run()) return;
+  update_templates();
+  take_news();
+  for (const NodeMap::Binding* binding : nodes_.of(group)) write_limits(*binding, only_tighter);
+  if (!group.gone && needs_own_nodes(group)) {
+    for (const Device* device : devices_.listed()) nodes_.make(group, *device);
+  }
+  overridden_.erase(group.id);
+  if (std::ranges::any_of(group.overrides, has_limits)) overridden_.insert(group.id);
+  if (group.parent == nullptr && !gate_problem_.empty()) has_gates_.reset();
+  if (!only_tighter || tree_.rulebook()->enforces_limits()) update_gates();
+}
+
+void KernelMeter::forget(const Group& group) {
+  nodes_.forget(group);
+  if (overridden_.erase(group.id) != 0) update_gates();
+}
+
+std::optional<Counts> KernelMeter::counts(const Group& group, const Device& device) const {
+  const NodeMap::Binding* binding = nodes_.find(group, device);
+  if (binding == nullptr || loaded_->node(binding->slot).is_used == 0) return std::nullopt;
+  Counts counts;
+  for (const Resource resource : kResources) {
+    bpf::Gauge& gauge = loaded_->node(binding->slot).of[index_of(resource)];
+    const Count held = count_of(atomically(gauge.held));
+    counts[resource] = {held, std::max(held, count_of(atomically(gauge.peak))), atomically(gauge.refused),
+                        atomically(gauge.would_refuse)};
+  }
+  return counts;
+}
+
+std::vector<LeftCounts> KernelMeter::take_counts(const std::function<bool(const Device&)>& is_meant) {
+  take_news();
+  std::vector<LeftCounts> left;
+  for (const auto& [slot, binding] : nodes_.all()) {
+    const auto found = is_meant(*binding.device) ? counts(*binding.group, *binding.device) : std::nullopt;
+    if (!found) continue;
+    left.push_back({binding.group, binding.device, *found});
+    for (const Resource resource : kResources) {
+      bpf::Gauge& gauge = loaded_->node(slot).of[index_of(resource)];
+      atomically(gauge.refused) -= (*found)[resource].refused;
+      atomically(gauge.would_refuse) -= (*found)[resource].would_refuse;
+      atomically(gauge.peak) = 0;
+    }
+  }
+  return left;
+}
+
+std::vector<LeftCounts> KernelMeter::drop_ended_devices() {
+  const std::set<const Device*> ended = nodes_.ended_devices();
+  if (ended.empty()) return {};
+  std::vector<LeftCounts> left = take_counts([&](const Device& device) { return ended.contains(&device); });
+  for (const Device* device : ended) nodes_.forget(*device);
+  return left;
+}
+
+std::vector<LeftCounts> KernelMeter::stop() {
+  std::vector<LeftCounts> left = take_counts([](const Device& /*device*/) { return true; });
+  if (!loaded_->is_unloaded()) loaded_->reset();
+  return left;
+}
+
+const Failure* KernelMeter::latest_failure(pid_t pid, const Amounts& amounts, int error) {
+  take_news();
+  return failures_.latest_of(pid, amounts, error);
+}
+
+std::optional<model::Breach> KernelMeter::tightest_limit(const Group& group, const Device& device,
+                                                         Resource resource) const {
+  const auto room = [](const model::Breach& breach) { return breach.limit - std::min(breach.limit, breach.held); };
+  std::optional<model::Breach> tightest;
+  for (const Group* each = &group; each != nullptr; each = each->parent) {
+    const auto limit = value_of(binding_limit(tree_.rules_of(*each).limits_on(device), resource));
+    if (!limit || each->is_run()) continue;
+    const Count held = counts(*each, device).value_or(Counts())[resource].current;
+    const model::Breach breach = breach_at(tree_, *each, device, resource, false, *limit, held);
+    if (!tightest || room(breach) < room(*tightest)) tightest = breach;
+  }
+  return tightest;
+}
+
+std::vector<ContextUse> KernelMeter::contexts(const Group& top) const {
+  std::vector<ContextUse> contexts;
+  for (const bpf::Account& account : loaded_->tables.accounts()) {
+    const NodeMap::Binding* leaf = account.is_open != 0 && account.context != 0 ? nodes_.at(account.leaf) : nullptr;
+    if (leaf == nullptr || !leaf->group->is_within(top)) continue;
+    contexts.push_back({leaf->group, leaf->device, static_cast<pid_t>(account.holder),
+                        static_cast<pid_t>(account.opener), account.uid, text_of(account.command), held_by(account),
+                        account.driver == RDMA_DRIVER_MLX5 || account.driver == 0});
+  }
+  return contexts;
+}
+
+void KernelMeter::audit(std::function<void(model::AuditReport)> done) {
+  recounter_.recount([done = std::move(done)] { done({}); }, true);
+}
+
+void KernelMeter::describe(model::Description& description) const {
+  const bpf::Shared& shared = loaded_->shared();
+  description.contexts = 0;
+  for (const NodeMap::Binding* root : nodes_.of(tree_.root())) {
+    description.contexts += count_of(loaded_->node(root->slot).of[bpf::kContexts].held);
+  }
+  const char* gates = shared.facts.gates_are_lsm != 0 ? "lsm" : "fmod_ret";
+  description.meter_gates = has_gates_.value_or(false) && gate_problem_.empty() ? gates : "";
+  description.meter_overflows = std::accumulate(std::begin(shared.overflows), std::end(shared.overflows), Count{0});
+
+  const auto trouble = [&](std::string message, const char* remedy) {
+    if (!message.empty()) description.troubles.push_back({"meter", std::move(message), remedy});
+  };
+  trouble(gate_problem_, "see dmesg, then rdmactl reload");
+  trouble(template_problem_, "use presets, or fewer rules with wildcards");
+  for (std::size_t table = 0; table < bpf::kTables; ++table) {
+    if (shared.overflows[table] == 0) continue;
+    trouble(fmt::format("the kernel meter's table of {} was full {} times, and what did not fit went on uncounted",
+                        kTableNames.at(table), shared.overflows[table]),
+            "see who holds the most with rdmactl ps; rdmacgd --unload-meter and a restart clear this");
+  }
+  if (shared.facts.driver != 0 && shared.facts.reads_devx == 0) {
+    trouble("mlx5_ib has no BTF, so a DEVX object counts as the kind that its command named",
+            "none is needed unless users rewrite commands; a limit on hca_object binds them too");
+  }
+  if (shared.facts.sees_pins == 0) {
+    trouble("no hook sees what an MR pins, so mr_mem counts the size that its command named",
+            "none is needed unless users rewrite commands; RLIMIT_MEMLOCK binds them too");
+  }
+}
+
+}  // namespace rdmacg::daemon

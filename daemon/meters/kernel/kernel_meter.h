@@ -1,0 +1,76 @@
+// The meter of every process. Programs in the kernel count and refuse; the daemon gives them limits and reads counts.
+#pragma once
+
+#include "daemon/meters/kernel/failures.h"
+#include "daemon/meters/kernel/recounter.h"
+#include "daemon/meters/parts.h"
+
+namespace rdmacg::daemon {
+
+// What the meter has counted for a group, and no longer keeps.
+struct LeftCounts {
+  const Group* group;
+  const Device* device;
+  Counts counts;
+};
+
+class KernelMeter final : public Meter {
+ public:
+  // Goes on with the counts of the last daemon that had this runtime folder. Any others are dropped.
+  // It goes on counting and enforcing when this is destroyed.
+  KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts& parts);
+
+  [[nodiscard]] const Loaded& loaded() const { return *loaded_; }
+  // Whether it has the contexts that are older than it is.
+  [[nodiscard]] bool has_adopted_all() const { return was_counting_ || recounter_.has_adopted_all(); }
+  // Frees the nodes of devices that have been removed.
+  [[nodiscard]] std::vector<LeftCounts> drop_ended_devices();
+  // Counts and refuses no more.
+  [[nodiscard]] std::vector<LeftCounts> stop();
+  // After stop(), and once nobody can reach this meter.
+  void release_waiters() { recounter_.release_waiters(); }
+
+  // For a shim that reports a failed create: what the kernel programs said of it. Valid until the next call.
+  const Failure* latest_failure(pid_t pid, const Amounts& amounts, int error);
+  // Of the limits on the way to the root, the one with the least room.
+  [[nodiscard]] std::optional<model::Breach> tightest_limit(const Group& group, const Device& device,
+                                                            Resource resource) const;
+
+  [[nodiscard]] model::MeterKind kind() const override { return model::MeterKind::kernel; }
+  void apply_limits(const Group& group) override { apply(group, false); }
+  void tighten_limits(const Group& group) override { apply(group, true); }
+  void forget(const Group& group) override;
+  void take_news() override;
+  void catch_up(Source::Callback done) override { recounter_.recount(std::move(done)); }
+  void sample(const Group& /*top*/) override { take_news(); }
+  [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override;
+  [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override;
+  void audit(std::function<void(model::AuditReport)> done) override;
+  void describe(model::Description& description) const override;
+
+ private:
+  void on_bell();
+  void apply(const Group& group, bool only_tighter);
+  void write_limits(const NodeMap::Binding& binding, bool only_tighter) const;
+  [[nodiscard]] bool needs_own_nodes(const Group& group) const;
+  void update_templates();
+  void update_gates();
+  std::vector<LeftCounts> take_counts(const std::function<bool(const Device&)>& is_meant);
+
+  std::shared_ptr<const Loaded> loaded_;
+  DeviceList& devices_;
+  GroupTree& tree_;
+  bool was_counting_;
+  NodeMap nodes_;
+  KernelFailures failures_;
+  Recounter recounter_;
+  std::pair<std::shared_ptr<const Rulebook>, std::uint64_t> templates_of_;  // and the version of the devices
+  std::set<std::uint64_t> overridden_;                                      // groups with limits from `set`
+  std::optional<bool> has_gates_;
+  std::string template_problem_;
+  std::string gate_problem_;
+  Source bell_;
+  Source rest_;
+};
+
+}  // namespace rdmacg::daemon

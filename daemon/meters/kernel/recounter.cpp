@@ -1,0 +1,42 @@
+#include "daemon/meters/kernel/recounter.h"
+
+#include "daemon/io/log.h"
+
+namespace rdmacg::daemon {
+
+Recounter::Recounter(std::shared_ptr<const Loaded> loaded, Source::Callback on_done)
+    : loaded_(std::move(loaded)), on_done_(std::move(on_done)), timer_(Source::timer([this] { start(); })) {}
+
+void Recounter::release_waiters() {
+  for (Waiters& waiters : waiters_) waiters.release();
+}
+
+void Recounter::recount(Source::Callback done, bool always) {
+  constexpr auto kMostDebt = std::chrono::seconds(10);
+  if (!always && has_adopted_all_ && paid_off_ - Clock::now() > kMostDebt) return done();
+  waiters_.at(next_).add(std::move(done));
+  start();
+}
+
+void Recounter::start() {
+  is_wanted_ = is_running_;
+  if (std::exchange(is_running_, true)) return;
+  const auto what = has_adopted_all_ ? loader::Surveyed::descriptors : loader::Surveyed::also_mappings;
+  worker_.post(
+      [loaded = loaded_, what] {
+        Result<> surveyed = loader::survey(loaded->tables, loaded->generation(), what);
+        loaded->control.recount(loaded->tables);
+        return surveyed;
+      },
+      [this, began = Clock::now(), round = std::exchange(next_, 1 - next_)](const Result<>& surveyed) {
+        if (!surveyed && !has_adopted_all_) log(LOG_WARNING, surveyed.error() + "; idle contexts may go uncounted");
+        has_adopted_all_ = true;
+        is_running_ = false;
+        paid_off_ = std::max(paid_off_, began) + 10 * (Clock::now() - began);
+        on_done_();
+        waiters_.at(round).release();
+        if (is_wanted_) start();
+      });
+}
+
+}  // namespace rdmacg::daemon

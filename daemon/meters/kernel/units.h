@@ -1,0 +1,68 @@
+// Counts, limits, device numbers, names and times, as the kernel programs write them.
+#pragma once
+
+#include <sys/sysmacros.h>
+
+#include <cstring>
+#include <ctime>
+
+#include "base/text.h"
+#include "bpf/tables.h"
+#include "daemon/groups/group_rules.h"
+
+namespace rdmacg::daemon {
+
+inline constexpr unsigned kMinorBits = 20;
+
+inline std::uint32_t kernel_number(dev_t number) { return major(number) << kMinorBits | minor(number); }
+inline dev_t user_number(std::uint32_t number) { return makedev(number >> kMinorBits, number % (1U << kMinorBits)); }
+
+// A count can be below zero for a moment, after a skipped hook.
+inline Count count_of(__s64 value) { return static_cast<Count>(std::max<__s64>(value, 0)); }
+
+inline PerResource<Count> held_by(const bpf::Account& account) {
+  PerResource<Count> held;
+  for (const Resource resource : kResources) {
+    held[resource] += count_of(account.held[index_of(resource)]);
+    if (resource < Resource::hca_object) held[Resource::hca_object] += held[resource];
+  }
+  return held;
+}
+
+// Of an array that may lack its last NUL.
+std::string text_of(const auto& characters) {
+  return from_bytes({&characters[0], strnlen(&characters[0], sizeof characters)});
+}
+
+inline __s64 kernel_limit(std::optional<Count> limit) {
+  return static_cast<__s64>(std::min(limit.value_or(kMaxCount), kMaxCount));
+}
+
+// The kernel meter enforces backstops itself.
+inline const std::optional<ResolvedLimit>& binding_limit(const ResolvedLimits& limits, Resource resource) {
+  const bool is_backstop =
+      kernel_limit(value_of(limits.backstop[resource])) < kernel_limit(value_of(limits.enforced[resource]));
+  return (is_backstop ? limits.backstop : limits.enforced)[resource];
+}
+
+inline bpf::Limits kernel_limits(const ResolvedLimits& resolved) {
+  bpf::Limits limits{};
+  for (const Resource resource : kResources) {
+    limits.enforced[index_of(resource)] = kernel_limit(value_of(binding_limit(resolved, resource)));
+    limits.observed[index_of(resource)] = kernel_limit(value_of(resolved.observed[resource]));
+  }
+  return limits;
+}
+
+// Of a time on CLOCK_BOOTTIME.
+inline std::chrono::microseconds age_of(__u64 nanoseconds) {
+  using namespace std::chrono;
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  const auto then = static_cast<std::int64_t>(nanoseconds);
+  return duration_cast<microseconds>(seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec - then));
+}
+
+inline WallTime wall_time_of(__u64 nanoseconds) { return wall_time() - age_of(nanoseconds); }
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,54 @@
+// The meter whose counts are reported: the kernel meter while it runs, and else the shim's.
+//
+// The shim's meter is always there. Beside the kernel meter it keeps only the limits of `rdmactl run`, and the peaks
+// and refusals that the kernel meter does not have.
+#pragma once
+
+#include "daemon/meters/shim/shim_meter.h"
+
+namespace rdmacg::daemon {
+
+class MainMeter final : public Meter {
+ public:
+  // If the policy asks for the kernel meter, that has been tried when this returns.
+  MainMeter(const MeterParts& parts, store::StateLog& state, const store::SavedState& saved, Worker& worker,
+            Pulse& pulse);
+
+  [[nodiscard]] ShimMeter& shim() { return *shim_; }
+
+  [[nodiscard]] model::MeterKind kind() const override { return in_charge().kind(); }
+  void apply_limits(const Group& group) override;
+  void tighten_limits(const Group& group) override;
+  void forget(const Group& group) override;
+  void take_news() override;
+  void catch_up(Source::Callback done) override;
+  void sample(const Group& top) override;
+  [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override;
+  [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override { return in_charge().contexts(top); }
+  void audit(std::function<void(model::AuditReport)> done) override { in_charge().audit(std::move(done)); }
+  void describe(model::Description& description) const override;
+
+ private:
+  [[nodiscard]] Meter& in_charge() const;
+  void start(Pulse& pulse);
+  void attach(const std::string& loaders_words);
+  void review();
+  void hand_over();
+  void detach();
+  void load_if_due();
+  void set_absence(std::string reason);
+
+  MeterParts parts_;
+  policy::MeterChoice choice_;
+  Fd lock_;                                  // valid while the kernel meter is wanted, and ours to have
+  std::string absence_;                      // why it is wanted and not running
+  std::optional<std::uint64_t> tried_with_;  // the version of the devices at the last load
+  bool is_loading_ = false;
+  std::unique_ptr<KernelMeter> kernel_;
+  std::unique_ptr<ShimMeter> shim_;
+  Source review_;
+  AfterEachTurn after_each_turn_;
+  std::optional<Worker> loader_;
+};
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "daemon/events/recorder.h"
+#include "daemon/meters/backstop.h"
+
+namespace rdmacg::daemon {
+
+// What a meter of processes is handed.
+struct MeterParts {
+  const std::string& runtime_dir;
+  const host::Hierarchy& hierarchy;
+  DeviceList& devices;
+  GroupTree& tree;
+  const Backstop& backstop;
+  Recorder& recorder;
+};
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,221 @@
+// Whatever happens to the kernel meter, an honest job is not refused and a dishonest one gains next to nothing.
+#include "tests/system/kernel.h"
+
+namespace rdmacg::test {
+namespace {
+
+using testing::AllOf;
+
+constexpr const char* kFiveAhs = R"({"cgroup": "/test/*", "limits": {"ah": 5, "mr_mem": "16K", "hca_handle": 2}})";
+
+using KernelFault = Kernel;
+
+// The kernel skips a kprobe now and then. This makes it skip them all.
+DebugSetting skipped_hooks() { return {"kprobes/enabled", "0", "1"}; }
+
+TEST_F(KernelFault, SkippedHooksRefuseNobodyWronglyEvenWithNoDaemon) {
+  start(kFiveAhs);
+  Puppet puppet = job("/test/job");
+  std::optional<Puppet> sibling = job("/test/job");
+  puppet.must("make ah 2");
+  puppet.must("make mr 4 4096");
+  sibling->must("make ah 3");
+  daemon_.stop();
+  {
+    const DebugSetting skipped = skipped_hooks();
+    puppet.must("free ah 2");
+    puppet.must("free mr 4");
+    puppet.must("make ah");
+    sibling.reset();
+  }
+  EXPECT_EQ(puppet("make ah 9"), refused_after(4));
+  EXPECT_EQ(puppet("make mr 9 4096"), refused_after(4));
+  EXPECT_EQ(puppet("make hca_handle 9"), refused_after(1));
+  daemon_.start();
+  EXPECT_TRUE(holds("/test/job", {2, 11}));
+}
+
+TEST_F(KernelFault, WhatWasSkippedWithNoGatesIsRecountedBeforeALimitBinds) {
+  start();
+  Puppet puppet = job("/test/job");
+  puppet.must("make ah 5");
+  {
+    const DebugSetting skipped = skipped_hooks();
+    puppet.must("free ah 5");
+    puppet.must("make qp 2");
+  }
+  ctl({"set", "/test/job", "ah=5", "qp=3"});
+  EXPECT_EQ(puppet("make ah 9"), refused_after(5));
+  EXPECT_EQ(puppet("make qp 9"), refused_after(1));
+}
+
+TEST_F(KernelFault, GatesThatComeAndGoUnderChurnRefuseNobody) {
+  start();
+  std::vector<Puppet> puppets;
+  puppets.reserve(4);
+  for (int i = 0; i < 4; ++i) puppets.push_back(job("/test/job"));
+  for (int round = 0; round < 6; ++round) {
+    for (Puppet& puppet : puppets) puppet.write_line("churn ah 1000");
+    ctl(round % 2 == 0 ? std::vector<std::string>{"set", "/test/job", "ah=4"}
+                       : std::vector<std::string>{"unset", "/test/job"});
+    for (Puppet& puppet : puppets) EXPECT_EQ(puppet.answer(), done(1000)) << round;
+  }
+  EXPECT_THAT(daemon_.json({"events"})["events"], testing::IsEmpty());
+}
+
+TEST_F(KernelFault, ALimitThatIsLoweredUnderChurnShutsNobodyOut) {
+  start(kFiveAhs);
+  Puppet puppet = job("/test/job");
+  for (int round = 0; round < 4; ++round) {
+    puppet.write_line("churn-in-threads - 500");
+    ctl({"set", "/test/job", round % 2 == 0 ? "hca_object=0" : "hca_object=4"});
+    puppet.answer();
+  }
+  ctl({"unset", "/test/job"});
+  EXPECT_EQ(puppet("make ah 9"), refused_after(5));
+  EXPECT_THAT(daemon_.json({"events"}).dump(), Not(HasSubstr("shut_out")));
+}
+
+// Each process holds at most eleven MRs, so the limit has no room to spare and must never be met.
+TEST_F(KernelFault, UnderFullPreemptionAndMapDumpsTheCountIsTheKernels) {
+  constexpr int kProcesses = 16;
+  const std::string modes = must_run(
+      "mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug; "
+      "cat /sys/kernel/debug/sched/preempt");
+  const DebugSetting preemption("sched/preempt", "full", std::string(split(modes.substr(modes.find('(')), "()").at(0)));
+  start(fmt::format(R"({{"cgroup": "/test", "limits": {{"mr": {}}}}})", 11 * kProcesses));
+  std::vector<Puppet> puppets;
+  puppets.reserve(kProcesses);
+  for (int i = 0; i < kProcesses; ++i) {
+    puppets.push_back(job(fmt::format("/test/job{}", i % 4)));
+    puppets.back().must("make mr 10");
+  }
+  {
+    const Subprocess status(
+        {{"sh", "-c", "while :; do " + product_path("bin/rdmactl") + " status; done >/dev/null"}, daemon_.env()});
+    const Subprocess dumps({{"sh", "-c",
+                             "while :; do for map in node_index account_index calls nodes; do "
+                             "timeout 2 bpftool map dump name $map; done; done >/dev/null"}});
+    for (Puppet& puppet : puppets) puppet.write_line("churn mr 4000");
+    for (Puppet& puppet : puppets) EXPECT_EQ(puppet.answer(), done(4000));
+  }
+  EXPECT_TRUE(eventually([&] { return static_cast<bool>(holds("/test", {kProcesses, 12 * kProcesses})); }));
+  EXPECT_EQ(figure("/test", "mr", "refused"), 0);
+  EXPECT_EQ(puppets[0]("make mr 99"), refused_after(kProcesses));
+}
+
+class KernelRewrite : public Kernel, public testing::WithParamInterface<int> {};
+
+TEST_P(KernelRewrite, GainsAtMostOneObjectAThreadAndCostsNeighboursNoMore) {
+  start(R"({"cgroup": "/test", "limits": {"pd": 100}}, {"cgroup": "/test/*", "limits": {"pd": 4}},
+           {"cgroup": "/test/neighbour", "limits": {"pd": "max"}})");
+  must_run("chown 1501 " + cgroup_dir(cgroup("/test/job")));
+  Subprocess rewriter(metered("/test/job/a", {program("rewriter"), std::to_string(GetParam())}, kAlice));
+  const long held = std::stol(rewriter.read_line());
+  const long spare_strike = described()["meter_gates"] == "fmod_ret" ? 1 : 0;
+  EXPECT_THAT(held, AllOf(testing::Gt(4), testing::Le(4 + GetParam() + spare_strike)));
+  EXPECT_TRUE(holds("/test/job", {1, held}));
+  EXPECT_EQ(job("/test/neighbour", kBob)("make pd 100"), refused_after(99 - held));
+  // A fresh cgroup is no way out.
+  EXPECT_NE(Puppet(metered("/test/job/b", {program("puppet")}, kAlice))("open rxe0").error, 0);
+  EXPECT_THAT(daemon_.ctl({"why", "/test/job"}).out, HasSubstr("changed a command after it had been checked"));
+  EXPECT_EQ(rewriter.wait(), 0);
+  EXPECT_EQ(job("/test/job/b", kAlice)("make pd 9"), refused_after(3));
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernel, KernelRewrite, testing::Values(1, 8));
+
+TEST_F(KernelFault, LoadingItAgainUnderChurnKeepsCountsAndLimits) {
+  start(kFiveAhs);
+  Puppet full = job("/test/full");
+  Puppet busy = job("/test/busy");
+  EXPECT_EQ(full("make ah 9"), refused_after(5));
+  busy.must("make ah 4");
+  Subprocess loader({{product_path("sbin/rdmacgd"), "--load-meter"}});
+  long refusals = 1;
+  for (; loader.running(); ++refusals) {
+    ASSERT_EQ(full("make ah"), refused_after(0));
+    ASSERT_EQ(busy("churn ah 20"), done(20));
+  }
+  EXPECT_EQ(loader.wait(), 0) << loader.out();
+  EXPECT_EQ(busy("make ah 9"), refused_after(1));
+  EXPECT_EQ(figure("/test/full", "ah", "refused"), refusals);
+  EXPECT_TRUE(holds("/test", {2, 14}));
+}
+
+TEST_F(KernelFault, UnloadingItLeavesTheShimInChargeAndKeepsPeaks) {
+  start(kFiveAhs);
+  Puppet plain = job("/test/plain");
+  Puppet with_shim = prepared(shimmed("/test/job", {program("puppet")}));
+  EXPECT_EQ(plain("make ah 9"), refused_after(5));
+  with_shim.must("make ah 3");
+  must_run(product_path("sbin/rdmacgd") + " --unload-meter");
+  EXPECT_EQ(plain("make ah 2"), done(2));
+  ASSERT_TRUE(eventually([&] { return daemon_.json({"status"})["meter"] == "shim"; }));
+  EXPECT_EQ(with_shim("make ah 9"), refused_after(2));
+  EXPECT_EQ(figure("/test/plain", "ah", "refused"), 1);
+  const Outcome doctor = daemon_.ctl({"doctor"});
+  EXPECT_EQ(doctor.status, 1);
+  EXPECT_THAT(doctor.out, HasSubstr("it was unloaded"));
+  EXPECT_THAT(daemon_.ctl({"metrics"}).out, HasSubstr("rdmacg_kernel_meter 0"));
+  EXPECT_TRUE(eventually([] { return loaded_programs() + attached_gates() == 0; }));
+
+  daemon_.stop();
+  daemon_.start();
+  EXPECT_TRUE(holds("/test", {2, 16}));
+  EXPECT_EQ(plain("make ah"), refused_after(0));
+  EXPECT_EQ(figure("/test/plain", "ah", "refused"), 2);
+}
+
+TEST_F(KernelFault, OneDaemonOwnsItAndAChangeOfMeterTakesARestart) {
+  start(kFiveAhs);
+  Puppet puppet = job("/test/job");
+  Daemon other(R"({"meter": "auto"})");
+  other.start();
+  EXPECT_THAT(other.ctl({"doctor"}).out, HasSubstr("another rdmacgd is using it"));
+  EXPECT_EQ(puppet("make ah 9"), refused_after(5));
+
+  daemon_.write_policy(R"({"meter": "shim"})");
+  EXPECT_THAT(daemon_.ctl({"reload"}).err, HasSubstr("a change of meter takes a restart"));
+  daemon_.stop();
+  daemon_.start();
+  EXPECT_EQ(puppet("make ah 9"), done(9));
+}
+
+TEST_F(KernelFault, ADeviceThatComesBackKeepsItsPeaksAndOneThatTakesItsNumberDoesNot) {
+  start(R"({"cgroup": "/test/*", "limits": {"pd": 3}})");
+  for (const std::string name : {"rxe7", "rxe8", "rxe7"}) {
+    const SpareDevice device(name);
+    ctl({"status"});
+    EXPECT_EQ(prepared(metered("/test/job", {program("puppet")}), name)("make pd 9"), refused_after(2));
+    ctl({"status"});
+  }
+  EXPECT_EQ(figure("/test/job", "pd", "refused", "rxe7"), 2);
+  EXPECT_EQ(figure("/test/job", "pd", "refused", "rxe8"), 1);
+  EXPECT_EQ(figure("/test/job", "pd", "peak", "rxe8"), 3);
+}
+
+// Before Linux 7.2 this needs a guest in which no cgroup has had an rdma.max.
+using KernelDriver = Kernel;
+
+TEST_F(KernelDriver, ItDoesNotBlockARestartAndComesBackAfterOne) {
+  start(kFiveAhs);
+  EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(5));
+  unload_driver();
+  EXPECT_TRUE(eventually([&] { return described()["meter"] == "shim"; }));
+  load_driver();
+  ASSERT_TRUE(eventually([&] { return described()["meter"] == "kernel"; }));
+  EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(5));
+  EXPECT_EQ(figure("/test/job", "ah", "refused"), 2);
+
+  daemon_.stop();
+  unload_driver();
+  daemon_.start();
+  EXPECT_THAT(daemon_.ctl({"doctor"}).out, HasSubstr("there is no RDMA device to try it on"));
+  load_driver();
+  ASSERT_TRUE(eventually([&] { return described()["meter"] == "kernel"; }));
+  EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(5));
+}
+
+}  // namespace
+}  // namespace rdmacg::test

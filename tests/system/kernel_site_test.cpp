@@ -1,0 +1,102 @@
+// The kernel meter as a site runs it: under systemd, with Slurm and Podman, and nothing set up for jobs.
+#include "tests/system/installed.h"
+#include "tests/system/kernel.h"
+
+namespace rdmacg::test {
+namespace {
+
+using testing::AllOf;
+
+class KernelInstalled : public Installed {
+ protected:
+  KernelInstalled() : Installed(Metering::kernel) {}
+};
+
+TEST_F(KernelInstalled, TheDaemonHasNoCapabilityForItAndItsLimitsOutliveTheDaemon) {
+  must_run(product_path("sbin/rdmacgd") + " --unload-meter");
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})", R"("meter": "auto",)");
+  EXPECT_EQ(installed_json("status")["meter"], "kernel");
+  // CAP_DAC_OVERRIDE, CAP_SYS_PTRACE and CAP_CHECKPOINT_RESTORE
+  EXPECT_THAT(must_run("cat /proc/$(systemctl show -P MainPID rdmacgd)/status"),
+              HasSubstr("CapBnd:\t0000010000080002"));
+  Puppet running = as_unit("test-running", {program("puppet")});
+  EXPECT_EQ(running("make qp 9"), refused_after(3));
+  must_run("systemctl stop rdmacgd.socket rdmacgd");
+  EXPECT_EQ(as_unit("test-new", {program("puppet")})("make qp 9"), refused_after(3));
+  must_run("systemctl start rdmacgd");
+  EXPECT_THAT(must_run(rdmactl("why /system.slice/test-new.service")), HasSubstr("/etc/rdmacg/policy.json:1"));
+  EXPECT_EQ(running("make qp"), refused_after(0));
+  EXPECT_THAT(must_run(rdmactl("doctor")), HasSubstr("the kernel meter counts every process"));
+  EXPECT_EQ(shell(rdmactl("audit")).status, 0);
+}
+
+TEST_F(KernelInstalled, WithoutBpfAutoFallsBackAndSaysWhy) {
+  must_run(product_path("sbin/rdmacgd") + " --unload-meter");
+  write_file("/run/systemd/system/rdmacg-meter@.service.d/no-bpf.conf", "[Service]\nSystemCallFilter=~bpf\n");
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})", R"("meter": "auto",)");
+  EXPECT_EQ(installed_json("status")["meter"], "shim");
+  EXPECT_THAT(must_run(rdmactl("doctor")), HasSubstr("the kernel does not take the programs: Operation not permitted"));
+  EXPECT_EQ(as_unit("test-job", {product_path("bin/rdmactl"), "run", program("puppet")})("make qp 9"),
+            refused_after(3));
+}
+
+TEST_F(KernelInstalled, APodmanContainerWithNoBindsStopsAtExactlyEachLimit) {
+  install(fmt::format(R"({{"cgroup": "@container", "limits": {}}})", kEveryLimit), R"("meter": "kernel",)");
+  const TempDir image;
+  const TempDir storage;
+  must_run(fmt::format("cp {} {}/client", program("raw-client-64"), image.path()));
+  const Outcome outcome = shell(fmt::format(
+      "echo i | podman --root {0}/root --runroot {0}/run --storage-driver vfs --events-backend none run --rm -i "
+      "--network host --device /dev/infiniband/uverbs0 --rootfs {1} /client",
+      storage.path(), image.path()));
+  EXPECT_EQ(outcome.out, kEveryRefusal) << outcome.err;
+  EXPECT_THAT(refused_by(installed_json("events"), "/etc/rdmacg/policy.json:1"), testing::SizeIs(10));
+  EXPECT_THAT(must_run(rdmactl("why")), AllOf(HasSubstr("/libpod-"), HasSubstr("the rule for @container")));
+}
+
+class KernelSlurm : public Slurm {
+ protected:
+  KernelSlurm() : Slurm(Metering::kernel) {}
+};
+
+// UCX retries some refused creates for ever, so each job is cancelled once it has been refused.
+TEST_F(KernelSlurm, OpenMpiOverUcxStopsAtExactlyEachLimit) {
+  start_slurm("ProctrackType=proctrack/cgroup\nTaskPlugin=task/cgroup\nKillWait=1", "");
+  const Environment ucx{{"UCX_NET_DEVICES", "rxe0:1"},
+                        {"UCX_TLS", "rc_verbs,ud_verbs,self"},
+                        {"UCX_IB_GID_INDEX", "1"},
+                        {"UCX_UD_VERBS_ETH_DGID_CHECK", "n"},
+                        {"HOME", folder_.path()}};
+  const auto words = split(
+      "mpirun --oversubscribe -np 2 --mca pml ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any", " ");
+  std::vector<std::string> argv(words.begin(), words.end());
+  argv.push_back(program("mpi-sends"));
+  const Outcome roomy = [&] {
+    write_file("/etc/rdmacg/policy.json",
+               R"({"meter": "kernel", "rules": [{"cgroup": "@slurm-job", "limits": {"qp": 99}}]})");
+    must_run(rdmactl("reload"));
+    return run(srun(argv, ucx));
+  }();
+  ASSERT_THAT(roomy.out, HasSubstr("received 8")) << roomy.err;
+
+  int number = 1;
+  for (const auto& [key, limit] : {std::pair{"qp", 2}, {"cq", 2}, {"mr", 2}, {"pd", 1}, {"srq", 1}, {"ah", 1}}) {
+    write_file("/etc/rdmacg/policy.json",
+               fmt::format(R"({{"meter": "kernel", "rules": [{{"cgroup": "@slurm-job", "limits": {{"{}": {}}}}}]}})",
+                           key, limit));
+    must_run(rdmactl("reload"));
+    const std::string job = fmt::format(" --job {}", ++number);
+    Subprocess mpi(srun(argv, ucx));
+    ASSERT_TRUE(eventually([&] { return contains(shell(rdmactl("events" + job)).out, "refused"); }))
+        << key << mpi.err();
+    shell(fmt::format("scancel -s KILL {}", number));
+    mpi.wait();
+    ASSERT_TRUE(eventually([&] { return installed_json("history" + job)["history"].size() == 1; })) << key;
+    EXPECT_EQ(installed_json("history" + job)["history"][0]["devices"]["rxe0"][key]["peak"], limit) << key;
+    EXPECT_THAT(must_run(rdmactl("why" + job)),
+                AllOf(HasSubstr(fmt::format("refused {}", key)), HasSubstr("the rule for @slurm-job")));
+  }
+}
+
+}  // namespace
+}  // namespace rdmacg::test
