@@ -20,6 +20,15 @@ std::vector<std::string> names_with(std::string_view prefix, const std::string& 
   return names;
 }
 
+// A program that has just been detached stays attached until the kernel has freed its link.
+Fd attach(const Fd& program) {
+  for (int tries = 200;; --tries) {
+    const int link = bpf_raw_tracepoint_open(nullptr, program.get());
+    if (link >= 0 || errno != EBUSY || tries == 0) return Fd(link);
+    usleep(10'000);
+  }
+}
+
 Result<> remove_all_but(const std::vector<std::string>& kept) {
   for (const std::string& name : list_folder(kPinFolder)) {
     const std::string path = fmt::format("{}/{}", kPinFolder, name);
@@ -55,7 +64,7 @@ Result<> attach_gates(std::uint32_t generation) {
     const std::string path = fmt::format("{}/{}{}", folder, kLinkPrefix, name);
     if (access(path.c_str(), F_OK) == 0) continue;
     Result<> done = open_pin(fmt::format("{}/{}", folder, name)).and_then([&](const Fd& program) -> Result<> {
-      const Fd link(bpf_raw_tracepoint_open(nullptr, program.get()));
+      const Fd link = attach(program);
       if (!link) return system_failure("cannot attach {}", name);
       return pin(link.get(), path);
     });

@@ -1,5 +1,8 @@
 // Commands that make and destroy objects.
+#include <unistd.h>
+
 #include <atomic>
+#include <cstring>
 #include <random>
 #include <thread>
 
@@ -26,6 +29,23 @@ Answer reregister(const Words& words) {
   auto* region = static_cast<ibv_mr*>(made.at(words.kind).at(0).pointer);
   return outcome(ibv_rereg_mr(region, IBV_REREG_MR_CHANGE_TRANSLATION, nullptr, Context::memory(), words.count, 0) ==
                  0);
+}
+
+// Soft-RoCE's provider does not have the verb.
+Answer reregister_by_write(const Words& words) {
+  ib_uverbs_rereg_mr_resp response{};
+  const auto start = reinterpret_cast<std::uintptr_t>(Context::memory());
+  const ib_uverbs_rereg_mr request{reinterpret_cast<std::uintptr_t>(&response),
+                                   static_cast<ibv_mr*>(made.at(words.kind).at(0).pointer)->handle,
+                                   IBV_REREG_MR_CHANGE_TRANSLATION,
+                                   start,
+                                   static_cast<__u64>(words.count),
+                                   start};
+  std::array<char, sizeof(ib_uverbs_cmd_hdr) + sizeof request> command{};
+  const ib_uverbs_cmd_hdr header{IB_USER_VERBS_CMD_REREG_MR, command.size() / 4, sizeof response / 4};
+  std::memcpy(command.data(), &header, sizeof header);
+  std::memcpy(command.data() + sizeof header, &request, sizeof request);
+  return outcome(write(context->verbs()->cmd_fd, command.data(), command.size()) > 0);
 }
 
 template <typename Work>
@@ -125,6 +145,7 @@ Commands object_commands() {
          return Answer{0, ibv_dealloc_pd(context->pd())};
        }},
       {"reregister", reregister},
+      {"reregister-by-write", reregister_by_write},
       {"churn", churn},
       {"churn-in-threads", churn_in_threads},
       {"race", race},

@@ -95,7 +95,7 @@ Guest::Guest(std::string root, Metering metering) : root_(std::move(root)), mete
   remove_cgroup(root_);
   // The last test's meter must limit nobody. Loading one takes seconds, so it stays if it will be needed.
   if (!has_kernel_meter()) {
-    loader::unload().value();
+    if (const Result<> done = loader::unload(); !done) throw std::runtime_error(done.error());
   } else if (const auto tables = loader::MappedTables::open()) {
     tables->shared().root_cgroup = 0;
   }

@@ -67,8 +67,8 @@ TEST_F(Kernel, AProvisionalLimitIsNeverBelowTheFinalOne) {
   daemon_.stop();
   cgroup("/test/job");
   must_run(
-      "cd /sys/fs/cgroup; echo +cpuset | tee cgroup.subtree_control >test/cgroup.subtree_control; echo 1 "
-      ">test/job/cpuset.cpus");
+      "cd /sys/fs/cgroup; echo +cpuset >cgroup.subtree_control; cd test; echo +cpuset >cgroup.subtree_control; "
+      "echo 1 >job/cpuset.cpus");
   Puppet puppet = job("/test/job");
   EXPECT_EQ(puppet("make qp 9"), refused_after(6));
   {
@@ -148,9 +148,9 @@ TEST_F(Kernel, ReregisteringIsChargedItsGrowth) {
   start(R"({"cgroup": "/test/*", "limits": {"mr_mem": "32K"}})");
   Puppet puppet = job("/test/job");
   puppet.must("make mr 1 8192");
-  EXPECT_EQ(puppet("reregister mr 65536"), refused_after(0));
+  EXPECT_EQ(puppet("reregister-by-write mr 65536"), refused_after(0));
   // Soft-RoCE cannot change an MR's range.
-  EXPECT_EQ(puppet("reregister mr 16384").error, EOPNOTSUPP);
+  EXPECT_EQ(puppet("reregister-by-write mr 16384").error, EOPNOTSUPP);
   EXPECT_EQ(puppet("make mr 9 8192"), refused_after(3));
 }
 
@@ -184,7 +184,8 @@ TEST_P(KernelShim, IsNotRefusedForTheLossOfTheDaemonAndKeepsTheLimitOfARun) {
   EXPECT_EQ(limited("make mr 9"), refused_after(2));
   EXPECT_EQ(limited("make ah 9"), refused_after(5));
   daemon_.stop(SIGKILL);
-  EXPECT_EQ(limited("make mr"), refused_after(0));
+  // The released shim cannot be told to deny in runs alone.
+  EXPECT_EQ(limited("make mr"), GetParam() == Build::today ? refused_after(0) : done());
   EXPECT_EQ(prepared(shimmed("/test/new", {program("puppet")}))("make ah 9"), refused_after(5));
 }
 

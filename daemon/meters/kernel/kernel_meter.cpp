@@ -56,7 +56,11 @@ KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts&
                    nodes_.note_users();
                  }),
       bell_(Source::on_io(loaded_->bell.fd(), EPOLLIN, [this] { on_bell(); })),
-      rest_(Source::timer([this] { bell_.set_enabled(true); })) {
+      rest_(Source::timer([this] { bell_.set_enabled(true); })),
+      gate_retry_(Source::timer([this] {
+        has_gates_.reset();
+        update_gates();
+      })) {
   update_templates();
   atomically(loaded_->shared().root_cgroup) = parts.hierarchy.info("/").value().id;
   atomically(loaded_->shared().has_news) = 1;
@@ -107,14 +111,15 @@ void KernelMeter::update_gates() {
   const bool wanted = tree_.rulebook()->enforces_limits() || !overridden_.empty();
   if (std::exchange(has_gates_, wanted) == wanted) return;
   const bool had_gates = loader::has_gates(loaded_->generation());
-  gate_problem_.clear();
+  const std::string known_problem = std::exchange(gate_problem_, "");
   if (!wanted) {
     loader::detach_gates(loaded_->generation());
   } else if (const Result<> attached = loader::attach_gates(loaded_->generation()); !attached) {
     gate_problem_ = attached.error() + ", so the kernel meter refuses nothing";
-    log(LOG_ERR, gate_problem_);
+    if (gate_problem_ != known_problem) log(LOG_ERR, gate_problem_);
+    gate_retry_.fire_within(10s);
   }
-  if (had_gates != wanted) ++atomically(loaded_->shared().gate_epoch);
+  if (had_gates != wanted || !known_problem.empty()) ++atomically(loaded_->shared().gate_epoch);
 }
 
 void KernelMeter::write_limits(const NodeMap::Binding& binding, bool only_tighter) const {
@@ -149,7 +154,6 @@ void KernelMeter::apply(const Group& group, bool only_tighter) {
   }
   overridden_.erase(group.id);
   if (std::ranges::any_of(group.overrides, has_limits)) overridden_.insert(group.id);
-  if (group.parent == nullptr && !gate_problem_.empty()) has_gates_.reset();
   if (!only_tighter || tree_.rulebook()->enforces_limits()) update_gates();
 }
 
@@ -198,7 +202,9 @@ std::vector<LeftCounts> KernelMeter::drop_ended_devices() {
 
 std::vector<LeftCounts> KernelMeter::stop() {
   std::vector<LeftCounts> left = take_counts([](const Device& /*device*/) { return true; });
-  if (!loaded_->is_unloaded()) loaded_->reset();
+  if (loaded_->is_unloaded()) return left;
+  loaded_->reset();
+  loader::detach_gates(loaded_->generation());
   return left;
 }
 
@@ -250,7 +256,7 @@ void KernelMeter::describe(model::Description& description) const {
   const auto trouble = [&](std::string message, const char* remedy) {
     if (!message.empty()) description.troubles.push_back({"meter", std::move(message), remedy});
   };
-  trouble(gate_problem_, "see dmesg, then rdmactl reload");
+  trouble(gate_problem_, "see dmesg; rdmacgd keeps trying");
   trouble(template_problem_, "use presets, or fewer rules with wildcards");
   for (std::size_t table = 0; table < bpf::kTables; ++table) {
     if (shared.overflows[table] == 0) continue;

@@ -71,6 +71,7 @@ class KernelMeter final : public Meter {
   std::string gate_problem_;
   Source bell_;
   Source rest_;
+  Source gate_retry_;
 };
 
 }  // namespace rdmacg::daemon

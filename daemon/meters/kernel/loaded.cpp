@@ -78,7 +78,6 @@ bool Loaded::is_up_to_date() const {
 
 void Loaded::reset() const {
   loader::atomically(shared().root_cgroup) = 0;
-  loader::detach_gates(generation());
   control.run(bpf::kSweep);
   for (const bpf::Account& account : tables.accounts()) {
     if (account.is_open != 0) control.run(bpf::kEndAccount, {account.ufile});

@@ -115,6 +115,7 @@ void MainMeter::take_news() {
 }
 
 void MainMeter::catch_up(Source::Callback done) {
+  if (kernel_ && !kernel_->loaded().has_hooks()) review();  // ib_uverbs goes without a word, after its last device
   shim_->catch_up([this, done = std::move(done)] {
     if (!kernel_) return done();
     kernel_->catch_up([this, done] {

@@ -56,6 +56,8 @@ static long send(__u32 command, const void* request, __u16 size, __u16 reply) {
 static long make_context(void) {
   static struct ib_uverbs_get_context request;
   fd = system_call(__NR_open, (long)"/dev/infiniband/uverbs0", kReadWrite, 0);
+  static struct ib_uverbs_ioctl_hdr native = {sizeof native, .method_id = UVERBS_METHOD_GET_CONTEXT, .driver_id = kRxe};
+  if (fd >= 0 && route == 'i') return system_call(__NR_ioctl, fd, (long)RDMA_VERBS_IOCTL, (long)&native);
   return fd < 0 ? fd : SEND(GET_CONTEXT, request, struct ib_uverbs_get_context_resp);
 }
 
