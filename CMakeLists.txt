@@ -13,6 +13,7 @@ set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go")
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/bpf.cmake)
 
 add_subdirectory(lib)
 add_subdirectory(daemon)

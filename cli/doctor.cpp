@@ -166,7 +166,7 @@ void check_meter(Findings& findings, const model::Description& daemon) {
   }
   const std::string message =
       "only processes with the shim are metered, because the kernel meter is not running: " + daemon.meter_problem;
-  const char* remedy = "see THE KERNEL METER in rdmacgd(8) and journalctl -t rdmacgd, then systemctl restart rdmacgd";
+  const char* remedy = "see rdmacg-meter(7) and journalctl -t rdmacgd, then systemctl restart rdmacgd";
   daemon.meter_wanted == "kernel" ? findings.problem("meter", message, remedy)
                                   : findings.warn("meter", message, remedy);
 }

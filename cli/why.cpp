@@ -133,11 +133,12 @@ Explanation full_table(const Event& event, const model::Breach& breach) {
 }
 
 Explanation meter_quota(const model::Breach& breach) {
-  return {fmt::format("The kernel meter refused it. The processes of {} together had {} entries in one of its tables, "
-                      "which is their share. No limit of the policy was reached.",
-                      breach.cgroup.value_or("/"), breach.limit),
-          {"Open fewer device contexts, or hold fewer on-demand MRs and DEVX objects. The shares are in rdmacgd(8).",
-           "Or run the work in several cgroups that root made: each has a share of its own."}};
+  return {
+      fmt::format("The kernel meter refused it. The processes of {} together had {} entries in one of its tables, "
+                  "which is their share. No limit of the policy was reached.",
+                  breach.cgroup.value_or("/"), breach.limit),
+      {"Open fewer device contexts, or hold fewer on-demand MRs and DEVX objects. The shares are in rdmacg-meter(7).",
+       "Or run the work in several cgroups that root made: each has a share of its own."}};
 }
 
 Explanation shut_out(const model::Breach& breach) {

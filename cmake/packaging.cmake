@@ -4,12 +4,14 @@ set(sources ${PROJECT_SOURCE_DIR}/packaging)
 set(scripts ${PROJECT_BINARY_DIR}/packaging)
 
 # Both formats' scripts share these steps.
+file(READ ${sources}/choose-meter.sh CHOOSE_METER)
 file(READ ${sources}/forget-daemon.sh FORGET_DAEMON)
 file(READ ${sources}/forget-shim.sh FORGET_SHIM)
 file(READ ${sources}/warn-of-backstops.sh WARN_OF_BACKSTOPS)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources}/forget-daemon.sh ${sources}/forget-shim.sh
-                                                               ${sources}/warn-of-backstops.sh)
-foreach(script deb/main/preinst deb/main/prerm deb/shim/prerm rpm/main-pre rpm/main-preun rpm/shim-preun)
+                                                               ${sources}/choose-meter.sh ${sources}/warn-of-backstops.sh)
+foreach(script deb/main/preinst deb/main/postinst deb/main/prerm deb/shim/prerm rpm/main-pre rpm/main-post
+               rpm/main-preun rpm/shim-preun)
   configure_file(${sources}/${script}.in ${scripts}/${script} @ONLY)
 endforeach()
 
@@ -54,7 +56,7 @@ set(CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS "rdmacg-shim (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS ibverbs-providers)
 set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "librdmacg0 (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${sources}/deb/main/conffiles ${scripts}/deb/main/preinst
-                                            ${sources}/deb/main/postinst ${scripts}/deb/main/prerm ${sources}/deb/main/postrm)
+                                            ${scripts}/deb/main/postinst ${scripts}/deb/main/prerm ${sources}/deb/main/postrm)
 set(CPACK_DEBIAN_SHIM_PACKAGE_CONTROL_EXTRA ${scripts}/deb/shim/prerm ${sources}/deb/triggers)
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_CONTROL_EXTRA ${sources}/deb/library/shlibs ${sources}/deb/triggers)
 
@@ -69,7 +71,7 @@ set(CPACK_RPM_MAIN_PACKAGE_REQUIRES "rdmacg-shim = ${PROJECT_VERSION}")
 set(CPACK_RPM_DEV_PACKAGE_REQUIRES "rdmacg-libs = ${PROJECT_VERSION}")
 set(CPACK_RPM_MAIN_USER_FILELIST "%config(noreplace) /etc/rdmacg/policy.json")
 set(CPACK_RPM_MAIN_PRE_INSTALL_SCRIPT_FILE ${scripts}/rpm/main-pre)
-set(CPACK_RPM_MAIN_POST_INSTALL_SCRIPT_FILE ${sources}/rpm/main-post)
+set(CPACK_RPM_MAIN_POST_INSTALL_SCRIPT_FILE ${scripts}/rpm/main-post)
 set(CPACK_RPM_MAIN_PRE_UNINSTALL_SCRIPT_FILE ${scripts}/rpm/main-preun)
 set(CPACK_RPM_MAIN_POST_UNINSTALL_SCRIPT_FILE ${sources}/rpm/main-postun)
 set(CPACK_RPM_SHIM_PRE_UNINSTALL_SCRIPT_FILE ${scripts}/rpm/shim-preun)

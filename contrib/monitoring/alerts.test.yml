@@ -112,3 +112,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, instance: n1}
             exp_annotations: {summary: Counts on n1 differ from the kernel's; run rdmactl audit}
+
+  - name: the kernel meter is missed only where there is a device, and a full table is told
+    interval: 1m
+    input_series:
+      - {series: 'rdmacg_kernel_meter{instance="n1"}', values: 0x20}
+      - {series: 'rdmacg_device_usage{instance="n1",device="mlx5_0",resource="qp"}', values: 0x20}
+      - {series: 'rdmacg_kernel_meter{instance="n2"}', values: 0x20}
+      - {series: 'rdmacg_meter_overflows_total{instance="n2"}', values: 0x20}
+      - {series: 'rdmacg_meter_overflows_total{instance="n3"}', values: 0x10 3x10}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: RdmacgKernelMeterDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1}
+            exp_annotations: {summary: "The kernel meter is not running on n1; run rdmactl doctor"}
+      - eval_time: 20m
+        alertname: RdmacgMeterFull
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: n3}
+            exp_annotations: {summary: "A table of the kernel meter on n3 was full; run rdmactl doctor"}

@@ -63,6 +63,19 @@ groups:
         annotations:
           summary: "{{ $value }} processes use {{ $labels.device }} on {{ $labels.instance }} without the shim; run rdmactl audit"
 
+      - alert: RdmacgKernelMeterDown
+        expr: rdmacg_kernel_meter == 0 and on (instance) rdmacg_device_usage
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The kernel meter is not running on {{ $labels.instance }}; run rdmactl doctor"
+
+      - alert: RdmacgMeterFull
+        expr: increase(rdmacg_meter_overflows_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A table of the kernel meter on {{ $labels.instance }} was full; run rdmactl doctor"
+
       - alert: RdmacgAuditMismatch
         expr: rdmacg_audit_mismatches > 0
         for: 30m

@@ -170,6 +170,14 @@ Warnings warnings(const Policy& policy) {
     add(no_effect_warnings(*rule, top_level));
     if (const auto low = backstops.find(rule); low != backstops.end()) add(low->second);
   }
+  // The packages choose the meter in a drop-in, which people do not expect.
+  const File* last = nullptr;
+  for (const File& file : policy.files) last = file.meter ? &file : last;
+  for (const File& file : policy.files) {
+    if (last == nullptr || !file.meter || file.meter == last->meter) continue;
+    found.push_back(fmt::format(R"({}: its "meter" has no effect, because {} sets it to "{}")", file.path, last->path,
+                                name_of(policy.meter())));
+  }
   return found;
 }
 

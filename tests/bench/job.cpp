@@ -317,6 +317,24 @@ double dismiss_ranks(const Words& /*words*/) {
   return 0;
 }
 
+double time_reads(const Words& words) {
+  static const int kFile = memfd_create("page", 0);
+  if (ftruncate(kFile, memory.size()) != 0) throw std::runtime_error("cannot make a file to read");
+  return time_each(CLOCK_MONOTONIC, words.count, [] { return pread(kFile, memory.data(), memory.size(), 0); });
+}
+
+// Moves to the cgroup in that folder, and makes so many PDs and as many MRs in a new context.
+double fill_cgroup(const Words& words) {
+  if (!write_value(words.name + "/cgroup.procs", "0")) throw std::runtime_error("cannot join " + words.name);
+  raise_descriptor_limit();
+  ibv_context* context = check(ibv_open_device(device_named("rxe0")), "cannot open");
+  for (long i = 0; i < words.count; ++i) {
+    pd = check(ibv_alloc_pd(context), "cannot create");
+    check(kind_named("mr").create(), "cannot create");
+  }
+  return 0;
+}
+
 void serve() {
   in_libc = ioctl_of(dlopen("libc.so.6", RTLD_LAZY));
   void* standin = dlopen("librdmacg_standin.so", RTLD_LAZY | RTLD_NOLOAD);
@@ -332,6 +350,7 @@ void serve() {
       {"misbehave", misbehave},     {"watch", start_watching},
       {"longest", stop_watching},   {"ranks", start_ranks},
       {"tally", tally_ranks},       {"dismiss", dismiss_ranks},
+      {"reads", time_reads},        {"fill", fill_cgroup},
   };
   const std::map<std::string, Ioctl> routes{{"metered", through_shim}, {"unmetered", past_shim}};
   // "[ROUTE] VERB NAME COUNT"

@@ -17,12 +17,20 @@ struct Part {
 };
 
 constexpr std::array kParts{
-    Part{"host", "charging", measure_charging},    Part{"host", "bystanders", measure_bystanders},
-    Part{"host", "opening", measure_opening},      Part{"host", "ranks", measure_ranks},
-    Part{"host", "waits", measure_waits},          Part{"host", "scale", measure_scale},
-    Part{"host", "fairness", measure_fairness},    Part{"host", "history", measure_history},
-    Part{"host", "metrics", measure_metrics},      Part{"guest", "verbs", measure_real_verbs},
-    Part{"guest", "data-path", measure_data_path}, Part{"guest", "status", measure_status},
+    Part{"host", "charging", measure_charging},
+    Part{"host", "bystanders", measure_bystanders},
+    Part{"host", "opening", measure_opening},
+    Part{"host", "ranks", measure_ranks},
+    Part{"host", "waits", measure_waits},
+    Part{"host", "scale", measure_scale},
+    Part{"host", "fairness", measure_fairness},
+    Part{"host", "history", measure_history},
+    Part{"host", "metrics", measure_metrics},
+    Part{"guest", "verbs", measure_real_verbs},
+    Part{"guest", "data-path", measure_data_path},
+    Part{"guest", "status", measure_status},
+    Part{"guest", "kernel-meter", measure_kernel_meter},
+    Part{"guest", "kernel-memory", measure_kernel_memory},
 };
 
 int run(std::vector<std::string_view> names) {

@@ -15,5 +15,7 @@ void measure_metrics();
 void measure_real_verbs();
 void measure_data_path();
 void measure_status();
+void measure_kernel_meter();
+void measure_kernel_memory();
 
 }  // namespace rdmacg::bench

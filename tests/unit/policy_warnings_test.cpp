@@ -22,6 +22,14 @@ std::string about_pattern(const std::string& cgroup, const std::string& device =
   return join(pattern_warnings({.cgroup = cgroup, .device = device}), "\n");
 }
 
+TEST(MeterChoice, ADropInThatOverridesItIsNamed) {
+  const auto with = [](const char* main) {
+    return warnings(assemble({{"policy.json", main}, {"00-meter.json", R"({"meter": "auto"})"}}).value());
+  };
+  EXPECT_THAT(with(R"({"meter": "Shim"})"), testing::ElementsAre(testing::HasSubstr("because 00-meter.json sets it")));
+  EXPECT_THAT(with(R"({"meter": "AUTO"})"), testing::IsEmpty());
+}
+
 TEST(PolicyWarnings, SyntaxOfOtherToolsIsLiteral) {
   for (const auto& [cgroup, piece] : std::vector<std::pair<std::string, char>>{{"/job_[0-9]*", '['},
                                                                                {"/job_[12]", '['},

@@ -1,0 +1,30 @@
+// The kernel's functions that the counting programs are attached to.
+#pragma once
+
+#include <array>
+#include <vector>
+
+namespace rdmacg::loader {
+
+struct Hook {
+  const char* role;
+  const char* program;
+  std::vector<const char*> functions;  // the first that this kernel has
+};
+
+inline const std::array<Hook, 9> kHooks{{
+    {"ioctl", "on_ioctl", {"ib_uverbs_ioctl"}},
+    {"write", "on_write", {"ib_uverbs_write"}},
+    {"ioctl-return", "on_return", {"ib_uverbs_ioctl"}},
+    {"write-return", "on_return", {"ib_uverbs_write"}},
+    {"commit", "on_commit", {"alloc_commit_idr_uobject"}},
+    {"destroying", "on_destroying", {"destroy_hw_idr_uobject"}},
+    {"destroyed", "on_destroyed", {"remove_handle_idr_uobject"}},
+    {"reregister", "on_reregister", {"ib_uverbs_rereg_mr"}},
+    {"end", "on_end", {"uverbs_destroy_ufile_hw", "ufile_destroy_ucontext"}},
+}};
+
+// Each takes a device, an address and a length. The first that is seen to is used.
+inline constexpr std::array kPinFunctions{"ib_umem_get", "__ib_umem_get_va", "__ib_umem_get", "ib_umem_get_peer"};
+
+}  // namespace rdmacg::loader

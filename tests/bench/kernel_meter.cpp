@@ -1,0 +1,152 @@
+// The kernel meter's cost, against no meter and against programs that do nothing on the same hooks.
+#include <bpf/libbpf.h>
+
+#include <algorithm>
+
+#include "loader/hooks.h"
+#include "loader/pins.h"
+#include "tests/bench/parts.h"
+#include "tests/bench/report.h"
+#include "tests/bench/rig.h"
+
+namespace rdmacg::bench {
+namespace {
+
+std::string kernel_policy(const std::string& pattern) {
+  return fmt::format(R"({{"meter": "kernel", "rules": [{{"cgroup": "{}", "limits": {}}}]}})", pattern, kRoomyLimits);
+}
+
+void start_with_kernel_meter(test::Daemon& daemon) {
+  daemon.start();
+  if (daemon.json({"status"}).at("meter") != "kernel") throw std::runtime_error(daemon.log());
+}
+
+// The kernel takes its time to detach them.
+void clear_kernel() {
+  if (const Result<> done = loader::unload(); !done) throw std::runtime_error(done.error());
+  test::eventually([] {
+    return test::shell("bpftool prog show | grep -E ': (kprobe|lsm|tracing) +name (on|at|gate|lsm)_'").status != 0;
+  });
+}
+
+class EmptyPrograms {
+ public:
+  EmptyPrograms() {
+    libbpf_set_print(nullptr);
+    if (!object_ || bpf_object__load(object_.get()) != 0) throw std::runtime_error("cannot load the empty programs");
+    for (const loader::Hook& hook : loader::kHooks)
+      probe(hook.functions, std::string_view(hook.program) == "on_return");
+    probe({loader::kPinFunctions.begin(), loader::kPinFunctions.end()}, false);
+    for (const char* gate : {"gate_ioctl", "gate_write"}) {
+      if (!links_.emplace_back(bpf_program__attach(program(gate)), bpf_link__destroy)) throw std::runtime_error(gate);
+    }
+  }
+
+ private:
+  [[nodiscard]] bpf_program* program(const char* name) const {
+    return bpf_object__find_program_by_name(object_.get(), name);
+  }
+
+  void probe(const std::vector<const char*>& functions, bool at_return) {
+    for (const char* function : functions) {
+      bpf_link* link = bpf_program__attach_kprobe(program(at_return ? "at_return" : "at_entry"), at_return, function);
+      if (links_.emplace_back(link, bpf_link__destroy)) return;
+    }
+    throw std::runtime_error(fmt::format("cannot probe {}", functions.front()));
+  }
+
+  std::unique_ptr<bpf_object, void (*)(bpf_object*)> object_{bpf_object__open(EMPTY_PROGRAMS), bpf_object__close};
+  std::vector<std::unique_ptr<bpf_link, int (*)(bpf_link*)>> links_;
+};
+
+struct Work {
+  const char* name;
+  const char* setup;
+  const char* command;
+  double at_most;
+};
+
+constexpr std::array kWorks{Work{"QP create and destroy", "hold qp 1", "pairs - 10", 1.25},
+                            Work{"MR create and destroy", "hold mr 1", "pairs - 40", 1.25},
+                            Work{"AH create and destroy", "hold ah 1", "pairs - 40", 1.25},
+                            Work{"A 4 KiB `read`", "reads - 1", "reads - 500", 1.05}};
+using Times = std::array<double, kWorks.size()>;
+
+// The best of many batches, since the sides cannot be closer in time than the seconds that loading takes.
+Times time_works(const std::string& cgroup, const test::Environment& env) {
+  constexpr int kBatches = 100;
+  Job job(env, cgroup);
+  job("unmetered open rxe0 1");
+  Times times{};
+  for (std::size_t work = 0; work < kWorks.size(); ++work) {
+    const auto time = [&](const char* command) { return job(std::string("unmetered ") + command); };
+    time(kWorks.at(work).setup);
+    times.at(work) = time(kWorks.at(work).command);
+    for (int batch = 1; batch < kBatches; ++batch)
+      times.at(work) = std::min(times.at(work), time(kWorks.at(work).command));
+  }
+  return times;
+}
+
+}  // namespace
+
+void measure_kernel_meter() {
+  constexpr int kRounds = 5;
+  Cgroups cgroups("kernel");
+  cgroups.make("/job");
+  cgroups.make("/job/step");
+  const std::string task = cgroups.make("/job/step/task");
+  test::Daemon daemon(kernel_policy(cgroups.path() + "/job"));
+  std::map<std::string_view, std::vector<Times>> sides;
+  for (int round = 0; round < kRounds; ++round) {
+    clear_kernel();
+    sides["no meter"].push_back(time_works(task, daemon.shim_env()));
+    {
+      const EmptyPrograms empty;
+      sides["empty programs"].push_back(time_works(task, daemon.shim_env()));
+    }
+    clear_kernel();
+    start_with_kernel_meter(daemon);
+    sides["meter"].push_back(time_works(task, daemon.shim_env()));
+    daemon.stop();
+  }
+  clear_kernel();
+  for (std::size_t work = 0; work < kWorks.size(); ++work) {
+    for (const std::string_view against : {"no meter", "empty programs"}) {
+      const auto replay = [&](std::string_view side) {
+        return [&times = sides.at(side), work, next = std::make_shared<std::size_t>()] {
+          return times.at((*next)++ % kRounds).at(work);
+        };
+      };
+      compare({kWorks.at(work).name, against, kRounds, against == "no meter" ? 0 : kWorks.at(work).at_most},
+              replay("meter"), replay(against));
+    }
+  }
+}
+
+// The kernel charges the meter's maps and programs, and all that they grow by, to the cgroup that loaded them.
+void measure_kernel_memory() {
+  constexpr int kCgroups = 1000;
+  constexpr int kEach = 250;
+  constexpr double kMostMiB = 64;
+  clear_kernel();
+  Cgroups cgroups("memory");
+  succeeded(test::shell(fmt::format(
+      "cd {}; echo +memory >../cgroup.subtree_control; echo +memory >cgroup.subtree_control", cgroups.folder())));
+  const std::string payer = cgroups.make("/loader");
+  succeeded(test::run({.argv = {test::product_path("sbin/rdmacgd"), "--load-meter"}, .cgroup_dir = payer}));
+  test::Daemon daemon(kernel_policy(cgroups.path() + "/*"));
+  start_with_kernel_meter(daemon);
+  Job job(daemon.shim_env());
+  for (int number = 0; number < kCgroups; ++number) {
+    job(fmt::format("unmetered fill {} {}", cgroups.make(fmt::format("/job{}", number)), kEach));
+  }
+  const Json held = daemon.usage("/", "rxe0", "hca_object").at("current");
+  const double mib =
+      std::stod(succeeded(test::shell("awk '$1 == \"kernel\" {print $2}' " + payer + "/memory.stat")).out) / (1 << 20);
+  print_row("The meter's kernel memory", "", fmt::format("{} objects in {} cgroups", held.dump(), kCgroups),
+            fmt::format("{:.1f} MiB", mib), "at most 64 MiB", mib <= kMostMiB && held == 2 * kEach * kCgroups);
+  clear_kernel();
+}
+
+}  // namespace rdmacg::bench
