@@ -13,27 +13,24 @@ struct Entry {
   __u32 account;
 };
 
-static const struct Call kNewCall;
-
 // A thread can only have left its last call.
 FUNCTION drop_call(__u64 thread, __u32 was_missed) {
-  struct Call* call = bpf_map_lookup_elem(&calls, &thread);
+  struct Call* call = find_call(thread);
   if (!call) return 0;
   settle(call, call->ticket, was_missed);
-  bpf_map_delete_elem(&calls, &thread);
+  remove_call(call, call->task);
   return 0;
 }
 
 static __always_inline struct Call* current_call(__u64 thread) {
-  struct Call* call = bpf_map_lookup_elem(&calls, &thread);
+  struct Call* call = find_call(thread);
   return call && call->ticket != 0 ? call : 0;
 }
 
 // The call takes over the caller's reference to the account. Null if there is no room.
 static __always_inline struct Call* begin_call(const struct Entry* entry, struct Account* account,
                                                const struct Command* command) {
-  bpf_map_update_elem(&calls, KEY(entry->thread), &kNewCall, BPF_ANY);
-  struct Call* call = bpf_map_lookup_elem(&calls, KEY(entry->thread));
+  struct Call* call = add_call(entry->thread);
   if (!call) {
     note_overflow(kCallTable);
     return 0;
@@ -165,13 +162,15 @@ static __always_inline int pass_gate(struct Entry* entry, const struct Command* 
 FUNCTION enter(struct Entry* entry) {
   struct Command command = {};
   if (!entry || !is_in_charge(entry->thread) || !constants.layout.is_known) return 0;
-  struct Call* call = bpf_map_lookup_elem(&calls, KEY(entry->thread));
+  struct Call* call = find_call(entry->thread);
   struct Account* account = 0;
   if (call && call->ticket && !call->has_entered && call->argument == entry->argument &&
       call->gate_epoch == shared.gate_epoch) {
     account = account_at(call->account);
   } else {
     if (call) drop_call(entry->thread, true);
+    entry->holding.task = bpf_get_current_task();
+    entry->holding.ufile = (__u64)READ((struct file*)entry->holding.file, private_data);
     account = account_at(entry->account = get_account(&entry->holding));
     if (!account) return 0;
     decode(&command, entry->argument, entry->by_write);
@@ -319,7 +318,7 @@ FUNCTION note_failed(__u32 slot, __u32 kind, __s64 bytes, __u32 error) {
 }
 
 FUNCTION leave(__u64 thread, __s64 result) {
-  struct Call* call = bpf_map_lookup_elem(&calls, &thread);
+  struct Call* call = find_call(thread);
   if (!call) return 0;
   struct Account* account = call->ticket ? account_at(call->account) : 0;
   const __u32 action = call->command.action;
@@ -334,6 +333,6 @@ FUNCTION leave(__u64 thread, __s64 result) {
   }
   // A create or destroy that succeeded and was not counted has had its hook skipped.
   settle(call, call->ticket, (result >= 0 && action != kUnknown) || call->is_replaced || !call->has_entered);
-  bpf_map_delete_elem(&calls, &thread);
+  remove_call(call, call->task);
   return 0;
 }

@@ -9,6 +9,7 @@ struct Shared shared SEC(".data.shared");
 
 // What a thread is doing inside ib_uverbs.
 struct Call {
+  __u64 thread;  // 0 while its place is free
   __u64 ticket;  // differs from call to call, and is 0 once it has been settled
   __u64 argument;
   __u64 gate_epoch;
@@ -59,7 +60,8 @@ MAP(reports, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, kMaxReports, __u32, struct Repo
 MAP(rules, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 2, __u32, struct Rules);
 MAP(node_index, BPF_MAP_TYPE_HASH, 0, kMaxNodes, struct NodeKey, __u32);
 MAP(account_index, BPF_MAP_TYPE_HASH, 0, kMaxAccounts, __u64, __u32);  // by ufile
-MAP(calls, BPF_MAP_TYPE_HASH, 0, kMaxCalls, __u64, struct Call);       // by thread
+MAP(near_calls, BPF_MAP_TYPE_ARRAY, 0, kNearCalls, __u32, struct Call);
+MAP(far_calls, BPF_MAP_TYPE_HASH, 0, kMaxCalls, __u64, struct Call);  // by thread
 MAP(records, BPF_MAP_TYPE_HASH, BPF_F_NO_PREALLOC, kMaxRecords, __u64, struct Record);
 
 // It only wakes the daemon. The news is in the arrays, so none is lost however long the daemon is away.
@@ -75,6 +77,45 @@ static __always_inline struct Node* node_at(__u32 slot) { return slot ? bpf_map_
 
 static __always_inline struct Account* account_at(__u32 slot) {
   return slot ? bpf_map_lookup_elem(&accounts, &slot) : 0;
+}
+
+// Adding to a hash and deleting from it were a third of a command's cost. So a call has a place in an array, by its
+// thread's id, and goes to the hash only if another has that place.
+static __always_inline struct Call* near_call(__u64 thread) {
+  return bpf_map_lookup_elem(&near_calls, &(const __u32){thread % kNearCalls});
+}
+
+static __always_inline struct Call* find_call(__u64 thread) {
+  struct Call* call = near_call(thread);
+  if (call && call->thread == thread) return call;
+  return ONCE(shared.far_calls) != 0 ? bpf_map_lookup_elem(&far_calls, &thread) : 0;
+}
+
+static const struct Call kNewCall;
+
+// Null if there is no room.
+static __always_inline struct Call* add_call(__u64 thread) {
+  struct Call* call = near_call(thread);
+  if (call && swap_if(call->thread, 0, thread)) {
+    __builtin_memset(&call->ticket, 0, sizeof *call - sizeof call->thread);
+    return call;
+  }
+  if (bpf_map_update_elem(&far_calls, &thread, &kNewCall, BPF_NOEXIST) == 0) add(shared.far_calls, 1);
+  call = bpf_map_lookup_elem(&far_calls, &thread);
+  if (call) call->thread = thread;
+  return call;
+}
+
+// Whoever clears `task` removes it.
+static __always_inline void remove_call(struct Call* call, __u64 task) {
+  __u64 thread = call->thread;
+  if (task == 0 || !swap_if(call->task, task, 0)) return;
+  struct Call* near = near_call(thread);
+  if (near && near->thread == thread) {
+    swap(near->thread, 0);
+  } else if (bpf_map_delete_elem(&far_calls, &thread) == 0) {
+    add(shared.far_calls, -1);
+  }
 }
 
 static __always_inline void wake_daemon(void) {

@@ -66,9 +66,11 @@ SEC("fmod_ret/security_file_permission") int fmod_write(__u64* arguments) { retu
 
 static __always_inline int on_entry(__u64 file, __u64 argument, bool by_write) {
   const struct file* opened = (void*)file;
-  struct Entry entry = entry_of(file, (__u64)READ(opened, private_data), argument, by_write);
-  if (!constants.layout.is_known && is_trial(entry.thread)) {
-    constants.seen_ufile = entry.holding.ufile;
+  const __u64 thread = bpf_get_current_pid_tgid();
+  // The rest is needed only if no gate has seen the command.
+  struct Entry entry = {{.file = file, .pid = thread >> 32}, thread, argument, by_write};
+  if (!constants.layout.is_known && is_trial(thread)) {
+    constants.seen_ufile = (__u64)READ(opened, private_data);
     constants.uverbs_write = (__u64)READ(opened, f_op, write);
   }
   enter(&entry);

@@ -103,20 +103,23 @@ FUNCTION settle(struct Call* call, __u64 ticket, __u32 was_missed) {
 // The registers that a system call came in with stay as they are until it returns.
 #define fingerprint(read) (read(RESULT) * 0x9e3779b97f4a7c15 + read(ARGUMENT_2) * 0xc2b2ae3d27d4eb4f + read(CALLER))
 
-static long sweep_call(void* map, __u64* thread, struct Call* call, void* unused) {
+static long sweep_call(void* map, void* key, struct Call* call, void* unused) {
   const __u64 ticket = ONCE(call->ticket);
-  const struct task_struct* task = TASK(call->task);
+  const struct task_struct* task = TASK(ONCE(call->task));
   const struct pt_regs* registers = (void*)call->registers;
-  if (!task) return 0;  // it is being filled in
-  const bool has_died = READ(task, pid) != (__u32)*thread || READ(task, exit_state) != 0;
+  if (!task) return 0;  // it is free, or being filled in
+  const bool has_died = READ(task, pid) != (__u32)ONCE(call->thread) || READ(task, exit_state) != 0;
 #define READ_SAVED(name) READ(registers, name)
   if (has_died || fingerprint(READ_SAVED) != call->fingerprint) settle(call, ticket, true);
-  if (has_died && call->task == (__u64)task) bpf_map_delete_elem(map, thread);
+  if (has_died) remove_call(call, (__u64)task);
   return 0;
 }
 
 // Settles each call whose thread has left it unseen.
-static __always_inline void sweep(void) { bpf_for_each_map_elem(&calls, sweep_call, 0, 0); }
+static __always_inline void sweep(void) {
+  bpf_for_each_map_elem(&near_calls, sweep_call, 0, 0);
+  if (shared.far_calls != 0) bpf_for_each_map_elem(&far_calls, sweep_call, 0, 0);
+}
 
 struct Review {
   __u32 first;

@@ -15,6 +15,7 @@ enum {
   kMaxNodes = 16384,
   kMaxAccounts = 32768,
   kMaxCalls = 8192,
+  kNearCalls = 1024,
   kMaxRecords = 262144,
   kMaxReports = 4096,
   kMaxLevels = 65,  // the root, and 64 cgroups below it
@@ -181,6 +182,7 @@ struct Shared {
   // By the programs.
   __u64 has_news;
   __u64 overflows[kTables];
+  __s64 far_calls;
   __s64 accounts_end;  // no later slot has been used
   __u64 node_slots[kMaxNodes / 64];
   __u64 account_slots[kMaxAccounts / 64];

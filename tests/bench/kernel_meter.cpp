@@ -2,6 +2,7 @@
 #include <bpf/libbpf.h>
 
 #include <algorithm>
+#include <deque>
 
 #include "loader/hooks.h"
 #include "loader/pins.h"
@@ -74,16 +75,18 @@ using Times = std::array<double, kWorks.size()>;
 
 // The best of many batches, since the sides cannot be closer in time than the seconds that loading takes.
 Times time_works(const std::string& cgroup, const test::Environment& env) {
-  constexpr int kBatches = 100;
-  Job job(env, cgroup);
-  job("unmetered open rxe0 1");
-  Times times{};
-  for (std::size_t work = 0; work < kWorks.size(); ++work) {
-    const auto time = [&](const char* command) { return job(std::string("unmetered ") + command); };
-    time(kWorks.at(work).setup);
-    times.at(work) = time(kWorks.at(work).command);
-    for (int batch = 1; batch < kBatches; ++batch)
-      times.at(work) = std::min(times.at(work), time(kWorks.at(work).command));
+  constexpr int kBatches = 400;
+  std::deque<Job> jobs;
+  for (const Work& work : kWorks) {
+    jobs.emplace_back(env, cgroup)("unmetered open rxe0 1");
+    jobs.back()(std::string("unmetered ") + work.setup);
+  }
+  Times times;
+  times.fill(std::numeric_limits<double>::max());
+  for (int batch = 0; batch < kBatches; ++batch) {
+    for (std::size_t work = 0; work < kWorks.size(); ++work) {
+      times.at(work) = std::min(times.at(work), jobs[work](std::string("unmetered ") + kWorks.at(work).command));
+    }
   }
   return times;
 }

@@ -1,4 +1,5 @@
 // Whatever happens to the kernel meter, an honest job is not refused and a dishonest one gains next to nothing.
+#include "bpf/tables.h"
 #include "tests/system/kernel.h"
 
 namespace rdmacg::test {
@@ -94,7 +95,7 @@ TEST_F(KernelFault, UnderFullPreemptionAndMapDumpsTheCountIsTheKernels) {
     const Subprocess status(
         {{"sh", "-c", "while :; do " + product_path("bin/rdmactl") + " status; done >/dev/null"}, daemon_.env()});
     const Subprocess dumps({{"sh", "-c",
-                             "while :; do for map in node_index account_index calls nodes; do "
+                             "while :; do for map in node_index account_index far_calls nodes; do "
                              "timeout 2 bpftool map dump name $map; done; done >/dev/null"}});
     for (Puppet& puppet : puppets) puppet.write_line("churn mr 4000");
     for (Puppet& puppet : puppets) EXPECT_EQ(puppet.answer(), done(4000));
@@ -102,6 +103,32 @@ TEST_F(KernelFault, UnderFullPreemptionAndMapDumpsTheCountIsTheKernels) {
   EXPECT_TRUE(eventually([&] { return static_cast<bool>(holds("/test", {kProcesses, 12 * kProcesses})); }));
   EXPECT_EQ(figure("/test", "mr", "refused"), 0);
   EXPECT_EQ(puppets[0]("make mr 99"), refused_after(kProcesses));
+}
+
+// Their calls have the same place in the meter's array.
+TEST_F(KernelFault, RacersWithCollidingIdsGetExactlyTheLimit) {
+  start(R"({"cgroup": "/test", "limits": {"qp": 60}})");
+  std::vector<Puppet> puppets;
+  for (int number = 1; number <= 4; ++number) {
+    const Spawn spawn = metered("/test/job", {program("puppet")});
+    const pid_t wanted = 20'000 + number * bpf::kNearCalls;
+    std::optional<Puppet> puppet;
+    ASSERT_TRUE(eventually([&] {
+      puppet.reset();
+      return write_value("/proc/sys/kernel/ns_last_pid", std::to_string(wanted - 1)) &&
+             puppet.emplace(spawn).pid() == wanted;
+    }));
+    puppet->must("open rxe0");
+    puppet->must("prepare");
+    puppets.push_back(std::move(*puppet));
+  }
+  for (Puppet& puppet : puppets) puppet.write_line("churn qp 300");
+  for (Puppet& puppet : puppets) EXPECT_EQ(puppet.answer(), done(300));
+  long total = 0;
+  for (Puppet& puppet : puppets) puppet.write_line("make qp 99");
+  for (Puppet& puppet : puppets) total += puppet.answer().count;
+  EXPECT_EQ(total, 60);
+  EXPECT_TRUE(holds("/test", {4, 68}));
 }
 
 class KernelRewrite : public Kernel, public testing::WithParamInterface<int> {};

@@ -132,11 +132,12 @@ void MainMeter::sample(const Group& top) {
 
 std::optional<Counts> MainMeter::counts(const Group& group, const Device& device) const {
   std::optional<Counts> counts = shim_->counts(group, device);
-  const std::optional<Counts> kernel = kernel_ ? kernel_->counts(group, device) : std::nullopt;
-  if (!kernel || !counts) return kernel ? kernel : counts;
+  if (!kernel_ || group.is_run()) return counts;
+  const std::optional<Counts> kernel = kernel_->counts(group, device);
+  if (!counts) return kernel;
   for (const Resource resource : kResources) {
     model::Usage& usage = (*counts)[resource];
-    const model::Usage& live = (*kernel)[resource];
+    const model::Usage live = kernel ? (*kernel)[resource] : model::Usage();
     usage = {live.current, std::max(usage.peak, live.peak), usage.refused + live.refused,
              usage.would_refuse + live.would_refuse};
   }
