@@ -147,7 +147,7 @@ int check(const Arguments& arguments) {
   }
   const std::vector<std::string> warnings = print_warnings(path, *loaded);
   if (arguments.json) {
-    print_json({{"ok", true}, {"policy", Json::parse(policy::to_json_text(loaded->merged()))}, {"warnings", warnings}});
+    print_json({{"ok", true}, {"policy", Json::parse(policy::to_file_text(loaded->merged()))}, {"warnings", warnings}});
   } else if (loaded->files.empty()) {
     print_line(fmt::format("There is no {}, so everything is counted and nothing is limited.", path));
   } else {

@@ -148,7 +148,7 @@ int suggest(const Arguments& arguments) {
             peaks.refused == 0 ? "" : fmt::format("; {} had refusals, and wanted more than that", peaks.refused)),
         stderr);
   }
-  std::fputs(policy::to_json_text(file).c_str(), stdout);
+  std::fputs(policy::to_file_text(file).c_str(), stdout);
   return 0;
 }
 

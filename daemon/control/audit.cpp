@@ -85,6 +85,13 @@ void compare_processes(const Tracked& tracked, const OurCounts& before, const Ou
   report.errors.insert(report.errors.end(), tracked.errors.begin(), tracked.errors.end());
 }
 
+// No process can avoid the kernel meter, so one that it lacks is a wrong count.
+void count_as_missed(model::AuditReport& report) {
+  for (const model::Unmetered& each : std::exchange(report.unmetered, {})) {
+    report.mismatches.push_back({each.cgroup, each.pid, each.device, Resource::hca_handle, 0, 1});
+  }
+}
+
 // Compares the cgroups that have had a context with their rdma.current, children first. A difference is
 // reported only where the children's do not explain it.
 class CgroupComparison {
@@ -194,7 +201,7 @@ class Audit : public std::enable_shared_from_this<Audit> {
                    self->meters_.main.catch_up([self, tracked] {
                      const OurCounts after = count_by_opener(self->meters_.main.contexts(self->tree_.root()));
                      compare_processes(tracked, self->before_, after, self->report_);
-                     if (self->meters_.main.kind() == model::MeterKind::kernel) self->report_.unmetered.clear();
+                     if (self->meters_.main.kind() == model::MeterKind::kernel) count_as_missed(self->report_);
                      self->compare_with_controller();
                    });
                  });

@@ -34,7 +34,7 @@ void log_warnings(const Rulebook& rulebook) {
 }
 
 Result<> write_or_remove(const policy::File& file, const std::string& text) {
-  if (text == policy::to_json_text({})) {
+  if (text == policy::to_file_text({})) {
     if (unlink(file.path.c_str()) != 0) return system_failure("cannot remove {}", file.path);
     return {};
   }
@@ -129,7 +129,7 @@ PolicyKeeper::Change PolicyKeeper::rewrite_saved_limits(const std::function<bool
   if (!file) return invalid(file.error());
   if (!edit(file->rules)) return nullptr;
 
-  const std::string text = policy::to_json_text(*file);
+  const std::string text = policy::to_file_text(*file);
   std::vector<policy::Source> sources = sources_;
   std::erase_if(sources, [&](const policy::Source& source) { return source.path == path; });
   const auto comes_later = [&](const policy::Source& source) {

@@ -124,7 +124,7 @@ FUNCTION approach(struct Entry* entry) {
   struct Account* account = account_at(entry->account = get_account(&entry->holding));
   if (!account) return false;
   if (!is_limited(account->leaf)) return put_account(entry->account);
-  if (is_doubted(account) && account->running == 0) recount(entry->account);
+  if (is_doubted(account) && account->running == 0) recount_in_passing(entry->account, account);
   return true;
 }
 

@@ -61,7 +61,7 @@ FUNCTION recount(__u32 slot) {
   const __u64 settled = begun - ONCE(account->running);
   const __u64 epoch = shared.gate_epoch;
   if (begun == settled) adopt_context(account);
-  swap(account->is_doubted, false);
+  const bool was_doubted = swap(account->is_doubted, false);
   const __u64 chunks = account->context ? chunks_in(account->ufile + constants.layout.file_handles) : 0;
   bpf_loop(chunks < 1 << 23 ? chunks : 1 << 23, count_chunk, &tally, 0);
   if (has_ended(account)) return end_account(slot);
@@ -70,7 +70,7 @@ FUNCTION recount(__u32 slot) {
   account->adopted_bytes = -1;
   if (ONCE(account->begun) == settled) {
     account->gate_epoch = epoch;
-  } else {
+  } else if (was_doubted) {
     account->is_doubted = true;
   }
   return 0;
@@ -79,6 +79,14 @@ FUNCTION recount(__u32 slot) {
 // With no gates, whole commands can pass unseen.
 static __always_inline bool is_doubted(const struct Account* account) {
   return account->is_doubted || account->gate_epoch != shared.gate_epoch;
+}
+
+// Other threads can keep a recount from being exact, so an account spends a tenth of its time on these at most.
+static __always_inline void recount_in_passing(__u32 slot, struct Account* account) {
+  const __u64 start = bpf_ktime_get_ns();
+  if (start < account->next_recount) return;
+  recount(slot);
+  account->next_recount = is_doubted(account) ? start + 10 * (bpf_ktime_get_ns() - start) : 0;
 }
 
 // Returns what is left of the call's claim, and its references.

@@ -97,6 +97,7 @@ struct Account {
   __s64 running;    // those that are not settled
   __u64 successes;  // creates and destroys
   __u64 is_doubted;
+  __u64 next_recount;
   __u64 gate_epoch;     // at its last exact recount
   __s64 adopted_bytes;  // until its first recount, the most that its older MRs can have pinned; else -1
   __s64 records;

@@ -26,7 +26,7 @@ File Policy::merged() const {
 // FNV-1a, because std::hash may differ from one build to the next.
 std::string fingerprint(const Policy& policy) {
   std::uint64_t hash = 0xcbf29ce484222325;
-  for (const char c : to_json_text(policy.merged())) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
+  for (const char c : to_file_text(policy.merged())) hash = (hash ^ static_cast<unsigned char>(c)) * 0x100000001b3;
   return fmt::format("{:016x}", hash);
 }
 

@@ -35,7 +35,7 @@ std::string rule_text(const Rule& rule) {
 
 }  // namespace
 
-std::string to_json_text(const File& file) {
+std::string to_file_text(const File& file) {
   std::string text = "{\n  \"version\": 1,\n";
   const auto add = [&](std::string_view key, const std::string& value) {
     text += fmt::format("  \"{}\": {},\n", key, quoted(value));

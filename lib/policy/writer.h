@@ -5,6 +5,6 @@
 namespace rdmacg::policy {
 
 // A policy file, one rule to a line, that parse_file reads back the same.
-std::string to_json_text(const File& file);
+std::string to_file_text(const File& file);
 
 }  // namespace rdmacg::policy

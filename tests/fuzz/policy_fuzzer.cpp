@@ -32,9 +32,9 @@ void check_matcher(const std::vector<policy::Rule>& rules) {
 void check_file(std::string_view text) {
   const auto file = policy::parse_file(text, "p");
   if (!file) return check_error(file.error());
-  const std::string written = policy::to_json_text(*file);
+  const std::string written = policy::to_file_text(*file);
   const auto again = policy::parse_file(written, "p");
-  require(again && policy::to_json_text(*again) == written, written);
+  require(again && policy::to_file_text(*again) == written, written);
   check_matcher(file->rules);
 
   std::vector<const policy::Rule*> rules;

@@ -233,7 +233,8 @@ TEST_F(Lifetime, ForkSignalsAndCancellationDuringAChargeLeakNothing) {
   ctl({"set", "/test/job", "pd=1"});
   EXPECT_EQ(puppet("churn-under-signals ah 300"), refused_after(0));
   EXPECT_EQ(figure("/test/job", "ah", "refused"), 301);
-  EXPECT_GT(figure("/test/job", "pd", "refused"), 0);
+  // Without a wait for the daemon, no create need last long enough to be interrupted.
+  EXPECT_TRUE(has_kernel_meter() || figure("/test/job", "pd", "refused") > 0);
   EXPECT_EQ(puppet("fork-while-creating - 20"), Answer{20});
   puppet.must("free ah 5");
   EXPECT_EQ(puppet("make ah 9"), refused_after(5));

@@ -23,7 +23,7 @@ TEST(Layers, AFolderIncludesOnlyThoseBeforeItAndOnlyTwoKnowJson) {
     EXPECT_EQ(own != kFolders.end(), path.has_parent_path()) << path;
 
     const std::string text = read_value(file.path());
-    for (const char* word : {"Json", "JSON", "json.h", "nlohmann"}) {
+    for (const char* word : {"Json", "JSON", "json.h", "_json", "json_", "nlohmann"}) {
       EXPECT_TRUE(folder == "control" || folder == "store" || !contains(text, word)) << path << " has " << word;
     }
     for (const std::string_view line : split(text, "\n")) {

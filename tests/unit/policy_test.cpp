@@ -30,7 +30,7 @@ std::string error_in(const std::string& text) { return error_of(parse_file(text,
 // The policy in its one spelling, or the error.
 std::string reading_of(const std::string& text) {
   const auto file = parse_file(text, "p.json");
-  return file ? to_json_text(*file) : file.error();
+  return file ? to_file_text(*file) : file.error();
 }
 
 // The members start at column 1 of line 2.
@@ -272,7 +272,7 @@ TEST(PolicyReader, FilesAsPeopleWriteThemMeanTheSame) {
            std::string(
                R"({"$schema": "x", "rules": [{"cgroup": "@user", "limits": {"qp": 4.096e3, "mr_mem": 68719476736}}]})"),
        }) {
-    EXPECT_EQ(reading_of(text), to_json_text(parse_file(plain, "p.json").value())) << text;
+    EXPECT_EQ(reading_of(text), to_file_text(parse_file(plain, "p.json").value())) << text;
   }
 }
 
@@ -316,7 +316,7 @@ TEST(PolicyWriter, WhatItWritesReadsBackTheSame) {
     if (*rc::gen::arbitrary<bool>()) rule.backstop[hca_handle] = {Kind::count, *count % 1000};
     if (*rc::gen::arbitrary<bool>()) rule.terminate_after = *count;
 
-    const File file = parse_file(to_json_text({"", Mode::observe, OnLoss::deny, "cpuset", {rule, rule}}), "p").value();
+    const File file = parse_file(to_file_text({"", Mode::observe, OnLoss::deny, "cpuset", {rule, rule}}), "p").value();
     const auto fields = [](const Rule& r) {
       return std::tie(r.cgroup, r.device, r.mode, r.limits, r.backstop, r.terminate_after);
     };

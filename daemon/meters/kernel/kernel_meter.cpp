@@ -46,6 +46,7 @@ KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts&
     : loaded_(std::move(loaded)),
       devices_(parts.devices),
       tree_(parts.tree),
+      watches_cpusets_(parts.hierarchy.is_unified() || parts.hierarchy.name() == "cpuset"),
       was_counting_(take_over(*loaded_, parts)),
       nodes_(*loaded_, devices_, tree_, [this](const NodeMap::Binding& binding) { write_limits(binding, false); }),
       failures_(*loaded_, nodes_, tree_, parts.backstop, parts.recorder),
@@ -138,8 +139,9 @@ void KernelMeter::write_limits(const NodeMap::Binding& binding, bool only_tighte
 // Whether a template could give it another limit than its own. Half the table is kept for cgroups that are in use.
 bool KernelMeter::needs_own_nodes(const Group& group) const {
   if (!group.overrides.empty()) return true;
-  if (!group.made_by_root || nodes_.all().size() >= bpf::kMaxNodes / 2) return false;
-  if (template_problem_.empty() && !tree_.rulebook()->follows_files()) return false;
+  if (!group.made_by_root || nodes_.size() >= bpf::kMaxNodes / 2) return false;
+  // A cpuset that we cannot watch may not have been written yet.
+  if (template_problem_.empty() && (!tree_.rulebook()->follows_files() || !watches_cpusets_)) return false;
   const GroupRules rules = tree_.rules_of(group);
   return template_problem_.empty() ? std::ranges::any_of(rules.all(), has_per_cpu) : !rules.all().empty();
 }

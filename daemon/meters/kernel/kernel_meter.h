@@ -60,6 +60,7 @@ class KernelMeter final : public Meter {
   std::shared_ptr<const Loaded> loaded_;
   DeviceList& devices_;
   GroupTree& tree_;
+  bool watches_cpusets_;
   bool was_counting_;
   NodeMap nodes_;
   KernelFailures failures_;

@@ -39,9 +39,18 @@ void NodeMap::tell_tree(Binding& binding) {
   if (std::exchange(binding.opened, opened) != opened) {
     for (const uid_t user : {node.first_uid, node.last_uid})
       tree_.note_user(group, user, wall_time_of(node.first_opened));
+    follow_cpusets(group);
   }
   if (std::exchange(binding.is_open, is_open) == is_open) return;
   is_open ? tree_.context_opened(group, node.last_uid) : tree_.context_closed(group);
+}
+
+// A cpuset in another hierarchy changes without a word to us.
+void NodeMap::follow_cpusets(const Group& group) {
+  for (const Group* each = &group; each != nullptr && tree_.rulebook()->follows_files(); each = each->parent) {
+    tree_.recount_cpus(*each);
+    for (const Binding* binding : of(*each)) on_bound_(*binding);
+  }
 }
 
 void NodeMap::note_users() {

@@ -39,6 +39,7 @@ class NodeMap {
 
   // Makes it ahead of its first context, and its ancestors too. Null if there is no room.
   const Binding* make(const Group& group, const Device& device);
+  [[nodiscard]] std::size_t size() const { return bindings_.size() + guards_.size(); }
   void forget(const Group& group);
 
   // Devices that have gone and hold no context, or whose number has passed to another.
@@ -51,6 +52,7 @@ class NodeMap {
 
   const Device* device_of(const bpf::Node& root);
   void tell_tree(Binding& binding);
+  void follow_cpusets(const Group& group);
   void unbind(std::uint32_t slot);
   void free_node(std::uint32_t slot);
 

@@ -25,7 +25,8 @@ void Recounter::start() {
   worker_.post(
       [loaded = loaded_, what] {
         Result<> surveyed = loader::survey(loaded->tables, loaded->generation(), what);
-        loaded->control.recount(loaded->tables);
+        // Programs that were loaded since ours may read objects in another way.
+        if (const auto control = loader::Control::open(loaded->generation())) control->recount(loaded->tables);
         return surveyed;
       },
       [this, began = Clock::now(), round = std::exchange(next_, 1 - next_)](const Result<>& surveyed) {
