@@ -43,7 +43,9 @@ Result<> remove_all_but(const std::vector<std::string>& kept) {
 
 std::string tables_folder() { return fmt::format("{}/tables-{}", kPinFolder, static_cast<int>(bpf::kTablesFormat)); }
 
-std::string programs_folder(std::uint32_t generation) { return fmt::format("{}/programs-{}-{}", kPinFolder, static_cast<int>(bpf::kTablesFormat), generation); }
+std::string programs_folder(std::uint32_t generation) {
+  return fmt::format("{}/programs-{}-{}", kPinFolder, static_cast<int>(bpf::kTablesFormat), generation);
+}
 
 Result<Fd> open_pin(const std::string& path) {
   Fd fd(bpf_obj_get(path.c_str()));
