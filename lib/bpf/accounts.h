@@ -24,9 +24,9 @@ FUNCTION empty_account(struct Account* account) {
   return 0;
 }
 
-FUNCTION put_account(__u32 slot) {
+FUNCTION free_account(__u32 slot) {
   struct Account* account = account_at(slot);
-  if (!account || add(account->refs, -1) != 0) return 0;
+  if (!account) return 0;
   empty_account(account);
   count_records(account, -account->records);
   struct Node* guard = node_at(account->guard);
@@ -39,6 +39,12 @@ FUNCTION put_account(__u32 slot) {
   }
   announce_node(account->leaf);
   clear_bit(shared.account_slots, slot);
+  return 0;
+}
+
+static __always_inline int put_account(__u32 slot) {
+  struct Account* account = account_at(slot);
+  if (account && add(account->refs, -1) == 0) free_account(slot);
   return 0;
 }
 

@@ -105,8 +105,7 @@ FUNCTION guard_admits(__u32 slot, const struct Command* command) {
 }
 
 // Claims what the command asks for. If that fails, `breach` says where.
-FUNCTION claim(__u32 leaf, struct Call* call, struct Breach* breach) {
-  if (!call || !breach) return true;
+static __always_inline bool claim(__u32 leaf, struct Call* call, struct Breach* breach) {
   const struct Command* command = &call->command;
   if (command->action != kCreate && command->action != kOpen && command->action != kReregister) return true;
   const __s64 growth = bytes_to_pin(command) - call->old_bytes;
@@ -120,7 +119,7 @@ FUNCTION claim(__u32 leaf, struct Call* call, struct Breach* breach) {
 // Returns whether the gate must judge the command. Then the entry has a reference to its account.
 FUNCTION approach(struct Entry* entry) {
   if (!entry || !is_in_charge(entry->thread) || !constants.layout.is_known) return false;
-  drop_call(entry->thread, true);
+  if (find_call(entry->thread)) drop_call(entry->thread, true);
   struct Account* account = account_at(entry->account = get_account(&entry->holding));
   if (!account) return false;
   if (!is_limited(account->leaf)) return put_account(entry->account);
@@ -159,9 +158,9 @@ static __always_inline int pass_gate(struct Entry* entry, const struct Command* 
   return verdict == 0 ? 0 : -ENOMEM;
 }
 
-FUNCTION enter(struct Entry* entry) {
+static __always_inline int enter(struct Entry* entry) {
   struct Command command = {};
-  if (!entry || !is_in_charge(entry->thread) || !constants.layout.is_known) return 0;
+  if (!is_in_charge(entry->thread) || !constants.layout.is_known) return 0;
   struct Call* call = find_call(entry->thread);
   struct Account* account = 0;
   if (call && call->ticket && !call->has_entered && call->argument == entry->argument &&
@@ -227,7 +226,7 @@ FUNCTION count_unannounced(__u64 object, __s32 sign) {
   charge_of(slot, account, object, &charge);
   struct Change change = {charge.kind, false, sign, sign};
   book(account, &change);
-  if (sign < 0) drop_record(slot, object);
+  if (sign < 0) drop_record(account, object);
   add(account->begun, 1);
   account->is_doubted = true;
   return put_account(slot);
@@ -241,14 +240,13 @@ static __always_inline struct Call* call_about(__u64 thread, __u64 object) {
 }
 
 // Keeps a record if the object's struct would mislead. Changes `charge` to what it must then be counted as.
-FUNCTION remember(__u32 slot, __u64 object, const struct Charge* apparent, struct Charge* charge) {
-  const struct Account* account = account_at(slot);
-  if (!account || !apparent || !charge) return 0;
-  drop_record(slot, object);
+static __always_inline void remember(__u32 slot, __u64 object, const struct Charge* apparent, struct Charge* charge) {
+  struct Account* account = account_at(slot);
+  if (!account) return;
+  drop_record(account, object);
   const bool differs = charge->kind != apparent->kind || charge->bytes != apparent->bytes;
   if (differs && !keep_record(slot, object, charge->kind, charge->bytes)) *charge = *apparent;
   if (account->ignores_bytes) charge->bytes = 0;
-  return 0;
 }
 
 static __always_inline __s64 bytes_pinned(const struct Call* call) {
@@ -256,7 +254,7 @@ static __always_inline __s64 bytes_pinned(const struct Call* call) {
   return call->pinned > asked ? call->pinned : asked;
 }
 
-FUNCTION commit(__u64 thread, __u64 object) {
+static __always_inline int commit(__u64 thread, __u64 object) {
   struct Call* call = call_about(thread, object);
   struct Charge apparent = {};
   if (!call) return count_unannounced(object, 1);
@@ -273,7 +271,7 @@ FUNCTION commit(__u64 thread, __u64 object) {
 }
 
 // The destroy may still fail, but afterwards the object's size cannot be read.
-FUNCTION note_destroying(__u64 thread, __u64 object) {
+static __always_inline int note_destroying(__u64 thread, __u64 object) {
   struct Call* call = call_about(thread, object);
   struct Account* account = call ? account_at(call->account) : 0;
   struct Charge charge = {};
@@ -285,11 +283,11 @@ FUNCTION note_destroying(__u64 thread, __u64 object) {
   return 0;
 }
 
-FUNCTION count_destroyed(__u64 thread, __u64 object) {
+static __always_inline int count_destroyed(__u64 thread, __u64 object) {
   struct Call* call = current_call(thread);
   struct Account* account = call ? account_at(call->account) : 0;
   if (!account || call->old_object != object) return count_unannounced(object, -1);
-  drop_record(call->account, object);
+  drop_record(account, object);
   if (call->command.action == kReregister && call->old_kind == kMr) return call->is_replaced = true;
   struct Change change = {call->old_kind, false, -1, -1, -call->old_bytes, -call->old_bytes};
   call->is_done = true;
@@ -317,7 +315,7 @@ FUNCTION note_failed(__u32 slot, __u32 kind, __s64 bytes, __u32 error) {
   return report_failure(slot, &failure);
 }
 
-FUNCTION leave(__u64 thread, __s64 result) {
+static __always_inline int leave(__u64 thread, __s64 result) {
   struct Call* call = find_call(thread);
   if (!call) return 0;
   struct Account* account = call->ticket ? account_at(call->account) : 0;

@@ -147,26 +147,47 @@ static __always_inline struct Effect effect_of(const struct Header* header) {
   return constants.table.core[below(header->object * kMethodIds + method, kCoreObjectIds * kMethodIds)];
 }
 
-static __always_inline void decode_ioctl(struct Command* command, __u64 address) {
+// One read from the caller costs more than the bytes in it, and libibverbs puts first what is needed here.
+struct Opening {
   struct Header header;
-  if (!fetch(command, &header, sizeof header, address) || header.attributes >= kMostAttributes) return;
-  command->driver = header.driver;
-  if (header.object == 0 && header.method == 0) {
-    struct Attribute attribute = {};
-    if (!find_attribute(command, address, header.attributes, 2, &attribute)) return;
-    const __u32 number = attribute.data;
-    const __u32 row = below(number, kWriteNumbers);
+  struct Attribute first;
+  struct Attribute second;
+};
+
+// A command of write(), sent in an ioctl.
+static __always_inline void decode_wrapped(struct Command* command, __u64 address, struct Opening* opening) {
+  const __u32 kNumber = 2;
+  const __u32 kRequest = 0;
+  const __u32 count = opening->header.attributes;
+  struct Attribute* number = &opening->first;
+  struct Attribute* request = &opening->second;
+  if (count < 2 || number->id != kNumber || number->length != 8 || request->id != kRequest || request->length < 8) {
+    if (!find_attribute(command, address, count, kNumber, number)) return;
+    const __u32 row = below((__u32)number->data, kWriteNumbers);
     // Few commands need their request to be read.
-    if (constants.table.writes[row].kind == kMr) find_attribute(command, address, header.attributes, 0, &attribute);
-    decode_write_request(command, number, attribute.data);
+    if (constants.table.writes[row].kind == kMr) find_attribute(command, address, count, kRequest, request);
+  }
+  decode_write_request(command, number->data, request->data);
+}
+
+static __always_inline void decode_ioctl(struct Command* command, __u64 address) {
+  struct Opening opening;
+  const struct Header* header = &opening.header;
+  // A read that fails leaves zeros.
+  if (bpf_probe_read_user(&opening, sizeof opening, (void*)address) != 0 &&
+      !fetch(command, &opening.header, sizeof opening.header, address)) {
     return;
   }
-  const struct Effect effect = effect_of(&header);
+  const __u32 count = header->attributes;
+  if (count >= kMostAttributes) return;
+  command->driver = header->driver;
+  if (header->object == 0 && header->method == 0) return decode_wrapped(command, address, &opening);
+  const struct Effect effect = effect_of(header);
   command->action = effect.action;
   command->kind = effect.kind;
-  if (effect.detail == kNativeMr) decode_range(command, address, header.attributes, 4, 7);
-  if (effect.detail == kDevxUmem) decode_range(command, address, header.attributes, kDriverSpace + 1, kDriverSpace + 6);
-  if (effect.detail == kDevxObject) decode_mailbox(command, address, header.attributes);
+  if (effect.detail == kNativeMr) decode_range(command, address, count, 4, 7);
+  if (effect.detail == kDevxUmem) decode_range(command, address, count, kDriverSpace + 1, kDriverSpace + 6);
+  if (effect.detail == kDevxObject) decode_mailbox(command, address, count);
 }
 
 // A command that cannot be read whole is unknown.

@@ -23,8 +23,17 @@ struct Change {
 };
 
 // Each of the functions named *_at works on one node, and returns its parent. To stop the walk, it returns 0.
-#define climb(leaf, step, ...) \
-  for (__u32 level_ = 0, slot_ = (leaf); level_ < kMaxLevels && slot_ != 0; ++level_) slot_ = step(slot_, __VA_ARGS__)
+#define climb_for(steps, slot, step, ...) \
+  _Pragma("nounroll") for (__u32 step_ = 0; step_ < (steps) && (slot) != 0; ++step_)(slot) = step(slot, __VA_ARGS__)
+#define climb(leaf, step, ...)                       \
+  ({                                                 \
+    __u32 slot_ = (leaf);                            \
+    climb_for(kMaxLevels, slot_, step, __VA_ARGS__); \
+  })
+
+// Those named *_from do the same for several nodes. One call then serves a usual path, and the verifier, which follows
+// each turn of a loop, is spared most of the levels.
+enum { kStride = 8, kStrides = (kMaxLevels + kStride - 1) / kStride };
 
 static __always_inline void change_gauge(__u32 slot, struct Node* node, struct Change* change, __u32 key, __s64 used,
                                          __s64 held) {
@@ -39,17 +48,23 @@ static __always_inline void change_gauge(__u32 slot, struct Node* node, struct C
   }
 }
 
-FUNCTION change_at(__u32 slot, struct Change* change) {
+static __always_inline __u32 change_at(__u32 slot, struct Change* change) {
   struct Node* node = node_at(slot);
-  if (!node || !change) return 0;
+  if (!node) return 0;
   change_gauge(slot, node, change, change->kind, change->used_objects, change->held_objects);
   if (change->kind < kObjects) change_gauge(slot, node, change, kObjects, change->used_objects, change->held_objects);
   change_gauge(slot, node, change, kBytes, change->used_bytes, change->held_bytes);
   return node->parent;
 }
 
-FUNCTION change_path(__u32 leaf, struct Change* change) {
-  climb(leaf, change_at, change);
+FUNCTION change_from(__u32 slot, struct Change* change) {
+  if (!change) return 0;
+  climb_for(kStride, slot, change_at, change);
+  return slot;
+}
+
+static __always_inline int change_path(__u32 leaf, struct Change* change) {
+  climb_for(kStrides, leaf, change_from, change);
   return 0;
 }
 
@@ -60,9 +75,9 @@ static __always_inline bool meets(__u32 slot, const struct Node* node, struct Ch
   return true;
 }
 
-FUNCTION check_at(__u32 slot, struct Change* claim) {
+static __always_inline __u32 check_at(__u32 slot, struct Change* claim) {
   const struct Node* node = node_at(slot);
-  if (!node || !claim) return 0;
+  if (!node) return 0;
   if (!node->is_limited) return node->parent;
   const bool fails = meets(slot, node, claim, claim->kind, claim->used_objects) ||
                      (claim->kind < kObjects && meets(slot, node, claim, kObjects, claim->used_objects)) ||
@@ -70,10 +85,15 @@ FUNCTION check_at(__u32 slot, struct Change* claim) {
   return fails ? 0 : node->parent;
 }
 
-FUNCTION has_room(__u32 leaf, struct Change* claim) {
-  if (!claim) return true;
+FUNCTION check_from(__u32 slot, struct Change* claim) {
+  if (!claim) return 0;
+  climb_for(kStride, slot, check_at, claim);
+  return slot;
+}
+
+static __always_inline bool has_room(__u32 leaf, struct Change* claim) {
   claim->breach.node = 0;
-  climb(leaf, check_at, claim);
+  climb_for(kStrides, leaf, check_from, claim);
   return claim->breach.node == 0;
 }
 
@@ -96,8 +116,7 @@ FUNCTION take_claim(__u32 leaf, struct Change* claim) {
 }
 
 // Changes what the account holds, and its cgroups' counters with it.
-FUNCTION book(struct Account* account, struct Change* change) {
-  if (!account || !change) return 0;
+static __always_inline int book(struct Account* account, struct Change* change) {
   if (change->held_objects != 0) add(account->held[below(change->kind, kKeys)], change->held_objects);
   if (change->held_bytes != 0) add(account->held[kBytes], change->held_bytes);
   return change_path(account->leaf, change);

@@ -72,10 +72,8 @@ static __always_inline void count_records(struct Account* account, __s64 change)
   if (guard) add(guard->guard.taken[kRecordTable], change);
 }
 
-FUNCTION drop_record(__u32 slot, __u64 object) {
-  struct Account* account = account_at(slot);
-  if (account && account->records > 0 && bpf_map_delete_elem(&records, &object) == 0) count_records(account, -1);
-  return 0;
+static __always_inline void drop_record(struct Account* account, __u64 object) {
+  if (account->records > 0 && bpf_map_delete_elem(&records, &object) == 0) count_records(account, -1);
 }
 
 FUNCTION keep_record(__u32 slot, __u64 object, __u32 kind, __s64 bytes) {
