@@ -9,6 +9,9 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Most of a file's time goes into library templates, so the presets compile each target's files as one.
+# Batches of a fixed size would change which names can clash whenever a file is added.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 include(CheckPIESupported)
 check_pie_supported()
 

@@ -25,13 +25,23 @@ target_link_libraries(rdmacg_daemon PUBLIC rdmacg_host rdmacg_ledger rdmacg_load
                                            PkgConfig::systemd PkgConfig::sqlite Threads::Threads)
 
 add_executable(rdmacgd main.cpp options.cpp)
+# One part for each folder, so that a change does not compile the whole daemon again.
+get_target_property(sources rdmacg_daemon SOURCES)
+set_target_properties(rdmacg_daemon PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  string(REGEX MATCH "^(control|events|groups|meters|store)" folder ${source})
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP daemon_${folder})
+endforeach()
+
 # These run rarely, so their size matters and their speed does not.
-set_source_files_properties(
-  control/audit.cpp control/changes.cpp control/describe.cpp control/events.cpp control/history_methods.cpp
-  control/methods.cpp control/targets.cpp daemon.cpp devices/device_list.cpp main.cpp meters/backstop.cpp
-  meters/shim/blind_spots.cpp options.cpp store/history.cpp store/history_file.cpp store/history_tables.cpp
-  store/history_v1.cpp store/last_policy.cpp upkeep/policy_keeper.cpp
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  set_source_files_properties(
+    control/audit.cpp control/changes.cpp control/describe.cpp control/events.cpp control/history_methods.cpp
+    control/methods.cpp control/targets.cpp daemon.cpp devices/device_list.cpp main.cpp meters/backstop.cpp
+    meters/shim/blind_spots.cpp options.cpp store/history.cpp store/history_file.cpp store/history_tables.cpp
+    store/history_v1.cpp store/last_policy.cpp upkeep/policy_keeper.cpp
+    PROPERTIES COMPILE_OPTIONS -Os)
+endif()
 target_link_libraries(rdmacgd PRIVATE rdmacg_daemon CLI11::CLI11)
 set_target_properties(rdmacgd PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_SBINDIR})
 

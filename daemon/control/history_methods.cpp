@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t kMaxPage = 1000;
 constexpr int kMaxDays = 3650;
-constexpr std::size_t kPieceBytes = 64 << 10;
+constexpr std::size_t kResultPieceBytes = 64 << 10;
 
 // One record at a time, because a tree of JSON takes many times the memory of its text.
 template <typename Record>
@@ -23,8 +23,8 @@ store::History::Done reply_to(const Call& call, const std::function<void()>& the
     call.guard([&] {
       if (!text) throw call_error("Failed", from_bytes(text.error()));
       if (then_follow) return call.stream_text(*text) ? then_follow() : void();
-      for (std::size_t at = 0; at < text->size(); at += kPieceBytes)
-        call.write_result(std::string_view(*text).substr(at, kPieceBytes));
+      for (std::size_t at = 0; at < text->size(); at += kResultPieceBytes)
+        call.write_result(std::string_view(*text).substr(at, kResultPieceBytes));
       call.end_reply();
     });
   };

@@ -60,13 +60,6 @@ model::Description describe_parts(const ControlParts& parts) {
 constexpr const char* kAnyone = nullptr;
 constexpr const char* kRootChanges = "only root can change limits; to tighten your own, use rdmactl run --limit";
 
-struct Method {
-  std::string_view name;
-  const char* denial;  // what a user other than root is told
-  std::string_view parameters;
-  std::function<void(const Call&)> serve;
-};
-
 }  // namespace
 
 class Control::Methods {
@@ -78,6 +71,13 @@ class Control::Methods {
         server([this](const Call& call) { dispatch(call); }) {}
 
  private:
+  struct Method {
+    std::string_view name;
+    const char* denial;  // what a user other than root is told
+    std::string_view parameters;
+    std::function<void(const Call&)> serve;
+  };
+
   void dispatch(const Call& call) const {
     const auto method = std::ranges::find(table_, call.method, &Method::name);
     if (method == table_.end()) {

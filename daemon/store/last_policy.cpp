@@ -11,7 +11,7 @@
 namespace rdmacg::store {
 namespace {
 
-constexpr int kFormat = 1;
+constexpr int kCopyFormat = 1;
 
 std::string path_in(const std::string& state_dir) { return state_dir + "/last-policy.json"; }
 
@@ -23,7 +23,7 @@ Result<> save_last_policy(const std::string& state_dir, const std::string& polic
   for (const policy::Source& source : sources) {
     files.push_back({{"path", from_bytes(source.path)}, {"text", from_bytes(source.text)}});
   }
-  const std::string text = to_text({{"format", kFormat}, {"policy", from_bytes(policy_path)}, {"files", files}});
+  const std::string text = to_text({{"format", kCopyFormat}, {"policy", from_bytes(policy_path)}, {"files", files}});
   if (read_file(path_in(state_dir)) == text) return {};
   std::error_code ignored;
   std::filesystem::create_directories(state_dir, ignored);
@@ -37,7 +37,7 @@ std::optional<std::vector<policy::Source>> read_last_policy(const std::string& s
                                                             const std::string& policy_path) {
   try {
     const Json copy = Json::parse(read_value(path_in(state_dir)));
-    if (copy.at("format") != kFormat || copy.at("policy") != from_bytes(policy_path)) return std::nullopt;
+    if (copy.at("format") != kCopyFormat || copy.at("policy") != from_bytes(policy_path)) return std::nullopt;
     std::vector<policy::Source> sources;
     for (const Json& file : copy.at("files")) {
       sources.push_back({to_bytes(text_field(file, "path")), to_bytes(text_field(file, "text"))});

@@ -17,6 +17,8 @@ std::string to_bytes(std::string_view text);
 // For a terminal or a log: control characters, direction overrides and stray bytes are spelt out.
 std::string printable(std::string_view text);
 
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
 std::string lower_case(std::string_view text);
 std::string_view trimmed(std::string_view text);
 

@@ -80,6 +80,9 @@ static __always_inline bool refuse(__u32 slot, __u32 kind, const struct Breach* 
   return false;
 }
 
+// After a gate is skipped, what it last saw looks like a rewrite.
+static __always_inline __u32 rewrites_to_close(void) { return 1 + constants.gates_can_be_skipped; }
+
 // Whether the account's guard lets the command in.
 FUNCTION guard_admits(__u32 slot, const struct Command* command) {
   const struct Account* account = account_at(slot);
@@ -89,7 +92,7 @@ FUNCTION guard_admits(__u32 slot, const struct Command* command) {
   const __u32 action = command->action;
   struct Change look = {.breach = {account->guard, action == kCreate || action == kOpen ? command->kind : kOther}};
   // Any command can be rewritten, so destroys are refused too.
-  if (guard->rewrites >= constants.rewrites_to_close) return refuse(slot, kShutOut, &look.breach, 0);
+  if (guard->rewrites >= rewrites_to_close()) return refuse(slot, kShutOut, &look.breach, 0);
 
   if (guard->taken[kCallTable] >= kCallQuota) look.breach.limit = kCallQuota;
   if (action == kOpen && guard->taken[kAccountTable] > kAccountQuota) look.breach.limit = kAccountQuota;
@@ -189,7 +192,7 @@ FUNCTION note_overrun(const struct Call* call) {
   if (!node || !call->was_checked || call->gate_epoch != shared.gate_epoch) return 0;
   if (call->command.action == kUnknown) {
     node->guard.has_overrun = true;
-  } else if (add(node->guard.rewrites, 1) == constants.rewrites_to_close) {
+  } else if (add(node->guard.rewrites, 1) == rewrites_to_close()) {
     const struct Breach breach = {account->guard, kOther};
     refuse(call->account, kShutOut, &breach, 0);
   }

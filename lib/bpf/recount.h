@@ -133,6 +133,7 @@ struct Review {
   __u32 first;
   __u32 top;  // only the accounts below this node, and only those in doubt; or 0 for all
   __u32 has_calls;
+  __u32 doubts_all;
 };
 
 static long review_account(__u32 index, struct Review* review) {
@@ -140,6 +141,7 @@ static long review_account(__u32 index, struct Review* review) {
   struct Account* account = account_at(slot);
   if (!account || !account->is_open || (review->top && !is_within(account->leaf, review->top))) return 0;
   if (account->running != 0) review->has_calls = true;
+  if (review->doubts_all) account->is_doubted = true;
   if (review->top && !is_doubted(account) && !has_ended(account)) return 0;
   if (!hold((struct Word*)&account->refs)) return 0;
   recount(slot);
@@ -154,11 +156,15 @@ static __always_inline void review_node(__u32 slot) {
   struct Node* node = node_at(slot);
   const __u64 start = bpf_ktime_get_ns();
   if (!node || (shared.accounts_end > kFewAccounts && start < node->next_review)) return;
+  // A command that both the gate and the hooks have skipped leaves no trace.
+  const bool is_due = start >= node->next_review;
+  review.doubts_all = constants.gates_can_be_skipped && is_due;
   bpf_loop(shared.accounts_end, review_account, &review, 0);
+  review.doubts_all = false;
   if (review.has_calls) {
     sweep();
     bpf_loop(shared.accounts_end, review_account, &review, 0);
   }
   const __u64 spent = bpf_ktime_get_ns() - start;
-  node->next_review = start + 10 * (spent < 10000000 ? spent : 10000000);
+  if (is_due) node->next_review = start + 10 * (spent < 10000000 ? spent : 10000000);
 }

@@ -254,7 +254,7 @@ struct Layout {
 // Belongs to one set of programs.
 struct Constants {
   __u32 generation;
-  __u32 rewrites_to_close;
+  __u32 gates_can_be_skipped;  // by fmod_ret, on a CPU where a thread was preempted inside one
   __u64 page_bytes;
   __u64 uverbs_write;  // the address of ib_uverbs_write, which tells a uverbs file from all others
   struct Layout layout;

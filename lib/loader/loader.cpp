@@ -54,8 +54,7 @@ Result<> load_with(Gates gates) {
   bpf::Constants& constants = programs->constants();
   // Each set has a number of its own, since the kernel takes its time to detach one that has failed.
   constants.generation = ++shared.trial_generation;
-  // An fmod_ret gate can be skipped, and what it last saw then looks like a rewrite.
-  constants.rewrites_to_close = gates == Gates::lsm ? 1 : 2;
+  constants.gates_can_be_skipped = gates != Gates::lsm;
   constants.page_bytes = getpagesize();
   constants.table = command_map();
 

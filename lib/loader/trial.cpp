@@ -34,7 +34,8 @@ class Pages {
     const std::int64_t to_boundary =
         page - static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(bytes_.data()) % page);
     char* start = bytes_.data() + to_boundary + 24 * pages;
-    return {ibv_reg_mr(pd, start, pages * (page - 100), IBV_ACCESS_LOCAL_WRITE), ibv_dereg_mr};
+    const int access = IBV_ACCESS_LOCAL_WRITE;
+    return {ibv_reg_mr(pd, start, pages * (page - 100), access), ibv_dereg_mr};
   }
 
  private:

@@ -18,8 +18,6 @@ constexpr std::size_t kMaxValues = kMaxFileBytes / 7;
 constexpr int kNumberOverflow = 406;  // the id that nlohmann/json documents for it
 constexpr const char* kBadNumber = "this is not a JSON number; leave out leading zeros and separators";
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 // The offset after the string that starts at `at`, or after its line if the string is not closed.
 std::size_t end_of_string(std::string_view text, std::size_t at) {
   for (++at; at < text.size() && text[at] != '"' && text[at] != '\n'; ++at) {

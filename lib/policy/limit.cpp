@@ -20,8 +20,6 @@ struct Decimal {
   std::string_view rest;
 };
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 std::string quoted(std::string_view text) {
   return fmt::format("\"{}{}\"", text.substr(0, 40), text.size() > 40 ? "..." : "");
 }

@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 using test::Daemon;
 
 constexpr int kJobs = 200'000;
-constexpr int kDevices = 4;
+constexpr int kDevicesOfAJob = 4;
 
 double time_of(const Daemon& daemon, const std::vector<std::string>& words) {
   return elapsed(CLOCK_MONOTONIC, [&] { succeeded(daemon.ctl(words)); });
@@ -29,7 +29,7 @@ void measure_history() {
   const std::string old_file = released.state_dir() + "/history.db";
   const std::string new_file = today.state_dir() + "/history.db";
   test::write_version1_history(
-      old_file, kJobs, [](std::int64_t number) { return test::finished_job(number, kDevices); }, kJobs);
+      old_file, kJobs, [](std::int64_t number) { return test::finished_job(number, kDevicesOfAJob); }, kJobs);
   fs::copy_file(old_file, new_file);
 
   const double conversion = elapsed(CLOCK_MONOTONIC, [&] {

@@ -4,6 +4,7 @@
 
 #include "require.h"
 #include "shim/command.h"
+#include "uverbs/command_table.h"
 
 namespace rdmacg::fuzz {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 std::uint16_t consume_id(FuzzedDataProvider& input) {
   const auto byte = input.ConsumeIntegral<std::uint8_t>();
   if (byte == 0xff) return input.ConsumeIntegral<std::uint16_t>();
-  return static_cast<std::uint16_t>((byte & 0x1f) | ((byte & 0x80) != 0 ? shim::kDriverSpace : 0));
+  return static_cast<std::uint16_t>((byte & 0x1f) | ((byte & 0x80) != 0 ? uverbs::kDriverSpace : 0));
 }
 
 void run(FuzzedDataProvider& input) {

@@ -38,5 +38,4 @@ target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_suppo
 target_compile_options(system-tests PRIVATE -O0)
 add_dependencies(system-tests decode-check loader mpi-sends puppet raw-client-32 raw-client-64 rewriter
                  spank-container step-recorder verbs-plugin)
-
-set_property(SOURCE released_files_test.cpp PROPERTY COMPILE_DEFINITIONS RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release")
+target_compile_definitions(system-tests PRIVATE RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release")

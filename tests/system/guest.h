@@ -15,6 +15,7 @@ using testing::Not;
 
 inline constexpr uid_t kAlice = 1501;
 inline constexpr uid_t kBob = 1502;
+inline constexpr const char* kFiveAhs = R"({"cgroup": "/test/*", "limits": {"ah": 5}})";
 
 // One of tests/system/programs.
 std::string program(const std::string& name);

@@ -7,7 +7,7 @@ namespace {
 
 using testing::AllOf;
 
-constexpr const char* kFiveAhs = R"({"cgroup": "/test/*", "limits": {"ah": 5, "mr_mem": "16K", "hca_handle": 2}})";
+constexpr const char* kSmallLimits = R"({"cgroup": "/test/*", "limits": {"ah": 5, "mr_mem": "16K", "hca_handle": 2}})";
 
 using KernelFault = Kernel;
 
@@ -15,7 +15,7 @@ using KernelFault = Kernel;
 DebugSetting skipped_hooks() { return {"kprobes/enabled", "0", "1"}; }
 
 TEST_F(KernelFault, SkippedHooksRefuseNobodyWronglyEvenWithNoDaemon) {
-  start(kFiveAhs);
+  start(kSmallLimits);
   Puppet puppet = job("/test/job");
   std::optional<Puppet> sibling = job("/test/job");
   puppet.must("make ah 2");
@@ -65,7 +65,7 @@ TEST_F(KernelFault, GatesThatComeAndGoUnderChurnRefuseNobody) {
 }
 
 TEST_F(KernelFault, ALimitThatIsLoweredUnderChurnShutsNobodyOut) {
-  start(kFiveAhs);
+  start(kSmallLimits);
   Puppet puppet = job("/test/job");
   for (int round = 0; round < 4; ++round) {
     puppet.write_line("churn-in-threads - 500");
@@ -153,7 +153,7 @@ TEST_P(KernelRewrite, GainsAtMostOneObjectAThreadAndCostsNeighboursNoMore) {
 INSTANTIATE_TEST_SUITE_P(Kernel, KernelRewrite, testing::Values(1, 8));
 
 TEST_F(KernelFault, LoadingItAgainUnderChurnKeepsCountsAndLimits) {
-  start(kFiveAhs);
+  start(kSmallLimits);
   Puppet full = job("/test/full");
   Puppet busy = job("/test/busy");
   EXPECT_EQ(full("make ah 9"), refused_after(5));
@@ -171,7 +171,7 @@ TEST_F(KernelFault, LoadingItAgainUnderChurnKeepsCountsAndLimits) {
 }
 
 TEST_F(KernelFault, UnloadingItLeavesTheShimInChargeAndKeepsPeaks) {
-  start(kFiveAhs);
+  start(kSmallLimits);
   Puppet plain = job("/test/plain");
   Puppet with_shim = prepared(shimmed("/test/job", {program("puppet")}));
   EXPECT_EQ(plain("make ah 9"), refused_after(5));
@@ -195,7 +195,7 @@ TEST_F(KernelFault, UnloadingItLeavesTheShimInChargeAndKeepsPeaks) {
 }
 
 TEST_F(KernelFault, OneDaemonOwnsItAndAChangeOfMeterTakesARestart) {
-  start(kFiveAhs);
+  start(kSmallLimits);
   Puppet puppet = job("/test/job");
   Daemon other(R"({"meter": "auto"})");
   other.start();
@@ -226,7 +226,7 @@ TEST_F(KernelFault, ADeviceThatComesBackKeepsItsPeaksAndOneThatTakesItsNumberDoe
 using KernelDriver = Kernel;
 
 TEST_F(KernelDriver, ItDoesNotBlockARestartAndComesBackAfterOne) {
-  start(kFiveAhs);
+  start(kSmallLimits);
   EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(5));
   unload_driver();
   EXPECT_TRUE(eventually([&] { return described()["meter"] == "shim"; }));

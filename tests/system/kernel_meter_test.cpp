@@ -13,8 +13,6 @@ using testing::AllOf;
 using testing::IsEmpty;
 using testing::SizeIs;
 
-constexpr const char* kFiveAhs = R"({"cgroup": "/test/*", "limits": {"ah": 5}})";
-
 struct Route {
   const char* name;
   const char* client;

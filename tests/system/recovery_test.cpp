@@ -7,7 +7,6 @@ namespace {
 
 using Recovery = Guest;
 
-constexpr const char* kFiveAhs = R"({"cgroup": "/test/*", "limits": {"ah": 5}})";
 constexpr const char* kDeny = R"("on_daemon_loss": "deny",)";
 
 class EachLoss : public Guest, public testing::WithParamInterface<int> {

@@ -12,7 +12,7 @@ namespace rdmacg::shim {
 namespace {
 
 using enum Resource;
-using Bytes = std::vector<unsigned char>;
+using Octets = std::vector<unsigned char>;
 
 constexpr std::uint32_t kHandle = 0x01020304;
 constexpr std::uint32_t kX = 0x8000'0000;  // an extended write command
@@ -25,14 +25,14 @@ constexpr std::uint32_t kOnDemand = 0x40;
 Count page() { return static_cast<Count>(getpagesize()); }
 
 template <typename T>
-Bytes bytes_of(const T& value) {
-  Bytes bytes(sizeof value);
+Octets bytes_of(const T& value) {
+  Octets bytes(sizeof value);
   std::memcpy(bytes.data(), &value, sizeof value);
   return bytes;
 }
 
-Bytes with_handle_at(std::size_t offset, std::size_t size) {
-  Bytes bytes(size, 0xee);
+Octets with_handle_at(std::size_t offset, std::size_t size) {
+  Octets bytes(size, 0xee);
   std::memcpy(&bytes.at(offset), &kHandle, sizeof kHandle);
   return bytes;
 }
@@ -49,18 +49,18 @@ class Ioctl {
 
   Ioctl& handle(std::uint16_t id, std::uint32_t value = kHandle) { return add(id, 0, value); }
 
-  Ioctl& in(std::uint16_t id, const Bytes& bytes) {
+  Ioctl& in(std::uint16_t id, const Octets& bytes) {
     if (bytes.size() > 8) return out(id, bytes);
     std::uint64_t data = 0;
     std::ranges::copy(bytes, reinterpret_cast<unsigned char*>(&data));
     return add(id, bytes.size(), data);
   }
 
-  Ioctl& out(std::uint16_t id, const Bytes& bytes) {
+  Ioctl& out(std::uint16_t id, const Octets& bytes) {
     return add(id, bytes.size(), reinterpret_cast<std::uintptr_t>(buffers_.emplace_back(bytes).data()));
   }
 
-  Ioctl& write(std::uint32_t number, const Bytes& request, const Bytes& response = Bytes(64)) {
+  Ioctl& write(std::uint32_t number, const Octets& request, const Octets& response = Octets(64)) {
     return in(2, bytes_of(std::uint64_t{number})).in(0, request).out(1, response);
   }
 
@@ -77,7 +77,7 @@ class Ioctl {
   }
 
   std::vector<std::uint64_t> memory_ = std::vector<std::uint64_t>(32);
-  std::deque<Bytes> buffers_;
+  std::deque<Octets> buffers_;
 };
 
 void expect_create(Ioctl& ioctl, Resource kind) {
@@ -110,14 +110,14 @@ struct Method {
 };
 
 TEST(Decode, ContextIsOpenedInEitherFormOrImported) {
-  EXPECT_EQ(Ioctl(0, 0).write(0, Bytes(8)).decoded().action, Action::open);
+  EXPECT_EQ(Ioctl(0, 0).write(0, Octets(8)).decoded().action, Action::open);
   EXPECT_EQ(Ioctl(0, 3).decoded().action, Action::open);
   EXPECT_EQ(Ioctl(0, 4).decoded().action, Action::import);
 }
 
 TEST(Decode, ProbeIsAQueryWithNoRequest) {
   EXPECT_EQ(Ioctl(0, 0).in(2, bytes_of(std::uint64_t{1})).decoded().action, Action::probe);
-  EXPECT_EQ(Ioctl(0, 0).write(1, Bytes(8)).decoded().action, Action::pass);
+  EXPECT_EQ(Ioctl(0, 0).write(1, Octets(8)).decoded().action, Action::pass);
 }
 
 TEST(Decode, WriteCreatesFindTheHandleInTheResponse) {
@@ -127,7 +127,7 @@ TEST(Decode, WriteCreatesFindTheHandleInTheResponse) {
       {9, mr, 0},  {37, other, 0},   {kX | 50, other, 4}, {kX | 52, other, 8}, {kX | 55, other, 8}};
   for (const auto& [number, kind, offset] : rows) {
     SCOPED_TRACE(number);
-    expect_create(Ioctl(0, 0).write(number, Bytes(64), with_handle_at(offset, offset + 4)), kind);
+    expect_create(Ioctl(0, 0).write(number, Octets(64), with_handle_at(offset, offset + 4)), kind);
   }
 }
 
@@ -223,7 +223,7 @@ TEST(Decode, DescriptorsQueriesAndChangesPass) {
   for (const Method& method : rows) EXPECT_EQ(method.with_handle().decoded().action, Action::pass) << method.name();
   // Completion channel, resize CQ, modify QP in both forms, attach to a group, modify WQ, modify CQ.
   for (const std::uint32_t number : {17U, 19U, 26U, kX | 26, 30U, kX | 53, kX | 57}) {
-    EXPECT_EQ(Ioctl(0, 0).write(number, Bytes(64)).decoded().action, Action::pass) << number;
+    EXPECT_EQ(Ioctl(0, 0).write(number, Octets(64)).decoded().action, Action::pass) << number;
   }
 }
 
@@ -235,7 +235,7 @@ TEST(Decode, UnknownCommandsAreNamedAndNotGuessed) {
     EXPECT_EQ((Method{id.object, id.method, id.driver}).name(), method.name());
   }
   Ioctl written(0, 0);
-  EXPECT_EQ(written.write(kX | 58, Bytes(8)).decoded().action, Action::unknown);
+  EXPECT_EQ(written.write(kX | 58, Octets(8)).decoded().action, Action::unknown);
   EXPECT_EQ(identify(written.header()).method, 0x100 + 58);
   EXPECT_EQ(identify(written.header()).by_write, 1);
 }
@@ -254,7 +254,7 @@ TEST(Decode, DevxObjectHasTheKindOfItsOpcode) {
                                                    {0x904, other}, {0x908, other}, {0xa00, other}, {0x004, other}};
   for (const auto& [opcode, kind] : rows) {
     SCOPED_TRACE(opcode);
-    Bytes mailbox(32);
+    Octets mailbox(32);
     mailbox[0] = static_cast<unsigned char>(opcode >> 8);
     mailbox[1] = static_cast<unsigned char>(opcode);
     expect_create(Ioctl(0x1001, 0x1000, kMlx5).handle(0x1000).in(0x1001, mailbox), kind);
@@ -264,7 +264,7 @@ TEST(Decode, DevxObjectHasTheKindOfItsOpcode) {
 TEST(Decode, DevxKeyIsFmrOnlyIfIndirect) {
   for (int mode = 0; mode < 32; ++mode) {
     SCOPED_TRACE(mode);
-    Bytes mailbox(272);
+    Octets mailbox(272);
     mailbox[0] = 2;
     mailbox[16] = static_cast<unsigned char>((mode & 0x1c) | 0xe3);
     mailbox[18] = static_cast<unsigned char>((mode & 3) | 0xfc);
@@ -300,7 +300,7 @@ TEST(Decode, RegistrationPinsWholePagesInEveryForm) {
 }
 
 TEST(Decode, DmaBufAndDeviceMemoryPinNothing) {
-  const Bytes length = bytes_of(page());
+  const Octets length = bytes_of(page());
   EXPECT_EQ(pinned(Ioctl(7, 5).handle(0).in(4, length).in(5, length).handle(7)), 0);
   EXPECT_EQ(pinned(Ioctl(7, 4).handle(0).in(3, length).in(4, length).in(5, length)), 0);
   EXPECT_EQ(pinned(Ioctl(7, 0).handle(0).in(2, length)), 0);
@@ -326,8 +326,8 @@ TEST(Decode, ReregistrationSaysWhatChanges) {
 TEST(Decode, MalformedCommandsAreLeftToTheKernel) {
   EXPECT_EQ(Ioctl(4, 0).decoded().action, Action::pass);
   EXPECT_EQ(Ioctl(0, 0).decoded().action, Action::pass);
-  EXPECT_EQ(Ioctl(0, 0).write(3, Bytes(8), Bytes(3)).decoded().action, Action::pass);
-  EXPECT_EQ(Ioctl(0, 0).write(27, Bytes(11)).decoded().action, Action::pass);
+  EXPECT_EQ(Ioctl(0, 0).write(3, Octets(8), Octets(3)).decoded().action, Action::pass);
+  EXPECT_EQ(Ioctl(0, 0).write(27, Octets(11)).decoded().action, Action::pass);
   Ioctl lying(4, 0);
   lying.handle(0).header().num_attrs = 1000;
   EXPECT_EQ(lying.decoded().action, Action::pass);

@@ -7,9 +7,9 @@
 namespace rdmacg::policy {
 namespace {
 
-using Cases = std::vector<std::pair<std::vector<std::string>, std::string>>;
+using Readings = std::vector<std::pair<std::vector<std::string>, std::string>>;
 
-void expect_readings(const Cases& cases) {
+void expect_readings(const Readings& cases) {
   for (const auto& [arguments, expected] : cases) {
     const auto typed = parse_typed_limits(arguments);
     EXPECT_EQ(typed ? typed->device.value_or("-") + " " + join(to_assignments(typed->limits), " ") : typed.error(),
