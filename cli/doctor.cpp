@@ -156,10 +156,11 @@ void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules
 
 void check_meter(Findings& findings, const model::Description& daemon) {
   if (daemon.meter_gates == "fmod_ret") {
-    return findings.warn("meter",
-                         "the kernel meter counts every process; its fmod_ret gates enforce the limits, but a kernel "
-                         "that preempts itself can skip them, and a job then passes its limit",
-                         "add bpf to lsm= on the kernel's command line; with preempt=none or voluntary there is no need");
+    return findings.warn(
+        "meter",
+        "the kernel meter counts every process; its fmod_ret gates enforce the limits, but a kernel "
+        "that preempts itself can skip them, and a job then passes its limit",
+        "add bpf to lsm= on the kernel's command line; with preempt=none or voluntary there is no need");
   }
   if (daemon.meter == model::MeterKind::kernel) {
     return findings.ok(

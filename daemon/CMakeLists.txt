@@ -32,6 +32,8 @@ foreach(source IN LISTS sources)
   string(REGEX MATCH "^(control|events|groups|meters|store)" folder ${source})
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP daemon_${folder})
 endforeach()
+# The fuzzers link their own in its place.
+set_source_files_properties(io/log.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # These run rarely, so their size matters and their speed does not.
 if(CMAKE_BUILD_TYPE STREQUAL Release)

@@ -22,6 +22,8 @@ add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/kernel_obj
                                host/mounts.cpp host/pbs_hook.cpp host/process.cpp host/rdma_controller.cpp
                                host/survey.cpp)
 target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount PkgConfig::netlink)
+# The fuzzers link their own in place of these.
+set_source_files_properties(host/kernel_objects.cpp host/survey.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_subdirectory(loader)
 
