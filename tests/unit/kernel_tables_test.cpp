@@ -103,9 +103,9 @@ TEST_F(Templates, GiveKnownDevicesTheirLimitsAndAnUnknownOneTheLoosest) {
 
 TEST_F(Templates, APolicyThatDoesNotFitLeavesNoOldLimit) {
   ASSERT_TRUE(write(R"({"cgroup": "/**", "limits": {"pd": 5}})"));
-  std::vector<std::string> rules;
-  for (int number = 0; number < 3000; ++number) {
-    rules.push_back(fmt::format(R"({{"cgroup": "/{}", "limits": {{"qp": "10%"}}}})", number));
+  std::vector<std::string> rules(3000);
+  for (std::size_t number = 0; number < rules.size(); ++number) {
+    rules[number] = fmt::format(R"({{"cgroup": "/{}", "limits": {{"qp": "10%"}}}})", number);
   }
   EXPECT_THAT(write(join(rules, ",")).error(), testing::HasSubstr("over 8192 different sets"));
   EXPECT_EQ(limit("/7", 1, bpf::kPd), bpf::kNoLimit);
