@@ -5,7 +5,7 @@ add_executable(unit-tests command_test.cpp events_test.cpp fair_share_test.cpp g
                           policy_test.cpp policy_warnings_test.cpp state_log_test.cpp text_test.cpp typed_limits_test.cpp
                           ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
 target_compile_definitions(unit-tests PRIVATE EXAMPLES_DIR="${PROJECT_SOURCE_DIR}/config/examples"
-                                              DAEMON_DIR="${PROJECT_SOURCE_DIR}/daemon")
+                                              DAEMON_DIR="${PROJECT_SOURCE_DIR}/daemon" SANITIZERS="${RDMACG_SANITIZE}")
 target_compile_options(unit-tests PRIVATE -O0)
 target_link_libraries(unit-tests PRIVATE rdmacg_daemon rdmacg_test_history rdmacg_test_support rapidcheck GTest::gmock_main)
 add_test(NAME unit COMMAND unit-tests --gtest_brief=1)

@@ -5,14 +5,18 @@
 #include <rapidcheck.h>
 
 #include <sstream>
+#include <string_view>
 
 namespace rdmacg::test {
+
+// The sanitizers' build is twenty times slower, and the plain one has run every case.
+inline constexpr int kThinning = std::string_view(SANITIZERS).empty() ? 1 : 10;
 
 template <typename Property>
 testing::AssertionResult holds(int cases, Property property) {
   rc::detail::TestParams parameters;
   parameters.seed = 1;
-  parameters.maxSuccess = cases;
+  parameters.maxSuccess = (cases + kThinning - 1) / kThinning;
   parameters.maxSize = 200;
   const auto result = rc::detail::checkTestable(std::move(property), rc::detail::TestMetadata(), parameters);
   if (result.template is<rc::detail::SuccessResult>()) return testing::AssertionSuccess();
