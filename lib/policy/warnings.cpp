@@ -145,6 +145,11 @@ Warnings pattern_warnings(const Rule& rule) {
   if (const auto piece = foreign_syntax(rule.device))
     found.push_back(
         fmt::format("'{}' in the device \"{}\" is literal; only * is a wildcard", piece->front(), rule.device));
+  // udev puts capitals inside some names, as in roceP2p1s0, but never first.
+  if (const std::string first = rule.device.substr(0, 1); lower_case(first) != first) {
+    found.push_back(
+        fmt::format(R"(case matters in the device "{}"; did you mean "{}"?)", rule.device, lower_case(rule.device)));
+  }
   return found;
 }
 

@@ -48,6 +48,8 @@ TEST(PolicyWarnings, SyntaxOfOtherToolsIsLiteral) {
   EXPECT_EQ(about_pattern("/@user"), R"("/@user" is read as a path; a preset stands alone, without a slash)");
   EXPECT_EQ(about_pattern("/a", "mlx5_.*"), R"('.' in the device "mlx5_.*" is literal; only * is a wildcard)");
   EXPECT_EQ(about_pattern("/a", "rxe0|rxe1"), R"('|' in the device "rxe0|rxe1" is literal; only * is a wildcard)");
+  EXPECT_EQ(about_pattern("/a", "MLX5_0"), R"(case matters in the device "MLX5_0"; did you mean "mlx5_0"?)");
+  EXPECT_EQ(about_pattern("/a", "roceP2p1s0"), "");
 }
 
 TEST(PolicyWarnings, NamesThatRealCgroupsHaveDrawNone) {
