@@ -59,12 +59,14 @@ class Findings {
   bool healthy_ = true;
 };
 
-void check_shim(Findings& findings) {
+void check_shim(Findings& findings, bool is_needed) {
   const std::string path = shim_path();
-  if (dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr) {
+  if (dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr) {
+    findings.ok("shim", path + " loads");
+  } else if (is_needed) {
     findings.problem("shim", dlerror(), "install the rdmacg-shim package");
   } else {
-    findings.ok("shim", path + " loads");
+    findings.warn("shim", dlerror(), "install the rdmacg-shim package, if you want rdmactl run or terminate_after");
   }
   const std::string preloaded = read_value("/etc/ld.so.preload");
   for (const std::string_view entry : split(preloaded, " \t\n:")) {
@@ -181,8 +183,9 @@ void check_meter(Findings& findings, const model::Description& daemon) {
 std::optional<model::Description> check_daemon(Findings& findings) {
   try {
     auto daemon = call("Describe").get<model::Description>();
-    findings.ok("daemon", fmt::format("rdmacgd {} answers; mode {}, on_daemon_loss {}, {} contexts", daemon.version,
-                                      daemon.mode, daemon.on_daemon_loss, daemon.contexts));
+    findings.ok("daemon",
+                fmt::format("rdmacgd {} answers; mode {}, on_daemon_loss {}, {} context{}", daemon.version, daemon.mode,
+                            daemon.on_daemon_loss, daemon.contexts, daemon.contexts == 1 ? "" : "s"));
     if (daemon.version != kVersion) {
       findings.warn("daemon", fmt::format("rdmactl is {}", kVersion), "systemctl restart rdmacgd; jobs keep running");
     }
@@ -201,15 +204,12 @@ std::optional<model::Description> check_daemon(Findings& findings) {
 int doctor(const Arguments& arguments) {
   Findings findings;
   const std::optional<model::Description> daemon = check_daemon(findings);
-  check_shim(findings);
+  const bool relies_on_shim = !daemon || daemon->meter == model::MeterKind::shim;
+  check_shim(findings, relies_on_shim);
   check_devices(findings);
   const std::string path = daemon ? to_bytes(daemon->policy) : policy::kDefaultPolicyPath;
   const auto files = policy::load(path, policy::IfMissing::go_on);
-  check_cgroups(findings,
-                daemon  ? daemon->hierarchy
-                : files ? files->cgroup_hierarchy()
-                        : "auto",
-                !daemon || daemon->meter == model::MeterKind::shim);
+  check_cgroups(findings, daemon ? daemon->hierarchy : files ? files->cgroup_hierarchy() : "auto", relies_on_shim);
   check_memlock(findings);
   check_files(findings, files, daemon);
   for (const std::string& warning : policy::misnamed_drop_ins(path)) findings.warn("policy", warning, "");

@@ -77,6 +77,10 @@ int status(const Arguments& arguments) {
     for (const std::string& line : peak_lines(groups.front())) print_line("rdmacg: peaks on " + line);
   } else {
     print_tree(groups);
+    if (const std::string absence = text_field(call("Describe"), "meter_problem"); !absence.empty()) {
+      complain("these figures and limits cover only processes with the shim; the kernel meter is not running: " +
+               absence);
+    }
   }
   return 0;
 }

@@ -49,8 +49,11 @@ std::vector<std::string> middleware_advice(Resource resource) {
 }
 
 std::vector<std::string> holder_lines(const Event& event) {
+  if (!event.holders || !event.breach) return {};
   std::vector<std::string> lines;
-  for (const model::Holder& holder : event.holders.value_or(std::vector<model::Holder>())) {
+  Count named = 0;
+  for (const model::Holder& holder : *event.holders) {
+    named += holder.count;
     const std::string count = amount_text(event.resource, holder.count);
     const auto& who = holder.identity;
     lines.push_back(!who ? count + " by another user"
@@ -58,6 +61,10 @@ std::vector<std::string> holder_lines(const Event& event) {
                                        who->job.empty() ? "" : "job " + who->job + " in ", who->cgroup,
                                        user_name(who->uid), who->command, who->pid,
                                        who->metered ? "" : ", which has no shim"));
+  }
+  if (event.cause == Cause::limit && lines.size() < model::kListedHolders && named < event.breach->held) {
+    lines.push_back(amount_text(event.resource, event.breach->held - named) +
+                    " by processes that rdmacg looked for too late to name");
   }
   return lines;
 }
@@ -85,6 +92,8 @@ Explanation own_limit(const Event& event, const model::Breach& breach) {
                                 origin->kind == Kind::rule       ? ", the rule for " + origin->pattern
                                 : origin->kind == Kind::backstop ? ", the backstop for " + origin->pattern
                                                                  : "");
+  } else {
+    result.cause += " The limit had been changed when rdmacgd came to record this.";
   }
   if (event.cause == Cause::terminated) result.cause += " The process kept retrying, so terminate_after ended it.";
 

@@ -23,7 +23,7 @@ class SubtreeReport {
         always_(always),
         walk_(tree, top),
         effective_(1) {
-    for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device));
+    for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device, meter.kind()));
   }
 
   // False when all have been looked at.
@@ -118,7 +118,7 @@ class SubtreeReport {
       const bool used = meter_.counts(group, *devices_[device]).has_value();
       if (!used && !devices_[device]->listed) continue;
       const std::size_t limits_before = limits_.size();
-      const ResolvedLimits own = rules.limits_on(*devices_[device]);
+      const ResolvedLimits own = limits_under(meter_.kind(), rules, *devices_[device]);
       for (const Resource resource : kResources) {
         if (const auto& limit = own.enforced[resource])
           tighten(effective[device], limits_.emplace_back(OwnLimit{limit->value, device, resource, false}));

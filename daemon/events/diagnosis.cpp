@@ -14,7 +14,6 @@ using model::Event;
 
 // A provider pins a queue's buffers itself, and we do not see how large they are.
 constexpr Count kQueueBytes = 256 << 10;
-constexpr std::size_t kListedHolders = 5;
 
 // Keeps the end of a path that would crowd the figures out of the shim's line, however it is escaped.
 std::string shortened(std::string_view path) {
@@ -44,7 +43,7 @@ std::vector<model::Holder> largest_holders(const std::vector<Holding>& holdings)
   holders.reserve(sums.size());
   for (const auto& [key, sum] : sums) holders.push_back({sum.count, sum.largest->holder});
   std::ranges::stable_sort(holders, std::greater(), &model::Holder::count);
-  holders.resize(std::min(holders.size(), kListedHolders));
+  holders.resize(std::min(holders.size(), model::kListedHolders));
   return holders;
 }
 

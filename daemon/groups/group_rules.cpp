@@ -25,6 +25,13 @@ GroupRules::GroupRules(const Group& group, std::vector<AppliedRule> matched, std
   }
 }
 
+bool GroupRules::has_per_cpu() const {
+  const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
+  return std::ranges::any_of(rules_, [&](const policy::Rule* rule) {
+    return policy::has_limit(rule->limits, is_per_cpu) || policy::has_limit(rule->backstop, is_per_cpu);
+  });
+}
+
 ResolvedLimits GroupRules::limits_on(const Device& device) const {
   ResolvedLimits limits;
   if (rules_.empty()) return limits;

@@ -25,6 +25,13 @@ inline std::optional<Count> value_of(const std::optional<ResolvedLimit>& limit) 
   return limit ? std::optional(limit->value) : std::nullopt;
 }
 
+// The limit or the backstop, whichever is tighter. The kernel meter enforces both itself.
+inline const std::optional<ResolvedLimit>& binding_limit(const ResolvedLimits& limits, Resource resource) {
+  const auto& backstop = limits.backstop[resource];
+  const auto& enforced = limits.enforced[resource];
+  return backstop && (!enforced || backstop->value < enforced->value) ? backstop : enforced;
+}
+
 // Valid until the tree changes.
 class GroupRules {
  public:
@@ -33,6 +40,7 @@ class GroupRules {
 
   // In order, ending with the group's overrides.
   [[nodiscard]] const std::vector<const policy::Rule*>& all() const { return rules_; }
+  [[nodiscard]] bool has_per_cpu() const;
   [[nodiscard]] ResolvedLimits limits_on(const Device& device) const;
 
  private:

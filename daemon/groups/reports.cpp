@@ -16,10 +16,18 @@ model::GroupReport describe_group(const Group& group, const GroupRules& rules) {
   return report;
 }
 
-EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device) {
+ResolvedLimits limits_under(model::MeterKind meter, const GroupRules& rules, const Device& device) {
+  ResolvedLimits limits = rules.limits_on(device);
+  if (meter == model::MeterKind::kernel) {
+    for (const Resource resource : kResources) limits.enforced[resource] = binding_limit(limits, resource);
+  }
+  return limits;
+}
+
+EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device, model::MeterKind meter) {
   EffectiveLimits effective;
   for (const Group* each = group.parent; each != nullptr; each = each->parent) {
-    with_limits({}, tree.rules_of(*each).limits_on(device), effective);
+    with_limits({}, limits_under(meter, tree.rules_of(*each), device), effective);
   }
   return effective;
 }

@@ -2,17 +2,21 @@
 #pragma once
 
 #include "daemon/groups/group_tree.h"
+#include "model/node_report.h"
 
 namespace rdmacg::daemon {
 
 // A report without its devices.
 model::GroupReport describe_group(const Group& group, const GroupRules& rules);
 
+// A group's own limits as that meter enforces them.
+ResolvedLimits limits_under(model::MeterKind meter, const GroupRules& rules, const Device& device);
+
 // The least enforced limits on the path from the root to a group.
 using EffectiveLimits = PerResource<std::optional<Count>>;
 
 // Those of the group's parent.
-EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device);
+EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device, model::MeterKind meter);
 
 // A group's counts on one device, with their limits left empty.
 using Counts = PerResource<model::Usage>;

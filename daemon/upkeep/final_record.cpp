@@ -21,8 +21,8 @@ std::optional<model::Finished> final_record(const Group& group, const GroupTree&
   for (const Device& device : devices.all()) {
     const std::optional<Counts> counts = meter.counts(group, device);
     if (!counts) continue;
-    EffectiveLimits effective = limits_above(group, tree, device);
-    const Counts usage = with_limits(*counts, rules.limits_on(device), effective);
+    EffectiveLimits effective = limits_above(group, tree, device, meter.kind());
+    const Counts usage = with_limits(*counts, limits_under(meter.kind(), rules, device), effective);
     for (const Resource resource : kResources) record.group.devices[device.name][resource] = usage[resource];
   }
   return record;

@@ -69,6 +69,8 @@ struct Holder {
   bool operator==(const Holder&) const = default;
 };
 
+inline constexpr std::size_t kListedHolders = 5;
+
 struct Event {
   std::int64_t id = 0;
   WallTime time;

@@ -184,6 +184,7 @@ TEST_F(KernelFault, UnloadingItLeavesTheShimInChargeAndKeepsPeaks) {
   const Outcome doctor = daemon_.ctl({"doctor"});
   EXPECT_EQ(doctor.status, 1);
   EXPECT_THAT(doctor.out, HasSubstr("it was unloaded"));
+  EXPECT_THAT(daemon_.ctl({"status"}).err, HasSubstr("cover only processes with the shim"));
   EXPECT_THAT(daemon_.ctl({"metrics"}).out, HasSubstr("rdmacg_kernel_meter 0"));
   EXPECT_TRUE(eventually([] { return loaded_programs() + attached_gates() == 0; }));
 

@@ -123,6 +123,30 @@ TEST_F(Kernel, ItEnforcesABackstopOnAnyKernel) {
   EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(5));
   EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr(R"(Raise hca_object in the "backstop" at)"));
   EXPECT_EQ(daemon_.ctl({"audit"}).status, 0);
+  ctl({"set", "/test/job", "hca_object=100"});
+  EXPECT_EQ(figure("/test/job", "hca_object", "limit"), 7);
+  EXPECT_EQ(job("/test/job/step")("make ah"), done(1));
+  EXPECT_EQ(figure("/test/job/step", "hca_object", "effective_limit"), 7);
+  remove_cgroup("/test/job");
+  EXPECT_TRUE(eventually([&] { return contains(daemon_.ctl({"history"}).out, "hca_object 7 of 7 (1 refused)"); }));
+}
+
+TEST_F(Kernel, ALateRecordBlamesNoLaterJobAndNoLaterRule) {
+  start(R"({"cgroup": "/test", "limits": {"ah": 20}})");
+  daemon_.stop();
+  {
+    Puppet hog = job("/test/hog");
+    hog.must("make ah 18");
+    EXPECT_EQ(job("/test/victim")("make ah 9"), refused_after(2));
+  }
+  Puppet innocent = job("/test/innocent");
+  innocent.must("make ah 15");
+  write_policy(R"({"cgroup": "/test", "limits": {"ah": 500}})");
+  daemon_.start();
+  EXPECT_THAT(
+      daemon_.ctl({"why"}).out,
+      AllOf(HasSubstr("/test holds 20 of 20"), HasSubstr("Held: 20 by processes that rdmacg looked for too late"),
+            HasSubstr("The limit had been changed"), Not(HasSubstr("innocent")), Not(HasSubstr("comes from"))));
 }
 
 TEST_F(Kernel, OtherCausesAreKnownForAProcessThatHasEnded) {

@@ -13,6 +13,9 @@ using loader::atomically;
 constexpr std::array kKinds{Failure::Kind::refused, Failure::Kind::observed, Failure::Kind::failed,
                             Failure::Kind::over_quota, Failure::Kind::shut_out};
 
+// Holders are read when the daemon takes the report. Any later than this, they could be others.
+constexpr std::chrono::seconds kHoldersLast{5};
+
 // A report is complete once its word has a hash. Repeats raise the word until we have cleared it.
 std::vector<bpf::Report> take_reports(const Loaded& loaded) {
   std::vector<bpf::Report> taken;
@@ -31,10 +34,13 @@ std::vector<bpf::Report> take_reports(const Loaded& loaded) {
 model::Breach breach_at(const GroupTree& tree, const Group& group, const Device& device, Resource resource,
                         bool is_observed, Count limit, Count held) {
   model::Breach breach{limit, held, group.path};
-  const ResolvedLimits limits = tree.rules_of(group).limits_on(device);
+  const GroupRules rules = tree.rules_of(group);
+  const ResolvedLimits limits = rules.limits_on(device);
   const std::optional<ResolvedLimit>& ours = is_observed ? limits.observed[resource] : binding_limit(limits, resource);
-  if (ours) breach.origin = *ours->origin;
-  if (ours && &ours == &limits.backstop[resource]) breach.origin->kind = model::LimitOrigin::Kind::backstop;
+  // The rules may have changed since the failure. A per_cpu limit also differs while it is provisional.
+  if (!ours || (ours->value != limit && !rules.has_per_cpu())) return breach;
+  breach.origin = *ours->origin;
+  if (&ours == &limits.backstop[resource]) breach.origin->kind = model::LimitOrigin::Kind::backstop;
   return breach;
 }
 
@@ -52,8 +58,9 @@ void KernelFailures::take_news() {
     if (recorder_.record_repeat(*failure)) continue;
     const NodeMap::Binding* top = nodes_.at(report.node);
     if (may_be_full_table(*failure)) top = nodes_.find(tree_.root(), *nodes_.at(report.leaf)->device);
+    if (failure->age > kHoldersLast) top = nullptr;
     const auto [held, is_new] = holdings.try_emplace({top, failure->resource});
-    if (is_new && top != nullptr) held->second = holdings_below(*top, failure->resource);
+    if (is_new && top != nullptr) held->second = holdings_below(*top, failure->resource, report.time);
     recorder_.record(*failure, held->second);
   }
 }
@@ -110,8 +117,9 @@ std::optional<model::Breach> KernelFailures::full_rdma_max(const Failure& failur
   return std::nullopt;
 }
 
-// One for each job or cgroup and user, under the name of its largest context's process.
-std::vector<Holding> KernelFailures::holdings_below(const NodeMap::Binding& top, Resource resource) const {
+// One for each job or cgroup and user, under the name of its largest context's process. A cgroup whose first
+// context came after `time` had no part in the failure.
+std::vector<Holding> KernelFailures::holdings_below(const NodeMap::Binding& top, Resource resource, __u64 time) const {
   struct Sum {
     Count count = 0;
     Count most = 0;
@@ -122,6 +130,7 @@ std::vector<Holding> KernelFailures::holdings_below(const NodeMap::Binding& top,
     const Count held = account.is_open != 0 ? held_by(account)[resource] : 0;
     const NodeMap::Binding* leaf = held != 0 ? nodes_.at(account.leaf) : nullptr;
     if (leaf == nullptr || leaf->device != top.device || !leaf->group->is_within(*top.group)) continue;
+    if (loaded_.node(leaf->slot).first_opened > time) continue;
     const Group* job = leaf->group->job_group();
     Sum& sum = sums[{job != nullptr ? job : leaf->group, account.uid}];
     sum.count += held;

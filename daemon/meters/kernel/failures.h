@@ -7,7 +7,7 @@
 
 namespace rdmacg::daemon {
 
-// Fills in whose limit it is and where that comes from.
+// Fills in whose limit it is and, if it is still in force, where it comes from.
 model::Breach breach_at(const GroupTree& tree, const Group& group, const Device& device, Resource resource,
                         bool is_observed, Count limit, Count held);
 
@@ -31,7 +31,7 @@ class KernelFailures {
 
   std::optional<Failure> failure_of(const bpf::Report& report);
   [[nodiscard]] std::optional<model::Breach> full_rdma_max(const Failure& failure, const NodeMap::Binding& leaf) const;
-  [[nodiscard]] std::vector<Holding> holdings_below(const NodeMap::Binding& top, Resource resource) const;
+  [[nodiscard]] std::vector<Holding> holdings_below(const NodeMap::Binding& top, Resource resource, __u64 time) const;
 
   const Loaded& loaded_;
   NodeMap& nodes_;

@@ -35,11 +35,6 @@ bool take_over(const Loaded& loaded, const MeterParts& parts) {
 
 bool has_limits(const policy::Rule& rule) { return policy::limits_something(rule.limits); }
 
-bool has_per_cpu(const policy::Rule* rule) {
-  const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
-  return policy::has_limit(rule->limits, is_per_cpu) || policy::has_limit(rule->backstop, is_per_cpu);
-}
-
 }  // namespace
 
 KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts& parts)
@@ -143,7 +138,7 @@ bool KernelMeter::needs_own_nodes(const Group& group) const {
   // A cpuset that we cannot watch may not have been written yet.
   if (template_problem_.empty() && (!tree_.rulebook()->follows_files() || !watches_cpusets_)) return false;
   const GroupRules rules = tree_.rules_of(group);
-  return template_problem_.empty() ? std::ranges::any_of(rules.all(), has_per_cpu) : !rules.all().empty();
+  return template_problem_.empty() ? rules.has_per_cpu() : !rules.all().empty();
 }
 
 void KernelMeter::apply(const Group& group, bool only_tighter) {

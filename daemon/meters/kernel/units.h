@@ -38,13 +38,6 @@ inline __s64 kernel_limit(std::optional<Count> limit) {
   return static_cast<__s64>(std::min(limit.value_or(kMaxCount), kMaxCount));
 }
 
-// The kernel meter enforces backstops itself.
-inline const std::optional<ResolvedLimit>& binding_limit(const ResolvedLimits& limits, Resource resource) {
-  const bool is_backstop =
-      kernel_limit(value_of(limits.backstop[resource])) < kernel_limit(value_of(limits.enforced[resource]));
-  return (is_backstop ? limits.backstop : limits.enforced)[resource];
-}
-
 inline bpf::Limits kernel_limits(const ResolvedLimits& resolved) {
   bpf::Limits limits{};
   for (const Resource resource : kResources) {
