@@ -116,6 +116,7 @@ FUNCTION open_account(const struct Holding* holding) {
   account->opener = account->holder = holding->pid;
   account->uid = READ(task, cred, euid.val);
   account->gate_epoch = shared.gate_epoch;
+  account->tickets = bpf_ktime_get_ns();
   account->adopted_bytes = -1;
   if (context_of(holding->ufile)) account->adopted_bytes = READ(task, mm, pinned_vm.counter) * constants.page_bytes;
   read_command(account->command, task);

@@ -50,7 +50,7 @@ static __always_inline struct Call* begin_call(const struct Entry* entry, struct
   call->account = entry->account;
   call->command = *command;
   ONCE(call->task) = entry->holding.task;
-  swap(call->ticket, (account->begun << 32 ^ entry->thread << 1) | 1);
+  swap(call->ticket, add(account->tickets, 1) * kMaxAccounts + entry->account);
   return call;
 }
 

@@ -111,12 +111,14 @@ FUNCTION settle(struct Call* call, __u64 ticket, __u32 was_missed) {
 // The registers that a system call came in with stay as they are until it returns.
 #define fingerprint(read) (read(RESULT) * 0x9e3779b97f4a7c15 + read(ARGUMENT_2) * 0xc2b2ae3d27d4eb4f + read(CALLER))
 
+// The call can end, and another take its place, between any two reads here. Only a dead thread's call stays still.
 static long sweep_call(void* map, void* key, struct Call* call, void* unused) {
   const __u64 ticket = ONCE(call->ticket);
+  const __u64 thread = ONCE(call->thread);
   const struct task_struct* task = TASK(ONCE(call->task));
   const struct pt_regs* registers = (void*)call->registers;
-  if (!task) return 0;  // it is free, or being filled in
-  const bool has_died = READ(task, pid) != (__u32)ONCE(call->thread) || READ(task, exit_state) != 0;
+  if (!task || thread == 0 || thread != ONCE(call->thread)) return 0;  // it is free, or changing hands
+  const bool has_died = READ(task, pid) != (__u32)thread || READ(task, exit_state) != 0;
 #define READ_SAVED(name) READ(registers, name)
   if (has_died || fingerprint(READ_SAVED) != call->fingerprint) settle(call, ticket, true);
   if (has_died) remove_call(call, (__u64)task);

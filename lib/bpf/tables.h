@@ -93,6 +93,7 @@ struct Account {
   __u32 driver;
   __u64 survey;  // the last that found a holder
 
+  __u64 tickets;    // starts at the clock, so that it never repeats one of an earlier account in this slot
   __u64 begun;      // calls that may change what it holds
   __s64 running;    // those that are not settled
   __u64 successes;  // creates and destroys

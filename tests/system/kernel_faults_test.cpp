@@ -77,6 +77,18 @@ TEST_F(KernelFault, ALimitThatIsLoweredUnderChurnShutsNobodyOut) {
   EXPECT_THAT(daemon_.json({"events"}).dump(), Not(HasSubstr("shut_out")));
 }
 
+// Each refusal looks for calls that have ended unseen, among those that its neighbour begins and ends meanwhile.
+TEST_F(KernelFault, AProcessThatSpinsAtOneLimitTakesNoRoomFromAnother) {
+  start(kSmallLimits);
+  Puppet spinner = job("/test/job");
+  Puppet neighbour = job("/test/job");
+  spinner.must("make ah 5");
+  spinner.write_line("create ah 100000000");
+  EXPECT_EQ(neighbour("churn mr 10000"), done(10000));
+  spinner.signal(SIGSTOP);
+  EXPECT_EQ(neighbour("make mr 9 4096"), refused_after(4));
+}
+
 // Each process holds at most eleven MRs, so the limit has no room to spare and must never be met.
 TEST_F(KernelFault, UnderFullPreemptionAndMapDumpsTheCountIsTheKernels) {
   constexpr int kProcesses = 16;

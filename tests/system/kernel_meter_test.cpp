@@ -131,6 +131,16 @@ TEST_F(Kernel, ItEnforcesABackstopOnAnyKernel) {
   EXPECT_TRUE(eventually([&] { return contains(daemon_.ctl({"history"}).out, "hca_object 7 of 7 (1 refused)"); }));
 }
 
+TEST_F(Kernel, ANodeWithoutTheShimIsHealthy) {
+  start();
+  const std::string shim = product_path("lib/librdmacg-shim.so");
+  must_run(fmt::format("mv {0} {0}.away", shim));
+  const Outcome doctor = daemon_.ctl({"doctor"});
+  must_run(fmt::format("mv {0}.away {0}", shim));
+  EXPECT_EQ(doctor.status, 0);
+  EXPECT_THAT(doctor.out, HasSubstr("warning shim"));
+}
+
 TEST_F(Kernel, ALateRecordBlamesNoLaterJobAndNoLaterRule) {
   start(R"({"cgroup": "/test", "limits": {"ah": 20}})");
   daemon_.stop();
