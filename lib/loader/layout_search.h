@@ -2,6 +2,7 @@
 // So the module needs no BTF, and a vendor's build with other structs works too.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <vector>
 
