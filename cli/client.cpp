@@ -76,6 +76,7 @@ void converse(std::string_view method, const Json& parameters, Replies replies,
 template <typename Record>
 std::vector<Record> newest(std::string_view method, const char* field, const Arguments& arguments, std::size_t count) {
   Json parameters = target_parameters(arguments);
+  if (arguments.timeline) parameters["timeline"] = true;
   std::vector<Record> records;
   do {
     const std::size_t wanted = std::min(kPage, count - records.size());
@@ -110,13 +111,16 @@ std::vector<model::Finished> newest_history(const Arguments& arguments, std::siz
   return newest<model::Finished>("ListHistory", "history", arguments, count);
 }
 
-std::vector<model::DeviceReport> each_live_group(const Arguments& arguments,
-                                                 const std::function<void(model::GroupReport)>& visit) {
-  std::vector<model::DeviceReport> devices;
-  const auto on_page = [&](const Json& page) { page.at("devices").get_to(devices); };
+LiveNode each_live_group(const Arguments& arguments, const std::function<void(model::GroupReport)>& visit) {
+  LiveNode node;
+  const auto on_page = [&](const Json& page) {
+    page.at("devices").get_to(node.devices);
+    node.has_kernel_meter = text_field(page, "meter") == "kernel";
+  };
   const auto parse = [&](std::string_view text) { return model::parse_status_reply(text, visit); };
   Json parameters = target_parameters(arguments);
   parameters["brief"] = true;
+  if (arguments.timeline) parameters["timeline"] = true;
   try {
     converse("Status", parameters, Replies::pages, on_page, parse);
   } catch (const Declined& error) {
@@ -124,12 +128,12 @@ std::vector<model::DeviceReport> each_live_group(const Arguments& arguments,
     if (error.name != kInvalidParameter) throw;
     converse("Status", target_parameters(arguments), Replies::one, on_page, parse);
   }
-  return devices;
+  return node;
 }
 
 LiveGroups live_groups(const Arguments& arguments) {
   LiveGroups live;
-  live.devices = each_live_group(arguments, [&](model::GroupReport group) { live.groups.push_back(std::move(group)); });
+  live.node = each_live_group(arguments, [&](model::GroupReport group) { live.groups.push_back(std::move(group)); });
   return live;
 }
 
@@ -152,7 +156,7 @@ std::string target_name(const Arguments& arguments) {
   return arguments.job ? "job " + *arguments.job : arguments.cgroup.value_or("");
 }
 
-bool has_kernel_meter() { return text_field(call("Describe"), "meter") == "kernel"; }
+bool has_kernel_meter() { return text_field(call("Status", {{"run", "none"}}), "meter") == "kernel"; }
 
 std::string daemon_absence() {
   const auto socket = connect_to_daemon();

@@ -31,15 +31,19 @@ void stream(std::string_view method, const Json& parameters, const std::function
 std::vector<model::Event> newest_events(const Arguments& arguments, std::size_t count);
 std::vector<model::Finished> newest_history(const Arguments& arguments, std::size_t count);
 
-// Visits the live groups of the arguments' target as they arrive, parents first, and returns the devices.
+struct LiveNode {
+  std::vector<model::DeviceReport> devices;
+  bool has_kernel_meter = false;
+};
+
+// Visits the live groups of the arguments' target as they arrive, parents first.
 // A resource whose figures are blank may be left out.
-std::vector<model::DeviceReport> each_live_group(const Arguments& arguments,
-                                                 const std::function<void(model::GroupReport)>& visit);
+LiveNode each_live_group(const Arguments& arguments, const std::function<void(model::GroupReport)>& visit);
 
 // The same, all at once.
 struct LiveGroups {
   std::vector<model::GroupReport> groups;
-  std::vector<model::DeviceReport> devices;
+  LiveNode node;
 };
 LiveGroups live_groups(const Arguments& arguments);
 

@@ -31,6 +31,8 @@ struct Arguments {
   bool report = false;
   bool follow = false;
   bool peaks = false;
+  bool timeline = false;
+  bool self_test = false;
   unsigned last = 100;
   unsigned headroom_percent = 25;
   unsigned days = 30;
@@ -41,6 +43,7 @@ struct Arguments {
 int run(const Arguments& arguments);
 int status(const Arguments& arguments);
 int ps(const Arguments& arguments);
+int devices(const Arguments& arguments);
 int top(const Arguments& arguments);
 int set(const Arguments& arguments);
 int unset(const Arguments& arguments);
@@ -53,6 +56,8 @@ int audit(const Arguments& arguments);
 int suggest(const Arguments& arguments);
 int metrics(const Arguments& arguments);
 int doctor(const Arguments& arguments);
+int self_test(const Arguments& arguments);
+int test_device(const Arguments& arguments);
 int complete(const Arguments& arguments);
 
 }  // namespace rdmacg::cli

@@ -6,12 +6,15 @@
 #include "base/version.h"
 #include "cli/audit.h"
 #include "cli/client.h"
+#include "cli/devices.h"
 #include "cli/output.h"
 #include "cli/shim_path.h"
 #include "host/devices.h"
 #include "host/rdma_controller.h"
 #include "policy/reader.h"
 #include "policy/warnings.h"
+#include "policy/writer.h"
+#include "protocol/shim_message.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -84,6 +87,40 @@ void check_devices(Findings& findings) {
     findings.warn("devices", "there is no RDMA device", "if there should be, load its driver and ib_uverbs");
   } else {
     findings.ok("devices", join({names.begin(), names.end()}, ", "));
+  }
+}
+
+// A ceiling is only a guess, so it never makes a problem.
+void check_table(Findings& findings, const model::DeviceUse& device, Resource resource) {
+  const model::TableUse& use = device.tables[resource];
+  std::string message = table_text(device.name, resource, use);
+  if (!device.holders[resource].empty()) message += "; " + holder_text(resource, device.holders[resource].front());
+  const char* remedy = "end or cap the largest holders; rdmactl devices lists them";
+  if (use.capacity && model::is_full(use.used, *use.capacity)) {
+    findings.problem("tables", message, remedy);
+  } else if (use.ceiling) {
+    const bool is_near = model::is_nearly_full(use.used, *use.ceiling);
+    findings.warn(
+        "tables", message,
+        fmt::format("{}if that is its real size, put this in the policy: {}", is_near ? remedy + std::string("; ") : "",
+                    policy::capacity_line(device.name, resource, *use.ceiling)));
+  } else {
+    findings.warn("tables", message, remedy);
+  }
+}
+
+void check_tables(Findings& findings) {
+  for (const model::DeviceUse& device : device_uses()) {
+    bool is_quiet = true;
+    Resource fullest = Resource::qp;
+    for (const Resource resource : kResources) {
+      const model::TableUse& use = device.tables[resource];
+      if (fullness(use) > fullness(device.tables[fullest])) fullest = resource;
+      if (!use.ceiling && !(use.capacity && model::is_nearly_full(use.used, *use.capacity))) continue;
+      is_quiet = false;
+      check_table(findings, device, resource);
+    }
+    if (is_quiet) findings.ok("tables", "at its fullest, " + table_text(device.name, fullest, device.tables[fullest]));
   }
 }
 
@@ -195,6 +232,9 @@ std::optional<model::Description> check_daemon(Findings& findings) {
   } catch (const NoDaemon& error) {
     findings.problem("daemon", error.what(),
                      "systemctl enable --now rdmacgd; if it does not stay up, see journalctl -u rdmacgd");
+    if (access(fmt::format("{}/{}", runtime_dir(), kKernelMeterFlag).c_str(), F_OK) == 0) {
+      findings.ok("meter", "the kernel meter goes on counting and enforcing without the daemon");
+    }
     return std::nullopt;
   }
 }
@@ -202,11 +242,13 @@ std::optional<model::Description> check_daemon(Findings& findings) {
 }  // namespace
 
 int doctor(const Arguments& arguments) {
+  if (arguments.self_test) return self_test(arguments);
   Findings findings;
   const std::optional<model::Description> daemon = check_daemon(findings);
   const bool relies_on_shim = !daemon || daemon->meter == model::MeterKind::shim;
   check_shim(findings, relies_on_shim);
   check_devices(findings);
+  if (daemon) check_tables(findings);
   const std::string path = daemon ? to_bytes(daemon->policy) : policy::kDefaultPolicyPath;
   const auto files = policy::load(path, policy::IfMissing::go_on);
   check_cgroups(findings, daemon ? daemon->hierarchy : files ? files->cgroup_hierarchy() : "auto", relies_on_shim);

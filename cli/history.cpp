@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/output.h"
+#include "cli/timeline.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -38,6 +39,35 @@ void print_history(const std::vector<model::Finished>& records) {
   table.print();
 }
 
+// Those that still run come last.
+int draw_timelines(const Arguments& arguments) {
+  const std::string target = target_name(arguments);
+  if (target.empty()) throw Failure("--timeline needs a cgroup or --job", kExitUsage);
+  const std::vector<model::Finished> records = newest_history(arguments, arguments.last);
+  std::vector<model::GroupReport> running;
+  try {
+    running = live_groups(arguments).groups;
+  } catch (const Declined&) {
+    running.clear();  // it has ended, or is another user's
+  }
+  std::erase_if(running, [](const model::GroupReport& group) { return !group.timeline; });
+  if (records.empty() && running.empty())
+    throw Failure(fmt::format("no record that {} has used RDMA on this node", target));
+  if (arguments.json) {
+    print_json({{"history", records}, {"running", running}});
+    return 0;
+  }
+  std::vector<Life> lives;
+  lives.reserve(records.size() + running.size());
+  for (const model::Finished& record : records) lives.push_back({record.group, record.ended});
+  for (const model::GroupReport& group : running) lives.push_back({group});
+  for (const Life& life : lives) {
+    if (&life != &lives.front()) print_line("");
+    print_timeline(life);
+  }
+  return 0;
+}
+
 }  // namespace
 
 int events(const Arguments& arguments) {
@@ -56,11 +86,12 @@ int events(const Arguments& arguments) {
 }
 
 int history(const Arguments& arguments) {
+  if (arguments.timeline) return draw_timelines(arguments);
   const std::vector<model::Finished> records = newest_history(arguments, arguments.last);
   const bool has_none = records.empty() && arguments.last != 0;
   if (const std::string target = target_name(arguments); has_none && !target.empty()) {
-    const std::string message =
-        fmt::format("no history of {} that you may see; if it is still running, see rdmactl status", target);
+    const std::string message = fmt::format("no history of {}{}; if it is still running, see rdmactl status", target,
+                                            geteuid() == 0 ? "" : " that you may see");
     if (arguments.json) print_json(error_json(message, {{"history", records}}));
     complain(message);
     return kExitProblem;

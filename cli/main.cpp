@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   rdmactl run --limit qp=64 -- ib_write_bw      meter a program, under a limit of your own
   rdmactl status                                use, limits, peaks and refusals by cgroup
-  rdmactl set --job 1234 qp=4096 mr_mem=64G     limit a running job
+  rdmactl set --job 1234 qp=4096 mr=100000      limit a running job
   rdmactl why --job 1234                        explain why its creates failed
   rdmactl suggest > policy.json                 turn recorded peaks into a policy
 
@@ -98,7 +98,7 @@ class Parser {
   void add_running() {
     CLI::App* command =
         add(run, "run", "Run a command with the shim loaded",
-            "  rdmactl run -- ibv_rc_pingpong\n  rdmactl run --limit qp=64 --limit mr_mem=2G --report -- ./solver");
+            "  rdmactl run -- ibv_rc_pingpong\n  rdmactl run --limit qp=64 --limit mr=500 --report -- ./solver");
     command->add_option("--limit", arguments_.limits, "A limit that all its processes share; it can only tighten")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
@@ -108,6 +108,10 @@ class Parser {
     with_target(add(status, "status", "Show use, limits, peaks and refusals by cgroup",
                     "  rdmactl status\n  rdmactl status /user.slice --json\n  rdmactl status --job 1234 --peaks"))
         ->add_flag("--peaks", arguments_.peaks, "Only a line of peaks for each device");
+    add(devices, "devices", "Show how full each device's tables are, and who holds them",
+        "  rdmactl devices --device 'mlx5_*'")
+        ->add_option("--device", arguments_.device, "Only devices that match")
+        ->type_name("GLOB");
     with_target(add(ps, "ps", "Show who holds what, by process", "  rdmactl ps --job 1234"));
     with_target(
         add(top, "top", "Watch use against limits and against the devices' tables", "  rdmactl top --delay 0.5"))
@@ -120,7 +124,7 @@ class Parser {
   void add_changing() {
     CLI::App* command =
         with_job(add(set, "set", "Set limits for as long as a cgroup lasts",
-                     "  rdmactl set /user.slice qp=1000 mr_mem=8G\n  rdmactl set --job 1234 --device 'mlx5_*' qp=max\n"
+                     "  rdmactl set /user.slice qp=1000 mr=20000\n  rdmactl set --job 1234 --device 'mlx5_*' qp=max\n"
                      "  rdmactl set --save @slurm-job qp=32/cpu ah=25%"));
     command->add_option("--device", arguments_.device, "Only on devices that match")->type_name("GLOB");
     command->add_flag("--save", arguments_.save, "Keep them in a drop-in of the policy");
@@ -164,14 +168,20 @@ class Parser {
     with_last(with_pid(with_target(
                   add(events, "events", "List refusals and failed creates", "  rdmactl events --follow --json"))))
         ->add_flag("-f,--follow", arguments_.follow, "Go on printing them as they happen");
-    with_last(with_target(
-        add(history, "history", "List finished jobs and cgroups with their peaks", "  rdmactl history --job 1234")));
+    with_last(with_target(add(history, "history", "List finished jobs and cgroups with their peaks",
+                              "  rdmactl history --job 1234\n  rdmactl history --job 1234 --timeline")))
+        ->add_flag("--timeline", arguments_.timeline, "Draw its use over its life, also while it runs");
     add(audit, "audit", "Find unmetered processes, and counts that differ from the kernel's", "  rdmactl audit");
     with_target(add(metrics, "metrics", "Print Prometheus metrics",
                     "  rdmactl metrics --output /var/lib/prometheus/node-exporter/rdmacg.prom"))
         ->add_option("--output", arguments_.file, "Replace this file in one step")
         ->type_name("FILE");
-    add(doctor, "doctor", "Check this node, and say how to mend what is wrong", "  rdmactl doctor");
+    CLI::App* command = add(doctor, "doctor", "Check this node, and say how to mend what is wrong",
+                            "  rdmactl doctor\n  rdmactl doctor --self-test");
+    CLI::Option* flag = command->add_flag("--self-test", arguments_.self_test,
+                                          "Make a few objects, and check the counts and a refusal");
+    command->add_option("--device", arguments_.device, "Test only devices that match")->type_name("GLOB")->needs(flag);
+    add(test_device, "__self-test", "", "")->group("")->add_option("WHAT", arguments_.words)->required();
   }
 
   // Where the command of `rdmactl run` starts. CLI11 must not see it: it would take a word in
@@ -195,7 +205,7 @@ class Parser {
     }
     std::vector<std::string> names;
     for (const auto& [subcommand, command] : commands_) {
-      if (command != complete) names.push_back(subcommand->get_name());
+      if (!subcommand->get_group().empty()) names.push_back(subcommand->get_name());
     }
     const std::vector<std::string> rest = app_.remaining();
     if (rest.empty() || rest.front().starts_with('-'))

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/client.h"
+#include "cli/devices.h"
 #include "cli/groups.h"
 #include "cli/output.h"
 #include "model/node_report.h"
@@ -47,7 +48,14 @@ constexpr std::array kCgroupMetrics{
         }},
 };
 constexpr Metric kUp{"rdmacg_up", "gauge", "Whether rdmacgd answers."};
-constexpr Metric kDeviceUsage{"rdmacg_device_usage", "gauge", "Objects that metered processes hold on a device."};
+constexpr Metric kDeviceUsage{"rdmacg_device_usage", "gauge",
+                              "Entries of a device's table that processes and the kernel hold."};
+constexpr Metric kDeviceKernelUsage{"rdmacg_device_kernel_usage", "gauge",
+                                    "Those of them that the kernel's own clients hold."};
+constexpr Metric kDeviceLowerBound{"rdmacg_device_usage_is_lower_bound", "gauge",
+                                   "Whether processes without the shim may hold more."};
+constexpr Metric kDeviceCeiling{"rdmacg_device_ceiling", "gauge",
+                                "The use at which a device has refused, below its capacity."};
 constexpr Metric kDeviceCapacity{"rdmacg_device_capacity", "gauge", "The size of a device's table."};
 constexpr Metric kUnmetered{"rdmacg_unmetered_processes", "gauge",
                             "Processes that have a device open without the shim."};
@@ -187,7 +195,7 @@ struct Figures {
   CgroupSeries cgroups;
   // The rest is there only if the whole node was asked for.
   model::GroupReport root{.path = "/"};
-  std::vector<model::DeviceReport> devices;
+  std::vector<model::DeviceUse> devices;
   std::optional<model::AuditReport> audit;
   model::Description daemon;
 };
@@ -205,7 +213,7 @@ std::optional<model::AuditReport> quick_audit() {
 Figures gather(const Arguments& arguments) {
   Figures figures;
   const bool is_whole_node = target_name(arguments).empty();
-  auto devices = each_live_group(arguments, [&](model::GroupReport group) {
+  const LiveNode node = each_live_group(arguments, [&](model::GroupReport group) {
     figures.principals.add(group);
     if (is_whole_node && group.path == "/") {
       figures.root = std::move(group);
@@ -216,11 +224,11 @@ Figures gather(const Arguments& arguments) {
   if (!is_whole_node) return figures;
 
   // The node's totals start at 0. rate() would miss the refusals with which a series first appears.
-  for (const model::DeviceReport& device : devices) {
+  for (const model::DeviceReport& device : node.devices) {
     for (std::optional<Usage>& usage : figures.root.devices[device.name].values) usage = usage.value_or(Usage());
   }
   figures.cgroups.add(figures.root, true);
-  figures.devices = std::move(devices);
+  figures.devices = device_uses();
   figures.audit = quick_audit();
   figures.daemon = call("Describe").get<model::Description>();
   return figures;
@@ -228,21 +236,21 @@ Figures gather(const Arguments& arguments) {
 
 void write_devices(SampleWriter& writer, const Figures& figures) {
   const auto write_each = [&](const Metric& metric, const auto& value_of) {
-    for (const model::DeviceReport& device : figures.devices) {
+    for (const model::DeviceUse& device : figures.devices) {
       for (const Resource resource : kResources) {
-        if (const Value value = value_of(device, resource))
+        if (const Value value = std::invoke(value_of, device.tables[resource]))
           writer.add(metric, {writer.label("device", device.name), writer.label("resource", key_of(resource))}, *value);
       }
     }
   };
-  write_each(kDeviceUsage, [&](const model::DeviceReport& device, Resource resource) {
-    return figures.root.devices.at(device.name)[resource].value_or(Usage()).current;
-  });
-  write_each(kDeviceCapacity,
-             [](const model::DeviceReport& device, Resource resource) { return device.tables[resource]; });
+  write_each(kDeviceUsage, &model::TableUse::used);
+  write_each(kDeviceKernelUsage, &model::TableUse::kernel);
+  write_each(kDeviceLowerBound, [](const model::TableUse& use) { return use.is_lower_bound ? 1 : 0; });
+  write_each(kDeviceCapacity, &model::TableUse::capacity);
+  write_each(kDeviceCeiling, &model::TableUse::ceiling);
 
   if (!figures.audit) return;
-  for (const model::DeviceReport& device : figures.devices) {
+  for (const model::DeviceUse& device : figures.devices) {
     writer.add(kUnmetered, {writer.label("device", device.name)},
                std::ranges::count(figures.audit->unmetered, device.name, &model::Unmetered::device));
   }

@@ -14,11 +14,14 @@ namespace {
 
 using Style = Table::Style;
 
-// An ancestor's tighter limit is in brackets, and one that only observes has a question mark.
+// An ancestor's tighter limit is in parentheses, an rdma.max in brackets, and one that only observes has a question
+// mark.
 std::string limit_text(Resource resource, const model::Usage& usage) {
   std::vector<std::string> parts;
   if (usage.limit) parts.push_back(amount_text(resource, usage.limit));
-  if (usage.effective_limit != usage.limit)
+  if (usage.kernel_limit && usage.kernel_limit != usage.limit)
+    parts.push_back(fmt::format("[{}]", *usage.kernel_limit));
+  if (usage.effective_limit != tighter(usage.limit, usage.kernel_limit))
     parts.push_back(fmt::format("({})", amount_text(resource, usage.effective_limit)));
   if (usage.observed_limit) parts.push_back(amount_text(resource, usage.observed_limit) + "?");
   return parts.empty() ? "-" : join(parts, " ");
@@ -69,15 +72,16 @@ int status(const Arguments& arguments) {
     print_json(call("Status", target_parameters(arguments)));
     return 0;
   }
-  const std::vector<model::GroupReport> groups = live_groups(arguments).groups;
+  const auto [groups, node] = live_groups(arguments);
   if (groups.empty()) {
     print_line(fmt::format("No cgroup has a limit or has used RDMA.{}",
-                           has_kernel_meter() ? "" : " To meter a program: rdmactl run -- COMMAND"));
+                           node.has_kernel_meter ? "" : " To meter a program: rdmactl run -- COMMAND"));
   } else if (arguments.peaks) {
     for (const std::string& line : peak_lines(groups.front())) print_line("rdmacg: peaks on " + line);
   } else {
     print_tree(groups);
-    if (const std::string absence = text_field(call("Describe"), "meter_problem"); !absence.empty()) {
+    if (const std::string absence = node.has_kernel_meter ? "" : text_field(call("Describe"), "meter_problem");
+        !absence.empty()) {
       complain("these figures and limits cover only processes with the shim; the kernel meter is not running: " +
                absence);
     }

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/client.h"
+#include "cli/devices.h"
 #include "cli/groups.h"
 #include "cli/output.h"
 
@@ -63,7 +64,7 @@ constexpr std::size_t kByLimit = 5;
 std::vector<Row> fetch_rows(const Arguments& arguments) {
   const LiveGroups live = live_groups(arguments);
   std::map<std::string, PerResource<std::optional<Count>>> tables;
-  for (const model::DeviceReport& device : live.devices) tables[device.name] = device.tables;
+  for (const model::DeviceReport& device : live.node.devices) tables[device.name] = device.tables;
   const Principals principals(live.groups);
   std::vector<Row> rows;
   for (const model::GroupReport& group : live.groups) {
@@ -76,6 +77,20 @@ std::vector<Row> fetch_rows(const Arguments& arguments) {
     });
   }
   return rows;
+}
+
+// The rows show what jobs hold. This has the rest too.
+std::string fullest_table() {
+  std::string text;
+  double most = 0;
+  for (const model::DeviceUse& device : device_uses()) {
+    for (const Resource resource : kResources) {
+      if (fullness(device.tables[resource]) <= most) continue;
+      most = fullness(device.tables[resource]);
+      text = "Fullest table: " + table_text(device.name, resource, device.tables[resource]);
+    }
+  }
+  return printable(text);
 }
 
 // Pads to `width` cells, or keeps the end, which is what tells cgroups apart.
@@ -105,6 +120,7 @@ class View {
  public:
   void set_rows(std::vector<Row> rows) {
     rows_ = std::move(rows);
+    footer_ = fullest_table();
     sort();
   }
 
@@ -122,6 +138,8 @@ class View {
     return fmt::format("rdmactl top: by {}{}   < > sort   r reverse   q quit", kColumns.at(sort_by_).title,
                        reversed_ ? ", reversed" : "");
   }
+
+  [[nodiscard]] const std::string& footer() const { return footer_; }
 
   // The heading comes first.
   std::vector<std::string> lines(int width, int height) {
@@ -154,6 +172,7 @@ class View {
   }
 
   std::vector<Row> rows_;
+  std::string footer_;
   std::size_t sort_by_ = kByLimit;
   bool reversed_ = false;
   int first_ = 0;
@@ -163,11 +182,12 @@ void draw(View& view, const std::string& trouble) {
   erase();
   mvaddnstr(0, 0, (trouble.empty() ? view.title() : printable(trouble)).c_str(), COLS);
   int y = 1;
-  for (const std::string& line : view.lines(COLS, LINES - 1)) {
+  for (const std::string& line : view.lines(COLS, LINES - 2)) {
     attrset(y == 1 ? A_REVERSE : A_NORMAL);
     mvaddstr(y++, 0, line.c_str());
   }
   attrset(A_NORMAL);
+  mvaddnstr(LINES - 1, 0, view.footer().c_str(), COLS);
   refresh();
 }
 
@@ -205,6 +225,7 @@ int top(const Arguments& arguments) {
     watch(view, arguments);
   } else {
     for (const std::string& line : view.lines(120, std::numeric_limits<int>::max())) std::puts(line.c_str());
+    std::puts(view.footer().c_str());
   }
   return 0;
 }

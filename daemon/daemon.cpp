@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "daemon/groups/overrides.h"
 #include "daemon/io/log.h"
+#include "daemon/meters/node_count.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -46,17 +47,21 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       runtime_(options.runtime_dir),
       state_(runtime_.state_log_path(), {read_value("/proc/sys/kernel/random/boot_id"), hierarchy_.name()}),
       history_(options.state_dir + "/history.db", options.retention),
-      devices_(state_, start.saved = state_.read(handed_over_state_)),
+      devices_(state_, start.saved = state_.read(handed_over_state_), policy.rulebook->policy().devices()),
       cgroups_(hierarchy_),
       tree_(cgroups_, state_, wall_time, policy.rulebook, start.saved),
-      recorder_(hierarchy_, history_, kernel_worker_),
+      tables_(hierarchy_, options.state_dir),
+      timelines_(tree_, state_, start.saved),
+      recorder_(devices_, tables_, history_),
       backstop_(hierarchy_, devices_, tree_, state_, start.saved),
       main_meter_({runtime_.path(), hierarchy_, devices_, tree_, backstop_, recorder_}, state_, start.saved,
                   kernel_worker_, runtime_.pulse()),
       meters_{main_meter_, backstop_},
-      upkeep_(cgroups_, cgroups_.fd(), devices_, tree_, meters_, history_),
+      upkeep_(cgroups_, cgroups_.fd(), devices_, tree_, meters_, timelines_, history_),
+      sampler_(tree_, devices_, main_meter_, timelines_, tables_),
       policy_(options.policy_place(), std::move(policy), hierarchy_, upkeep_),
-      control_({hierarchy_, devices_, tree_, meters_, recorder_, history_, state_, upkeep_, policy_, kernel_worker_}),
+      control_({hierarchy_, devices_, tree_, meters_, tables_, timelines_, recorder_, history_, state_, upkeep_,
+                policy_, kernel_worker_}),
       // Whoever removes the folder gets a moment to finish.
       runtime_notices_(Source::on_io(runtime_.fd(), EPOLLIN,
                                      [this] {
@@ -66,6 +71,7 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       runtime_check_(Source::timer([this] { check_runtime_folder(); })),
       flush_state_([this] { state_.flush(); }) {
   if (start.saved.is_from_first_release) drop_copies_of_saved_limits(tree_, saved_limits_path(policy_.place()));
+  recorder_.count_with([this] { return count_node(main_meter_, tree_, devices_); });
   state_.rewrite();
   listen();
 }

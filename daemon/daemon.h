@@ -6,6 +6,7 @@
 #include "daemon/meters/main/main_meter.h"
 #include "daemon/options.h"
 #include "daemon/runtime_folder.h"
+#include "daemon/upkeep/sampler.h"
 
 namespace rdmacg::daemon {
 
@@ -46,11 +47,14 @@ class Daemon {
   Cgroupfs cgroups_;
   GroupTree tree_;
   Worker kernel_worker_;  // for questions that the kernel is slow to answer
+  TableWatch tables_;
+  Timelines timelines_;
   Recorder recorder_;
   Backstop backstop_;
   MainMeter main_meter_;
   Meters meters_;
   Upkeep upkeep_;
+  Sampler sampler_;
   PolicyKeeper policy_;
   Control control_;
   Source runtime_notices_;

@@ -7,7 +7,8 @@ add_library(rdmacg_base STATIC base/clock.cpp base/files.cpp base/text.cpp base/
 target_include_directories(rdmacg_base PUBLIC ${GENERATED_DIR})
 target_link_libraries(rdmacg_base PUBLIC rdmacg_protocol fmt::fmt nlohmann_json::nlohmann_json tl::expected)
 
-add_library(rdmacg_model STATIC model/event.cpp model/group_report.cpp model/node_report.cpp model/peaks.cpp)
+add_library(rdmacg_model STATIC model/device_use.cpp model/event.cpp model/group_report.cpp model/node_report.cpp
+                                model/peaks.cpp model/timeline.cpp)
 target_link_libraries(rdmacg_model PUBLIC rdmacg_base)
 
 add_library(rdmacg_ledger STATIC ledger/budget.cpp ledger/lease.cpp ledger/peaks.cpp)
@@ -19,11 +20,15 @@ add_library(rdmacg_policy STATIC policy/automaton.cpp policy/document.cpp policy
 target_link_libraries(rdmacg_policy PUBLIC rdmacg_base)
 
 add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/kernel_objects.cpp host/mapped_page.cpp
-                               host/mounts.cpp host/pbs_hook.cpp host/process.cpp host/rdma_controller.cpp
-                               host/survey.cpp)
-target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount PkgConfig::netlink)
+                               host/mounts.cpp host/pbs_hook.cpp host/ports.cpp host/process.cpp
+                               host/rdma_controller.cpp host/survey.cpp)
+target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount PkgConfig::netlink
+                                                      ${CMAKE_DL_LIBS})
 # The fuzzers link their own in place of these.
 set_source_files_properties(host/kernel_objects.cpp host/survey.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_library(rdmacg_causes STATIC causes/findings.cpp causes/request.cpp)
+target_link_libraries(rdmacg_causes PUBLIC rdmacg_host rdmacg_model)
 
 add_subdirectory(loader)
 
@@ -47,7 +52,8 @@ endfunction()
 
 set(daemon_link shim/daemon_link.cpp shim/patience.cpp shim/turn.cpp)
 add_guest_library(rdmacg-shim shim/exports.map shim/command.cpp shim/context.cpp shim/context_table.cpp shim/credit.cpp
-                  shim/deep_bind.cpp shim/hooks.cpp shim/meter.cpp shim/next_symbol.cpp shim/notice.cpp ${daemon_link})
+                  shim/deep_bind.cpp shim/hooks.cpp shim/meter.cpp shim/next_symbol.cpp shim/notice.cpp shim/own_memory.cpp
+                  ${daemon_link})
 set_source_files_properties(shim/hooks.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 install(TARGETS rdmacg-shim DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT shim)
 

@@ -36,15 +36,15 @@ struct TrackedProcess {
   bool maps_a_device;  // asked only of processes that we do not count
 };
 
-struct Tracked {
+struct TrackerAnswer {
   std::vector<TrackedProcess> processes;
   std::vector<std::string> errors;
 };
 
 // For the worker. A quick audit only looks for processes that we do not count.
-Tracked ask_tracker(const host::Hierarchy& hierarchy, const std::vector<std::string>& devices, const OurCounts& ours,
-                    bool quick) {
-  Tracked tracked;
+TrackerAnswer ask_tracker(const host::Hierarchy& hierarchy, const std::vector<std::string>& devices,
+                          const OurCounts& ours, bool quick) {
+  TrackerAnswer tracked;
   for (const std::string& device : devices) {
     const auto counts = host::count_by_opener(device, !quick);
     if (!counts) {
@@ -64,7 +64,7 @@ Tracked ask_tracker(const host::Hierarchy& hierarchy, const std::vector<std::str
 }
 
 // Our counts are from before and after the tracker was asked: one that moved meanwhile proves nothing.
-void compare_processes(const Tracked& tracked, const OurCounts& before, const OurCounts& after,
+void compare_processes(const TrackerAnswer& tracked, const OurCounts& before, const OurCounts& after,
                        model::AuditReport& report) {
   std::map<std::pair<pid_t, std::string>, model::Unmetered> unmetered;
   for (const model::Unmetered& each : report.unmetered) unmetered[{each.pid, each.device}] = each;
@@ -179,9 +179,9 @@ class Audit : public std::enable_shared_from_this<Audit> {
         quick_(parameter<bool>(call, "quick").value_or(false)) {}
 
   void ask_meters() {
-    meters_.main.audit([self = shared_from_this()](model::AuditReport main) {
+    meters_.main.audit(quick_, [self = shared_from_this()](model::AuditReport main) {
       self->report_ = std::move(main);
-      self->meters_.backstop.audit([self](model::AuditReport backstop) {
+      self->meters_.backstop.audit(self->quick_, [self](model::AuditReport backstop) {
         // The kernel meter enforces backstops itself, and misses no process.
         const bool is_kernel = self->meters_.main.kind() == model::MeterKind::kernel;
         if (!is_kernel) self->report_.backstop_problems = std::move(backstop.backstop_problems);
@@ -197,7 +197,7 @@ class Audit : public std::enable_shared_from_this<Audit> {
     for (const Device* device : devices_.listed()) names.push_back(device->name);
     const auto self = shared_from_this();
     worker_.post([this, hierarchy = hierarchy_, names] { return ask_tracker(hierarchy, names, before_, quick_); },
-                 [self](const Tracked& tracked) {
+                 [self](const TrackerAnswer& tracked) {
                    self->meters_.main.catch_up([self, tracked] {
                      const OurCounts after = count_by_opener(self->meters_.main.contexts(self->tree_.root()));
                      compare_processes(tracked, self->before_, after, self->report_);

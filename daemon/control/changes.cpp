@@ -62,8 +62,14 @@ void Changes::save(const Call& call, const policy::Rule& rule) const {
       (contains(rule.cgroup, "*") && targets_.find(rule.cgroup) != nullptr)) {
     throw call_error("Invalid", fmt::format("a policy file cannot name {} alone; set it without --save", rule.cgroup));
   }
-  const auto edit = [rule](std::vector<policy::Rule>& rules) {
-    assign_limits(rules, rule);
+  // What `set` lifts must not stay behind a backstop.
+  policy::Rule saved = rule;
+  for (const Resource key : policy::kBackstopResources) {
+    const bool is_lifted = rule.limits[key] == policy::Limit{policy::Limit::Kind::max};
+    if (is_lifted && !tree_.rulebook()->backstop_rules().empty()) saved.backstop[key] = rule.limits[key];
+  }
+  const auto edit = [saved](std::vector<policy::Rule>& rules) {
+    assign_limits(rules, saved);
     return true;
   };
   policy_.edit_saved_limits(edit, [this, call, rule](const PolicyKeeper::Edited& edited) {

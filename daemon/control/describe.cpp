@@ -13,7 +13,7 @@ std::optional<std::string> problem_of(const policy::Rule& rule, const DeviceList
     if (!glob_matches(rule.device, device->name)) continue;
     has_device = true;
     if (!device->tables) continue;
-    if (auto problem = policy::share_problem(rule.limits, device->name, *device->tables)) return problem;
+    if (auto problem = policy::share_problem(rule.limits, device->name, device->table_sizes())) return problem;
   }
   if (has_device || rule.device == "*") return std::nullopt;
   return fmt::format("no device matches {}", rule.device);

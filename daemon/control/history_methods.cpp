@@ -37,17 +37,22 @@ store::Query read_query(const Call& call) {
                      .cgroup = cgroup_parameter(call),
                      .job = parameter<std::string>(call, "job"),
                      .pid = parameter<pid_t>(call, "pid"),
-                     .before = parameter<std::int64_t>(call, "before")};
+                     .before = parameter<std::int64_t>(call, "before"),
+                     .with_timelines = parameter<bool>(call, "timeline").value_or(false)};
   query.limit = parameter<std::size_t>(call, "limit").value_or(query.limit);
   if (query.limit > kMaxPage) throw invalid_parameter("limit");
   return query;
 }
 
-model::Event as_seen_by(const Peer& peer, model::Event event) {
-  if (peer.is_admin() || !event.holders) return event;
-  for (model::Holder& holder : *event.holders) {
-    if (holder.identity && holder.identity->uid != peer.uid) holder.identity.reset();
+void hide_others(const Peer& peer, std::vector<model::Holder>& holders) {
+  for (model::Holder& holder : holders) {
+    if (!peer.is_admin() && holder.identity && holder.identity->uid != peer.uid) holder.identity.reset();
   }
+}
+
+model::Event as_seen_by(const Peer& peer, model::Event event) {
+  if (event.holders) hide_others(peer, *event.holders);
+  if (!peer.is_admin()) event.kernel_log.clear();
   return event;
 }
 

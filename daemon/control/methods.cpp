@@ -5,6 +5,7 @@
 #include "daemon/control/audit.h"
 #include "daemon/control/changes.h"
 #include "daemon/control/describe.h"
+#include "daemon/control/devices.h"
 #include "daemon/control/events.h"
 #include "daemon/control/history_methods.h"
 #include "daemon/control/interface_text.h"
@@ -102,8 +103,14 @@ class Control::Methods {
   const Targets targets_;
   const Changes changes_;
   const std::vector<Method> table_{
-      {"io.rdmacg.Status", kAnyone, "cgroup job run brief",
-       [this](const Call& call) { status(targets_, parts_.tree, parts_.devices, parts_.meters.main, call); }},
+      {"io.rdmacg.Status", kAnyone, "cgroup job run brief timeline",
+       [this](const Call& call) {
+         status(targets_, parts_.tree, parts_.devices, parts_.meters, parts_.timelines, call);
+       }},
+      {"io.rdmacg.ListDevices", kAnyone, "",
+       [this](const Call& call) {
+         list_devices(parts_.tree, parts_.devices, parts_.meters.main, parts_.tables, call);
+       }},
       {"io.rdmacg.ListProcesses", kAnyone, "cgroup job",
        [this](const Call& call) { list_processes(targets_, parts_.tree, parts_.meters.main, call); }},
       {"io.rdmacg.Set", kRootChanges, "cgroup job device limits save",
@@ -112,7 +119,7 @@ class Control::Methods {
       {"io.rdmacg.Reload", kRootChanges, "", [this](const Call& call) { changes_.reload(call); }},
       {"io.rdmacg.ListEvents", kAnyone, "cgroup job pid before limit",
        [this](const Call& call) { list_events(parts_.recorder, parts_.history, call); }},
-      {"io.rdmacg.ListHistory", kAnyone, "cgroup job before limit",
+      {"io.rdmacg.ListHistory", kAnyone, "cgroup job before limit timeline",
        [this](const Call& call) { list_history(parts_.history, call); }},
       {"io.rdmacg.ListPeaks", kAnyone, "cgroup job days by_cgroup",
        [this](const Call& call) { list_peaks(parts_.history, parts_.tree.rulebook()->policy(), call); }},

@@ -12,6 +12,8 @@ struct ControlParts {
   const DeviceList& devices;
   GroupTree& tree;
   Meters meters;
+  TableWatch& tables;
+  const Timelines& timelines;
   Recorder& recorder;
   store::History& history;
   const store::StateLog& state;

@@ -14,16 +14,25 @@ constexpr std::size_t kGroupsInPage = 64;
 class SubtreeReport {
  public:
   // With `always`, the top is listed even if it has no limit and no use.
-  SubtreeReport(const GroupTree& tree, std::vector<const Device*> devices, const Meter& meter, Viewer viewer,
+  SubtreeReport(const GroupTree& tree, std::vector<const Device*> devices, Meters meters, Viewer viewer,
                 const Group& top, bool always)
       : tree_(tree),
         devices_(std::move(devices)),
-        meter_(meter),
+        meter_(meters.main),
+        backstop_(meters.backstop),
         viewer_(std::move(viewer)),
         always_(always),
         walk_(tree, top),
         effective_(1) {
-    for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device, meter.kind()));
+    for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device, meter_.kind()));
+    for (const Group* each = top.parent; each != nullptr; each = each->parent) {
+      host::RdmaLimits rdma_max = backstop_.rdma_max(*each);
+      for (std::size_t device = 0; device < devices_.size(); ++device) {
+        for (const Resource key : policy::kBackstopResources) {
+          effective_[0][device][key] = tighter(effective_[0][device][key], rdma_max[devices_[device]->name][key]);
+        }
+      }
+    }
   }
 
   // False when all have been looked at.
@@ -45,30 +54,36 @@ class SubtreeReport {
 
   [[nodiscard]] bool is_at_end() const { return next_ == entries_.size(); }
 
-  // Empty if the next group is not listed.
-  std::optional<model::GroupReport> next_report(bool brief) {
+  // Empty if the next group is not listed. `timelines` is null unless they are wanted.
+  std::optional<model::GroupReport> next_report(bool brief, const Timelines* timelines) {
     const std::size_t index = next_++;
     const Entry& entry = entries_[index];
     const Group* group = entry.listed ? tree_.by_id(entry.group) : nullptr;
     if (group == nullptr) return std::nullopt;
     model::GroupReport report = describe_group(*group, tree_.rules_of(*group));
     if (!viewer_.owns(*group)) report.uid.reset();
+    if (timelines != nullptr && is_recorded(*group, tree_.rules_of(*group))) {
+      report.timeline = timelines->of(*group).value_or(model::Timeline());
+    }
     std::vector<EffectiveLimits>& effective = inherit(entry.depth);
     std::size_t at = entry.first_limit;
     const std::size_t end = is_at_end() ? limits_.size() : entries_[next_].first_limit;
     for (std::size_t device = 0; device < devices_.size(); ++device) {
-      OwnLimits enforced;
-      OwnLimits observed;
+      std::array<OwnLimits, 3> own;
+      const auto& [enforced, observed, in_kernel] = own;
       for (; at < end && limits_[at].device == device; ++at) {
         const OwnLimit& limit = limits_[at];
-        (limit.observed ? observed : enforced)[limit.resource] = &limit;
-        if (!limit.observed) tighten(effective[device], limit);
+        own.at(static_cast<std::size_t>(limit.kind))[limit.resource] = &limit;
+        if (limit.kind != LimitKind::observed) tighten(effective[device], limit);
       }
       if (!shown_[index * devices_.size() + device]) continue;
       const std::optional<Counts> counts = meter_.counts(*group, *devices_[device]);
+      if (counts && report.timeline) add_samples(*report.timeline, *group, *devices_[device], *counts, wall_time());
       for (const Resource resource : kResources) {
-        if (brief && !counts && enforced[resource] == nullptr && observed[resource] == nullptr) continue;
-        model::Usage usage = counts ? (*counts)[resource] : model::Usage();
+        if (brief && !counts && std::ranges::none_of(own, [&](const OwnLimits& each) { return each[resource]; }))
+          continue;
+        model::Usage usage = counts ? (*counts)[resource] : model::Usage{.created = 0};
+        usage.kernel_limit = value_of(in_kernel[resource]);
         usage.limit = value_of(enforced[resource]);
         usage.observed_limit = value_of(observed[resource]);
         usage.effective_limit = effective[device][resource];
@@ -86,12 +101,14 @@ class SubtreeReport {
     bool listed;
   };
 
+  enum class LimitKind : std::uint8_t { enforced, observed, rdma_max };
+
   // A group's own limit, kept from choosing to writing.
   struct OwnLimit {
     Count value;
     std::uint32_t device;
     Resource resource;
-    bool observed;
+    LimitKind kind;
   };
 
   using OwnLimits = PerResource<const OwnLimit*>;
@@ -113,16 +130,22 @@ class SubtreeReport {
   void choose(const Group& group, bool forced) {
     const GroupRules rules = tree_.rules_of(group);
     std::vector<EffectiveLimits>& effective = inherit(walk_.depth());
+    const host::RdmaLimits rdma_max = backstop_.rdma_max(group);
     std::vector<std::size_t> shown;
     for (std::uint32_t device = 0; device < devices_.size(); ++device) {
       const bool used = meter_.counts(group, *devices_[device]).has_value();
       if (!used && !devices_[device]->listed) continue;
       const std::size_t limits_before = limits_.size();
       const ResolvedLimits own = limits_under(meter_.kind(), rules, *devices_[device]);
+      const auto in_kernel = rdma_max.find(devices_[device]->name);
       for (const Resource resource : kResources) {
+        if (const auto limit = in_kernel == rdma_max.end() ? std::nullopt : in_kernel->second[resource])
+          tighten(effective[device], limits_.emplace_back(OwnLimit{*limit, device, resource, LimitKind::rdma_max}));
         if (const auto& limit = own.enforced[resource])
-          tighten(effective[device], limits_.emplace_back(OwnLimit{limit->value, device, resource, false}));
-        if (const auto& limit = own.observed[resource]) limits_.push_back({limit->value, device, resource, true});
+          tighten(effective[device],
+                  limits_.emplace_back(OwnLimit{limit->value, device, resource, LimitKind::enforced}));
+        if (const auto& limit = own.observed[resource])
+          limits_.push_back({limit->value, device, resource, LimitKind::observed});
       }
       if (used || limits_.size() != limits_before || effective[device] != EffectiveLimits{}) shown.push_back(device);
     }
@@ -137,6 +160,7 @@ class SubtreeReport {
   const GroupTree& tree_;
   std::vector<const Device*> devices_;
   const Meter& meter_;
+  const Meter& backstop_;
   Viewer viewer_;
   bool always_;
   TreeWalk walk_;
@@ -158,14 +182,16 @@ std::vector<const Device*> devices_to_report(const DeviceList& devices) {
 
 std::vector<model::DeviceReport> table_sizes(const DeviceList& devices) {
   std::vector<model::DeviceReport> reports;
-  for (const Device* device : devices.listed())
-    reports.push_back({device->name, device->tables.value_or(host::TableSizes{})});
+  for (const Device* device : devices.listed()) reports.push_back({device->name, device->table_sizes()});
   return reports;
 }
 
 }  // namespace
 
-void status(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meter& meter, const Call& call) {
+void status(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meters meters,
+            const Timelines& timelines, const Call& call) {
+  Meter& meter = meters.main;
+  const Timelines* wanted = parameter<bool>(call, "timeline").value_or(false) ? &timelines : nullptr;
   const Group* target = targets.live_group(call);
   const auto run = parameter<std::string>(call, "run");
   const bool brief = parameter<bool>(call, "brief").value_or(false);
@@ -173,24 +199,25 @@ void status(const Targets& targets, const GroupTree& tree, const DeviceList& dev
   const auto parts = std::make_shared<std::deque<SubtreeReport>>();
   for (const Group* top : run ? tree.find_runs(*run) : std::vector{target != nullptr ? target : &tree.root()}) {
     meter.sample(*top);
-    parts->emplace_back(tree, devices_to_report(devices), meter, viewer, *top, run || target != nullptr);
+    parts->emplace_back(tree, devices_to_report(devices), meters, viewer, *top, run || target != nullptr);
   }
-  call.in_steps([parts, &devices, &meter, brief, in_pages = call.more, list = ListReply(call, "cgroups")]() mutable {
-    if (parts->empty()) {
-      list.end({{"devices", table_sizes(devices)}, {"meter", name_of(meter.kind())}});
-      return false;
-    }
-    SubtreeReport& part = parts->front();
-    if (part.choose_next()) return true;
-    if (part.is_at_end()) {
-      parts->pop_front();
-    } else if (const auto report = part.next_report(brief)) {
-      if (in_pages && list.size() == kGroupsInPage)
-        list.end_page({{"devices", Json::array()}, {"meter", name_of(meter.kind())}});
-      list.add_text(model::json_text(*report));
-    }
-    return true;
-  });
+  call.in_steps(
+      [parts, &devices, &meter, brief, wanted, in_pages = call.more, list = ListReply(call, "cgroups")]() mutable {
+        if (parts->empty()) {
+          list.end({{"devices", table_sizes(devices)}, {"meter", name_of(meter.kind())}});
+          return false;
+        }
+        SubtreeReport& part = parts->front();
+        if (part.choose_next()) return true;
+        if (part.is_at_end()) {
+          parts->pop_front();
+        } else if (const auto report = part.next_report(brief, wanted)) {
+          if (in_pages && list.size() == kGroupsInPage)
+            list.end_page({{"devices", Json::array()}, {"meter", name_of(meter.kind())}});
+          list.add_text(model::json_text(*report));
+        }
+        return true;
+      });
 }
 
 void list_processes(const Targets& targets, const GroupTree& tree, const Meter& meter, const Call& call) {

@@ -31,8 +31,9 @@ std::string trouble_text(const Device& device) {
 
 }  // namespace
 
-DeviceList::DeviceList(store::StateLog& state, const store::SavedState& saved)
+DeviceList::DeviceList(store::StateLog& state, const store::SavedState& saved, std::vector<policy::DeviceRule> rules)
     : state_(state),
+      rules_(std::move(rules)),
       announcements_(open_announcements()),
       source_(Source::on_io(announcements_.get(), EPOLLIN, [this] { read_announcements(); })),
       retry_(Source::timer([this] { query_unanswered(); })) {
@@ -94,7 +95,15 @@ Device& DeviceList::add(std::string name, host::DeviceIdentity identity) {
   return devices_.back();
 }
 
-void DeviceList::on_change(const Device& device) {
+void DeviceList::set_rules(std::vector<policy::DeviceRule> rules) {
+  rules_ = std::move(rules);
+  for (Device& device : devices_) {
+    if (policy::merge_for(rules_, device.name) != device.rule) on_change(device);
+  }
+}
+
+void DeviceList::on_change(Device& device) {
+  device.rule = policy::merge_for(rules_, device.name);
   ++version_;
   state_.put(store::SavedDevice{device.id, device.name, device.identity, device.tables});
 }
@@ -110,7 +119,7 @@ void DeviceList::refresh() {
     if (std::exchange(device.listed, listed) != listed || renamed) on_change(device);
     if (listed) nodes.erase(node);
     if (!listed) unanswered_.erase(device.id);
-    if (listed && !device.tables) unanswered_.insert(device.id);
+    if (listed && !device.traits) unanswered_.insert(device.id);
   }
   for (const host::DeviceNode& node : nodes) {
     const auto returned =
@@ -130,17 +139,18 @@ void DeviceList::query_unanswered() {
   for (Device& device : devices_) {
     if (!unanswered_.contains(device.id)) continue;
     ++queries_;
-    worker_.post([name = device.name] { return host::query_table_sizes(name); },
-                 [this, &device](const Result<host::TableSizes>& tables) { on_answer(device, tables); });
+    worker_.post([name = device.name] { return host::query_device(name); },
+                 [this, &device](const Result<host::DeviceAnswer>& answer) { on_answer(device, answer); });
   }
 }
 
-void DeviceList::on_answer(Device& device, const Result<host::TableSizes>& tables) {
-  if (tables) {
+void DeviceList::on_answer(Device& device, const Result<host::DeviceAnswer>& answer) {
+  if (answer) {
+    device.traits = answer->traits;
     unanswered_.erase(device.id);
     device.problem.clear();
-    if (std::exchange(device.tables, *tables) != *tables) on_change(device);
-  } else if (std::exchange(device.problem, tables.error()).empty() && !device.tables && device.listed) {
+    if (std::exchange(device.tables, answer->tables) != answer->tables) on_change(device);
+  } else if (std::exchange(device.problem, answer.error()).empty() && !device.tables && device.listed) {
     log(LOG_WARNING, trouble_text(device));
   }
   if (--queries_ != 0) return;
@@ -160,6 +170,13 @@ std::vector<model::Trouble> DeviceList::troubles() const {
   for (const Device* device : listed()) {
     if (device->tables || device->problem.empty()) continue;
     troubles.push_back({"devices", trouble_text(*device), "see that ibv_devinfo works; rdmacgd keeps trying"});
+  }
+  for (const policy::DeviceRule& rule : rules_) {
+    if (std::ranges::any_of(listed(), [&](const Device* each) { return glob_matches(rule.device, each->name); }))
+      continue;
+    troubles.push_back({"policy",
+                        fmt::format("the entry of \"devices\" at {}: no device matches {}", rule.source, rule.device),
+                        "if one should, compare it with the names in rdma link"});
   }
   return troubles;
 }

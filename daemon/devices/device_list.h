@@ -12,7 +12,7 @@ namespace rdmacg::daemon {
 
 class DeviceList {
  public:
-  DeviceList(store::StateLog& state, const store::SavedState& saved);
+  DeviceList(store::StateLog& state, const store::SavedState& saved, std::vector<policy::DeviceRule> rules);
 
   // Devices are never destroyed, so pointers to them stay valid.
   [[nodiscard]] const std::deque<Device>& all() const { return devices_; }
@@ -28,6 +28,7 @@ class DeviceList {
   [[nodiscard]] std::uint64_t version() const { return version_; }
 
   void refresh();
+  void set_rules(std::vector<policy::DeviceRule> rules);
 
   // Asks the devices that have not answered again, and calls back when they have tried to, or after a second.
   void when_queried(Source::Callback callback);
@@ -37,11 +38,12 @@ class DeviceList {
  private:
   void read_announcements();
   Device& add(std::string name, host::DeviceIdentity identity);
-  void on_change(const Device& device);
+  void on_change(Device& device);
   void query_unanswered();
-  void on_answer(Device& device, const Result<host::TableSizes>& tables);
+  void on_answer(Device& device, const Result<host::DeviceAnswer>& answer);
 
   store::StateLog& state_;
+  std::vector<policy::DeviceRule> rules_;
   std::deque<Device> devices_;
   std::uint64_t version_ = 0;
   std::set<std::uint32_t> unanswered_;

@@ -1,7 +1,6 @@
 #include "daemon/events/diagnosis.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/text.h"
 #include "policy/limit.h"
@@ -12,9 +11,6 @@ namespace {
 using model::Cause;
 using model::Event;
 
-// A provider pins a queue's buffers itself, and we do not see how large they are.
-constexpr Count kQueueBytes = 256 << 10;
-
 // Keeps the end of a path that would crowd the figures out of the shim's line, however it is escaped.
 std::string shortened(std::string_view path) {
   constexpr std::size_t kRoom = 768;
@@ -22,72 +18,53 @@ std::string shortened(std::string_view path) {
   return "..." + from_bytes(path.substr(path.size() - kRoom / 4));
 }
 
-std::string failed_text(const Failure& failure, std::string_view reason) {
-  return fmt::format("failed to create {} on {}: {}", key_of(failure.resource), failure.device, reason);
+Event event_of(const Failure& failure) {
+  Event event{.cgroup = failure.cgroup,
+              .job = failure.job,
+              .pid = failure.pid,
+              .uid = failure.uid,
+              .command = failure.command,
+              .device = failure.device->name,
+              .resource = failure.resource,
+              .amount = failure.amount};
+  if (failure.kind == Failure::Kind::failed) event.error = failure.error;
+  // An older rdmactl explains a cause that it does not know by its errno.
+  if (failure.kind == Failure::Kind::over_quota || failure.kind == Failure::Kind::shut_out) event.error = ENOMEM;
+  return event;
 }
 
-// By cgroup and user, largest first, each under the name of its largest process.
-std::vector<model::Holder> largest_holders(const std::vector<Holding>& holdings) {
-  struct Sum {
-    Count count = 0;
-    const Holding* largest = nullptr;
-  };
-  std::map<std::pair<std::string_view, uid_t>, Sum> sums;
-  for (const Holding& holding : holdings) {
-    if (holding.count == 0) continue;
-    Sum& sum = sums[{holding.holder.cgroup, holding.holder.uid}];
-    sum.count += holding.count;
-    if (sum.largest == nullptr || holding.count > sum.largest->count) sum.largest = &holding;
-  }
-  std::vector<model::Holder> holders;
-  holders.reserve(sums.size());
-  for (const auto& [key, sum] : sums) holders.push_back({sum.count, sum.largest->holder});
-  std::ranges::stable_sort(holders, std::greater(), &model::Holder::count);
-  holders.resize(std::min(holders.size(), model::kListedHolders));
-  return holders;
+std::string failed_text(const Failure& failure, Verb verb, std::string_view reason) {
+  const std::string what = verb == Verb::modify_qp             ? "connect or modify a qp"
+                           : verb == Verb::create_comp_channel ? "create a completion channel"
+                           : verb == Verb::open_event_file     ? "create an event file"
+                                                               : fmt::format("create {}", key_of(failure.resource));
+  return fmt::format("failed to {} on {}: {}", what, failure.device->name, reason);
 }
 
-// Each suspect fills in the event and returns true if it is the cause.
-
-bool met_limit(const Failure& failure, const Evidence& evidence, Event& event) {
-  if (!failure.breach) return false;
-  event.cause = cause_of_breach(failure);
-  event.message = breach_message(failure);
-  event.breach = failure.breach;
-  if (event.cause != Cause::kernel_limit) event.holders = largest_holders(evidence.holdings);
-  return true;
+causes::Facts facts_of(const Failure& failure, const Evidence& evidence, Resource table) {
+  const Witness witness = failure.witness.value_or(Witness());
+  causes::Facts facts{.resource = failure.resource,
+                      .error = failure.error,
+                      .bytes = failure.bytes,
+                      .request = {failure.attempt.arguments, failure.resource},
+                      .part = failure.attempt.part,
+                      .device = failure.device->traits.value_or(host::DeviceTraits()),
+                      .is_device_gone = !failure.device->listed && failure.device->identity.number != 0,
+                      .port = evidence.port,
+                      .locked_memory = witness.locked_memory,
+                      .descriptors = witness.descriptors,
+                      .lacks_doorbell = evidence.lacks_doorbell,
+                      .table = evidence.device.tables[table],
+                      .registered = evidence.device.tables[Resource::mr_mem].used};
+  // The process may have ended since, and freed what it held.
+  facts.table.used = std::max(facts.table.used, witness.device_use + facts.table.kernel);
+  for (const std::string& line : evidence.kernel_log) facts.request.take_status_from(line, failure.error);
+  return facts;
 }
 
-bool met_memlock(const Failure& failure, const Evidence& evidence, Event& event) {
-  const auto& memory = evidence.locked_memory;
-  if (!memory || (failure.error != ENOMEM && (failure.error != EPERM || memory->limit != 0))) return false;
-  const bool is_queue =
-      failure.resource == Resource::cq || failure.resource == Resource::qp || failure.resource == Resource::srq;
-  if (memory->pinned + (is_queue ? kQueueBytes : failure.bytes) <= memory->limit) return false;
-  event.cause = Cause::memlock;
-  event.message = failed_text(failure, fmt::format("RLIMIT_MEMLOCK is {}, and {} is pinned",
-                                                   format_bytes(memory->limit), format_bytes(memory->pinned)));
-  event.breach = model::Breach{memory->limit, memory->pinned};
-  event.amount = failure.bytes;
-  return true;
+model::Breach breach_of(const host::ProcessLimit& limit) {
+  return {.limit = limit.soft, .held = limit.used, .hard_limit = limit.hard};
 }
-
-bool met_full_table(const Failure& failure, const Evidence& evidence, Event& event) {
-  if (!may_be_full_table(failure)) return false;
-  Count held = 0;
-  for (const Holding& holding : evidence.holdings) held += holding.count;
-  held = std::max(evidence.table_use.value_or(held), failure.witness ? failure.witness->device_use : 0);
-  if (!is_table_full(held, *failure.table_size)) return false;
-  event.cause = Cause::device_full;
-  event.message =
-      failed_text(failure, fmt::format("the device's table is full, with {} of {}", held, *failure.table_size));
-  event.breach = model::Breach{*failure.table_size, held};
-  event.holders = largest_holders(evidence.holdings);
-  return true;
-}
-
-// The most certain comes first.
-constexpr std::array kSuspects{met_limit, met_memlock, met_full_table};
 
 }  // namespace
 
@@ -114,51 +91,68 @@ std::string breach_message(const Failure& failure) {
   const std::string cgroup = shortened(breach.cgroup.value_or(""));
   const char* key = key_of(failure.resource);
   if (breach.key) {
-    return fmt::format("the kernel refused {} on {}: {} holds {} of the {} {} in its rdma.max", key, failure.device,
-                       cgroup, breach.held, breach.limit, key_of(*breach.key));
+    return fmt::format("the kernel refused {} on {}: {} holds {} of the {} {} in its rdma.max", key,
+                       failure.device->name, cgroup, breach.held, breach.limit, key_of(*breach.key));
   }
   if (failure.kind == Failure::Kind::over_quota) {
     return fmt::format("refused {} on {}: {} has taken its share of the kernel meter's tables, {} entries", key,
-                       failure.device, cgroup, breach.limit);
+                       failure.device->name, cgroup, breach.limit);
   }
   if (failure.kind == Failure::Kind::shut_out) {
-    return fmt::format("refused a command on {}: a process in {} rewrote one to pass a limit", failure.device, cgroup);
+    return fmt::format("refused a command on {}: a process in {} rewrote one to pass a limit", failure.device->name,
+                       cgroup);
   }
   std::string refusal = fmt::format("{} {} on {}: {} holds {} of {}",
                                     failure.kind == Failure::Kind::observed ? "would refuse" : "refused", key,
-                                    failure.device, cgroup, policy::format_amount(failure.resource, breach.held),
+                                    failure.device->name, cgroup, policy::format_amount(failure.resource, breach.held),
                                     policy::format_amount(failure.resource, breach.limit));
   if (failure.kind != Failure::Kind::terminated) return refusal;
   return fmt::format("ending the process after {} refusals in a row (terminate_after): {}", failure.streak, refusal);
 }
 
-// Drivers disagree on what a full table is called.
-bool may_be_full_table(const Failure& failure) {
-  const int error = failure.error;
-  return failure.table_size &&
-         (error == ENOMEM || error == EINVAL || error == EAGAIN || error == ENOSPC || error == EBUSY);
+Event event_of_breach(const Failure& failure, const std::vector<Holding>& holdings) {
+  Event event = event_of(failure);
+  event.cause = cause_of_breach(failure);
+  event.message = breach_message(failure);
+  event.breach = failure.breach;
+  if (event.cause != Cause::kernel_limit) event.holders = largest_holders(holdings);
+  return event;
 }
 
-// The kernel and firmware keep some entries for themselves.
-bool is_table_full(Count in_use, Count table_size) { return in_use >= table_size - table_size / 50; }
+Diagnosis diagnose(const Failure& failure, const Evidence& evidence) {
+  const std::string driver = failure.device->driver();
+  const Resource table = host::table_of(driver, failure.resource);
+  const causes::Facts facts = facts_of(failure, evidence, table);
+  const std::optional<causes::Verdict> verdict = causes::find_cause(facts);
+  const Verb verb = facts.request.verb();
 
-Event diagnose(const Failure& failure, const Evidence& evidence) {
-  Event event{.cgroup = failure.cgroup,
-              .job = failure.job,
-              .pid = failure.pid,
-              .uid = failure.uid,
-              .command = failure.command,
-              .device = failure.device,
-              .resource = failure.resource,
-              .amount = failure.amount};
-  if (failure.kind == Failure::Kind::failed) event.error = failure.error;
-  // An older rdmactl explains a cause that it does not know by its errno.
-  if (failure.kind == Failure::Kind::over_quota || failure.kind == Failure::Kind::shut_out) event.error = ENOMEM;
-  if (std::ranges::none_of(kSuspects, [&](const auto& suspect) { return suspect(failure, evidence, event); })) {
-    event.cause = Cause::error;
-    event.message = failed_text(failure, std::strerror(failure.error));
+  Event event = event_of(failure);
+  event.cause = verdict ? verdict->finding->cause : Cause::error;
+  event.finding = verdict ? verdict->finding->name : "";
+  event.message = failed_text(failure, verb, verdict ? verdict->reason : std::strerror(failure.error));
+  event.verb = causes::name_of(verb);
+  event.request = facts.request.for_event();
+  event.driver = driver;
+  event.kernel_log = evidence.kernel_log;
+  if (event.cause == Cause::memlock) {
+    event.breach = breach_of(facts.locked_memory);
+    event.amount = failure.bytes;
+  } else if (failure.error == EMFILE && facts.descriptors.soft != kMaxCount) {
+    event.breach = breach_of({facts.descriptors.soft, facts.descriptors.hard, facts.descriptors.soft});
   }
-  return event;
+  if (event.breach) event.place = evidence.place;
+
+  const bool is_open_question = event.cause == Cause::error || event.cause == Cause::device_full ||
+                                event.cause == Cause::device_refused || event.cause == Cause::firmware ||
+                                event.cause == Cause::device_fault;
+  if (is_open_question && causes::may_mean_exhaustion(verb, failure.error, driver)) {
+    event.table = {table, facts.table};
+    event.holders = evidence.device.holders[table];
+  }
+  if (event.cause == Cause::device_full) {
+    event.breach = model::Breach{facts.table.capacity.value_or(facts.table.used), facts.table.used};
+  }
+  return {std::move(event), verdict && causes::marks_ceiling(*verdict, facts)};
 }
 
 }  // namespace rdmacg::daemon

@@ -1,27 +1,33 @@
-// Finds the cause of a failure. It only computes: whoever calls it gathers the evidence.
+// Makes the event of a failure. It only computes: whoever calls it gathers the evidence.
 #pragma once
 
+#include "causes/findings.h"
 #include "daemon/events/failure.h"
-#include "host/process.h"
 
 namespace rdmacg::daemon {
 
-// What is known of the node just after a failure.
-struct Evidence {
-  std::optional<host::LockedMemory> locked_memory;  // empty if RLIMIT_MEMLOCK does not bind the process
-  std::vector<Holding> holdings;                    // below the limit that was met, or else on the whole device
-  std::optional<Count> table_use;                   // the kernel's own count, once it has been asked
-};
+// The events have no id, times or counts yet.
 
-// The event has no id, times or counts yet.
-model::Event diagnose(const Failure& failure, const Evidence& evidence);
-
-// For a failure with a breach, which needs no evidence: its cause, and the line that the job is told.
+// For a failure with a breach. `holdings` are those below the limit that it met.
+model::Event event_of_breach(const Failure& failure, const std::vector<Holding>& holdings);
 model::Cause cause_of_breach(const Failure& failure);
+// The line that the job is told.
 std::string breach_message(const Failure& failure);
 
-// Whether a full table is a possible cause.
-bool may_be_full_table(const Failure& failure);
-bool is_table_full(Count in_use, Count table_size);
+// What is known of the node just after any other failure.
+struct Evidence {
+  model::Place place;
+  model::DeviceUse device;
+  std::optional<host::Port> port;
+  std::vector<std::string> kernel_log;
+  bool lacks_doorbell = false;
+};
+
+struct Diagnosis {
+  model::Event event;
+  bool marks_ceiling = false;  // the use in the event's table is where the device refuses
+};
+
+Diagnosis diagnose(const Failure& failure, const Evidence& evidence);
 
 }  // namespace rdmacg::daemon

@@ -21,51 +21,40 @@ bool is_past(WallTime time, WallTime now) { return time <= now || time > now + k
 
 }  // namespace
 
-EventLog::Key EventLog::key_of(const Failure& failure) const {
+EventLog::Key EventLog::key_of(const Failure& failure, const std::string& finding) const {
   Key key{failure.uid,
           failure.pid,
           failure.group,
-          failure.device,
+          failure.device->id,
           failure.resource,
           failure.breach ? cause_of_breach(failure) : model::Cause::error,
-          failure.breach ? failure.breach->limit : static_cast<std::uint8_t>(failure.error)};
-  auto& [uid, pid, group, device, resource, cause, detail] = key;
+          finding,
+          failure.breach ? failure.breach->limit
+                         : Count{failure.attempt.arguments.verb} << 8 | static_cast<std::uint8_t>(failure.error)};
+  auto& [uid, pid, group, device, resource, cause, row, detail] = key;
   const std::size_t open = per_user_.contains(uid) ? per_user_.at(uid) : 0;
   if (open >= kMergeProcessesAt && !open_.contains(key)) pid = 0;
   if (open >= kMergeCgroupsAt && !open_.contains(key)) group = detail = 0;
   return key;
 }
 
-bool EventLog::add_repeat(const Failure& failure) {
-  const auto open = open_.find(key_of(failure));
+bool EventLog::add_repeat(const Failure& failure, const std::string& finding) {
+  const auto open = open_.find(key_of(failure, finding));
   if (open == open_.end()) return false;
   open->second.event.total += failure.occurrences;
   open->second.event.last_time = clock_() - failure.age;
   return true;
 }
 
-std::int64_t EventLog::add(const Failure& failure, model::Event event) {
+void EventLog::add(const Failure& failure, model::Event event) {
   const WallTime now = clock_();
   event.time = event.last_time = now - failure.age;
   event.id = last_id_ = std::max(last_id_ + 1, now.time_since_epoch().count());
   event.total = failure.occurrences;
-  Open& open = open_[key_of(failure)] = {.event = std::move(event)};
+  const Key key = key_of(failure, event.finding);
+  Open& open = open_[key] = {.event = std::move(event)};
   ++per_user_[failure.uid];
   announce(open);
-  return open.event.id;
-}
-
-void EventLog::amend(std::int64_t id, model::Event event) {
-  for (auto& [key, open] : open_) {
-    if (open.event.id != id) continue;
-    event.id = id;
-    event.time = open.event.time;
-    event.last_time = open.event.last_time;
-    event.total = open.event.total;
-    open.event = std::move(event);
-    open.stored = 0;
-    return announce(open);
-  }
 }
 
 void EventLog::store(Open& open) const {
@@ -88,7 +77,7 @@ void EventLog::announce(Open& open) const {
 }
 
 void EventLog::announce(uid_t uid, pid_t pid) {
-  for (auto each = open_.lower_bound({uid, pid, 0, "", {}, {}, 0});
+  for (auto each = open_.lower_bound({uid, pid, 0, 0, {}, {}, "", 0});
        each != open_.end() && std::get<0>(each->first) == uid && std::get<1>(each->first) == pid; ++each) {
     Open& open = each->second;
     // A loop of refused opens closes a context each time, and must not be announced each time.

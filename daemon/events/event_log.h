@@ -19,12 +19,9 @@ class EventLog {
 
   EventLog(std::function<WallTime()> clock, Outlets outlets) : clock_(std::move(clock)), outlets_(std::move(outlets)) {}
 
-  // Counts the failure if it repeats an open event. If not, diagnose it and add() it.
-  bool add_repeat(const Failure& failure);
-  // Returns the event's id.
-  std::int64_t add(const Failure& failure, model::Event event);
-  // For a cause that was found later. Does nothing if the event has been closed.
-  void amend(std::int64_t id, model::Event event);
+  // Counts the failure if it repeats an open event. If not, add() it. One without a breach is diagnosed first.
+  bool add_repeat(const Failure& failure, const std::string& finding = "");
+  void add(const Failure& failure, model::Event event);
 
   // Brings the stored counts up to date.
   void store_all();
@@ -36,8 +33,9 @@ class EventLog {
   std::optional<std::chrono::microseconds> tick();
 
  private:
-  // What makes two failures the same event: user, process, group, device, resource, cause, and the limit or errno.
-  using Key = std::tuple<uid_t, pid_t, std::uint64_t, std::string, Resource, model::Cause, Count>;
+  // What makes two failures the same event: user, process, group, device, resource, cause, finding, and the limit or
+  // the verb and errno.
+  using Key = std::tuple<uid_t, pid_t, std::uint64_t, std::uint32_t, Resource, model::Cause, std::string, Count>;
 
   struct Open {
     model::Event event;
@@ -47,7 +45,7 @@ class EventLog {
     std::chrono::microseconds interval{};
   };
 
-  [[nodiscard]] Key key_of(const Failure& failure) const;
+  [[nodiscard]] Key key_of(const Failure& failure, const std::string& finding) const;
   void store(Open& open) const;
   void announce(Open& open) const;
 

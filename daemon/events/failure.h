@@ -1,15 +1,18 @@
 // What a meter reports: a create that failed, or that an observed limit would have refused.
 #pragma once
 
+#include "daemon/devices/holdings.h"
+#include "daemon/groups/reports.h"
 #include "host/process.h"
-#include "model/event.h"
+#include "protocol/attempt.h"
 
 namespace rdmacg::daemon {
 
-// What the kernel meter saw at the moment of a failure. The daemon may look much later.
+// The state of a process and its device at the moment of a failure. The daemon may look much later.
 struct Witness {
-  std::optional<host::LockedMemory> locked_memory;
-  Count device_use = 0;  // of the resource, by all processes
+  host::ProcessLimit locked_memory;
+  host::ProcessLimit descriptors;
+  Count device_use = 0;  // of the resource, by all processes; only the kernel meter knows it
 };
 
 struct Failure {
@@ -29,14 +32,14 @@ struct Failure {
   std::uint64_t group = 0;
   std::string cgroup;
   model::JobName job;
-  std::string device;
-  std::optional<Count> table_size;  // of the resource, on that device
+  const Device* device = nullptr;
   Resource resource = Resource::other;
   Count amount = 0;
   Count bytes = 0;  // that it would have pinned
 
   std::optional<model::Breach> breach;  // our limit, or for `failed` an rdma.max that was full
   int error = 0;                        // for `failed`
+  Attempt attempt{};                    // for `failed`
   Count streak = 0;                     // for `terminated`: refusals in a row
 
   Count occurrences = 1;
@@ -44,11 +47,9 @@ struct Failure {
   std::optional<Witness> witness;
 };
 
-// How much of a resource one context or process holds.
-struct Holding {
-  Count count = 0;
-  model::Holder::Identity holder;  // its cgroup is the job's, where it is in one
-  pid_t opener = 0;                // whom the kernel's resource tracker names
-};
+// The kernel's controller refuses with EAGAIN, and only what takes a handle.
+inline bool may_be_rdma_max(const Failure& failure) {
+  return failure.error == EAGAIN && takes_handle(static_cast<Verb>(failure.attempt.arguments.verb));
+}
 
 }  // namespace rdmacg::daemon

@@ -38,15 +38,29 @@ ResolvedLimits GroupRules::limits_on(const Device& device) const {
   const policy::Sizes sizes{[this] { return cpus_ ? *cpus_ : cpus_.emplace(count_cpus_()); },
                             [&](Resource resource) { return device.table_size(resource); }};
   const policy::Settings settings = policy::resolve(rules_, device.name, sizes);
-  const auto fill = [&](const PerResource<policy::Setting>& from, ResolvedLimits::Set& into) {
+  const auto origin_of = [&](const policy::Rule* rule) {
+    return origins_[std::ranges::find(rules_, rule) - rules_.begin()];
+  };
+  const auto fill = [&](const PerResource<policy::Setting>& from, policy::LimitSet policy::Rule::*written,
+                        ResolvedLimits::Set& into) {
     for (const Resource resource : kResources) {
       const auto& [value, rule] = from[resource];
-      if (value) into[resource] = ResolvedLimit{*value, origins_[std::ranges::find(rules_, rule) - rules_.begin()]};
+      if (!value) continue;
+      const bool is_per_cpu = (rule->*written)[resource].value_or(policy::Limit()).kind == policy::Limit::Kind::per_cpu;
+      into[resource] = ResolvedLimit{*value, origin_of(rule), is_per_cpu};
     }
   };
-  fill(settings.enforced, limits.enforced);
-  fill(settings.observed, limits.observed);
-  fill(settings.backstop, limits.backstop);
+  fill(settings.enforced, &policy::Rule::limits, limits.enforced);
+  fill(settings.observed, &policy::Rule::limits, limits.observed);
+  fill(settings.backstop, &policy::Rule::backstop, limits.backstop);
+  // What `set` allows, a backstop allows too.
+  for (const Resource key : policy::kBackstopResources) {
+    const auto& [value, rule] = settings.enforced[key];
+    const bool is_set = rule != nullptr && origin_of(rule)->kind == model::LimitOrigin::Kind::set;
+    if (is_set && limits.backstop[key] && value.value_or(kMaxCount) > limits.backstop[key]->value) {
+      limits.backstop[key] = limits.enforced[key];
+    }
+  }
   limits.terminate_after = settings.terminate_after.value;
   return limits;
 }

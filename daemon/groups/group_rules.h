@@ -10,6 +10,7 @@ namespace rdmacg::daemon {
 struct ResolvedLimit {
   Count value;
   std::shared_ptr<const model::LimitOrigin> origin;
+  bool is_provisional = false;  // the kernel meter gives a new cgroup a higher one, until the daemon has seen it
 };
 
 struct ResolvedLimits {

@@ -19,7 +19,9 @@ bool erase_limits(std::vector<policy::Rule>& rules, const ResourceSet& resources
   std::erase_if(rules, [&](policy::Rule& rule) {
     if (!is_meant(rule)) return false;
     for (const Resource resource : kResources) {
-      if (resources[resource]) changed |= std::exchange(rule.limits[resource], std::nullopt).has_value();
+      if (!resources[resource]) continue;
+      if (rule.backstop[resource] == policy::Limit{policy::Limit::Kind::max}) rule.backstop[resource].reset();
+      changed |= std::exchange(rule.limits[resource], std::nullopt).has_value();
     }
     return rule.is_empty();
   });

@@ -16,6 +16,30 @@ model::GroupReport describe_group(const Group& group, const GroupRules& rules) {
   return report;
 }
 
+bool is_recorded(const Group& group, const GroupRules& rules) {
+  const bool stands_alone = group.used_directly && group.job_group() == nullptr;
+  return group.started && !group.is_run() && (!group.preset.empty() || !rules.all().empty() || stands_alone);
+}
+
+model::Holder::Identity holder_in(const Group& group, uid_t uid, pid_t pid, std::string command) {
+  const Group* job = group.job_group();
+  return {(job != nullptr ? *job : group).path, job != nullptr ? job->job.label() : "", uid, pid, std::move(command)};
+}
+
+model::Place place_of(const Group& group) {
+  using enum model::Place::Kind;
+  const std::map<std::string_view, model::Place::Kind> by_preset{
+      {"@slurm-job", slurm}, {"@pbs-job", pbs}, {"@lsf-job", lsf}, {"@container", container}, {"@user", login}};
+  const Group* unit = nullptr;
+  for (const Group* each = &group; each != nullptr; each = each->parent) {
+    if (each->preset == "@container" && contains(each->path, "kubepods")) return {pod};
+    if (each->name.starts_with("user@")) return {user_service, each->name};
+    if (by_preset.contains(each->preset)) return {by_preset.at(each->preset)};
+    if (unit == nullptr && each->name.ends_with(".service")) unit = each;
+  }
+  return unit == nullptr ? model::Place{} : model::Place{service, unit->name};
+}
+
 ResolvedLimits limits_under(model::MeterKind meter, const GroupRules& rules, const Device& device) {
   ResolvedLimits limits = rules.limits_on(device);
   if (meter == model::MeterKind::kernel) {

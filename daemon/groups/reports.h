@@ -9,6 +9,16 @@ namespace rdmacg::daemon {
 // A report without its devices.
 model::GroupReport describe_group(const Group& group, const GroupRules& rules);
 
+// Whether the history keeps the group. A job is one record, not one for each step and task, and a slice that only
+// held others is none.
+bool is_recorded(const Group& group, const GroupRules& rules);
+
+// A process of the group, under its job's cgroup if it is in one.
+model::Holder::Identity holder_in(const Group& group, uid_t uid, pid_t pid, std::string command);
+
+// Where the limits of the group's processes were set.
+model::Place place_of(const Group& group);
+
 // A group's own limits as that meter enforces them.
 ResolvedLimits limits_under(model::MeterKind meter, const GroupRules& rules, const Device& device);
 

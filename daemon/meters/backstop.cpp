@@ -141,7 +141,18 @@ std::optional<Counts> Backstop::counts(const Group& group, const Device& device)
   return counts;
 }
 
-void Backstop::audit(std::function<void(model::AuditReport)> done) {
+host::RdmaLimits Backstop::rdma_max(const Group& group) const {
+  if (!has_controller_ || group.is_run() || group.parent == nullptr) return {};
+  if (group.started && !group.gone) return host::read_rdma_limits(hierarchy_, group.path);
+  host::RdmaLimits limits;
+  for (auto each = written_.lower_bound({group.id, 0}); each != written_.lower_bound({group.id + 1, 0}); ++each) {
+    for (const auto& [key, written] : each->second)
+      limits[devices_.by_id(each->first.second)->name][key] = written.ours;
+  }
+  return limits;
+}
+
+void Backstop::audit(bool /*quick*/, std::function<void(model::AuditReport)> done) {
   model::AuditReport report;
   for (const policy::Rule* rule : tree_.rulebook()->backstop_rules()) {
     if (may_write()) break;

@@ -28,7 +28,10 @@ class Backstop final : public Meter {
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override;
   [[nodiscard]] std::vector<ContextUse> contexts(const Group& /*top*/) const override { return {}; }
 
-  void audit(std::function<void(model::AuditReport)> done) override;
+  // Of a cgroup that has gone, only those that we wrote are known.
+  [[nodiscard]] host::RdmaLimits rdma_max(const Group& group) const override;
+
+  void audit(bool quick, std::function<void(model::AuditReport)> done) override;
   void describe(model::Description& description) const override;
 
   // The tightest rdma.max above a process, by whomever it was written, and what is left of it.

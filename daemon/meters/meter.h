@@ -6,6 +6,7 @@
 
 #include "daemon/groups/reports.h"
 #include "daemon/io/event_loop.h"
+#include "host/rdma_controller.h"
 #include "model/node_report.h"
 
 namespace rdmacg::daemon {
@@ -50,8 +51,11 @@ class Meter {
   // The open contexts, here and below.
   [[nodiscard]] virtual std::vector<ContextUse> contexts(const Group& top) const = 0;
 
-  // What it knows that it is not counting or not enforcing.
-  virtual void audit(std::function<void(model::AuditReport)> done) = 0;
+  // Limits that it found in the kernel, by device, whoever set them.
+  [[nodiscard]] virtual host::RdmaLimits rdma_max(const Group& /*group*/) const { return {}; }
+
+  // What it knows that it is not counting or not enforcing. A quick audit avoids a look at every process.
+  virtual void audit(bool quick, std::function<void(model::AuditReport)> done) = 0;
   // Adds its own figures and troubles.
   virtual void describe(model::Description& description) const = 0;
 };

@@ -76,7 +76,8 @@ void insert_all(Sqlite& database, const Batch& batch) {
 
 template <typename Record>
 void copy_all(Sqlite& from, Sqlite& to) {
-  for (const Record& record : select<Record>(from, {.limit = kInMemory.rows})) insert(to, record);
+  for (const Record& record : select<Record>(from, {.limit = kInMemory.rows, .with_timelines = true}))
+    insert(to, record);
 }
 
 void replace_by(const std::string& path, const std::string& draft) {

@@ -31,6 +31,12 @@ CREATE TABLE events (id INTEGER PRIMARY KEY, time INTEGER NOT NULL, last_time IN
 CREATE INDEX events_by_pid ON events (pid);
 )";
 
+// What not every record has, and no search reads.
+constexpr const char* kDetailsSchema = R"(
+CREATE TABLE IF NOT EXISTS details (id INTEGER PRIMARY KEY REFERENCES history, totals TEXT, timeline TEXT);
+CREATE TRIGGER IF NOT EXISTS delete_details AFTER DELETE ON history BEGIN DELETE FROM details WHERE id = old.id; END;
+)";
+
 constexpr const char* kIndexes = R"(
 CREATE INDEX {0}_by_time ON {0} ({1});
 CREATE INDEX {0}_by_user ON {0} (uid);
@@ -48,9 +54,9 @@ constexpr std::array kRecordTables{RecordTable{"history", "ended"}, RecordTable{
 constexpr std::array kEventColumns{"id",  "time",    "last_time", "cgroup", "job",      "sluid", "uid",
                                    "pid", "command", "cause",     "device", "resource", "total", "message"};
 
-constexpr std::array kLimitFields{std::pair{"limit", &Usage::limit},
-                                  std::pair{"effective_limit", &Usage::effective_limit},
-                                  std::pair{"observed_limit", &Usage::observed_limit}};
+constexpr std::array kLimitFields{
+    std::pair{"limit", &Usage::limit}, std::pair{"effective_limit", &Usage::effective_limit},
+    std::pair{"observed_limit", &Usage::observed_limit}, std::pair{"kernel_limit", &Usage::kernel_limit}};
 
 std::int64_t to_milliseconds(WallTime time) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(time.time_since_epoch()).count();
@@ -141,6 +147,36 @@ std::map<std::string, model::DeviceUsage> select_devices(Sqlite& database, std::
   return devices;
 }
 
+// The totals are as {"rxe0":{"qp":[CREATED,HELD_AT_END]}}, without the resources of which none was created.
+void insert_details(Sqlite& database, std::int64_t id, const model::GroupReport& group) {
+  Json totals;
+  for (const auto& [device, usage] : group.devices) {
+    for (const Resource resource : kResources) {
+      const Usage figures = usage[resource].value_or(Usage());
+      if (figures.created.value_or(0) != 0)
+        totals[device][key_of(resource)] = {*figures.created, figures.held_at_end.value_or(0)};
+    }
+  }
+  if (totals.is_null()) return;
+  database.run("INSERT INTO details VALUES (?, ?, ?)",
+               {id, to_text(totals), group.timeline ? SqlValue(to_text(*group.timeline)) : SqlValue()});
+}
+
+void select_details(Sqlite& database, std::int64_t id, bool with_timeline, model::GroupReport& group) {
+  database.run("SELECT totals, timeline FROM details WHERE id = ?", {id}, [&](const Row& row) {
+    Json totals = Json::parse(row.text(0));
+    for (auto& [device, usage] : group.devices) {
+      for (const Resource resource : kResources) {
+        if (!usage[resource]) continue;
+        const Json& pair = totals[device][key_of(resource)];
+        usage[resource]->created = pair.is_null() ? 0 : pair.at(0).get<Count>();
+        usage[resource]->held_at_end = pair.is_null() ? 0 : pair.at(1).get<Count>();
+      }
+    }
+    if (with_timeline && !row.is_null(1)) group.timeline = Json::parse(row.text(1)).get<model::Timeline>();
+  });
+}
+
 std::vector<model::RuleMatch> parse_rules(const std::string& text) {
   return Json::parse(text).get<std::vector<model::RuleMatch>>();
 }
@@ -192,7 +228,8 @@ void prepare_tables(Sqlite& database) {
   const auto has_column = [&](Resource resource) {
     return database.number("SELECT 1 FROM pragma_table_info('peaks') WHERE name = ?", {key_of(resource)}) != 0;
   };
-  if (std::ranges::all_of(kResources, has_column)) return;
+  const bool has_details = database.number("SELECT 1 FROM sqlite_master WHERE name = 'details'") != 0;
+  if (has_details && std::ranges::all_of(kResources, has_column)) return;
   // It must be chosen before the first table. With it, the file shrinks when records are deleted.
   database.run_script("PRAGMA auto_vacuum = FULL");
   database.transaction([&] {
@@ -202,6 +239,7 @@ void prepare_tables(Sqlite& database) {
       for (const auto& [name, time_column] : kRecordTables)
         database.run_script(fmt::format(kIndexes, name, time_column));
     }
+    database.run_script(kDetailsSchema);
     for (const Resource resource : kResources) {
       if (!has_column(resource)) database.run_script(fmt::format("ALTER TABLE peaks ADD {} INTEGER", key_of(resource)));
     }
@@ -255,6 +293,7 @@ void insert(Sqlite& database, const model::Finished& record) {
                          profile};
   if (database.change("INSERT OR IGNORE INTO history VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values) == 0) return;
   for (const auto& [device, usage] : group.devices) insert_peaks(database, record.id, device, usage);
+  insert_details(database, record.id, group);
 }
 
 template <>
@@ -268,6 +307,7 @@ std::vector<model::Finished> select(Sqlite& database, const Query& query) {
                                        .preset = row.text(9),
                                        .rules = parse_rules(row.text(10)),
                                        .devices = select_devices(database, row.number(0))};
+              select_details(database, row.number(0), query.with_timelines, group);
               if (!row.is_null(1)) group.started = from_milliseconds(row.number(1));
               if (!row.is_null(6)) group.uid = static_cast<uid_t>(row.number(6));
               records.push_back({row.number(0), row.text(7), from_milliseconds(row.number(2)), std::move(group)});

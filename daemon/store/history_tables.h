@@ -11,7 +11,8 @@ namespace rdmacg::store {
 inline constexpr int kApplicationId = 0x52444347;  // "RDCG"
 inline constexpr int kHistoryVersion = 2;
 
-// Makes the tables in an empty database, or else adds the columns of resources that are new.
+// Makes the tables in an empty database, or else adds the columns and tables that are new. An earlier release
+// can still use a file that has them, so they need no new version.
 void prepare_tables(Sqlite& database);
 
 // An event replaces one with the same id. A finished group never changes, so a second copy is ignored.

@@ -13,7 +13,8 @@ struct Query {
   std::optional<std::string> job;     // a number or a SLUID
   std::optional<pid_t> pid;           // only for events
   std::optional<std::int64_t> before;
-  std::size_t limit = 100;             // the newest so many
+  std::size_t limit = 100;  // the newest so many
+  bool with_timelines = false;
   std::set<std::string> device_globs;  // only for peaks: to sum up by, besides those of the recorded rules
 };
 

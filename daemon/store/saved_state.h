@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "host/devices.h"
 #include "ledger/peaks.h"
+#include "model/timeline.h"
 #include "policy/limit.h"
 
 namespace rdmacg::store {
@@ -45,6 +46,11 @@ struct SavedBudget {
   std::uint32_t device = 0;
   PerResource<ledger::Tally> tallies;
   PerResource<std::optional<Count>> entitlements;
+};
+
+struct SavedTimeline {
+  std::uint64_t group = 0;
+  model::Timeline timeline;
 };
 
 // One value that we have put in an rdma.max.
@@ -87,6 +93,7 @@ struct SavedState {
   std::map<GroupAndDevice, SavedBudget> budgets;
   std::map<GroupAndDevice, SavedBackstop> backstops;
   std::map<std::uint64_t, SavedAccount> accounts;
+  std::map<std::uint64_t, model::Timeline> timelines;  // by group
 };
 
 }  // namespace rdmacg::store

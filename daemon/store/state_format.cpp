@@ -8,7 +8,8 @@
 namespace rdmacg::store {
 namespace {
 
-constexpr int kFormat = 2;
+// Format 2 has no timelines, and only the first three numbers of a tally.
+constexpr int kFormat = 3;
 
 // Lines are written as text and not through a document, since every open and refusal writes some.
 std::string quoted(const std::string& text) { return to_text(Json(text)); }
@@ -42,7 +43,11 @@ PerResource<T> counts_from(const Json& object) {
 
 PerResource<ledger::Tally> tallies_from(const Json& object) {
   PerResource<ledger::Tally> tallies;
-  for (const auto& [key, tally] : object.items()) tallies[resource_of(key)] = {tally.at(0), tally.at(1), tally.at(2)};
+  for (const auto& [key, tally] : object.items()) {
+    const bool has_all = tally.size() > 3;
+    tallies[resource_of(key)] = {tally.at(0), tally.at(1), tally.at(2), tally.at(has_all ? 3 : 0),
+                                 has_all ? tally.at(4).get<Count>() : 0};
+  }
   return tallies;
 }
 
@@ -88,6 +93,8 @@ void replay(SavedState& state, const Json& record) {
     const SavedBudget budget{record.at("budget"), record.at("on"), tallies_from(record.at("tallies")),
                              counts_from<std::optional<Count>>(record.at("entitled"))};
     state.budgets[{budget.group, budget.device}] = budget;
+  } else if (record.contains("timeline")) {
+    record.at("use").get_to(state.timelines[record.at("timeline")]);
   } else if (record.contains("backstop")) {
     SavedBackstop backstop{record.at("backstop"), record.at("on")};
     for (const auto& [key, limit] : record.at("written").items()) {
@@ -198,7 +205,9 @@ std::string line_of(const SavedGroup& group) {
 std::string line_of(const SavedBudget& budget) {
   const std::string tallies = by_resource([&](Resource resource) {
     const ledger::Tally& tally = budget.tallies[resource];
-    return tally == ledger::Tally{} ? "" : fmt::format("[{},{},{}]", tally.peak, tally.refused, tally.would_refuse);
+    return tally == ledger::Tally{} ? ""
+                                    : fmt::format("[{},{},{},{},{}]", tally.peak, tally.refused, tally.would_refuse,
+                                                  tally.created, tally.held_at_end);
   });
   return fmt::format("{{\"budget\":{},\"on\":{},\"tallies\":{},\"entitled\":{}}}\n", budget.group, budget.device,
                      tallies, counts_text(budget.entitlements));
@@ -223,6 +232,10 @@ std::string line_of(const SavedAccount& account) {
   }
   return fmt::format("{{\"account\":{},\"in\":{},\"on\":{},\"pid\":{},\"uid\":{},\"command\":{}{}}}\n", account.id,
                      account.group, account.device, account.pid, account.uid, quoted(account.command), last_counts);
+}
+
+std::string line_of(const SavedTimeline& timeline) {
+  return to_text({{"timeline", timeline.group}, {"use", timeline.timeline}}) + "\n";
 }
 
 std::string dropped_line(std::uint64_t group) { return fmt::format("{{\"dropped\":true,\"in\":{}}}\n", group); }

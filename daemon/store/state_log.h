@@ -29,10 +29,11 @@ class StateLog {
   void put(const SavedBackstop& backstop) {
     put(group_lines_[{backstop.group, Kind::backstop, backstop.device}], line_of(backstop));
   }
+  void put(const SavedTimeline& each) { put(group_lines_[{each.group, Kind::timeline, 0}], line_of(each)); }
   void put(const SavedAccount& account) { put(account_lines_[account.id], line_of(account)); }
   void put_unsafe_backstop() { put(unsafe_backstop_line_, kUnsafeBackstopLine); }
 
-  // With its budgets and backstops.
+  // With its budgets, backstops and timeline.
   void drop_group(std::uint64_t id);
   void drop_account(std::uint64_t id);
 
@@ -46,7 +47,7 @@ class StateLog {
   [[nodiscard]] std::vector<model::Trouble> troubles() const;
 
  private:
-  enum class Kind : std::uint8_t { group, budget, backstop };
+  enum class Kind : std::uint8_t { group, budget, backstop, timeline };
 
   // A place in the log, which is the first `stored_` bytes of the file and then `tail_`.
   struct Line {

@@ -5,11 +5,12 @@
 namespace rdmacg::daemon {
 
 Upkeep::Upkeep(CgroupSource& cgroups, int changes_fd, DeviceList& devices, GroupTree& tree, Meters meters,
-               store::History& history)
+               Timelines& timelines, store::History& history)
     : cgroups_(cgroups),
       devices_(devices),
       tree_(tree),
       meters_(meters),
+      timelines_(timelines),
       history_(history),
       discovery_(cgroups, tree),
       devices_version_(devices.version()),
@@ -60,7 +61,8 @@ bool Upkeep::finish_one() {
   meters_.main.take_news();  // a cgroup that has gone may still hold a context
   const Group* group = tree_.take_finished();
   if (group == nullptr) return false;
-  if (auto record = final_record(*group, tree_, devices_, meters_.main)) history_.put(std::move(*record));
+  if (auto record = final_record(*group, tree_, devices_, meters_, timelines_)) history_.put(std::move(*record));
+  timelines_.forget(*group);
   for (Meter* meter : meters_.all()) meter->forget(*group);
   cgroups_.unwatch(group->id);
   tree_.destroy(*group);
@@ -78,6 +80,7 @@ void Upkeep::catch_up(Source::Callback done) {
 }
 
 void Upkeep::apply_rulebook(std::shared_ptr<const Rulebook> rulebook, Source::Callback done) {
+  devices_.set_rules(rulebook->policy().devices());
   tree_.set_rulebook(std::move(rulebook));
   discovery_.revisit(tree_.root(), Discovery::Depth::in_use);
   discovery_.revisit(tree_.root(), Discovery::Depth::cgroups);

@@ -4,6 +4,7 @@
 
 #include "daemon/devices/device_list.h"
 #include "daemon/groups/discovery.h"
+#include "daemon/groups/timelines.h"
 #include "daemon/meters/meter.h"
 #include "daemon/store/history.h"
 
@@ -13,7 +14,7 @@ class Upkeep {
  public:
   // `changes_fd` is readable when the source may have a change.
   Upkeep(CgroupSource& cgroups, int changes_fd, DeviceList& devices, GroupTree& tree, Meters meters,
-         store::History& history);
+         Timelines& timelines, store::History& history);
   Upkeep(const Upkeep&) = delete;
   Upkeep& operator=(const Upkeep&) = delete;
   // Records the groups that have ended.
@@ -38,6 +39,7 @@ class Upkeep {
   DeviceList& devices_;
   GroupTree& tree_;
   Meters meters_;
+  Timelines& timelines_;
   store::History& history_;
   Discovery discovery_;
   std::uint64_t devices_version_;

@@ -13,10 +13,17 @@ struct Holding {
   __u32 pid;
 };
 
+FUNCTION count_held_at_end(__u32 slot, __u32 key, __s64 held) {
+  struct Node* leaf = node_at(slot);
+  if (leaf) add(leaf->held_at_end[below(key, kKeys)], held);
+  return 0;
+}
+
 // Returns everything that the account holds, which also undoes whatever it had miscounted.
 FUNCTION empty_account(struct Account* account) {
   for (__u32 key = 0; account && key < kKeys; ++key) {
     const __s64 held = swap(account->held[key], 0);
+    if (held > 0) count_held_at_end(account->leaf, key, held);
     struct Change change = {.kind = key, .used_objects = -held, .held_objects = -held};
     if (key == kBytes) change = (struct Change){.used_bytes = -held, .held_bytes = -held};
     change_path(held != 0 ? account->leaf : 0, &change);
@@ -113,7 +120,7 @@ FUNCTION open_account(const struct Holding* holding) {
   account->ufile = holding->ufile;
   account->leaf = place.leaf;
   account->guard = place.guard;
-  account->opener = account->holder = holding->pid;
+  account->opener = account->holder = account->last_user = holding->pid;
   account->uid = READ(task, cred, euid.val);
   account->gate_epoch = shared.gate_epoch;
   account->tickets = bpf_ktime_get_ns();

@@ -40,6 +40,7 @@ static __always_inline struct Call* begin_call(const struct Entry* entry, struct
   if (command->action != kPass) {
     add(account->running, 1);
     add(account->begun, 1);
+    account->last_user = entry->holding.pid;
   }
   const struct pt_regs* registers = (void*)bpf_task_pt_regs(bpf_get_current_task_btf());
 #define READ_NOW(name) registers->name
@@ -76,7 +77,7 @@ static __always_inline __s64 bytes_to_pin(const struct Command* command) {
 
 static __always_inline bool refuse(__u32 slot, __u32 kind, const struct Breach* breach, __s64 bytes) {
   const struct Failure failure = {kind, 0, bytes, *breach};
-  report_failure(slot, &failure);
+  report_failure(slot, &failure, 0);
   return false;
 }
 
@@ -176,7 +177,7 @@ static __always_inline int enter(struct Entry* entry) {
     account = account_at(entry->account = get_account(&entry->holding));
     if (!account) return 0;
     decode(&command, entry->argument, entry->by_write);
-    call = command.action == kPass ? 0 : begin_call(entry, account, &command);
+    call = command.action == kPass && !command.is_watched ? 0 : begin_call(entry, account, &command);
     if (!call) return put_account(entry->account);
     if (command.action == kReregister) prepare_reregister(call);
   }
@@ -311,11 +312,20 @@ FUNCTION count_reregistered(struct Call* call) {
   return count_gain(call, kMr, 0, charge.bytes - call->old_bytes);
 }
 
-FUNCTION note_failed(__u32 slot, __u32 kind, __s64 bytes, __u32 error) {
+// Out of line, since the gates have no stack to spare.
+FUNCTION note_unsupported(__u32 slot) {
+  const struct Failure failure = {kFailed, EOPNOTSUPP, 0, {.key = kOther}};
+  return report_failure(slot, &failure, 0);
+}
+
+FUNCTION note_failed(const struct Call* call, __u32 error) {
+  struct Attempt attempt = {};
   // libibverbs sends the command again in another form.
-  if (error == ENOTTY || error == EPROTONOSUPPORT) return 0;
-  const struct Failure failure = {kFailed, error, bytes, {.key = kind}};
-  return report_failure(slot, &failure);
+  if (!call || error == ENOTTY || error == EPROTONOSUPPORT) return 0;
+  read_arguments(call, error, &attempt.arguments);
+  if (error == EFAULT) find_unpinnable(&attempt);
+  const struct Failure failure = {kFailed, error, bytes_to_pin(&call->command), {.key = call->command.kind}};
+  return report_failure(call->account, &failure, &attempt);
 }
 
 static __always_inline int leave(__u64 thread, __s64 result) {
@@ -328,8 +338,9 @@ static __always_inline int leave(__u64 thread, __s64 result) {
       count_gain(call, kContexts, 1, 0);
     } else if (result >= 0 && action == kReregister) {
       count_reregistered(call);
-    } else if (result < 0 && (action == kCreate || action == kOpen || action == kReregister)) {
-      note_failed(call->account, call->command.kind, bytes_to_pin(&call->command), -result);
+    } else if (result < 0 &&
+               (action == kCreate || action == kOpen || action == kReregister || call->command.is_watched)) {
+      note_failed(call, -result);
     }
   }
   // A create or destroy that succeeded and was not counted has had its hook skipped.

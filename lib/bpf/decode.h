@@ -194,14 +194,15 @@ static __always_inline void decode_ioctl(struct Command* command, __u64 address)
 FUNCTION decode(struct Command* command, __u64 address, __u32 by_write) {
   __u32 number = 0;
   if (!command) return 0;
-  *command = (struct Command){.kind = kOther};
+  *command = (struct Command){.kind = kOther, .by_write = by_write};
   if (!by_write) {
     decode_ioctl(command, address);
   } else if (fetch(command, &number, sizeof number, address)) {
     decode_write_request(command, number, address + 8);
   }
   if (command->unread) command->action = kUnknown;
-  if (command->action == kImport || command->action == kProbe) command->action = kPass;
+  command->is_watched = command->action == kWatch;
+  if (command->action == kImport || command->action == kProbe || command->is_watched) command->action = kPass;
   if (command->action == kOpen) command->kind = kContexts;
   return 0;
 }

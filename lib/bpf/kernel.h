@@ -60,6 +60,7 @@ struct mm_struct {
 };
 struct rlimit {
   unsigned long rlim_cur;
+  unsigned long rlim_max;
 };
 struct signal_struct {
   struct rlimit rlim[16];
@@ -87,12 +88,22 @@ struct inode {
 struct file_operations {
   long (*write)(void);
 };
+struct dentry {
+  struct {
+    const unsigned char* name;
+  } d_name;
+};
 struct file {
+  struct {
+    struct dentry* dentry;
+  } f_path;
   const struct file_operations* f_op;
   struct inode* f_inode;
   void* private_data;
 };
 struct vm_area_struct {
+  unsigned long vm_end;
+  unsigned long vm_flags;
   struct file* vm_file;
 };
 struct xarray {

@@ -35,6 +35,8 @@ struct Change {
 // each turn of a loop, is spared most of the levels.
 enum { kStride = 8, kStrides = (kMaxLevels + kStride - 1) / kStride };
 
+static __always_inline bool is_kind(__u32 key) { return key < kObjects || key == kUar; }
+
 static __always_inline void change_gauge(__u32 slot, struct Node* node, struct Change* change, __u32 key, __s64 used,
                                          __s64 held) {
   struct Gauge* gauge = &node->of[below(key, kKeys)];
@@ -48,11 +50,19 @@ static __always_inline void change_gauge(__u32 slot, struct Node* node, struct C
   }
 }
 
+// A doorbell page counts in kOther too. It is rare, and out of line it costs the verifier little.
+FUNCTION change_other_at(__u32 slot, struct Change* change) {
+  struct Node* node = node_at(slot);
+  if (node && change) change_gauge(slot, node, change, kOther, change->used_objects, change->held_objects);
+  return 0;
+}
+
 static __always_inline __u32 change_at(__u32 slot, struct Change* change) {
   struct Node* node = node_at(slot);
   if (!node) return 0;
   change_gauge(slot, node, change, change->kind, change->used_objects, change->held_objects);
-  if (change->kind < kObjects) change_gauge(slot, node, change, kObjects, change->used_objects, change->held_objects);
+  if (change->kind == kUar) change_other_at(slot, change);
+  if (is_kind(change->kind)) change_gauge(slot, node, change, kObjects, change->used_objects, change->held_objects);
   change_gauge(slot, node, change, kBytes, change->used_bytes, change->held_bytes);
   return node->parent;
 }
@@ -80,7 +90,8 @@ static __always_inline __u32 check_at(__u32 slot, struct Change* claim) {
   if (!node) return 0;
   if (!node->is_limited) return node->parent;
   const bool fails = meets(slot, node, claim, claim->kind, claim->used_objects) ||
-                     (claim->kind < kObjects && meets(slot, node, claim, kObjects, claim->used_objects)) ||
+                     (claim->kind == kUar && meets(slot, node, claim, kOther, claim->used_objects)) ||
+                     (is_kind(claim->kind) && meets(slot, node, claim, kObjects, claim->used_objects)) ||
                      meets(slot, node, claim, kBytes, claim->used_bytes);
   return fails ? 0 : node->parent;
 }
@@ -115,10 +126,19 @@ FUNCTION take_claim(__u32 leaf, struct Change* claim) {
   return false;
 }
 
+// Only the leaf counts them, which spares a create a step for each ancestor. The daemon adds them up.
+static __always_inline void count_created(const struct Account* account, const struct Change* change) {
+  struct Node* leaf = change->held_objects > 0 || change->held_bytes > 0 ? node_at(account->leaf) : 0;
+  if (!leaf) return;
+  if (change->held_objects > 0) add(leaf->created[below(change->kind, kKeys)], change->held_objects);
+  if (change->held_bytes > 0) add(leaf->created[kBytes], change->held_bytes);
+}
+
 // Changes what the account holds, and its cgroups' counters with it.
 static __always_inline int book(struct Account* account, struct Change* change) {
   if (change->held_objects != 0) add(account->held[below(change->kind, kKeys)], change->held_objects);
   if (change->held_bytes != 0) add(account->held[kBytes], change->held_bytes);
+  count_created(account, change);
   return change_path(account->leaf, change);
 }
 

@@ -46,7 +46,7 @@ static __always_inline int gate_write(__u64* arguments) {
   if (!approach(&entry)) return 0;
   // writev and io_uring would run many commands for one check. libibverbs uses neither.
   if (buffer == 0) {
-    note_failed(entry.account, kOther, 0, EOPNOTSUPP);
+    note_unsupported(entry.account);
     put_account(entry.account);
     return -EOPNOTSUPP;
   }

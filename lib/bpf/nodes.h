@@ -112,6 +112,11 @@ FUNCTION free_node(__u32 slot) {
   if (!node || !swap_if(node->refs, 1, 0)) return false;
   const struct NodeKey key = {node->cgroup, node->device};
   bpf_map_delete_elem(&node_index, &key);
+  struct Node* parent = node_at(node->parent);
+  for (int each = 0; parent && each < kKeys; ++each) {
+    add(parent->created[each], node->created[each]);
+    add(parent->held_at_end[each], node->held_at_end[each]);
+  }
   link_node(node, -1);
   clear_bit(shared.node_slots, slot);
   return true;

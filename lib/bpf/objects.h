@@ -3,7 +3,7 @@
 
 #include "bpf/decode.h"
 
-enum { kMrType = 7, kDevxType = kDriverSpace + 1, kChunk = 64 };
+enum { kMrType = 7, kDevxType = kDriverSpace + 1, kUarType = kDriverSpace + 8, kChunk = 64 };
 
 // What an object is charged as.
 struct Charge {
@@ -34,6 +34,8 @@ static __always_inline __u32 kind_of_type(__u32 type) {
       return kMr;
     case 8:
       return kFmr;
+    case kUarType:  // only mlx5 has so many types of its own
+      return kUar;
     default:
       return kOther;
   }

@@ -5,7 +5,7 @@
 
 struct Tally {
   __u32 account;
-  __u32 objects[kObjects];
+  __u32 objects[kKeys];
   __s64 bytes;
 };
 
@@ -19,7 +19,7 @@ FUNCTION count_object(struct Tally* tally, __u64 object) {
     if (charge.bytes != 0) keep_record(tally->account, object, charge.kind, 0);
     charge.bytes = 0;
   }
-  ++tally->objects[below(charge.kind, kObjects)];
+  ++tally->objects[below(charge.kind, kKeys)];
   tally->bytes += charge.bytes;
   return 0;
 }
@@ -48,6 +48,7 @@ FUNCTION correct(struct Account* account, __u32 key, __s64 counted, __u64 settle
   if (error == 0 || !account->is_open || !swap_if(*held, before, before + error)) return 0;
   struct Change change = {.kind = key, .used_objects = error, .held_objects = error};
   if (key == kBytes) change = (struct Change){.used_bytes = error, .held_bytes = error};
+  count_created(account, &change);
   return change_path(account->leaf, &change);
 }
 
@@ -66,6 +67,7 @@ FUNCTION recount(__u32 slot) {
   bpf_loop(chunks < 1 << 23 ? chunks : 1 << 23, count_chunk, &tally, 0);
   if (has_ended(account)) return end_account(slot);
   for (int key = 0; key < kObjects; ++key) correct(account, key, tally.objects[key], settled);
+  correct(account, kUar, tally.objects[kUar], settled);
   correct(account, kBytes, tally.bytes, settled);
   account->adopted_bytes = -1;
   if (ONCE(account->begun) == settled) {

@@ -1,6 +1,7 @@
 // Leaves failures for the daemon. Repeats are merged here, so a job that spins costs it no more than one that does not.
 #pragma once
 
+#include "bpf/attempts.h"
 #include "bpf/ledger.h"
 
 struct Failure {
@@ -10,9 +11,18 @@ struct Failure {
   struct Breach breach;  // kFailed has only the key
 };
 
+static __always_inline struct ProcessLimit limit_of(const struct task_struct* task, __u32 which) {
+  const struct rlimit* limit = (void*)READ(task, signal) + bpf_core_field_offset(struct signal_struct, rlim) +
+                               which * bpf_core_type_size(struct rlimit);
+  const __u64 soft = READ(limit, rlim_cur);
+  const __u64 hard = READ(limit, rlim_max);
+  return (struct ProcessLimit){soft > kNoLimit ? kNoLimit : soft, hard > kNoLimit ? kNoLimit : hard};
+}
+
 // The process may have ended before the daemon looks.
 FUNCTION describe_process(struct Report* report) {
   const __u32 kIpcLock = 14;
+  const __u32 kDescriptors = 7;
   const __u32 kMemlock = 8;
   const struct task_struct* task = TASK(bpf_get_current_task());
   const struct cred* credentials = READ(task, cred);
@@ -21,11 +31,11 @@ FUNCTION describe_process(struct Report* report) {
   report->uid = READ(credentials, euid.val);
   read_command(report->command, task);
   report->pinned = READ(task, mm, pinned_vm.counter) * constants.page_bytes;
-  const __u64 limit = word_at((__u64)READ(task, signal) + bpf_core_field_offset(struct signal_struct, rlim) +
-                              kMemlock * bpf_core_type_size(struct rlimit));
+  report->descriptors = limit_of(task, kDescriptors);
+  report->memlock = limit_of(task, kMemlock);
   const __u64 capabilities = word_at((__u64)credentials + bpf_core_field_offset(struct cred, cap_effective));
   const bool is_exempt = (capabilities >> kIpcLock & 1) && READ(credentials, user_ns, level) == 0;
-  report->memlock = is_exempt || limit > kNoLimit ? kNoLimit : limit;
+  if (is_exempt) report->memlock.soft = kNoLimit;
   return 0;
 }
 
@@ -68,15 +78,30 @@ FUNCTION add_repeat(struct Report* report, __u64 hash) {
 
 static __always_inline __u64 mix(__u64 hash, __u64 value) { return (hash ^ value ^ hash >> 29) * 0x9e3779b97f4a7c15; }
 
-FUNCTION report_failure(__u32 slot, const struct Failure* failure) {
-  const struct Account* account = account_at(slot);
+// Failures with other arguments can have other causes, so each gets a report. But one context must not fill the table.
+FUNCTION variant_of(struct Account* account, const struct Attempt* attempt) {
+  const __u32 kMostVariants = 16;
+  __u64 hash = 0;
+  if (!account || !attempt) return 0;
+  if (swap(account->taking, shared.takings) != shared.takings) account->variants = 0;
+  for (int slot = 0; account->variants < kMostVariants && slot < kArgumentSlots; ++slot) {
+    hash = mix(hash, attempt->arguments.values[slot]);
+  }
+  return hash >> 32 ^ attempt->arguments.verb;
+}
+
+// `attempt` may be null.
+FUNCTION report_failure(__u32 slot, const struct Failure* failure, const struct Attempt* attempt) {
+  struct Account* account = account_at(slot);
   if (!account || !failure) return 0;
+  account->last_user = bpf_get_current_pid_tgid() >> 32;
   const __u32 leaf = account->leaf;
   const struct Breach* breach = &failure->breach;
   if (failure->kind == kRefused || failure->kind == kObserved) {
     climb(leaf, count_refusal_at, breach->key, failure->kind == kObserved);
   }
   __u64 hash = mix(bpf_get_current_pid_tgid() >> 32 << 32 | leaf, (__u64)breach->node << 48);
+  hash = mix(hash, (__u32)variant_of(account, attempt));
   hash = mix(mix(hash, (__u64)failure->error << 16 | breach->key << 8 | failure->kind), breach->limit) >> 32 | 1U << 31;
   for (__u32 tries = 0; tries < 16; ++tries) {
     const __u32 index = (hash + tries) % kMaxReports;
@@ -84,6 +109,11 @@ FUNCTION report_failure(__u32 slot, const struct Failure* failure) {
     if (!report || add_repeat(report, hash)) return 0;
     if (!swap_if(report->word, 0, 1)) continue;
     fill_report(report, slot, leaf, failure);
+    __builtin_memset(&report->attempt, 0, sizeof report->attempt);
+    if (attempt) {
+      report->attempt = *attempt;
+      ++account->variants;
+    }
     swap(report->word, hash << 32 | 1);
     set_bit(shared.changed_reports, index);
     wake_daemon();

@@ -4,12 +4,14 @@
 
 #include <linux/types.h>
 
+#include "protocol/attempt.h"
+
 #ifdef __cplusplus
 namespace rdmacg::bpf {
 #endif
 
 enum {
-  kTablesFormat = 1,
+  kTablesFormat = 2,
 
   // Slot 0 of the nodes and of the accounts stands for none.
   kMaxNodes = 16384,
@@ -24,7 +26,7 @@ enum {
 };
 
 // As Resource, in protocol/resource.h.
-enum Key { kCq, kQp, kMr, kFmr, kAh, kSrq, kPd, kOther, kObjects, kContexts, kBytes, kKeys };
+enum Key { kCq, kQp, kMr, kFmr, kAh, kSrq, kPd, kOther, kObjects, kContexts, kBytes, kUar, kKeys };
 
 static const __s64 kNoLimit = 0x7fffffffffffffff;
 static const __u64 kTrialCgroup = ~0ULL;
@@ -71,6 +73,9 @@ struct Node {
   __u64 first_opened;  // CLOCK_BOOTTIME, in ns
   __u32 first_uid;
   __u32 last_uid;
+  // The same, and of the nodes below that have been freed. Each object stands under its own kind alone.
+  __u64 created[kKeys];
+  __u64 held_at_end[kKeys];
 
   __u64 next_review;
   struct Guard guard;
@@ -91,6 +96,9 @@ struct Account {
   __u32 holder;  // a process that has it now
   __u32 uid;
   __u32 driver;
+  __u32 last_user;  // the process that last changed what it holds
+  __u32 variants;   // reports that it has begun since `Shared::takings` was `taking`
+  __u64 taking;
   __u64 survey;  // the last that found a holder
 
   __u64 tickets;    // starts at the clock, so that it never repeats one of an earlier account in this slot
@@ -105,6 +113,12 @@ struct Account {
   __u64 ignores_bytes;  // a record found no room, so the sizes of its MRs are unknown
   __s64 held[kKeys];
   char command[kCommandBytes];
+};
+
+// kNoLimit where there is none.
+struct ProcessLimit {
+  __s64 soft;
+  __s64 hard;
 };
 
 enum ReportKind { kRefused, kObserved, kFailed, kOverQuota, kShutOut };
@@ -125,9 +139,11 @@ struct Report {
   __s64 held;  // for kFailed, on the whole device
   __s64 amount;
   __s64 bytes;
-  __s64 pinned;   // by the process
-  __s64 memlock;  // its RLIMIT_MEMLOCK, or kNoLimit if that does not bind it
+  __s64 pinned;                 // by the process
+  struct ProcessLimit memlock;  // no limit if it does not bind the process
+  struct ProcessLimit descriptors;
   char command[kCommandBytes];
+  struct Attempt attempt;  // for kFailed
 };
 
 // The policy, as a state machine over the bytes of a cgroup's path. State 0 matches nothing, and 1 is the root.
@@ -179,6 +195,7 @@ struct Shared {
   __u32 rules;       // which of the two is in force
   __u64 gate_epoch;  // rises each time that the gates are attached
   __u64 survey;
+  __u64 takings;            // rises each time that it takes reports
   struct Limits requested;  // for kMakeNode
 
   // By the programs.
@@ -193,7 +210,7 @@ struct Shared {
 };
 
 // As Action and Detail, in uverbs/command_table.h.
-enum Action { kUnknown, kPass, kOpen, kImport, kProbe, kCreate, kDestroy, kReregister };
+enum Action { kUnknown, kPass, kOpen, kImport, kProbe, kCreate, kDestroy, kReregister, kWatch };
 enum Detail { kNoDetail, kWriteMr, kNativeMr, kDevxUmem, kDevxObject };
 
 struct Effect {
@@ -203,7 +220,7 @@ struct Effect {
   __u8 unused;
 };
 
-enum { kWriteNumbers = 64, kCoreObjectIds = 32, kMethodIds = 16, kDriverRows = 32, kOpcodeRows = 16 };
+enum { kWriteNumbers = 64, kCoreObjectIds = 32, kMethodIds = 16, kDriverRows = 32, kOpcodeRows = 16, kFormRows = 48 };
 
 struct DriverRow {
   __u16 driver;
@@ -216,11 +233,27 @@ struct OpcodeRow {
   __u16 kind;
 };
 
+// As Source and Form, in uverbs/argument_table.h.
+struct ArgumentSource {
+  __u8 field;
+  __u8 size;
+  __u8 offset;
+  __u8 is_output;
+  __u32 attribute;
+};
+
+struct FormRow {
+  __u64 command;  // a CommandId
+  __u64 verb;
+  struct ArgumentSource sources[kArgumentSlots];
+};
+
 struct CommandTable {
   struct Effect writes[2 * kWriteNumbers];  // the extended ones come second
   struct Effect core[kCoreObjectIds * kMethodIds];
   struct DriverRow drivers[kDriverRows];
   struct OpcodeRow opcodes[kOpcodeRows];
+  struct FormRow forms[kFormRows];
 };
 
 // What a command says that it will do.
@@ -232,8 +265,9 @@ struct Command {
   __u8 new_access;  // kReregister: `on_demand` replaces the old setting
   __u8 is_devx;
   __u16 driver;
-  __u32 handle;  // kReregister
-  __u32 unused;
+  __u32 handle;      // kReregister
+  __u16 is_watched;  // kPass: its failure is reported
+  __u16 by_write;
   __s64 bytes;
   __u64 unread;  // an address of the command that is not in memory now
 };

@@ -1,10 +1,12 @@
 #include "host/devices.h"
 
+#include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <climits>
+#include <filesystem>
 #include <memory>
 
 #include "base/files.h"
@@ -19,6 +21,7 @@ TableSizes table_sizes(const ibv_device_attr& device) {
   for (const auto& [resource, size] : {std::pair{Resource::cq, device.max_cq},
                                        {Resource::qp, device.max_qp},
                                        {Resource::mr, device.max_mr},
+                                       {Resource::fmr, device.max_mw},
                                        {Resource::ah, device.max_ah},
                                        {Resource::srq, device.max_srq},
                                        {Resource::pd, device.max_pd}}) {
@@ -27,22 +30,55 @@ TableSizes table_sizes(const ibv_device_attr& device) {
   return sizes;
 }
 
-Result<TableSizes> query(ibv_device* device) {
+const char* sysfs() {
+  const char* path = secure_getenv("SYSFS_PATH");
+  return path == nullptr ? "/sys" : path;
+}
+
+// From the provider's file, such as libmlx5.so.1 or librxe-rdmav34.so. In sysfs, a software device can show the
+// driver of its network card.
+std::string driver_of(const ibv_context& context) {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(context.ops.poll_cq), &library) == 0) return "";
+  const std::string name = std::filesystem::path(library.dli_fname).filename();
+  return name.starts_with("lib") ? name.substr(3, name.find_first_of("-.") - 3) : "";
+}
+
+DeviceTraits traits_of(const ibv_context& context, const ibv_device_attr_ex& attributes) {
+  const ibv_device_attr& device = attributes.orig_attr;
+  const auto count = [](int value) { return static_cast<Count>(std::max(value, 0)); };
+  return {.driver = driver_of(context),
+          .firmware = from_bytes(&device.fw_ver[0]),
+          .bus_address = std::filesystem::path(read_link(device_folder(context.device->name) + "/device")).filename(),
+          .ports = std::max<Count>(device.phys_port_cnt, attributes.phys_port_cnt_ex),
+          .num_comp_vectors = count(context.num_comp_vectors),
+          .max_cqe = count(device.max_cqe),
+          .max_qp_wr = count(device.max_qp_wr),
+          .max_sge = count(device.max_sge),
+          .max_srq_wr = count(device.max_srq_wr),
+          .max_srq_sge = count(device.max_srq_sge),
+          .max_mr_size = device.max_mr_size,
+          .has_on_demand_paging = (attributes.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0};
+}
+
+Result<DeviceAnswer> query(ibv_device* device) {
   // libibverbs would wait five seconds for a missing node to appear.
   const std::string node = fmt::format("/dev/infiniband/{}", device->dev_name);
   if (!identify(AT_FDCWD, node)) return system_failure("cannot open {}", node);
   const std::unique_ptr<ibv_context, int (*)(ibv_context*)> context(ibv_open_device(device), ibv_close_device);
   if (!context) return system_failure("cannot open {}", node);
-  ibv_device_attr attributes{};
-  if (const int error = ibv_query_device(context.get(), &attributes)) return failure("{}", std::strerror(error));
-  return table_sizes(attributes);
+  ibv_device_attr_ex attributes{};
+  if (const int error = ibv_query_device_ex(context.get(), nullptr, &attributes))
+    return failure("{}", std::strerror(error));
+  DeviceAnswer answer{table_sizes(attributes.orig_attr), traits_of(*context, attributes)};
+  if (table_of(answer.traits.driver, Resource::fmr) != Resource::fmr) answer.tables[Resource::fmr].reset();
+  return answer;
 }
 
 }  // namespace
 
 std::vector<DeviceNode> list_devices() {
-  const char* sysfs = secure_getenv("SYSFS_PATH");
-  const std::string folder = fmt::format("{}/class/infiniband_verbs", sysfs == nullptr ? "/sys" : sysfs);
+  const std::string folder = fmt::format("{}/class/infiniband_verbs", sysfs());
   std::vector<DeviceNode> devices;
   for (const std::string& node : list_folder(folder)) {
     const std::string path = fmt::format("{}/{}", folder, node);
@@ -73,7 +109,11 @@ bool is_verbs_number(dev_t number) {
   return std::ranges::any_of(split(drivers, "\n"), [&](std::string_view line) { return trimmed(line) == wanted; });
 }
 
-Result<TableSizes> query_table_sizes(const std::string& name) {
+std::string device_folder(const std::string& name) {
+  return fmt::format("{}/class/infiniband/{}", sysfs(), to_bytes(name));
+}
+
+Result<DeviceAnswer> query_device(const std::string& name) {
   int count = 0;
   const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(&count), ibv_free_device_list);
   for (int i = 0; list && i < count; ++i) {

@@ -35,7 +35,36 @@ bool is_verbs_number(dev_t number);
 // Empty where the device answers with no real size: mlx5 claims INT_MAX AHs.
 using TableSizes = PerResource<std::optional<Count>>;
 
+// What a request is compared with. The sizes are as ibv_devinfo -v names them.
+struct DeviceTraits {
+  std::string driver;  // as its provider is called: mlx5, rxe, efa
+  std::string firmware;
+  std::string bus_address;  // empty for a software device
+  Count ports = 0;
+  Count num_comp_vectors = 0;
+  Count max_cqe = 0;
+  Count max_qp_wr = 0;
+  Count max_sge = 0;
+  Count max_srq_wr = 0;
+  Count max_srq_sge = 0;
+  Count max_mr_size = 0;
+  bool has_on_demand_paging = false;
+};
+
+struct DeviceAnswer {
+  TableSizes tables;
+  DeviceTraits traits;
+};
+
 // Opens a context on the device for a moment, which can block.
-Result<TableSizes> query_table_sizes(const std::string& name);
+Result<DeviceAnswer> query_device(const std::string& name);
+
+// The device's folder in sysfs.
+std::string device_folder(const std::string& name);
+
+// The table in which an object of that kind takes an entry.
+inline Resource table_of(std::string_view driver, Resource kind) {
+  return driver == "mlx5" && kind == Resource::fmr ? Resource::mr : kind;
+}
 
 }  // namespace rdmacg::host

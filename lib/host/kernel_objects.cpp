@@ -30,7 +30,9 @@ struct Attributes {
 
 using Visit = std::function<void(const Attributes&)>;
 
-// Thrown by dump(), and turned into a Result by each public function.
+using Deadline = std::chrono::steady_clock::time_point;
+
+// Thrown by ask(), and turned into a Result by each public function.
 struct NetlinkError {
   int code;
 };
@@ -47,21 +49,25 @@ auto attempt(const std::string& device, const Work& work) -> Result<decltype(wor
 }
 
 // Visits each message of the answer.
-void dump(int command, std::optional<std::uint32_t> device, Visit visit) {
+void ask(int command, int flags, std::optional<std::uint32_t> device, Visit visit,
+         Deadline deadline = Deadline::max()) {
   const std::unique_ptr<nl_sock, void (*)(nl_sock*)> socket(nl_socket_alloc(), nl_socket_free);
   const std::unique_ptr<nl_msg, void (*)(nl_msg*)> request(
-      nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command), NLM_F_DUMP), nlmsg_free);
+      nlmsg_alloc_simple(RDMA_NL_GET_TYPE(RDMA_NL_NLDEV, command), flags), nlmsg_free);
   checked(socket && request ? nl_connect(socket.get(), NETLINK_RDMA) : -NLE_NOMEM);
   nl_socket_disable_auto_ack(socket.get());
   if (device) nla_put_u32(request.get(), RDMA_NLDEV_ATTR_DEV_INDEX, *device);
+  using Reader = std::pair<Visit, Deadline>;
+  Reader reader{std::move(visit), deadline};
   const auto on_message = [](nl_msg* message, void* data) -> int {
+    if (std::chrono::steady_clock::now() > static_cast<Reader*>(data)->second) return -NLE_INTR;
     Attributes attributes;
     if (nlmsg_parse(nlmsg_hdr(message), 0, attributes.by_type.data(), RDMA_NLDEV_ATTR_MAX - 1, nullptr) == 0) {
-      (*static_cast<Visit*>(data))(attributes);
+      static_cast<Reader*>(data)->first(attributes);
     }
     return NL_OK;
   };
-  nl_socket_modify_cb(socket.get(), NL_CB_VALID, NL_CB_CUSTOM, on_message, &visit);
+  nl_socket_modify_cb(socket.get(), NL_CB_VALID, NL_CB_CUSTOM, on_message, &reader);
   checked(nl_send_auto(socket.get(), request.get()));
   checked(nl_recvmsgs_default(socket.get()));
 }
@@ -76,7 +82,16 @@ void each_entry(const Attributes& message, std::size_t table_type, const Visit& 
   }
 }
 
-void each_object(const std::string& device, Resource resource, const Visit& visit) {
+std::optional<std::uint32_t> index_named(const std::string& device) {
+  std::optional<std::uint32_t> index;
+  ask(RDMA_NLDEV_CMD_GET, NLM_F_DUMP, std::nullopt, [&](const Attributes& message) {
+    if (from_bytes(message.text(RDMA_NLDEV_ATTR_DEV_NAME)) == device) index = message.u32(RDMA_NLDEV_ATTR_DEV_INDEX);
+  });
+  return index;
+}
+
+void each_object(const std::string& device, Resource resource, const Visit& visit,
+                 Deadline deadline = Deadline::max()) {
   static const std::map<Resource, std::pair<int, std::size_t>> kTables{
       {Resource::pd, {RDMA_NLDEV_CMD_RES_PD_GET, RDMA_NLDEV_ATTR_RES_PD}},
       {Resource::cq, {RDMA_NLDEV_CMD_RES_CQ_GET, RDMA_NLDEV_ATTR_RES_CQ}},
@@ -85,24 +100,25 @@ void each_object(const std::string& device, Resource resource, const Visit& visi
       {Resource::srq, {RDMA_NLDEV_CMD_RES_SRQ_GET, RDMA_NLDEV_ATTR_RES_SRQ}},
       {Resource::hca_handle, {RDMA_NLDEV_CMD_RES_CTX_GET, RDMA_NLDEV_ATTR_RES_CTX}},
   };
-  std::optional<std::uint32_t> index;
-  dump(RDMA_NLDEV_CMD_GET, std::nullopt, [&](const Attributes& message) {
-    if (from_bytes(message.text(RDMA_NLDEV_ATTR_DEV_NAME)) == device) index = message.u32(RDMA_NLDEV_ATTR_DEV_INDEX);
-  });
   const auto& table = kTables.at(resource);
-  if (index) dump(table.first, index, [&](const Attributes& message) { each_entry(message, table.second, visit); });
+  const auto on_message = [&](const Attributes& message) { each_entry(message, table.second, visit); };
+  if (const auto index = index_named(device)) ask(table.first, NLM_F_DUMP, index, on_message, deadline);
 }
 
-Count summary(const std::string& device, Resource resource) {
-  Count count = 0;
-  dump(RDMA_NLDEV_CMD_RES_GET, std::nullopt, [&](const Attributes& message) {
-    if (from_bytes(message.text(RDMA_NLDEV_ATTR_DEV_NAME)) != device) return;
-    each_entry(message, RDMA_NLDEV_ATTR_RES_SUMMARY, [&](const Attributes& entry) {
-      if (entry.text(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_NAME) == key_of(resource))
-        count = entry.u64(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_CURR);
-    });
-  });
-  return count;
+PerResource<Count> summary(const std::string& device) {
+  PerResource<Count> counts;
+  const auto add = [&](const Attributes& entry) {
+    const std::string name = entry.text(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_NAME);
+    for (const Resource resource : kResources) {
+      if (name == (resource == Resource::hca_handle ? "ctx" : key_of(resource)))
+        counts[resource] = entry.u64(RDMA_NLDEV_ATTR_RES_SUMMARY_ENTRY_CURR);
+    }
+  };
+  if (const auto index = index_named(device)) {
+    ask(RDMA_NLDEV_CMD_RES_GET, 0, index,
+        [&](const Attributes& message) { each_entry(message, RDMA_NLDEV_ATTR_RES_SUMMARY, add); });
+  }
+  return counts;
 }
 
 // The tracker names the thread that made an object.
@@ -119,29 +135,17 @@ class Creators {
   std::map<pid_t, pid_t> processes_;
 };
 
-constexpr std::array kListedPdUsers{Resource::qp, Resource::mr, Resource::srq};
-
-Count in_use(const std::string& device, Resource resource) {
-  if (resource != Resource::ah) return summary(device, resource);
-  Count users = 0;
-  each_object(device, Resource::pd, [&](const Attributes& pd) { users += pd.u64(RDMA_NLDEV_ATTR_RES_USECNT); });
-  for (const Resource listed : kListedPdUsers) users -= std::min(users, summary(device, listed));
-  return users;
-}
-
-std::map<pid_t, Count> by_process(const std::string& device, Resource resource) {
+Owners owners_of(const std::string& device, Resource resource, Deadline deadline) {
   Creators creators;
-  std::map<pid_t, Count> counts;
-  if (resource != Resource::ah) {
-    each_object(device, resource, [&](const Attributes& object) { ++counts[creators.of(object)]; });
-    return counts;
-  }
-  each_object(device, Resource::pd,
-              [&](const Attributes& pd) { counts[creators.of(pd)] += pd.u64(RDMA_NLDEV_ATTR_RES_USECNT); });
-  for (const Resource listed : kListedPdUsers) {
-    for (const auto& [pid, count] : by_process(device, listed)) counts[pid] -= std::min(counts[pid], count);
-  }
-  return counts;
+  Owners owners;
+  const bool of_users = resource == Resource::ah;
+  const auto add = [&](const Attributes& object) {
+    const std::string module = from_bytes(object.text(RDMA_NLDEV_ATTR_RES_KERN_NAME));
+    (module.empty() ? owners.processes[creators.of(object)] : owners.kernel[module]) +=
+        of_users ? object.u64(RDMA_NLDEV_ATTR_RES_USECNT) : 1;
+  };
+  each_object(device, of_users ? Resource::pd : resource, add, deadline);
+  return owners;
 }
 
 std::map<pid_t, PerResource<Count>> by_opener(const std::string& device, bool with_objects) {
@@ -169,12 +173,23 @@ std::map<pid_t, PerResource<Count>> by_opener(const std::string& device, bool wi
 
 }  // namespace
 
-Result<Count> count_in_use(const std::string& device, Resource resource) {
-  return attempt(device, [&] { return in_use(device, resource); });
+Result<PerResource<Count>> count_tracked(const std::string& device) {
+  return attempt(device, [&] { return summary(device); });
 }
 
-Result<std::map<pid_t, Count>> count_by_process(const std::string& device, Resource resource) {
-  return attempt(device, [&] { return by_process(device, resource); });
+Result<Owners> list_owners(const std::string& device, Resource resource, Deadline deadline) {
+  return attempt(device, [&] { return owners_of(device, resource, deadline); });
+}
+
+Result<Count> count_contexts() {
+  return attempt("the devices", [] {
+    std::vector<std::string> names;
+    ask(RDMA_NLDEV_CMD_GET, NLM_F_DUMP, std::nullopt,
+        [&](const Attributes& message) { names.push_back(from_bytes(message.text(RDMA_NLDEV_ATTR_DEV_NAME))); });
+    Count count = 0;
+    for (const std::string& name : names) each_object(name, Resource::hca_handle, [&](const Attributes&) { ++count; });
+    return count;
+  });
 }
 
 Result<std::map<pid_t, PerResource<Count>>> count_by_opener(const std::string& device, bool with_objects) {

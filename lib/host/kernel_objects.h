@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <map>
 #include <string>
 
@@ -14,11 +15,21 @@ namespace rdmacg::host {
 
 inline constexpr std::array kListedResources{Resource::pd, Resource::cq, Resource::qp, Resource::mr, Resource::srq};
 
-// How much of a table is taken, by anyone. AHs are inferred from the users of PDs.
-Result<Count> count_in_use(const std::string& device, Resource resource);
+// The listed kinds and the contexts, of everyone. The kernel only counts them, so this is the cheap question.
+Result<PerResource<Count>> count_tracked(const std::string& device);
 
-// The same by process. The kernel's own objects, and those whose creator has ended, are under 0.
-Result<std::map<pid_t, Count>> count_by_process(const std::string& device, Resource resource);
+struct Owners {
+  std::map<pid_t, Count> processes;     // under 0 if the creator has ended
+  std::map<std::string, Count> kernel;  // by module
+};
+
+// For a listed kind, or hca_handle. For `ah` it counts the users of PDs, which AHs and memory windows are among.
+// Listing a QP can take a firmware command, so this fails at the deadline.
+Result<Owners> list_owners(const std::string& device, Resource resource,
+                           std::chrono::steady_clock::time_point deadline);
+
+// On all devices.
+Result<Count> count_contexts();
 
 // By the process that opened their context: its contexts, and with `with_objects` the listed kinds.
 Result<std::map<pid_t, PerResource<Count>>> count_by_opener(const std::string& device, bool with_objects);

@@ -14,12 +14,12 @@
 namespace rdmacg::host {
 namespace {
 
-// The first word after `label`, on the line that starts with it.
-std::string_view word_after(std::string_view text, std::string_view label) {
+// A word after `label`, on the line that starts with it.
+std::string_view word_after(std::string_view text, std::string_view label, std::size_t which = 0) {
   for (const std::string_view line : split(text, "\n")) {
     if (!line.starts_with(label)) continue;
     const auto words = split(line.substr(label.size()), " \t");
-    return words.empty() ? std::string_view() : words.front();
+    return which < words.size() ? words[which] : std::string_view();
   }
   return {};
 }
@@ -76,13 +76,27 @@ uid_t Process::uid() const { return static_cast<uid_t>(status_number("Uid:").val
 
 pid_t Process::leader() const { return static_cast<pid_t>(status_number("Tgid:").value_or(0)); }
 
-std::optional<LockedMemory> Process::locked_memory() const {
-  const auto limit = parse_number<Count>(word_after(read_value("limits", folder()), "Max locked memory"));
+ProcessLimit Process::limit_named(std::string_view label) const {
+  const std::string limits = read_value("limits", folder());
+  const auto value = [&](std::size_t which) {
+    return std::min(parse_number<Count>(word_after(limits, label, which)).value_or(kMaxCount), kMaxCount);
+  };
+  return {value(0), value(1)};
+}
+
+ProcessLimit Process::address_space() const {
+  ProcessLimit limit = limit_named("Max address space");
+  limit.used = status_number("VmSize:").value_or(0) * 1024;
+  return limit;
+}
+
+ProcessLimit Process::locked_memory() const {
   // The capability exempts a process only if it holds in the first user namespace.
   const bool exempt = (status_number("CapEff:", 16).value_or(0) >> CAP_IPC_LOCK & 1) != 0 &&
                       read_link("ns/user", folder()) == read_link("/proc/self/ns/user");
-  if (!limit || exempt) return std::nullopt;
-  return LockedMemory{status_number("VmPin:").value_or(0) * 1024, *limit};
+  ProcessLimit limit = exempt ? ProcessLimit() : limit_named("Max locked memory");
+  limit.used = status_number("VmPin:").value_or(0) * 1024;
+  return limit;
 }
 
 std::vector<std::uint64_t> Process::tags_of(int fd) const {

@@ -23,9 +23,11 @@ struct FileIdentity {
 // Never waits for a network or FUSE file system. An empty path means `folder` itself.
 std::optional<FileIdentity> identify(int folder, const std::string& path);
 
-struct LockedMemory {
-  Count pinned;
-  Count limit;
+// One of `ulimit`. kMaxCount stands for unlimited.
+struct ProcessLimit {
+  Count soft = kMaxCount;
+  Count hard = kMaxCount;
+  Count used = 0;
 };
 
 class Process {
@@ -44,8 +46,11 @@ class Process {
   // Differs from pid() if that named a thread.
   [[nodiscard]] pid_t leader() const;
 
-  // Empty if RLIMIT_MEMLOCK does not bind the process.
-  [[nodiscard]] std::optional<LockedMemory> locked_memory() const;
+  // Against what RDMA has pinned. It is unlimited if a capability exempts the process.
+  [[nodiscard]] ProcessLimit locked_memory() const;
+  [[nodiscard]] ProcessLimit address_space() const;
+  // Without the use, which can take long to count.
+  [[nodiscard]] ProcessLimit descriptors() const { return limit_named("Max open files"); }
 
   // The bytes that descriptor `fd` has open-file locks on.
   [[nodiscard]] std::vector<std::uint64_t> tags_of(int fd) const;
@@ -54,6 +59,7 @@ class Process {
   Process(pid_t pid, Fd folder) : pid_(pid), folder_(std::move(folder)) {}
 
   [[nodiscard]] std::optional<std::uint64_t> status_number(std::string_view field, int base = 10) const;
+  [[nodiscard]] ProcessLimit limit_named(std::string_view label) const;
   [[nodiscard]] std::string read_again(Fd& file, const char* name) const;
 
   pid_t pid_;

@@ -18,6 +18,21 @@ bool has_other_owner(const Hierarchy& hierarchy, std::string_view path) {
          getxattr(hierarchy.file(path).c_str(), "user.delegate", nullptr, 0) >= 0;
 }
 
+// "rxe0 hca_handle=2 hca_object=max"
+RdmaLimits read_values(const std::string& file) {
+  RdmaLimits values;
+  const std::string lines = read_value(file);
+  for (const std::string_view line : split(lines, "\n")) {
+    const auto words = split(line, " =");
+    for (const Resource resource : {Resource::hca_handle, Resource::hca_object}) {
+      const auto key = std::ranges::find(words, key_of(resource));
+      const auto value = words.end() - key >= 2 ? parse_number<Count>(key[1]) : std::nullopt;
+      if (value) values[from_bytes(words.front())][resource] = value;
+    }
+  }
+  return values;
+}
+
 }  // namespace
 
 Result<Hierarchy> find_rdma_hierarchy() {
@@ -38,16 +53,13 @@ bool kernel_frees_rdma_pools() {
          std::pair(7, 2);
 }
 
-// "rxe0 hca_handle=2 hca_object=max"
 std::optional<Count> read_rdma_value(const Hierarchy& hierarchy, std::string_view path, std::string_view file,
                                      std::string_view device, Resource resource) {
-  const std::string lines = read_value(hierarchy.file(path, file));
-  for (const std::string_view line : split(lines, "\n")) {
-    const auto words = split(line, " =");
-    const auto key = std::ranges::find(words, key_of(resource));
-    if (words.end() - key >= 2 && words.front() == device) return parse_number<Count>(key[1]);
-  }
-  return std::nullopt;
+  return read_values(hierarchy.file(path, file))[std::string(device)][resource];
+}
+
+RdmaLimits read_rdma_limits(const Hierarchy& hierarchy, std::string_view path) {
+  return read_values(hierarchy.file(path, "rdma.max"));
 }
 
 std::vector<KernelLimit> kernel_limits(const Hierarchy& hierarchy, const Process& process, std::string_view device,

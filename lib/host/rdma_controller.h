@@ -1,6 +1,8 @@
 // The kernel's own `rdma` cgroup controller.
 #pragma once
 
+#include <map>
+
 #include "host/cgroups.h"
 
 namespace rdmacg::host {
@@ -17,6 +19,10 @@ bool kernel_frees_rdma_pools();
 // From "rdma.max" or "rdma.current". Empty for "max", or where the controller is off.
 std::optional<Count> read_rdma_value(const Hierarchy& hierarchy, std::string_view path, std::string_view file,
                                      std::string_view device, Resource resource);
+
+// The whole of a cgroup's rdma.max, by device.
+using RdmaLimits = std::map<std::string, PerResource<std::optional<Count>>>;
+RdmaLimits read_rdma_limits(const Hierarchy& hierarchy, std::string_view path);
 
 struct KernelLimit {
   std::string path;

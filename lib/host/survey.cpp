@@ -53,16 +53,24 @@ void inspect(const Process& process, const std::set<dev_t>& devices, SurveyedPro
   if (std::ranges::any_of(found.contexts, lacks_page)) find_mapped_pages(process, found);
 }
 
-template <typename Look>
-std::vector<SurveyedProcess> visit_processes(const std::function<void()>& on_progress, const Look& look) {
-  std::vector<SurveyedProcess> processes;
+std::set<pid_t> all_processes() {
+  std::set<pid_t> pids;
   for (const std::string& name : list_folder("/proc")) {
-    const auto pid = parse_number<pid_t>(name);
-    if (!pid || *pid == getpid()) continue;
+    if (const auto pid = parse_number<pid_t>(name)) pids.insert(*pid);
+  }
+  return pids;
+}
+
+template <typename Look>
+std::vector<SurveyedProcess> visit_processes(const std::set<pid_t>& pids, const std::function<void()>& on_progress,
+                                             const Look& look) {
+  std::vector<SurveyedProcess> processes;
+  for (const pid_t pid : pids) {
+    if (pid == getpid()) continue;
     if (on_progress) on_progress();
-    const auto process = Process::open(*pid);
+    const auto process = Process::open(pid);
     if (!process) continue;
-    SurveyedProcess found{*pid, 0, {}, {}};
+    SurveyedProcess found{pid, 0, {}, {}};
     look(*process, found);
     if (found.contexts.empty() && found.pages.empty()) continue;
     found.uid = process->uid();
@@ -80,13 +88,11 @@ void find_locks(const std::set<std::uint64_t>& wanted, std::set<std::uint64_t>& 
   }
 }
 
-}  // namespace
-
-Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& asked,
-                        const std::function<void()>& on_progress) {
+Survey survey_of(const std::set<pid_t>& pids, const std::set<dev_t>& devices, const std::set<std::uint64_t>& asked,
+                 const std::function<void()>& on_progress) {
   Survey survey;
   survey.processes = visit_processes(
-      on_progress, [&](const Process& process, SurveyedProcess& found) { inspect(process, devices, found); });
+      pids, on_progress, [&](const Process& process, SurveyedProcess& found) { inspect(process, devices, found); });
   std::set<std::uint64_t> pages;
   for (const SurveyedProcess& process : survey.processes) {
     for (const auto& [id, location] : process.pages) pages.insert(id);
@@ -111,9 +117,20 @@ Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint
       find_mapped_pages(process, found);
       std::erase_if(found.pages, [&](const auto& page) { return !is_lost(page.first); });
     };
-    std::ranges::move(visit_processes(on_progress, find_lost), std::back_inserter(survey.processes));
+    std::ranges::move(visit_processes(all_processes(), on_progress, find_lost), std::back_inserter(survey.processes));
   }
   return survey;
+}
+
+}  // namespace
+
+Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& asked,
+                        const std::function<void()>& on_progress) {
+  return survey_of(all_processes(), devices, asked, on_progress);
+}
+
+Survey survey_only(const std::set<pid_t>& pids, const std::set<dev_t>& devices) {
+  return survey_of(pids, devices, {}, {});
 }
 
 }  // namespace rdmacg::host

@@ -37,4 +37,7 @@ struct Survey {
 Survey survey_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& asked,
                         const std::function<void()>& on_progress = {});
 
+// The same of these processes alone.
+Survey survey_only(const std::set<pid_t>& pids, const std::set<dev_t>& devices);
+
 }  // namespace rdmacg::host

@@ -9,11 +9,6 @@ namespace {
 
 Total at_most(Total total, Count most) { return most == kUnlimited ? total : std::min<Total>(total, most); }
 
-// Whether it also counts in hca_object.
-bool is_kind(Resource resource) {
-  return resource != Resource::hca_object && resource != Resource::hca_handle && resource != Resource::mr_mem;
-}
-
 }  // namespace
 
 Budget::Budget(Budget* parent, std::uint64_t group) : parent_(parent), group_(group) {
@@ -168,12 +163,18 @@ void Budget::count_would_refuse(Resource resource) {
   for (Budget* budget = this; budget != nullptr; budget = budget->parent_) ++budget->tally(resource).would_refuse;
 }
 
-Sample Budget::sample_below() {
+Sample Budget::sample_below(PerResource<Total>& created) {
   Sample sample;
-  for (const Lease* lease : leases_) sample += Sample(lease->counters());
-  for (Budget* child : children_) {
-    if (child->leases_below_ != 0 || child->is_sample_due()) sample += child->sample_below();
+  PerResource<Total> created_here;
+  for (const Lease* lease : leases_) {
+    sample += Sample(lease->counters());
+    lease->add_created(created_here);
   }
+  for (Budget* child : children_) {
+    if (child->leases_below_ != 0 || child->is_sample_due()) sample += child->sample_below(created_here);
+  }
+  peaks_.set_created_by_open(created_here);
+  for (const Resource resource : kResources) created[resource] += created_here[resource];
   ended_below_ = 0;
   return peaks_.update(
       sample, [&](Resource resource) { return effective_limit(resource); },
@@ -182,10 +183,11 @@ Sample Budget::sample_below() {
 
 // A sample reads every page below, so a budget takes one only when an eighth of its leases have ended.
 // The end of many contexts then costs the same for each, however many there are.
-void Budget::on_lease_ended(const EndedLease& ended) {
+void Budget::on_lease_ended(const EndedLease& ended, const PerResource<Total>& created) {
   peaks_.add(ended);
   Budget* outermost_due = nullptr;
   for (Budget* budget = this; budget != nullptr; budget = budget->parent_) {
+    budget->peaks_.tally_end(created, ended.last);
     if (8 * ++budget->ended_below_ >= --budget->leases_below_) outermost_due = budget;
   }
   if (outermost_due != nullptr) outermost_due->sample();

@@ -48,7 +48,10 @@ class Budget {
   void find_overdrafts();
 
   // Brings current() and the peaks up to date, here and below.
-  void sample() { sample_below(); }
+  void sample() {
+    PerResource<Total> created;
+    sample_below(created);
+  }
   void set_peaks_frozen(bool is_frozen) { peaks_.set_frozen(is_frozen); }
 
   void count_refusal(Resource resource);
@@ -60,6 +63,7 @@ class Budget {
   // The limit, or what had been granted if the limit was lowered below that.
   [[nodiscard]] std::optional<Count> entitlement(Resource resource) const;
   [[nodiscard]] Count current(Resource resource) const { return peaks_.current(resource); }
+  [[nodiscard]] Count created(Resource resource) const { return peaks_.created(resource); }
   [[nodiscard]] Tally& tally(Resource resource) { return peaks_.tally(resource); }
   [[nodiscard]] const Tally& tally(Resource resource) const { return peaks_.tally(resource); }
   // Whether a lease has ended here or below that the peaks do not include yet.
@@ -114,8 +118,9 @@ class Budget {
     for (const Budget* child : children_) child->for_each_lease(resource, reach, visit);
   }
 
-  Sample sample_below();
-  void on_lease_ended(const EndedLease& ended);
+  // Adds to `created` what the open leases have made.
+  Sample sample_below(PerResource<Total>& created);
+  void on_lease_ended(const EndedLease& ended, const PerResource<Total>& created);
 
   Budget* parent_;
   std::uint64_t group_;

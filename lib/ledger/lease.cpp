@@ -19,9 +19,10 @@ Overrun overrun_of(Budget& budget, Resource resource, Count limit) {
 
 }  // namespace
 
-Lease::Lease(Budget& budget, Counters& counters, std::uint64_t account)
+Lease::Lease(Budget& budget, Counters& counters, std::uint64_t account, const Creations* created)
     : budget_(budget),
       counters_(counters),
+      created_(created),
       account_(account),
       index_(static_cast<std::uint32_t>(budget.leases_.size())) {
   budget_.leases_.push_back(this);
@@ -44,7 +45,19 @@ Lease::~Lease() {
   budget_.leases_.pop_back();
   budget_.loaded_[index_] = budget_.loaded_.back();
   budget_.loaded_.pop_back();
-  budget_.on_lease_ended({began_, next_moment(), Sample(counters_)});
+  PerResource<Total> created;
+  add_created(created);
+  budget_.on_lease_ended({began_, next_moment(), Sample(counters_)}, created);
+}
+
+// A shim that does not count its creates has made at least the most that it held.
+void Lease::add_created(PerResource<Total>& sum) const {
+  PerResource<Total> by_kind;
+  for (const Resource resource : kResources) by_kind[resource] = created_ == nullptr ? 0 : (*created_)[resource].load();
+  const PerResource<Total> made = with_sums(by_kind);
+  for (const Resource resource : kResources) {
+    sum[resource] += std::max<Total>(made[resource], counters_.of[resource].high.load());
+  }
 }
 
 void Lease::book(Resource resource, Count granted, Count new_load) {

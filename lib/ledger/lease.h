@@ -25,7 +25,7 @@ struct Decision {
 class Lease {
  public:
   // Takes over whatever the counters hold. Credit that an earlier daemon gave ends here.
-  Lease(Budget& budget, Counters& counters, std::uint64_t account = 0);
+  Lease(Budget& budget, Counters& counters, std::uint64_t account = 0, const Creations* created = nullptr);
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease();
@@ -41,6 +41,7 @@ class Lease {
   friend class Budget;
 
   [[nodiscard]] Count load(Resource resource) const { return granted_[resource] + ungranted_[resource]; }
+  void add_created(PerResource<Total>& sum) const;
   void book(Resource resource, Count granted, Count new_load);
   void list_as_loaded(Resource resource, bool loaded);
   [[nodiscard]] bool is_overdrawn(Resource resource) const;
@@ -53,6 +54,7 @@ class Lease {
 
   Budget& budget_;
   Counters& counters_;
+  const Creations* created_;
   std::uint64_t account_;
   Moment began_ = next_moment();
   PerResource<Count> granted_;

@@ -50,6 +50,21 @@ Sample& Sample::operator+=(const Sample& other) {
   return *this;
 }
 
+void Peaks::tally_end(const PerResource<Total>& created, const Sample& last) {
+  for (const Resource resource : kResources) {
+    if (is_frozen_) break;
+    Tally& tally = figures_[resource].tally;
+    tally.created = saturate(tally.created + created[resource]);
+    if (resource != Resource::hca_handle) tally.held_at_end = saturate(tally.held_at_end + last.held[resource]);
+  }
+}
+
+void Peaks::set_created_by_open(const PerResource<Total>& created) {
+  for (const Resource resource : kResources) {
+    figures_[resource].created_by_open = is_frozen_ ? 0 : saturate(created[resource]);
+  }
+}
+
 Sample Peaks::update(Sample open, const LimitOf& effective_limit, Peaks* parent) {
   std::optional<EndedLease> ended;
   if (!ended_.empty()) ended = taken_together(std::exchange(ended_, {}));

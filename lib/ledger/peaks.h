@@ -30,6 +30,8 @@ struct Tally {
   Count peak = 0;
   Count refused = 0;
   Count would_refuse = 0;
+  Count created = 0;      // by the leases that have ended
+  Count held_at_end = 0;  // by the same
   bool operator==(const Tally&) const = default;
 };
 
@@ -70,6 +72,13 @@ class Peaks {
   // While another meter counts exactly, these upper bounds would only spoil its peaks.
   void set_frozen(bool is_frozen) { is_frozen_ = is_frozen; }
 
+  // `created` is what the lease had made.
+  void tally_end(const PerResource<Total>& created, const Sample& last);
+  void set_created_by_open(const PerResource<Total>& created);
+
+  [[nodiscard]] Count created(Resource resource) const {
+    return saturate(Total{figures_[resource].tally.created} + figures_[resource].created_by_open);
+  }
   [[nodiscard]] Count current(Resource resource) const { return figures_[resource].current; }
   [[nodiscard]] Tally& tally(Resource resource) { return figures_[resource].tally; }
   [[nodiscard]] const Tally& tally(Resource resource) const { return figures_[resource].tally; }
@@ -77,6 +86,7 @@ class Peaks {
  private:
   struct Figures {
     Count current = 0;
+    Count created_by_open = 0;
     Tally tally;
   };
 

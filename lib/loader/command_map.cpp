@@ -1,19 +1,20 @@
 #include "loader/command_map.h"
 
 #include <algorithm>
+#include <bit>
 
-#include "uverbs/command_table.h"
+#include "uverbs/argument_table.h"
 
 namespace rdmacg::loader {
 namespace {
 
 using namespace uverbs;
 
-static_assert(static_cast<int>(Action::reregister) == bpf::kReregister && static_cast<int>(Action::open) == bpf::kOpen);
+static_assert(static_cast<int>(Action::watch) == bpf::kWatch && static_cast<int>(Action::open) == bpf::kOpen);
 static_assert(static_cast<int>(Detail::devx_object) == bpf::kDevxObject);
 static_assert(kLastExtendedCommand < bpf::kWriteNumbers && kMaxMethods <= bpf::kMethodIds);
 static_assert(std::size(kCoreObjects) <= bpf::kCoreObjectIds && std::size(kDriverObjects) <= bpf::kDriverRows);
-static_assert(std::size(kDevxOpcodes) <= bpf::kOpcodeRows);
+static_assert(std::size(kDevxOpcodes) <= bpf::kOpcodeRows && std::size(kForms) <= bpf::kFormRows);
 
 bpf::Effect converted(const Effect& effect) {
   return {static_cast<__u8>(effect.action), static_cast<__u8>(effect.kind), static_cast<__u8>(effect.detail)};
@@ -39,6 +40,13 @@ bpf::CommandTable command_map() {
   std::ranges::fill(table.opcodes, bpf::OpcodeRow{0, bpf::kOther});
   std::ranges::transform(kDevxOpcodes, &table.opcodes[0], [](const DevxOpcode& each) {
     return bpf::OpcodeRow{each.opcode, static_cast<__u16>(each.kind)};
+  });
+  std::ranges::transform(kForms, &table.forms[0], [](const Form& form) {
+    bpf::FormRow row{std::bit_cast<__u64>(form.command), static_cast<__u64>(form.verb)};
+    std::ranges::transform(form.sources, &row.sources[0], [](const Source& each) {
+      return bpf::ArgumentSource{static_cast<__u8>(each.field), each.size, each.offset, each.is_output, each.attribute};
+    });
+    return row;
   });
   return table;
 }

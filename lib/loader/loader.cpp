@@ -6,8 +6,6 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
-#include <filesystem>
-
 #include "base/files.h"
 #include "base/text.h"
 #include "loader/command_map.h"
@@ -91,8 +89,8 @@ Result<> load() {
   if (generation != 0) {
     remove_others(generation);
   } else {
-    std::error_code ignored;
-    std::filesystem::remove_all(tables_folder(), ignored);
+    // Programs with tables of an older format go too. They would go on refusing, and nobody could change their limits.
+    static_cast<void>(unload());
   }
   return loaded;
 }

@@ -18,7 +18,8 @@ struct ring_buffer;
 namespace rdmacg::loader {
 
 static_assert(bpf::kKeys == kResourceCount && bpf::kObjects == index_of(Resource::hca_object) &&
-              bpf::kContexts == index_of(Resource::hca_handle) && bpf::kBytes == index_of(Resource::mr_mem));
+              bpf::kContexts == index_of(Resource::hca_handle) && bpf::kBytes == index_of(Resource::mr_mem) &&
+              bpf::kUar == index_of(Resource::uar));
 
 template <typename T>
 std::atomic_ref<T> atomically(T& field) {

@@ -7,14 +7,19 @@
 namespace rdmacg::model {
 namespace {
 
-constexpr std::array kCauseNames{"limit",       "terminated",  "observed", "kernel_limit", "memlock",
-                                 "device_full", "meter_quota", "shut_out", "error"};
+constexpr std::array kCauseNames{"limit",       "terminated",   "observed",    "kernel_limit",  "memlock",
+                                 "device_full", "meter_quota",  "shut_out",    "process_limit", "device_refused",
+                                 "firmware",    "device_fault", "bad_request", "bad_memory",    "network",
+                                 "denied",      "unsupported",  "transient",   "error"};
 static_assert(kCauseNames.size() == static_cast<std::size_t>(Cause::error) + 1);
 constexpr std::array kOriginNames{"rule", "set", "run", "backstop"};
+constexpr std::array kPlaceNames{"other", "login", "service",   "user_service", "slurm",
+                                 "pbs",   "lsf",   "container", "pod"};
 
 void put_breach(Json& json, const Breach& breach) {
   json["limit"] = breach.limit;
   json["held"] = breach.held;
+  if (breach.hard_limit) json["hard_limit"] = *breach.hard_limit;
   if (!breach.cgroup) return;
   json["limit_cgroup"] = *breach.cgroup;
   if (breach.key) json["limit_key"] = key_of(*breach.key);
@@ -33,27 +38,52 @@ LimitOrigin origin_fields(const Json& json) {
 
 Breach breach_fields(const Json& json) {
   Breach breach{json.at("limit"), json.at("held"), optional_field<std::string>(json, "limit_cgroup")};
+  breach.hard_limit = optional_field<Count>(json, "hard_limit");
   breach.key = resource_named(text_field(json, "limit_key"));
   if (optional_field<std::string>(json, "rule")) breach.origin = origin_fields(json);
   return breach;
 }
 
-Json holder_json(const Holder& holder) {
-  if (!holder.identity) return {{"count", holder.count}};
-  const Holder::Identity& who = *holder.identity;
-  return {{"count", holder.count}, {"cgroup", who.cgroup},   {"job", or_null(who.job)}, {"uid", who.uid},
-          {"pid", who.pid},        {"command", who.command}, {"metered", who.metered}};
+void put_diagnosis(Json& json, const Event& event) {
+  for (const auto& [key, text] :
+       {std::pair{"finding", &event.finding}, {"verb", &event.verb}, {"driver", &event.driver}}) {
+    if (!text->empty()) json[key] = *text;
+  }
+  for (const auto& [name, value] : event.request) {
+    std::visit([&, &name = name](const auto& each) { json["request"][name] = each; }, value);
+  }
+  if (event.place) {
+    json["place"] = kPlaceNames.at(static_cast<std::size_t>(event.place->kind));
+    json["unit"] = or_null(event.place->unit);
+  }
+  if (event.table) (json["table"] = event.table->second)["resource"] = key_of(event.table->first);
+  if (!event.kernel_log.empty()) json["kernel_log"] = event.kernel_log;
 }
 
-Holder holder_from(const Json& json) {
-  if (!json.contains("pid")) return {json.at("count"), std::nullopt};
-  return {json.at("count"), Holder::Identity{json.at("cgroup"), text_field(json, "job"), json.at("uid"), json.at("pid"),
-                                             json.at("command"), json.at("metered")}};
+void read_diagnosis(const Json& json, Event& event) {
+  event.finding = text_field(json, "finding");
+  event.verb = text_field(json, "verb");
+  event.driver = text_field(json, "driver");
+  const Json request = json.value("request", Json::object());
+  for (const auto& [name, value] : request.items()) {
+    value.is_number() ? event.request[name] = value.get<Count>() : event.request[name] = value.get<std::string>();
+  }
+  if (json.contains("place")) {
+    event.place = {enum_named(kPlaceNames, text_field(json, "place"), Place::Kind::other), text_field(json, "unit")};
+  }
+  if (json.contains("table"))
+    event.table = {resource_field(json.at("table"), "resource"), json.at("table").get<TableUse>()};
+  event.kernel_log = json.value("kernel_log", std::vector<std::string>());
 }
 
 }  // namespace
 
 const char* name_of(Cause cause) { return kCauseNames.at(static_cast<std::size_t>(cause)); }
+
+bool is_harmless(const Event& event) {
+  return event.cause == Cause::observed || event.cause == Cause::unsupported || event.cause == Cause::transient ||
+         event.error == EOPNOTSUPP;
+}
 
 void to_json(Json& json, const Event& event) {
   json = {{"id", event.id},
@@ -76,10 +106,8 @@ void to_json(Json& json, const Event& event) {
     json["errno"] = *event.error;
     json["error"] = std::strerror(*event.error);
   }
-  if (event.holders) {
-    Json& list = json["holders"] = Json::array();
-    for (const Holder& holder : *event.holders) list.push_back(holder_json(holder));
-  }
+  if (event.holders) json["holders"] = *event.holders;
+  put_diagnosis(json, event);
 }
 
 void from_json(const Json& json, Event& event) {
@@ -100,10 +128,8 @@ void from_json(const Json& json, Event& event) {
            .amount = json.at("amount"),
            .error = optional_field<int>(json, "errno")};
   if (json.contains("limit")) event.breach = breach_fields(json);
-  if (json.contains("holders")) {
-    event.holders.emplace();
-    for (const Json& holder : json.at("holders")) event.holders->push_back(holder_from(holder));
-  }
+  event.holders = optional_field<std::vector<Holder>>(json, "holders");
+  read_diagnosis(json, event);
 }
 
 std::vector<std::pair<std::string, std::string>> plain_fields(const Event& event) {

@@ -6,24 +6,36 @@
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "base/clock.h"
+#include "model/device_use.h"
 #include "model/job_name.h"
 #include "protocol/resource.h"
 
 namespace rdmacg::model {
 
 enum class Cause {
-  limit,         // one of our limits refused it
-  terminated,    // the same, and terminate_after ended the process
-  observed,      // an observed limit would have refused it
-  kernel_limit,  // a cgroup's rdma.max refused it
-  memlock,       // the process had reached RLIMIT_MEMLOCK
-  device_full,   // the device's table was full
-  meter_quota,   // its cgroup had taken its share of one of the kernel meter's tables
-  shut_out,      // a command was rewritten after the kernel meter had checked it, so all are refused
-  error,         // anything else
+  limit,           // one of our limits refused it
+  terminated,      // the same, and terminate_after ended the process
+  observed,        // an observed limit would have refused it
+  kernel_limit,    // a cgroup's rdma.max refused it
+  memlock,         // the process had reached RLIMIT_MEMLOCK
+  device_full,     // the device's table was full
+  meter_quota,     // its cgroup had taken its share of one of the kernel meter's tables
+  shut_out,        // a command was rewritten after the kernel meter had checked it, so all are refused
+  process_limit,   // another limit of the process, such as that on open files
+  device_refused,  // the device may have run out, although its table has room
+  firmware,        // the adapter's firmware refused it for another reason
+  device_fault,    // the device has failed or gone
+  bad_request,     // its arguments are wrong, or too large for the device
+  bad_memory,      // its range cannot be pinned
+  network,         // its peer's address did not resolve
+  denied,          // the process lacks a privilege
+  unsupported,     // the device lacks the feature
+  transient,       // it will work when it is tried again
+  error,           // unknown
 };
 
 const char* name_of(Cause cause);
@@ -39,37 +51,30 @@ struct LimitOrigin {
   bool operator==(const LimitOrigin&) const = default;
 };
 
-// The limit that a create met: one of ours, an rdma.max, RLIMIT_MEMLOCK or the size of a table.
+// The limit that a create met: one of ours, an rdma.max, a limit of the process, or the size of a table.
 struct Breach {
   Count limit = 0;
   Count held = 0;
   std::optional<std::string> cgroup;  // whose limit it is
   std::optional<Resource> key;        // of an rdma.max
   std::optional<LimitOrigin> origin;  // empty if rdmacg did not set it
+  std::optional<Count> hard_limit;    // of a process; kMaxCount if it has none
 
   bool operator==(const Breach&) const = default;
 };
 
-// A job, or else a cgroup, that holds some of a resource.
-struct Holder {
-  struct Identity {
-    std::string cgroup;
-    std::string job;
-    uid_t uid = 0;
-    pid_t pid = 0;  // of its largest process
-    std::string command;
-    bool metered = true;
+// What started a process, and so set its limits.
+struct Place {
+  enum class Kind { other, login, service, user_service, slurm, pbs, lsf, container, pod };
 
-    bool operator==(const Identity&) const = default;
-  };
+  Kind kind = Kind::other;
+  std::string unit;  // of a service
 
-  Count count = 0;
-  std::optional<Identity> identity;  // hidden from other users
-
-  bool operator==(const Holder&) const = default;
+  bool operator==(const Place&) const = default;
 };
 
-inline constexpr std::size_t kListedHolders = 5;
+// The arguments of a command, by their names in libibverbs. Addresses, flags and codes are text.
+using Request = std::map<std::string, std::variant<Count, std::string>>;
 
 struct Event {
   std::int64_t id = 0;
@@ -91,8 +96,20 @@ struct Event {
   std::optional<int> error;  // the kernel's errno
   std::optional<std::vector<Holder>> holders;
 
+  // The rest is for a command that the kernel rejected.
+  std::string finding;  // the row of causes/findings.cpp that explains it; empty if none does
+  std::string verb;
+  Request request;
+  std::string driver;
+  std::optional<Place> place;                          // if it met a limit of the process
+  std::optional<std::pair<Resource, TableUse>> table;  // if the error could mean that this has run out
+  std::vector<std::string> kernel_log;                 // hidden from all but root
+
   bool operator==(const Event&) const = default;
 };
+
+// Nothing failed, or middleware provokes such failures on purpose and goes on.
+bool is_harmless(const Event& event);
 
 void to_json(nlohmann::json& json, const Event& event);
 void from_json(const nlohmann::json& json, Event& event);

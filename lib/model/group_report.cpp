@@ -15,6 +15,9 @@ void write_usage(ObjectWriter& object, const Usage& usage, bool is_live) {
   object.number("limit", usage.limit);
   object.number("effective_limit", usage.effective_limit);
   object.number("refused", usage.refused);
+  if (usage.created) object.number("created", usage.created);
+  if (usage.held_at_end && !is_live) object.number("held_at_end", usage.held_at_end);
+  if (usage.kernel_limit) object.number("kernel_limit", usage.kernel_limit);
   if (usage.observed_limit || usage.would_refuse != 0) {
     object.number("observed_limit", usage.observed_limit);
     object.number("would_refuse", usage.would_refuse);
@@ -30,6 +33,9 @@ void read_figure(Usage& usage, std::string_view key, Count value) {
   if (key == "refused") usage.refused = value;
   if (key == "observed_limit") usage.observed_limit = value;
   if (key == "would_refuse") usage.would_refuse = value;
+  if (key == "kernel_limit") usage.kernel_limit = value;
+  if (key == "created") usage.created = value;
+  if (key == "held_at_end") usage.held_at_end = value;
 }
 
 Usage usage_from(const Json& json) {
@@ -74,6 +80,7 @@ void write_group(ObjectWriter& object, const GroupReport& report, bool is_live) 
   object.string_or_null("started", report.started ? format_time(*report.started) : "");
   object.string_or_null("preset", report.preset);
   write_rules(object.member("rules"), report.rules);
+  if (report.timeline) object.member("timeline").append(to_text(*report.timeline));
   write_object(object.member("devices"), [&](ObjectWriter& devices) {
     for (const auto& entry : report.devices) {
       write_object(devices.member_named(entry.first),
@@ -97,6 +104,7 @@ GroupReport group_from(const Json& json, const char* path_key) {
   const std::string kind = text_field(json, "kind");
   report.kind = kind.empty() ? implied_kind(report) : group_kind_named(kind);
   json.at("rules").get_to(report.rules);
+  report.timeline = optional_field<Timeline>(json, "timeline");
   for (const auto& [name, figures] : json.at("devices").items()) {
     DeviceUsage& usage = report.devices[name];
     for (const auto& [key, value] : figures.items()) {

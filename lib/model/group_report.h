@@ -12,7 +12,7 @@
 
 #include "base/clock.h"
 #include "model/job_name.h"
-#include "protocol/resource.h"
+#include "model/timeline.h"
 
 namespace rdmacg::model {
 
@@ -34,8 +34,11 @@ struct Usage {
   std::optional<Count> limit;
   std::optional<Count> effective_limit;  // the least on the path to the root
   std::optional<Count> observed_limit;
+  std::optional<Count> kernel_limit;  // its own rdma.max
+  std::optional<Count> created;       // empty in older records
+  std::optional<Count> held_at_end;   // by its contexts when they closed; only in the history
 
-  [[nodiscard]] bool has_own_limit() const { return limit || observed_limit; }
+  [[nodiscard]] bool has_own_limit() const { return limit || observed_limit || kernel_limit; }
   // A brief report leaves out a resource with no count and no limit of its own.
   [[nodiscard]] bool is_blank() const { return peak == 0 && refused == 0 && would_refuse == 0 && !has_own_limit(); }
 
@@ -63,6 +66,7 @@ struct GroupReport {
   std::string preset;
   std::vector<RuleMatch> rules;
   std::map<std::string, DeviceUsage> devices;
+  std::optional<Timeline> timeline;  // only if it was asked for
 
   bool operator==(const GroupReport&) const = default;
 };

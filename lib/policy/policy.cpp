@@ -13,12 +13,30 @@ std::vector<const Rule*> Policy::rules() const {
   return all;
 }
 
+std::vector<DeviceRule> Policy::devices() const {
+  std::vector<DeviceRule> all;
+  for (const File& file : files) all.insert(all.end(), file.devices.begin(), file.devices.end());
+  return all;
+}
+
+DeviceRule merge_for(const std::vector<DeviceRule>& entries, std::string_view device) {
+  DeviceRule merged;
+  for (const DeviceRule& entry : entries) {
+    if (!glob_matches(entry.device, device)) continue;
+    for (const Resource resource : kResources) {
+      if (entry.capacity[resource]) merged.capacity[resource] = entry.capacity[resource];
+    }
+  }
+  return merged;
+}
+
 File Policy::merged() const {
   File whole{.mode = mode(),
              .on_daemon_loss = on_daemon_loss(),
              .cgroup_hierarchy = cgroup_hierarchy(),
              .unsafe_backstops = unsafe_backstops(),
-             .meter = meter()};
+             .meter = meter(),
+             .devices = devices()};
   for (const Rule* rule : rules()) whole.rules.push_back(*rule);
   return whole;
 }

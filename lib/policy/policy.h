@@ -33,6 +33,20 @@ struct Rule {
   [[nodiscard]] bool is_empty() const { return limits == LimitSet{} && backstop == LimitSet{} && !terminate_after; }
 };
 
+// An entry of "devices".
+struct DeviceRule {
+  std::string device = "*";
+  PerResource<std::optional<Count>> capacity;
+  std::string source;
+
+  bool operator==(const DeviceRule&) const = default;
+};
+
+// "other" and hca_object are sums, and no table.
+constexpr bool can_have_capacity(Resource resource) {
+  return resource != Resource::other && resource != Resource::hca_object;
+}
+
 struct File {
   std::string path;
   std::optional<Mode> mode;
@@ -41,6 +55,7 @@ struct File {
   std::vector<Rule> rules;
   std::optional<bool> unsafe_backstops;
   std::optional<MeterChoice> meter;
+  std::vector<DeviceRule> devices;
 };
 
 struct Policy {
@@ -55,6 +70,7 @@ struct Policy {
 
   // The rules of all files, in order.
   [[nodiscard]] std::vector<const Rule*> rules() const;
+  [[nodiscard]] std::vector<DeviceRule> devices() const;
 
   // One file that means the same, with every top-level setting written out.
   [[nodiscard]] File merged() const;
@@ -71,6 +87,9 @@ struct Policy {
 // 16 hex digits, the same in every build. Comments, spelling, line numbers and the division into files do not change
 // it.
 std::string fingerprint(const Policy& policy);
+
+// What the entries that match the device come to. Each overrides earlier ones, key by key.
+DeviceRule merge_for(const std::vector<DeviceRule>& entries, std::string_view device);
 
 struct Setting {
   std::optional<Count> value;

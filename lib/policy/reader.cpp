@@ -25,10 +25,12 @@ struct Shape {
 };
 
 struct Shapes {
-  Shape policy{
-      "a policy",
-      {"version", "rules", "mode", "meter", "on_daemon_loss", "cgroup_hierarchy", "unsafe_backstops", "$schema"}};
+  Shape policy{"a policy",
+               {"version", "rules", "devices", "mode", "meter", "on_daemon_loss", "cgroup_hierarchy",
+                "unsafe_backstops", "$schema"}};
   Shape rule{"a rule", {"cgroup", "device", "limits", "mode", "backstop", "terminate_after"}};
+  Shape device{"an entry of \"devices\"", {"device", "capacity"}};
+  Shape capacity{"\"capacity\"", resource_keys()};
   Shape limits{"\"limits\"", resource_keys()};
   Shape backstop{"\"backstop\"", {"hca_handle", "hca_object"}};
   Shape limit{"a limit", {"per_cpu"}};
@@ -51,6 +53,7 @@ class FileReader {
     }
     each_member(root, shapes_.policy, [&](std::string_view key, const JsonValue& value) {
       if (key == "rules") read_rules(value);
+      if (key == "devices") read_devices(value);
       if (key == "mode") file_.mode = read_mode(value);
       if (key == "on_daemon_loss")
         file_.on_daemon_loss = choose(value, {"allow", "deny"}) == "deny" ? OnLoss::deny : OnLoss::allow;
@@ -108,7 +111,10 @@ class FileReader {
     if (&shape == &shapes_.rule && in(shapes_.limits)) return "; it belongs inside \"limits\"";
     if (&shape == &shapes_.rule && in(shapes_.policy)) return "; it belongs at the top level, beside \"rules\"";
     if (&shape == &shapes_.limits && in(shapes_.rule)) return "; it belongs in the rule, beside \"limits\"";
-    return &shape == &shapes_.limits ? resource_suggestion(member.key) : suggestion(member.key, shape.keys);
+    if (&shape == &shapes_.device && in(shapes_.limits)) return "; it belongs inside \"capacity\"";
+    if (&shape != &shapes_.device && key != "device" && in(shapes_.device))
+      return "; it belongs in an entry of \"devices\"";
+    return shape.keys == shapes_.limits.keys ? resource_suggestion(member.key) : suggestion(member.key, shape.keys);
   }
 
   template <typename Visit>
@@ -150,6 +156,36 @@ class FileReader {
       limits[resource] = limit;
     });
     return limits;
+  }
+
+  [[nodiscard]] PerResource<std::optional<Count>> read_capacity(const JsonValue& object) const {
+    PerResource<std::optional<Count>> capacity;
+    each_member(object, shapes_.capacity, [&](std::string_view key, const JsonValue& value) {
+      const Resource resource = *parse_resource(key);
+      if (!can_have_capacity(resource))
+        throw Problem{value.key_offset, fmt::format("a device has no table of {}", key)};
+      const Limit size = check(value, parse_limit(resource, scalar(value)));
+      if (size.kind != Limit::Kind::count || size.value == 0) {
+        throw Problem{value.offset, fmt::format("{}: a capacity is the size of the table, a number above 0", key)};
+      }
+      capacity[resource] = size.value;
+    });
+    return capacity;
+  }
+
+  void read_devices(const JsonValue& list) {
+    if (list.type != JsonValue::Type::array) throw Problem{list.offset, "\"devices\" must be a list in [ ]"};
+    if (list.children.size() > kMaxDeviceRules) {
+      throw Problem{list.offset, fmt::format("\"devices\" has more than {} entries", kMaxDeviceRules)};
+    }
+    for (const JsonValue& object : list.children) {
+      DeviceRule& entry = file_.devices.emplace_back();
+      entry.source = fmt::format("{}:{}", name_, lines_.line_of(object.offset));
+      each_member(object, shapes_.device, [&](std::string_view key, const JsonValue& value) {
+        if (key == "device") entry.device = check(value, parse_device_glob(scalar(value)));
+        if (key == "capacity") entry.capacity = read_capacity(value);
+      });
+    }
   }
 
   void read_rules(const JsonValue& list) {

@@ -33,7 +33,21 @@ std::string rule_text(const Rule& rule) {
                      rule.terminate_after ? fmt::format(", \"terminate_after\": {}", *rule.terminate_after) : "");
 }
 
+std::string device_text(const DeviceRule& entry) {
+  LimitSet capacity;
+  for (const Resource resource : kResources) {
+    if (const auto size = entry.capacity[resource]) capacity[resource] = Limit{Limit::Kind::count, *size};
+  }
+  return fmt::format("\n    {{ \"device\": {}{} }}", quoted(entry.device), member_text("capacity", capacity));
+}
+
 }  // namespace
+
+std::string capacity_line(const std::string& device, Resource table, Count size) {
+  DeviceRule entry{device};
+  entry.capacity[table] = size;
+  return fmt::format("\"devices\": [ {} ]", trimmed(device_text(entry)));
+}
 
 std::string to_file_text(const File& file) {
   std::string text = "{\n  \"version\": 1,\n";
@@ -45,6 +59,9 @@ std::string to_file_text(const File& file) {
   if (file.on_daemon_loss) add("on_daemon_loss", name_of(*file.on_daemon_loss));
   if (file.cgroup_hierarchy) add("cgroup_hierarchy", *file.cgroup_hierarchy);
   if (file.unsafe_backstops) text += fmt::format("  \"unsafe_backstops\": {},\n", *file.unsafe_backstops);
+  std::vector<std::string> devices(file.devices.size());
+  std::ranges::transform(file.devices, devices.begin(), device_text);
+  if (!devices.empty()) text += fmt::format("  \"devices\": [{}\n  ],\n", join(devices, ","));
   std::vector<std::string> rules(file.rules.size());
   std::ranges::transform(file.rules, rules.begin(), rule_text);
   return fmt::format("{}  \"rules\": [{}\n  ]\n}}\n", text, join(rules, ","));

@@ -21,12 +21,12 @@ constexpr std::optional<Count> tighter(std::optional<Count> a, std::optional<Cou
 }
 
 // The values index the shared page, which running jobs keep across upgrades: only ever append.
-enum class Resource : std::uint8_t { cq, qp, mr, fmr, ah, srq, pd, other, hca_object, hca_handle, mr_mem };
+enum class Resource : std::uint8_t { cq, qp, mr, fmr, ah, srq, pd, other, hca_object, hca_handle, mr_mem, uar };
 
 struct ResourceInfo {
   const char* key;
   const char* plural;
-  bool has_table;  // the device reports a size for it, so a limit can be a share
+  bool has_table;  // a device can have a size for it, so a limit can be a share
 };
 
 inline constexpr std::array kResourceInfo{
@@ -41,6 +41,7 @@ inline constexpr std::array kResourceInfo{
     ResourceInfo{"hca_object", "objects of all kinds", false},
     ResourceInfo{"hca_handle", "device contexts", false},
     ResourceInfo{"mr_mem", "registered memory", false},
+    ResourceInfo{"uar", "doorbell pages", true},
 };
 inline constexpr std::size_t kResourceCount = kResourceInfo.size();
 
@@ -59,6 +60,9 @@ constexpr std::uint32_t bit_of(Resource resource) { return 1U << index_of(resour
 constexpr const ResourceInfo& info_of(Resource resource) { return kResourceInfo[index_of(resource)]; }
 constexpr const char* key_of(Resource resource) { return info_of(resource).key; }
 
+// Whether it is a kind of object, and so counts in hca_object too. A uar also counts in other.
+constexpr bool is_kind(Resource resource) { return resource < Resource::hca_object || resource == Resource::uar; }
+
 template <typename T, std::size_t Size = kResourceCount>
 struct PerResource {
   std::array<T, Size> values{};
@@ -67,6 +71,16 @@ struct PerResource {
   constexpr const T& operator[](Resource resource) const { return values[index_of(resource)]; }
   bool operator==(const PerResource&) const = default;
 };
+
+// From counts in which each object stands under its own kind alone.
+template <typename T>
+constexpr PerResource<T> with_sums(PerResource<T> counts) {
+  for (const Resource resource : kResources) {
+    if (is_kind(resource)) counts[Resource::hca_object] += counts[resource];
+  }
+  counts[Resource::other] += counts[Resource::uar];
+  return counts;
+}
 
 using Amounts = PerResource<Count, kResourceSlots>;
 

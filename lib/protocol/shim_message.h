@@ -37,7 +37,7 @@ enum class RequestType : std::uint32_t {
   open = 1,  // makes the account, then is an ask
   opened,    // carries the context's lifeline, if there is one; has no reply
   ask,       // for credit up to `tickets`
-  failed,    // the kernel rejected a create of `amounts` with `error`
+  failed,    // the kernel rejected a create of `amounts` with `error`; followed by an Attempt, from a shim that has one
   gave_up,   // the last request timed out, so there may be accounts that the daemon has not seen
   headroom,  // of `resource`; followed by a device name, a NUL and the run chain
 };

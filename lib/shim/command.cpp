@@ -2,9 +2,13 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
+#include <cerrno>
 #include <iterator>
 #include <span>
+
+#include "uverbs/argument_table.h"
 
 namespace rdmacg::shim {
 namespace {
@@ -191,6 +195,28 @@ CommandId identify(const ib_uverbs_ioctl_hdr& header) {
     id.by_write = 1;
   }
   return id;
+}
+
+VerbArguments read_arguments(const ib_uverbs_ioctl_hdr& header) {
+  CommandId id = identify(header);
+  if (id.by_write != 0 || id.method < kDriverSpace) id.driver = 0;
+  const auto as_number = [](CommandId each) { return std::bit_cast<std::uint64_t>(each); };
+  const Form* form =
+      std::ranges::find(kForms, as_number(id), [&](const Form& each) { return as_number(each.command); });
+  VerbArguments arguments{};
+  if (form == std::end(kForms)) return arguments;
+  arguments.verb = static_cast<__u8>(form->verb);
+  for (std::size_t slot = 0; slot < kArgumentSlots; ++slot) {
+    const Source& source = form->sources[slot];
+    // Only this errno says that the kernel has written the output.
+    if (source.field == Field::none || (source.is_output && errno != EREMOTEIO)) continue;
+    const Bytes bytes = source.is_output ? output(header, source.attribute) : input(header, source.attribute);
+    if (const unsigned char* value = bytes.at(source.offset, source.size)) {
+      arguments.fields[slot] = static_cast<__u8>(source.field);
+      std::memcpy(&arguments.values[slot], value, source.size);
+    }
+  }
+  return arguments;
 }
 
 }  // namespace rdmacg::shim

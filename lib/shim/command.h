@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "protocol/attempt.h"
 #include "uverbs/command_table.h"
 
 namespace rdmacg::shim {
@@ -35,5 +36,8 @@ Command decode(const ib_uverbs_ioctl_hdr& header);
 
 // For a command that decodes as unknown.
 CommandId identify(const ib_uverbs_ioctl_hdr& header);
+
+// For a command that has just failed, and set errno.
+VerbArguments read_arguments(const ib_uverbs_ioctl_hdr& header);
 
 }  // namespace rdmacg::shim

@@ -4,8 +4,10 @@
 #include <cstring>
 
 #include "protocol/lifeline.h"
+#include "shim/command.h"
 #include "shim/daemon_link.h"
 #include "shim/notice.h"
+#include "shim/own_memory.h"
 #include "shim/sys.h"
 
 namespace rdmacg::shim {
@@ -151,7 +153,7 @@ void report_opened(Context& context, const VerbsIoctl& call) {
   if (lifeline >= 0) close_fd(lifeline);
 }
 
-void report_failure(Context& context, const Amounts& amounts) {
+void report_failure(Context& context, const VerbsIoctl& call, const Amounts& amounts) {
   const int error = errno;
   if (error == ENOTTY || error == EPROTONOSUPPORT) return;  // libibverbs sends it again in another form
   Request request = context.request(RequestType::failed);
@@ -159,9 +161,12 @@ void report_failure(Context& context, const Amounts& amounts) {
   request.error = error;
   request.streak = refusal_streak + 1;
   const bool may_be_refusal = (error == ENOMEM || error == EAGAIN) && is_left_to_kernel();
+  if (!context.enrolled && !may_be_refusal) return;
+  Attempt attempt{read_arguments(*call.header), {}};
+  if (error == EFAULT) attempt.part = find_unpinnable(attempt.arguments);
   // Wait for the answer, so that the daemon looks for the cause before the process changes or ends.
   Reply reply;
-  if ((!context.enrolled && !may_be_refusal) || ask_daemon(request, reply) != 0) reply = {};
+  if (ask_daemon(request, reply, {reinterpret_cast<const char*>(&attempt), sizeof attempt}) != 0) reply = {};
   if (reply.verdict == Verdict::terminate) terminate_process(reply.line.data());
   if (reply.value == kRefusedByKernelMeter) ++refusal_streak;
   tell_once(context, reply.resource, reply.line.data());

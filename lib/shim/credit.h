@@ -20,6 +20,6 @@ inline constinit std::atomic<Count> refusal_streak{0};
 void report_opened(Context& context, const VerbsIoctl& call);
 
 // Has the daemon record a create that the kernel rejected, and settles the errno that the job sees.
-void report_failure(Context& context, const Amounts& amounts);
+void report_failure(Context& context, const VerbsIoctl& call, const Amounts& amounts);
 
 }  // namespace rdmacg::shim

@@ -22,6 +22,9 @@ struct Charge {
     if (objects != 0) visit(0, kind, objects);
     if (objects != 0 && kind != Resource::hca_handle) visit(1, Resource::hca_object, objects);
     if (bytes != 0) visit(2, Resource::mr_mem, bytes);
+    if (kind == Resource::uar) [[unlikely]] {
+      visit(2, Resource::other, objects);  // it pins nothing
+    }
   }
 
   [[nodiscard]] Amounts amounts() const {
@@ -39,6 +42,12 @@ void abandon(Counters& counters, Charge charge) {
 
 void commit(Counters& counters, Charge charge) {
   charge.for_each([&](std::size_t, Resource resource, Count amount) { counters.of[resource].commit(amount); });
+}
+
+// The daemon works out the sums, which spares a create an atomic step.
+void count_created(AccountPage& page, Charge charge) {
+  if (charge.objects != 0) page.created[charge.kind].fetch_add(1, std::memory_order_relaxed);
+  if (charge.bytes != 0) page.created[Resource::mr_mem].fetch_add(charge.bytes, std::memory_order_relaxed);
 }
 
 void release(Counters& counters, Charge charge) {
@@ -65,9 +74,9 @@ void end_streak() {
   return obtain_credit(context, call, charge.amounts(), by_resource);
 }
 
-[[gnu::cold, gnu::noinline]] void fail(Context& context, Charge charge) {
+[[gnu::cold, gnu::noinline]] void fail(Context& context, VerbsIoctl call, Charge charge) {
   abandon(context.counters(), charge);
-  report_failure(context, charge.amounts());
+  report_failure(context, call, charge.amounts());
 }
 
 // Forwards the command under a claim. On success the claim stands, for the caller to commit.
@@ -85,7 +94,7 @@ inline int forward_claimed(Context& context, VerbsIoctl call, Charge charge) {
   }
   const int result = call.forward();
   if (result != 0) [[unlikely]] {
-    fail(context, charge);
+    fail(context, call, charge);
   }
   return result;
 }
@@ -149,6 +158,7 @@ int create(VerbsIoctl call, const Command& command) {
   // If the handle still has a record, another process destroyed that object through an imported context.
   release(context->counters(), entry->load(std::memory_order_relaxed));
   commit(context->counters(), charge);
+  count_created(context->page(), charge);
   entry->store(record, std::memory_order_release);
   return 0;
 }
@@ -182,6 +192,7 @@ int reregister(VerbsIoctl call, const Command& command) {
   const Charge growth{Resource::mr, 0, after.pinned() - kept};
   if (const int result = forward_claimed(*context, call, growth); result != 0) return result;
   commit(context->counters(), growth);
+  count_created(context->page(), growth);
   release(context->counters(), {Resource::mr, 0, before.pinned() - kept});
   entry->store(after);
   return 0;
@@ -192,6 +203,14 @@ int probe(VerbsIoctl call) {
   const int result = call.forward();
   if (result != 0 && (errno == ENOTTY || errno == EPROTONOSUPPORT)) {
     notice_not_metered("this kernel does not take verbs commands by ioctl");
+  }
+  return result;
+}
+
+int watch(VerbsIoctl call, Resource kind) {
+  const int result = call.forward();
+  if (Context* context = result == 0 ? nullptr : find_context(call.fd)) {
+    report_failure(*context, call, Charge{kind, 1, 0}.amounts());
   }
   return result;
 }
@@ -213,6 +232,7 @@ int pass_unknown(VerbsIoctl call) {
   const Command command = decode(*call.header);
   if (command.action == Action::reregister) return reregister(call, command);
   if (command.action == Action::open) return open_context(call);
+  if (command.action == Action::watch) return watch(call, command.kind);
   if (command.action == Action::probe) return probe(call);
   if (command.action == Action::unknown) return pass_unknown(call);
   if (command.action == Action::import) forget_descriptor(call.fd);

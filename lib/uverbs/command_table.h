@@ -8,7 +8,8 @@
 
 namespace rdmacg::uverbs {
 
-enum class Action : std::uint8_t { unknown, pass, open, import, probe, create, destroy, reregister };
+// A command that is watched takes no handle, but its failure is reported.
+enum class Action : std::uint8_t { unknown, pass, open, import, probe, create, destroy, reregister, watch };
 
 // Where a create says how much memory it pins, or what it really makes.
 enum class Detail : std::uint8_t { none, write_mr, native_mr, devx_umem, devx_object };
@@ -26,6 +27,7 @@ constexpr Effect destroys_at(std::uint8_t offset) { return {Action::destroy, Res
 inline constexpr Effect kCreatesOther = creates(Resource::other);
 inline constexpr Effect kDestroys{Action::destroy};
 inline constexpr Effect kPasses{Action::pass};
+inline constexpr Effect kMakesFile{Action::watch};
 
 struct WriteCommand {
   std::uint16_t number;
@@ -49,12 +51,15 @@ inline constexpr WriteCommand kWriteCommands[] = {
     {13, kDestroys},
     {14, creates(Resource::fmr)},
     {16, kDestroys},
+    {17, kMakesFile},  // completion channel
     {18, creates(Resource::cq)},
     {kEx | 18, creates(Resource::cq)},
     {20, destroys_at(8)},
     {24, creates(Resource::qp)},
     {kEx | 24, creates(Resource::qp)},
-    {40, creates(Resource::qp)},  // open_qp
+    {40, creates(Resource::qp)},          // open_qp
+    {26, {Action::watch, Resource::qp}},  // modify_qp, which resolves the peer's address
+    {kEx | 26, {Action::watch, Resource::qp}},
     {27, destroys_at(8)},
     {32, creates(Resource::srq)},
     {39, creates(Resource::srq)},  // create_xsrq
@@ -94,7 +99,7 @@ inline constexpr Methods kCoreObjects[] = {
     /* flow action */ {kCreatesOther, kDestroys, kPasses},
     /* device memory */ kOtherObject,
     /* counters */ {kCreatesOther, kDestroys, kPasses},
-    /* async event fd */ {kPasses},
+    /* async event fd */ {kMakesFile},
     /* DMA handle */ kOtherObject,
     /* dma-buf export */ {kPasses},
     /* completion counter */ {kCreatesOther, kDestroys, kPasses, kPasses},
@@ -116,23 +121,23 @@ inline constexpr DriverObject kDriverObjects[] = {
     {Driver::mlx5, 0x1002, {creates(Resource::other, Detail::devx_umem), kDestroys}},
     {Driver::mlx5, 0x1000, {kPasses, kPasses, kPasses, kPasses}},  // DEVX commands and queries
     {Driver::mlx5, 0x1003, kOtherObject},                          // flow matcher
-    {Driver::mlx5, 0x1004, {kPasses}},                             // command fd
-    {Driver::mlx5, 0x1005, {kPasses}},                             // event fd
+    {Driver::mlx5, 0x1004, {kMakesFile}},                          // command fd
+    {Driver::mlx5, 0x1005, {kMakesFile}},                          // event fd
     {Driver::mlx5, 0x1006, kOtherObject},                          // VAR
     {Driver::mlx5, 0x1007, kOtherObject},                          // packet pacing
-    {Driver::mlx5, 0x1008, kOtherObject},                          // UAR
-    {Driver::mlx5, 0x1009, kOtherObject},                          // steering anchor
-    {Driver::mlx5, 0, {kPasses, kPasses}},                         // device queries
-    {Driver::mlx5, 1, {kPasses}},                                  // PD query
-    {Driver::mlx5, 9, kOtherObject},                               // flow
-    {Driver::mlx5, 13, {kCreatesOther, kCreatesOther}},            // flow actions; the core's method destroys
-    {Driver::mlx5, 14, {kPasses, kPasses}},                        // device memory map and query
-    {Driver::bnxt_re, 0x1000, kOtherObject},                       // page
-    {Driver::bnxt_re, 0x1001, {kPasses}},                          // notify
-    {Driver::bnxt_re, 0x1002, kOtherObject},                       // toggle memory
-    {Driver::bnxt_re, 0x1003, kOtherObject},                       // doorbell region
-    {Driver::bnxt_re, 0x1004, {kPasses, kPasses, kPasses}},        // default doorbell query
-    {Driver::efa, 7, {kPasses}},                                   // MR query
+    {Driver::mlx5, 0x1008, {creates(Resource::uar), kDestroys}},
+    {Driver::mlx5, 0x1009, kOtherObject},                    // steering anchor
+    {Driver::mlx5, 0, {kPasses, kPasses}},                   // device queries
+    {Driver::mlx5, 1, {kPasses}},                            // PD query
+    {Driver::mlx5, 9, kOtherObject},                         // flow
+    {Driver::mlx5, 13, {kCreatesOther, kCreatesOther}},      // flow actions; the core's method destroys
+    {Driver::mlx5, 14, {kPasses, kPasses}},                  // device memory map and query
+    {Driver::bnxt_re, 0x1000, kOtherObject},                 // page
+    {Driver::bnxt_re, 0x1001, {kPasses}},                    // notify
+    {Driver::bnxt_re, 0x1002, kOtherObject},                 // toggle memory
+    {Driver::bnxt_re, 0x1003, kOtherObject},                 // doorbell region
+    {Driver::bnxt_re, 0x1004, {kPasses, kPasses, kPasses}},  // default doorbell query
+    {Driver::efa, 7, {kPasses}},                             // MR query
 };
 
 // What an mlx5 firmware opcode makes. Memory keys depend on their mode; the rest are `other`.

@@ -21,8 +21,13 @@ Survey survey_processes(const std::set<dev_t>& /*devices*/, const std::set<std::
                         const std::function<void()>& /*on_progress*/) {
   return {};
 }
-Result<Count> count_in_use(const std::string& /*device*/, Resource /*resource*/) { return 0; }
-Result<std::map<pid_t, Count>> count_by_process(const std::string& /*device*/, Resource /*resource*/) { return {}; }
+Result<PerResource<Count>> count_tracked(const std::string& /*device*/) { return {}; }
+Result<Count> count_contexts() { return 0; }
+Result<Owners> list_owners(const std::string& /*device*/, Resource /*resource*/,
+                           std::chrono::steady_clock::time_point /*deadline*/) {
+  return {};
+}
+Survey survey_only(const std::set<pid_t>& /*pids*/, const std::set<dev_t>& /*devices*/) { return {}; }
 Result<std::map<pid_t, PerResource<Count>>> count_by_opener(const std::string& /*device*/, bool /*with_objects*/) {
   return {};
 }

@@ -119,7 +119,7 @@ TEST_F(Upgrade, TheFirstStateLogKeepsItsLimitsPeaksAndRefusals) {
 )");
   start_daemon();
   EXPECT_EQ(daemon_.usage("/", device_, "pd"),
-            (Json{{"current", 0}, {"peak", 4}, {"limit", 4}, {"effective_limit", 4}, {"refused", 3}}));
+            (Json{{"current", 0}, {"peak", 4}, {"limit", 4}, {"effective_limit", 4}, {"refused", 3}, {"created", 4}}));
   EXPECT_THAT(daemon_.log(), testing::Not(testing::HasSubstr("damaged")));
   EXPECT_EQ(open_job()("create pd 9"), refused_after(4));
 }

@@ -12,7 +12,10 @@ namespace rdmacg::puppet {
 namespace {
 
 Answer fail_next(const Words& words) {
-  (words.kind == "create" ? standin::fail_next_create : standin::fail_next_destroy)(static_cast<int>(words.count));
+  const std::map<std::string, void (*)(int)> ways{{"create", standin::fail_next_create},
+                                                  {"destroy", standin::fail_next_destroy},
+                                                  {"firmware", standin::fail_in_firmware}};
+  ways.at(words.kind)(static_cast<int>(words.count));
   return {1};
 }
 

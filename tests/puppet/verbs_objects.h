@@ -42,12 +42,12 @@ class Context {
 
   [[nodiscard]] ibv_context* verbs() const { return verbs_; }
   [[nodiscard]] ibv_pd* pd() const { return pd_ != nullptr ? pd_ : other_pd_; }
+  [[nodiscard]] ibv_cq* cq() const { return cq_ != nullptr ? cq_ : other_cq_; }
+  [[nodiscard]] ibv_ah_attr own_address() const;
   static void* memory();
 
  private:
-  [[nodiscard]] ibv_cq* cq() const { return cq_ != nullptr ? cq_ : other_cq_; }
   [[nodiscard]] Object make_mlx5(const std::string& kind, long detail) const;
-  [[nodiscard]] ibv_ah_attr own_address() const;
   bool set_up_loopback();
   bool bind_window(std::uint32_t key);
   bool post_and_wait(ibv_send_wr request);

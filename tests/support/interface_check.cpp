@@ -39,7 +39,8 @@ void InterfaceCheck::check(const std::string& place, std::string_view type, cons
     check_fields(place, std::string(type), value);
   } else if ((type != "int" || !value.is_number_integer() ||
               (value.is_number_unsigned() && value.get<std::uint64_t>() > INT64_MAX)) &&
-             (type != "string" || !value.is_string()) && (type != "bool" || !value.is_boolean())) {
+             (type != "object" || !value.is_object()) && (type != "string" || !value.is_string()) &&
+             (type != "bool" || !value.is_boolean())) {
     faults_.push_back(fmt::format("{} is {}, and no {}", place, to_text(value), type));
   }
 }

@@ -21,6 +21,8 @@ add_executable(rewriter programs/rewriter.c)
 target_link_libraries(rewriter PRIVATE PkgConfig::ibverbs Threads::Threads)
 add_library(decode-check MODULE programs/decode_check.cpp ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
 target_link_libraries(decode-check PRIVATE rdmacg_protocol ${CMAKE_DL_LIBS})
+add_library(miscount MODULE programs/miscount.cpp)
+target_link_libraries(miscount PRIVATE rdmacg_protocol ${CMAKE_DL_LIBS})
 foreach(bits 32 64)
   add_executable(raw-client-${bits} programs/raw_client.c)
   target_compile_options(raw-client-${bits} PRIVATE -m${bits} -ffreestanding -fno-stack-protector -fno-pie -fno-sanitize=all
@@ -29,13 +31,13 @@ foreach(bits 32 64)
   set_target_properties(raw-client-${bits} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 endforeach()
 
-add_executable(system-tests backstop_test.cpp chaos_test.cpp explain_test.cpp guest.cpp interface_test.cpp
+add_executable(system-tests backstop_test.cpp causes_test.cpp chaos_test.cpp devices_test.cpp explain_test.cpp guest.cpp interface_test.cpp
                             installed.cpp kernel_faults_test.cpp kernel_meter_test.cpp kernel_site_test.cpp lifetime_test.cpp limits_test.cpp never_silent_test.cpp presets_test.cpp programs_test.cpp
                             records_test.cpp recovery_test.cpp released_files_test.cpp released_programs_test.cpp site_test.cpp)
 target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_support rdmacg_loader rdmacg_policy
                                            rdmacg_standin_paths GTest::gmock_main)
 # They spend their time waiting for other processes, and compile in half the time this way.
 target_compile_options(system-tests PRIVATE -O0)
-add_dependencies(system-tests decode-check loader mpi-sends puppet raw-client-32 raw-client-64 rewriter
+add_dependencies(system-tests decode-check loader miscount mpi-sends puppet raw-client-32 raw-client-64 rewriter
                  spank-container step-recorder verbs-plugin)
 target_compile_definitions(system-tests PRIVATE RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release")

@@ -86,14 +86,6 @@ TEST_P(FullTable, AndWhoHoldsIt) {
 INSTANTIATE_TEST_SUITE_P(Explain, FullTable, testing::Bool(),
                          [](const auto& test) { return test.param ? "MeteredHog" : "UnmeteredHog"; });
 
-TEST_F(Explain, AnyOtherError) {
-  start();
-  Puppet puppet = job("/test/job");
-  EXPECT_EQ(puppet("make bad_cq"), (Answer{0, EINVAL}));
-  EXPECT_THAT(why_after_the_end(puppet, "error"),
-              HasSubstr("Invalid argument (errno 22). No limit that rdmacg can see explains it"));
-}
-
 TEST_F(Explain, UsersLearnOfTheirOwnJobsOnly) {
   start(kTwoQps);
   refuse_and_end("/test/alice", kAlice);
@@ -134,7 +126,9 @@ TEST_F(Explain, HistoryHasHostOwnerTimesPeaksAndRefusals) {
   EXPECT_EQ(record["host"], "node0");
   EXPECT_EQ(record["uid"], kAlice);
   EXPECT_LT(record["started"], record["ended"]);
-  EXPECT_EQ(record["devices"]["rxe0"]["qp"], (Json{{"peak", 2}, {"limit", 2}, {"effective_limit", 2}, {"refused", 1}}));
+  EXPECT_EQ(
+      record["devices"]["rxe0"]["qp"],
+      (Json{{"peak", 2}, {"limit", 2}, {"effective_limit", 2}, {"refused", 1}, {"created", 2}, {"held_at_end", 2}}));
 }
 
 TEST_F(Explain, ADamagedHistoryStopsNothingAndIsLeftAsItIs) {

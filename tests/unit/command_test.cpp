@@ -172,7 +172,7 @@ TEST(Decode, EveryOtherHandleIsOther) {
   for (const Method& method : rows) {
     SCOPED_TRACE(method.name());
     Ioctl ioctl = method.with_handle();
-    expect_create(ioctl, other);
+    expect_create(ioctl, method.object == 0x1008 ? uar : other);
   }
 }
 
@@ -192,9 +192,8 @@ TEST(Decode, NativeDestroys) {
   }
 }
 
-TEST(Decode, DescriptorsQueriesAndChangesPass) {
-  const std::vector<Method> rows{{16, 0},
-                                 {18, 0},
+TEST(Decode, QueriesAndChangesPass) {
+  const std::vector<Method> rows{{18, 0},
                                  {0, 1},
                                  {0, 2},
                                  {0, 5},
@@ -208,8 +207,6 @@ TEST(Decode, DescriptorsQueriesAndChangesPass) {
                                  {15, 2},
                                  {19, 2},
                                  {19, 3},
-                                 {0x1004, 0x1000, kMlx5},
-                                 {0x1005, 0x1000, kMlx5},
                                  {0x1000, 0x1000, kMlx5},
                                  {0x1000, 0x1003, kMlx5},
                                  {0x1001, 0x1002, kMlx5},
@@ -221,10 +218,18 @@ TEST(Decode, DescriptorsQueriesAndChangesPass) {
                                  {0x1004, 0x1002, kBnxt},
                                  {7, 0x1000, kEfa}};
   for (const Method& method : rows) EXPECT_EQ(method.with_handle().decoded().action, Action::pass) << method.name();
-  // Completion channel, resize CQ, modify QP in both forms, attach to a group, modify WQ, modify CQ.
-  for (const std::uint32_t number : {17U, 19U, 26U, kX | 26, 30U, kX | 53, kX | 57}) {
+  // Resize CQ, attach to a group, modify WQ, modify CQ.
+  for (const std::uint32_t number : {19U, 30U, kX | 53, kX | 57}) {
     EXPECT_EQ(Ioctl(0, 0).write(number, Octets(64)).decoded().action, Action::pass) << number;
   }
+}
+
+TEST(Decode, DescriptorsAndConnectionsAreWatchedForFailures) {
+  for (const Method& method : {Method{16, 0}, {0x1004, 0x1000, kMlx5}, {0x1005, 0x1000, kMlx5}})
+    EXPECT_EQ(method.with_handle().decoded().action, Action::watch) << method.name();
+  // Completion channel, and modify QP in both forms.
+  for (const std::uint32_t number : {17U, 26U, kX | 26})
+    EXPECT_EQ(Ioctl(0, 0).write(number, Octets(64)).decoded().action, Action::watch) << number;
 }
 
 TEST(Decode, UnknownCommandsAreNamedAndNotGuessed) {

@@ -10,12 +10,20 @@ using namespace std::chrono_literals;
 using model::Cause;
 using testing::ElementsAre;
 
+const Device& adapter() {
+  static const Device kAdapter = [] {
+    Device device;
+    device.name = "mlx5_0";
+    return device;
+  }();
+  return kAdapter;
+}
+
 Failure failed(int error, Resource resource = Resource::mr, Count bytes = 4096) {
   return {.pid = 7,
           .uid = 1501,
           .cgroup = "/job",
-          .device = "mlx5_0",
-          .table_size = 1000,
+          .device = &adapter(),
           .resource = resource,
           .amount = 1,
           .bytes = bytes,
@@ -30,11 +38,11 @@ Failure refused(pid_t pid = 7) {
   return failure;
 }
 
-Holding holding(Count count, const char* cgroup, pid_t pid) { return {count, {cgroup, "", 1501, pid, "app"}, pid}; }
+Holding holding(Count count, const char* cgroup, pid_t pid) { return {count, {cgroup, "", 1501, pid, "app"}}; }
 
 TEST(Diagnosis, ARefusalNamesItsLimitAndTheLargestHoldersByCgroup) {
   const model::Event event =
-      diagnose(refused(), {.holdings = {holding(1, "/job/a", 1), holding(1, "/job/b", 2), holding(2, "/job/b", 3)}});
+      event_of_breach(refused(), {holding(1, "/job/a", 1), holding(1, "/job/b", 2), holding(2, "/job/b", 3)});
   EXPECT_EQ(event.cause, Cause::limit);
   EXPECT_EQ(event.message, "refused qp on mlx5_0: /job holds 4 of 4");
   ASSERT_EQ(event.holders->size(), 2);
@@ -43,25 +51,32 @@ TEST(Diagnosis, ARefusalNamesItsLimitAndTheLargestHoldersByCgroup) {
 }
 
 TEST(Diagnosis, MemlockIsTheCauseOnlyIfTheCreateWouldPassIt) {
-  const Evidence evidence{.locked_memory = host::LockedMemory{.pinned = 4096, .limit = 8192}};
-  EXPECT_EQ(diagnose(failed(ENOMEM, Resource::mr, 4096), evidence).cause, Cause::error);
-  EXPECT_EQ(diagnose(failed(ENOMEM, Resource::mr, 8192), evidence).cause, Cause::memlock);
-  EXPECT_EQ(diagnose(failed(EFAULT, Resource::mr, 8192), evidence).cause, Cause::error);
+  const auto cause = [](int error, Count bytes) {
+    Failure failure = failed(error, Resource::mr, bytes);
+    failure.witness = {.locked_memory = {.soft = 8192, .hard = 8192, .used = 4096}};
+    return diagnose(failure, {}).event.cause;
+  };
+  EXPECT_EQ(cause(ENOMEM, 4096), Cause::error);
+  EXPECT_EQ(cause(ENOMEM, 8192), Cause::memlock);
+  EXPECT_EQ(cause(EFAULT, 8192), Cause::bad_memory);
 }
 
-TEST(Diagnosis, TheKernelsCountOfATableOutranksTheMeters) {
-  Evidence evidence{.holdings = {holding(500, "/job", 1)}};
-  EXPECT_EQ(diagnose(failed(EINVAL), evidence).cause, Cause::error);
-  evidence.table_use = 990;
-  EXPECT_EQ(diagnose(failed(EINVAL), evidence).breach, (model::Breach{1000, 990}));
-  EXPECT_EQ(diagnose(failed(EPERM), evidence).cause, Cause::error);
+TEST(Diagnosis, TheUseAtTheMomentOutranksThatOfLater) {
+  Evidence evidence;
+  evidence.device.tables[Resource::mr] = {.used = 100, .capacity = 1000};
+  Failure failure = failed(EINVAL);
+  EXPECT_EQ(diagnose(failure, evidence).event.cause, Cause::error);
+  failure.witness = {.device_use = 990};
+  EXPECT_EQ(diagnose(failure, evidence).event.breach, (model::Breach{1000, 990}));
+  failure.error = EPERM;
+  EXPECT_EQ(diagnose(failure, evidence).event.cause, Cause::error);
 }
 
 class Events : public testing::Test {
  protected:
   void record(const Failure& failure, int times = 1) {
     for (int i = 0; i < times; ++i) {
-      if (!log_.add_repeat(failure)) log_.add(failure, diagnose(failure, {}));
+      if (!log_.add_repeat(failure)) log_.add(failure, event_of_breach(failure, {}));
     }
   }
   void pass(std::chrono::seconds time) {
@@ -107,12 +122,13 @@ TEST_F(Events, ThousandsOfProcessesAreHundredsOfEventsWithTheExactCount) {
   EXPECT_EQ(stored_.size(), 257);
 }
 
-TEST_F(Events, ACauseThatIsFoundLaterKeepsTheEventsIdAndCount) {
-  record(failed(EINVAL), 3);
-  log_.amend(stored_.begin()->first, diagnose(failed(EINVAL), {.table_use = 1000}));
-  ASSERT_EQ(stored_.size(), 1);
-  EXPECT_EQ(stored_.begin()->second.cause, Cause::device_full);
-  EXPECT_EQ(stored_.begin()->second.total, 3);
+TEST_F(Events, OneErrnoWithTwoCausesIsTwoEvents) {
+  for (const char* finding : {"cq_size", "comp_vector", "cq_size"}) {
+    if (!log_.add_repeat(failed(EINVAL), finding)) log_.add(failed(EINVAL), {.finding = finding});
+  }
+  log_.store_all();
+  ASSERT_EQ(stored_.size(), 2);
+  EXPECT_EQ(stored_.begin()->second.total, 2);
 }
 
 }  // namespace

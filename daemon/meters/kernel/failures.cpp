@@ -19,6 +19,7 @@ constexpr std::chrono::seconds kHoldersLast{5};
 // A report is complete once its word has a hash. Repeats raise the word until we have cleared it.
 std::vector<bpf::Report> take_reports(const Loaded& loaded) {
   std::vector<bpf::Report> taken;
+  ++atomically(loaded.shared().takings);
   loader::take_bits(loaded.shared().changed_reports, [&](std::uint32_t index) {
     bpf::Report& report = loaded.tables.reports()[index];
     if (atomically(report.word) >> 32 == 0) return;
@@ -34,11 +35,10 @@ std::vector<bpf::Report> take_reports(const Loaded& loaded) {
 model::Breach breach_at(const GroupTree& tree, const Group& group, const Device& device, Resource resource,
                         bool is_observed, Count limit, Count held) {
   model::Breach breach{limit, held, group.path};
-  const GroupRules rules = tree.rules_of(group);
-  const ResolvedLimits limits = rules.limits_on(device);
+  const ResolvedLimits limits = tree.rules_of(group).limits_on(device);
   const std::optional<ResolvedLimit>& ours = is_observed ? limits.observed[resource] : binding_limit(limits, resource);
-  // The rules may have changed since the failure. A per_cpu limit also differs while it is provisional.
-  if (!ours || (ours->value != limit && !rules.has_per_cpu())) return breach;
+  // The rules may have changed since the failure.
+  if (!ours || (ours->is_provisional ? ours->value > limit : ours->value != limit)) return breach;
   breach.origin = *ours->origin;
   if (&ours == &limits.backstop[resource]) breach.origin->kind = model::LimitOrigin::Kind::backstop;
   return breach;
@@ -49,19 +49,29 @@ void KernelFailures::take_news() {
     older_ = std::exchange(latest_, {});
     latest_since_ = Clock::now();
   }
-  // All the ranks of a job meet its limit at once.
-  std::map<std::pair<const NodeMap::Binding*, Resource>, std::vector<Holding>> holdings;
+  // All the ranks of a job meet its limit at once. A cgroup that began later than another has a list of its own.
+  std::map<std::tuple<const NodeMap::Binding*, Resource, __u64>, std::vector<Holding>> holdings;
   for (const bpf::Report& report : take_reports(loaded_)) {
     const std::optional<Failure> failure = failure_of(report);
     if (!failure) continue;
     if (failure->kind != Failure::Kind::observed) latest_[{failure->pid, failure->resource}] = {++taken_, *failure};
+    if (!failure->breach) {
+      recorder_.inquire(*failure, *nodes_.at(report.leaf)->group);
+      continue;
+    }
+    if (const auto key = failure->breach->key) count_refusals(report.leaf, *key, failure->occurrences);
     if (recorder_.record_repeat(*failure)) continue;
-    const NodeMap::Binding* top = nodes_.at(report.node);
-    if (may_be_full_table(*failure)) top = nodes_.find(tree_.root(), *nodes_.at(report.leaf)->device);
-    if (failure->age > kHoldersLast) top = nullptr;
-    const auto [held, is_new] = holdings.try_emplace({top, failure->resource});
+    const NodeMap::Binding* top = failure->age > kHoldersLast ? nullptr : nodes_.at(report.node);
+    const auto [held, is_new] = holdings.try_emplace({top, failure->resource, loaded_.node(report.leaf).first_opened});
     if (is_new && top != nullptr) held->second = holdings_below(*top, failure->resource, report.time);
     recorder_.record(*failure, held->second);
+  }
+}
+
+// The programs count only their own.
+void KernelFailures::count_refusals(std::uint32_t leaf, Resource key, Count count) const {
+  for (std::uint32_t slot = leaf; slot != 0; slot = loaded_.node(slot).parent) {
+    atomically(loaded_.node(slot).of[index_of(key)].refused) += count;
   }
 }
 
@@ -76,20 +86,19 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
                   .group = leaf->group->id,
                   .cgroup = leaf->group->path,
                   .job = leaf->group->job_name(),
-                  .device = leaf->device->name,
-                  .table_size = leaf->device->table_size(resource),
+                  .device = leaf->device,
                   .resource = resource,
                   .amount = count_of(report.amount),
                   .bytes = count_of(report.bytes),
                   .error = static_cast<int>(report.error),
+                  .attempt = report.attempt,
                   .occurrences = static_cast<std::uint32_t>(report.word),
                   .age = age_of(report.time)};
   if (failure.kind == Failure::Kind::failed) {
-    failure.witness = Witness{.device_use = count_of(report.held)};
-    if (report.memlock != bpf::kNoLimit) {
-      failure.witness->locked_memory = {count_of(report.pinned), count_of(report.memlock)};
-    }
-    if (failure.error == EAGAIN) failure.breach = full_rdma_max(failure, *leaf);
+    failure.witness = {{count_of(report.memlock.soft), count_of(report.memlock.hard), count_of(report.pinned)},
+                       {count_of(report.descriptors.soft), count_of(report.descriptors.hard)},
+                       count_of(report.held)};
+    if (may_be_rdma_max(failure)) failure.breach = full_rdma_max(failure, *leaf);
     return failure;
   }
   // The node is the leaf, an ancestor, or the guard of one of those.
@@ -140,8 +149,7 @@ std::vector<Holding> KernelFailures::holdings_below(const NodeMap::Binding& top,
   holdings.reserve(sums.size());
   for (const auto& [whose, sum] : sums) {
     const auto& [group, uid] = whose;
-    const auto pid = static_cast<pid_t>(sum.largest->holder);
-    holdings.push_back({sum.count, {group->path, group->job.label(), uid, pid, text_of(sum.largest->command)}});
+    holdings.push_back({sum.count, holder_in(*group, uid, holder_of(*sum.largest), text_of(sum.largest->command))});
   }
   return holdings;
 }

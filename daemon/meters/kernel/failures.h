@@ -30,6 +30,7 @@ class KernelFailures {
   using Latest = std::map<std::pair<pid_t, Resource>, Numbered>;
 
   std::optional<Failure> failure_of(const bpf::Report& report);
+  void count_refusals(std::uint32_t leaf, Resource key, Count count) const;
   [[nodiscard]] std::optional<model::Breach> full_rdma_max(const Failure& failure, const NodeMap::Binding& leaf) const;
   [[nodiscard]] std::vector<Holding> holdings_below(const NodeMap::Binding& top, Resource resource, __u64 time) const;
 

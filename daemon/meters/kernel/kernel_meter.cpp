@@ -159,6 +159,11 @@ void KernelMeter::forget(const Group& group) {
   if (overridden_.erase(group.id) != 0) update_gates();
 }
 
+void KernelMeter::sample(const Group& top) {
+  take_news();
+  nodes_.add_up(top);
+}
+
 std::optional<Counts> KernelMeter::counts(const Group& group, const Device& device) const {
   const NodeMap::Binding* binding = nodes_.find(group, device);
   if (binding == nullptr || loaded_->node(binding->slot).is_used == 0) return std::nullopt;
@@ -166,14 +171,18 @@ std::optional<Counts> KernelMeter::counts(const Group& group, const Device& devi
   for (const Resource resource : kResources) {
     bpf::Gauge& gauge = loaded_->node(binding->slot).of[index_of(resource)];
     const Count held = count_of(atomically(gauge.held));
-    counts[resource] = {held, std::max(held, count_of(atomically(gauge.peak))), atomically(gauge.refused),
-                        atomically(gauge.would_refuse)};
+    counts[resource] = {.current = held,
+                        .peak = std::max(held, count_of(atomically(gauge.peak))),
+                        .refused = atomically(gauge.refused),
+                        .would_refuse = atomically(gauge.would_refuse),
+                        .created = std::min(binding->created[resource], kMaxCount),
+                        .held_at_end = std::min(binding->held_at_end[resource], kMaxCount)};
   }
   return counts;
 }
 
 std::vector<LeftCounts> KernelMeter::take_counts(const std::function<bool(const Device&)>& is_meant) {
-  take_news();
+  sample(tree_.root());
   std::vector<LeftCounts> left;
   for (const auto& [slot, binding] : nodes_.all()) {
     const auto found = is_meant(*binding.device) ? counts(*binding.group, *binding.device) : std::nullopt;
@@ -184,6 +193,8 @@ std::vector<LeftCounts> KernelMeter::take_counts(const std::function<bool(const 
       atomically(gauge.refused) -= (*found)[resource].refused;
       atomically(gauge.would_refuse) -= (*found)[resource].would_refuse;
       atomically(gauge.peak) = 0;
+      atomically(loaded_->node(slot).created[index_of(resource)]) = 0;
+      atomically(loaded_->node(slot).held_at_end[index_of(resource)]) = 0;
     }
   }
   return left;
@@ -229,14 +240,15 @@ std::vector<ContextUse> KernelMeter::contexts(const Group& top) const {
   for (const bpf::Account& account : loaded_->tables.accounts()) {
     const NodeMap::Binding* leaf = account.is_open != 0 && account.context != 0 ? nodes_.at(account.leaf) : nullptr;
     if (leaf == nullptr || !leaf->group->is_within(top)) continue;
-    contexts.push_back({leaf->group, leaf->device, static_cast<pid_t>(account.holder),
-                        static_cast<pid_t>(account.opener), account.uid, text_of(account.command), held_by(account),
+    contexts.push_back({leaf->group, leaf->device, holder_of(account), static_cast<pid_t>(account.opener), account.uid,
+                        text_of(account.command), held_by(account),
                         account.driver == RDMA_DRIVER_MLX5 || account.driver == 0});
   }
   return contexts;
 }
 
-void KernelMeter::audit(std::function<void(model::AuditReport)> done) {
+void KernelMeter::audit(bool quick, std::function<void(model::AuditReport)> done) {
+  if (!quick) recounter_.survey_next_time();
   recounter_.recount([done = std::move(done)] { done({}); }, true);
 }
 

@@ -42,10 +42,10 @@ class KernelMeter final : public Meter {
   void forget(const Group& group) override;
   void take_news() override;
   void catch_up(Source::Callback done) override { recounter_.recount(std::move(done)); }
-  void sample(const Group& /*top*/) override { take_news(); }
+  void sample(const Group& top) override;
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override;
   [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override;
-  void audit(std::function<void(model::AuditReport)> done) override;
+  void audit(bool quick, std::function<void(model::AuditReport)> done) override;
   void describe(model::Description& description) const override;
 
  private:

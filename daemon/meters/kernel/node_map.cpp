@@ -119,6 +119,35 @@ std::vector<const NodeMap::Binding*> NodeMap::of(const Group& group) const {
   return found;
 }
 
+void NodeMap::add_up(const Group& top) {
+  const std::vector<const Binding*> own = of(top);
+  if (own.empty()) return;
+  for (const Binding* each : own) {
+    bpf::Node& node = loaded_.node(each->slot);
+    PerResource<Count> created;
+    PerResource<Count> held_at_end;
+    for (const Resource resource : kResources) {
+      created[resource] = atomically(node.created[index_of(resource)]);
+      held_at_end[resource] =
+          resource == Resource::hca_handle ? 0 : atomically(node.held_at_end[index_of(resource)]).load();
+    }
+    bindings_.at(each->slot).created = with_sums(created);
+    bindings_.at(each->slot).held_at_end = with_sums(held_at_end);
+  }
+  for (const auto& child : top.children) {
+    add_up(*child);
+    for (const Binding* below : of(*child)) {
+      const Binding* above = find(top, *below->device);
+      if (above == nullptr) continue;
+      Binding& sums = bindings_.at(above->slot);
+      for (const Resource resource : kResources) {
+        sums.created[resource] += below->created[resource];
+        sums.held_at_end[resource] += below->held_at_end[resource];
+      }
+    }
+  }
+}
+
 const NodeMap::Binding* NodeMap::make(const Group& group, const Device& device) {
   if (const Binding* known = find(group, device)) return known;
   const Binding* parent = group.parent == nullptr ? nullptr : make(*group.parent, device);

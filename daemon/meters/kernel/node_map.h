@@ -17,6 +17,9 @@ class NodeMap {
     std::uint64_t cgroup;
     std::uint64_t opened = 0;  // accounts that the tree has been told of
     bool is_open = false;      // the tree counts one context for all the node's accounts, and so keeps the group
+    // With those of its descendants, as of the last add_up().
+    PerResource<Count> created;
+    PerResource<Count> held_at_end;
   };
 
   // `on_bound` gives a node its limits.
@@ -36,6 +39,9 @@ class NodeMap {
   [[nodiscard]] const Binding* find(const Group& group, const Device& device) const;
   [[nodiscard]] std::vector<const Binding*> of(const Group& group) const;
   [[nodiscard]] const std::unordered_map<std::uint32_t, Binding>& all() const { return bindings_; }
+
+  // The programs count these at the leaves alone. This adds them up, here and below.
+  void add_up(const Group& top);
 
   // Makes it ahead of its first context, and its ancestors too. Null if there is no room.
   const Binding* make(const Group& group, const Device& device);

@@ -1,8 +1,23 @@
 #include "daemon/meters/kernel/recounter.h"
 
 #include "daemon/io/log.h"
+#include "daemon/meters/kernel/units.h"
+#include "host/kernel_objects.h"
 
 namespace rdmacg::daemon {
+namespace {
+
+bool knows_every_context(const Loaded& loaded) {
+  Count contexts = 0;
+  for (const bpf::Account& account : loaded.tables.accounts()) {
+    if (account.is_open == 0 || account.context == 0) continue;
+    if (!is_alive(account.holder)) return false;
+    ++contexts;
+  }
+  return host::count_contexts() == contexts;
+}
+
+}  // namespace
 
 Recounter::Recounter(std::shared_ptr<const Loaded> loaded, Source::Callback on_done)
     : loaded_(std::move(loaded)), on_done_(std::move(on_done)), timer_(Source::timer([this] { start(); })) {}
@@ -23,8 +38,10 @@ void Recounter::start() {
   if (std::exchange(is_running_, true)) return;
   const auto what = has_adopted_all_ ? loader::Surveyed::descriptors : loader::Surveyed::also_mappings;
   worker_.post(
-      [loaded = loaded_, what] {
-        Result<> surveyed = loader::survey(loaded->tables, loaded->generation(), what);
+      [loaded = loaded_, what, must_survey = std::exchange(must_survey_, false)] {
+        Result<> surveyed;
+        if (must_survey || !knows_every_context(*loaded))
+          surveyed = loader::survey(loaded->tables, loaded->generation(), what);
         // Programs that were loaded since ours may read objects in another way.
         if (const auto control = loader::Control::open(loaded->generation())) control->recount(loaded->tables);
         return surveyed;

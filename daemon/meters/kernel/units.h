@@ -3,6 +3,7 @@
 
 #include <sys/sysmacros.h>
 
+#include <csignal>
 #include <cstring>
 #include <ctime>
 
@@ -22,11 +23,17 @@ inline Count count_of(__s64 value) { return static_cast<Count>(std::max<__s64>(v
 
 inline PerResource<Count> held_by(const bpf::Account& account) {
   PerResource<Count> held;
-  for (const Resource resource : kResources) {
-    held[resource] += count_of(account.held[index_of(resource)]);
-    if (resource < Resource::hca_object) held[Resource::hca_object] += held[resource];
-  }
-  return held;
+  for (const Resource resource : kResources) held[resource] = count_of(account.held[index_of(resource)]);
+  return with_sums(held);
+}
+
+inline bool is_alive(__u32 pid) { return kill(static_cast<pid_t>(pid), 0) == 0 || errno == EPERM; }
+
+// A process that forked and ended leaves the context to the child that goes on using it.
+inline pid_t holder_of(const bpf::Account& account) {
+  const bool is_users =
+      account.last_user != account.holder && (is_alive(account.last_user) || !is_alive(account.holder));
+  return static_cast<pid_t>(is_users ? account.last_user : account.holder);
 }
 
 // Of an array that may lack its last NUL.

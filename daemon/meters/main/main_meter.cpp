@@ -126,7 +126,7 @@ void MainMeter::catch_up(Source::Callback done) {
 }
 
 void MainMeter::sample(const Group& top) {
-  take_news();
+  if (kernel_) kernel_->sample(top);
   shim_->sample(top);
 }
 
@@ -138,8 +138,12 @@ std::optional<Counts> MainMeter::counts(const Group& group, const Device& device
   for (const Resource resource : kResources) {
     model::Usage& usage = (*counts)[resource];
     const model::Usage live = kernel ? (*kernel)[resource] : model::Usage();
-    usage = {live.current, std::max(usage.peak, live.peak), usage.refused + live.refused,
-             usage.would_refuse + live.would_refuse};
+    usage = {.current = live.current,
+             .peak = std::max(usage.peak, live.peak),
+             .refused = usage.refused + live.refused,
+             .would_refuse = usage.would_refuse + live.would_refuse,
+             .created = usage.created.value_or(0) + live.created.value_or(0),
+             .held_at_end = usage.held_at_end.value_or(0) + live.held_at_end.value_or(0)};
   }
   return counts;
 }

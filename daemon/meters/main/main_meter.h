@@ -25,7 +25,9 @@ class MainMeter final : public Meter {
   void sample(const Group& top) override;
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override;
   [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override { return in_charge().contexts(top); }
-  void audit(std::function<void(model::AuditReport)> done) override { in_charge().audit(std::move(done)); }
+  void audit(bool quick, std::function<void(model::AuditReport)> done) override {
+    in_charge().audit(quick, std::move(done));
+  }
   void describe(model::Description& description) const override;
 
  private:

@@ -26,7 +26,7 @@ struct Account {
         group(in),
         device(on),
         opener(std::move(by)),
-        lease(budget, page->counters, number) {}
+        lease(budget, page->counters, number, &page->created) {}
 
   [[nodiscard]] pid_t pid() const { return holder != 0 ? holder : opener.pid; }
 

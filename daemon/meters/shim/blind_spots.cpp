@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/text.h"
+#include "host/kernel_objects.h"
 #include "host/mounts.h"
 
 namespace rdmacg::daemon {
@@ -35,7 +36,35 @@ std::string describe(CommandId id) {
                      id.method % CommandId::kExtended);
 }
 
+bool is_cut_off(const Account& account) { return !account.has_asked && account.page->counters.overdrawn != 0; }
+
 }  // namespace
+
+KnownOpeners known_openers(const Accounts& accounts, const DeviceList& devices) {
+  KnownOpeners known;
+  for (const Device* device : devices.listed()) known.contexts[device->name] = {};
+  for (const auto& [id, account] : accounts.all()) {
+    if (account.device.listed) ++known.contexts[account.device.name][account.opener.pid];
+    if (is_cut_off(account)) known.cut_off.insert(account.pid());
+  }
+  return known;
+}
+
+std::optional<std::set<pid_t>> find_candidates(const KnownOpeners& known) {
+  std::set<pid_t> pids = known.cut_off;
+  for (const auto& [device, ours] : known.contexts) {
+    auto owners = host::list_owners(device, Resource::hca_handle, Clock::time_point::max());
+    if (!owners) return std::nullopt;
+    // The tracker cannot say who has a context whose opener has ended.
+    Count orphans = 0;
+    for (const auto& [pid, count] : ours) orphans += owners->processes.contains(pid) ? 0 : count;
+    if (owners->processes[0] > orphans) return std::nullopt;
+    for (const auto& [pid, count] : owners->processes) {
+      if (pid != 0 && (!ours.contains(pid) || count > ours.at(pid))) pids.insert(pid);
+    }
+  }
+  return pids;
+}
 
 std::vector<Suspect> find_suspects(const host::Survey& survey, const Accounts& accounts, const DeviceList& devices) {
   std::map<dev_t, std::string> names;
@@ -44,9 +73,8 @@ std::vector<Suspect> find_suspects(const host::Survey& survey, const Accounts& a
   for (const host::SurveyedProcess& process : survey.processes) {
     for (const host::OpenContext& context : process.contexts) {
       const Account* account = account_of(process, context, accounts);
-      const bool is_cut_off = account != nullptr && !account->has_asked && account->page->counters.overdrawn != 0;
-      if ((account == nullptr || is_cut_off) && names.contains(context.device)) {
-        suspects.push_back({process.pid, context, names.at(context.device), is_cut_off});
+      if ((account == nullptr || is_cut_off(*account)) && names.contains(context.device)) {
+        suspects.push_back({process.pid, context, names.at(context.device), account != nullptr});
       }
     }
   }

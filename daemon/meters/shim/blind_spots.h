@@ -15,6 +15,17 @@ struct Suspect {
   bool has_shim;
 };
 
+struct KnownOpeners {
+  std::map<std::string, std::map<pid_t, Count>> contexts;  // by device, of those that have an account
+  std::set<pid_t> cut_off;                                 // processes whose shim has never reached us
+};
+
+KnownOpeners known_openers(const Accounts& accounts, const DeviceList& devices);
+
+// The processes that may have a suspect, by the kernel's list of contexts. Empty if only a look at all can tell.
+// It is for a worker.
+std::optional<std::set<pid_t>> find_candidates(const KnownOpeners& known);
+
 std::vector<Suspect> find_suspects(const host::Survey& survey, const Accounts& accounts, const DeviceList& devices);
 
 // Reads /proc for each, so it is for a worker.

@@ -152,7 +152,12 @@ std::optional<Counts> Budgets::counts(const Group& group, const Device& device) 
   Counts counts;
   for (const Resource resource : kResources) {
     const ledger::Tally& tally = budget.tally(resource);
-    counts[resource] = {budget.current(resource), tally.peak, tally.refused, tally.would_refuse};
+    counts[resource] = {.current = budget.current(resource),
+                        .peak = tally.peak,
+                        .refused = tally.refused,
+                        .would_refuse = tally.would_refuse,
+                        .created = budget.created(resource),
+                        .held_at_end = tally.held_at_end};
   }
   return counts;
 }

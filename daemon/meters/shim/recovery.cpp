@@ -91,6 +91,14 @@ void Recovery::when_surveyed(Reader reader) {
   survey_soon();
 }
 
+void Recovery::survey_only(std::set<pid_t> pids, Reader reader) {
+  worker_.post([pids = std::move(pids), numbers = devices_.numbers()] { return host::survey_only(pids, numbers); },
+               [this, reader = std::move(reader)](const host::Survey& survey) {
+                 apply(survey, {}, {});
+                 reader(survey);
+               });
+}
+
 void Recovery::start() {
   if (running_) return;
   if (!is_due()) return waiters_.release();

@@ -26,6 +26,8 @@ class Recovery {
   // Calls back with a survey that begins after now.
   using Reader = std::function<void(const host::Survey&)>;
   void when_surveyed(Reader reader);
+  // The same for a few processes. It adopts their accounts, and ends none.
+  void survey_only(std::set<pid_t> pids, Reader reader);
 
  private:
   using Saved = std::map<std::uint64_t, store::SavedAccount>;

@@ -16,19 +16,16 @@ Failure failure_of(Failure::Kind kind, const Account& account, const Peer& peer,
           .group = account.group.id,
           .cgroup = account.group.path,
           .job = account.group.job_name(),
-          .device = account.device.name,
-          .table_size = account.device.table_size(resource),
+          .device = &account.device,
           .resource = resource,
           .amount = std::min(request.amounts[resource], kMaxCount),
           .bytes = std::min(request.amounts[Resource::mr_mem], kMaxCount)};
 }
 
-Holding holding_of(const Account& account, Resource resource) {
-  const Group* job = account.group.job_group();
-  return {account.held(resource),
-          {(job != nullptr ? *job : account.group).path, job != nullptr ? job->job.label() : "", account.opener.uid,
-           account.pid(), account.opener.command},
-          account.opener.pid};
+// `user` has just used `its_account`, whose opener may be a parent that is ending.
+Holding holding_of(const Account& account, Resource resource, pid_t user, const Account& its_account) {
+  const pid_t pid = account.opener.pid == its_account.opener.pid ? user : account.pid();
+  return {account.held(resource), holder_in(account.group, account.opener.uid, pid, account.opener.command)};
 }
 
 std::string line_for(const Failure& failure) { return breach_message(failure) + " (see: rdmactl why)"; }
@@ -68,16 +65,12 @@ void Requests::report(Failure failure, const Account& account, const ledger::Ove
       if (last != nullptr && &last->group == &each.group && last->opener.pid == each.opener.pid) {
         holdings.back().count += each.held(failure.resource);
       } else {
-        holdings.push_back(holding_of(each, failure.resource));
+        holdings.push_back(holding_of(each, failure.resource, failure.pid, account));
       }
       last = &each;
     }
-  } else if (may_be_full_table(failure)) {
-    for (const auto& [id, each] : accounts_.all()) {
-      if (&each.device == &account.device) holdings.push_back(holding_of(each, failure.resource));
-    }
   }
-  recorder_.record(std::move(failure), std::move(holdings));
+  recorder_.record(std::move(failure), holdings);
 }
 
 std::optional<ledger::Overrun> Requests::ask(Account& account, const Peer& peer, const Request& request) {
@@ -138,10 +131,8 @@ Reply Requests::explain_kernels_failure(Account* account, const Peer& peer, cons
   }
 
   std::optional<Count> terminate_after;
-  const auto device = std::ranges::find(devices_.all(), failure.device, &Device::name);
-  for (const Group* each = tree_.by_id(failure.group); each != nullptr && device != devices_.all().end();
-       each = each->parent) {
-    terminate_after = tighter(terminate_after, tree_.rules_of(*each).limits_on(*device).terminate_after);
+  for (const Group* each = tree_.by_id(failure.group); each != nullptr; each = each->parent) {
+    terminate_after = tighter(terminate_after, tree_.rules_of(*each).limits_on(*failure.device).terminate_after);
   }
   // A 0.1.0 shim sends no streak. This makes it ask before its next create.
   if (terminate_after && request.streak == 0 && account != nullptr) account->page->counters.of[resource].allowance = 0;
@@ -157,20 +148,28 @@ Reply Requests::explain_kernels_failure(Account* account, const Peer& peer, cons
   return reply;
 }
 
-Reply Requests::failed(Account* account, const Peer& peer, const Request& request) {
+Reply Requests::failed(Account* account, const Peer& peer, const Request& request, std::string_view attempt) {
   if (kernel_ != nullptr) return explain_kernels_failure(account, peer, request);
   if (account == nullptr) return make_reply(Verdict::unknown);
   // A kind comes before the sums that it also counts in. Re-registering may charge nothing at all.
   const auto* kind = std::ranges::find_if(
       kResources, [&](Resource each) { return each != Resource::mr_mem && request.amounts[each] != 0; });
-  const Resource resource = kind == kResources.end() ? Resource::mr : *kind;
+  Resource resource = kind == kResources.end() ? Resource::mr : *kind;
+  if (request.amounts[Resource::uar] != 0) resource = Resource::uar;
   Failure failure = failure_of(Failure::Kind::failed, *account, peer, request, resource);
   failure.error = request.error;
-  if (failure.error == EAGAIN)
+  attempt.copy(reinterpret_cast<char*>(&failure.attempt), sizeof failure.attempt);
+  if (may_be_rdma_max(failure))
     failure.breach = backstop_.limit_met_by(peer.pid, account->device, controller_key(resource));
 
   // Middleware probes devices with creates that fail, so only a refusal is worth a line.
-  const Reply reply = failure.breach ? reply_to_rdma_max(failure) : make_reply(Verdict::ok, "", resource);
+  if (!failure.breach) {
+    recorder_.inquire(std::move(failure), account->group);
+    return make_reply(Verdict::ok, "", resource);
+  }
+  account->lease.budget().count_refusal(controller_key(resource));
+  budgets_.save_path(account->group, account->device);
+  const Reply reply = reply_to_rdma_max(failure);
   report(std::move(failure), *account, nullptr);
   return reply;
 }
@@ -197,11 +196,13 @@ Reply Requests::headroom(const Peer& peer, const Request& request, std::string_v
   std::optional<Count> room = budget.headroom(resource);
   if (resource != Resource::mr_mem) {
     room = tighter(room, budget.headroom(controller_key(resource)));
+    if (resource == Resource::uar) room = tighter(room, budget.headroom(Resource::other));
     if (const auto limit = backstop_.tightest_limit(*process, **device, controller_key(resource))) {
       room = tighter(room, ledger::room(limit->limit, limit->held));
     }
   }
-  for (const Resource each : {resource, resource == Resource::mr_mem ? resource : controller_key(resource)}) {
+  for (const Resource each : {resource, resource == Resource::mr_mem ? resource : controller_key(resource),
+                              resource == Resource::uar ? Resource::other : resource}) {
     const auto limit = kernel_ == nullptr ? std::nullopt : kernel_->tightest_limit(group, **device, each);
     if (limit) room = tighter(room, ledger::room(limit->limit, limit->held));
   }

@@ -24,7 +24,7 @@ class Requests {
   Reply refuse(Account& account, const Peer& peer, const Request& request, const ledger::Overrun& overrun);
 
   // Beside the kernel meter a shim needs no account.
-  Reply failed(Account* account, const Peer& peer, const Request& request);
+  Reply failed(Account* account, const Peer& peer, const Request& request, std::string_view attempt);
   Reply headroom(const Peer& peer, const Request& request, std::string_view text);
 
  private:

@@ -103,7 +103,7 @@ std::optional<Reply> ShimServer::serve(Connection& connection, Message& message)
   if (request.type == RequestType::headroom) return requests_.headroom(peer, request, message.text);
 
   Account* account = accounts_.find(request);
-  if (request.type == RequestType::failed) return requests_.failed(account, peer, request);
+  if (request.type == RequestType::failed) return requests_.failed(account, peer, request, message.text);
   return account == nullptr ? make_reply(Verdict::unknown) : ask(connection, *account, request);
 }
 

@@ -66,8 +66,8 @@ void ShimMeter::keep(const std::vector<LeftCounts>& left) {
     for (const Resource resource : kResources) {
       ledger::Tally& tally = budget.tally(resource);
       const model::Usage& usage = counts[resource];
-      tally = {std::max(tally.peak, usage.peak), tally.refused + usage.refused,
-               tally.would_refuse + usage.would_refuse};
+      tally = {std::max(tally.peak, usage.peak), tally.refused + usage.refused, tally.would_refuse + usage.would_refuse,
+               tally.created + usage.created.value_or(0), tally.held_at_end + usage.held_at_end.value_or(0)};
     }
   }
   if (!left.empty()) budgets_.save_all();
@@ -115,14 +115,19 @@ std::vector<ContextUse> ShimMeter::contexts(const Group& top) const {
   return contexts;
 }
 
-void ShimMeter::audit(std::function<void(model::AuditReport)> done) {
-  recovery_.when_surveyed([this, done = std::move(done)](const host::Survey& survey) {
+void ShimMeter::audit(bool quick, std::function<void(model::AuditReport)> done) {
+  const auto report = [this, done = std::move(done)](const host::Survey& survey) {
     worker_.post([suspects = find_suspects(survey, accounts_, devices_), hierarchy = hierarchy_,
                   folder = runtime_dir_] { return confirm_unmetered(suspects, hierarchy, folder); },
                  [this, done](std::vector<model::Unmetered> unmetered) {
                    done({.unmetered = std::move(unmetered), .unknown_commands = find_unknown_commands(accounts_)});
                  });
-  });
+  };
+  if (!quick) return recovery_.when_surveyed(report);
+  worker_.post([known = known_openers(accounts_, devices_)] { return find_candidates(known); },
+               [this, report](const std::optional<std::set<pid_t>>& pids) {
+                 pids ? recovery_.survey_only(*pids, report) : recovery_.when_surveyed(report);
+               });
 }
 
 void ShimMeter::describe(model::Description& description) const {

@@ -34,7 +34,7 @@ class ShimMeter final : public Meter {
     return budgets_.counts(group, device);
   }
   [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override;
-  void audit(std::function<void(model::AuditReport)> done) override;
+  void audit(bool quick, std::function<void(model::AuditReport)> done) override;
   void describe(model::Description& description) const override;
 
  private:

@@ -32,7 +32,7 @@ void compare(const ib_uverbs_ioctl_hdr& header) {
   using enum shim::Action;
   const shim::Command ours = shim::decode(header);
   const bpf::Command theirs = decode_in_kernel(&header);
-  const auto action = ours.action == import || ours.action == probe ? pass : ours.action;
+  const auto action = ours.action == import || ours.action == probe || ours.action == watch ? pass : ours.action;
   const bool is_charged = action == create || action == reregister;
   const bool agrees = static_cast<int>(action) == theirs.action &&
                       (!is_charged || (index_of(ours.kind) == theirs.kind && ours.bytes == Count(theirs.bytes) &&

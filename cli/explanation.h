@@ -1,0 +1,24 @@
+// Puts an event into plain words, ending with what to change.
+#pragma once
+
+#include "model/event.h"
+
+namespace rdmacg::cli {
+
+// What the advice depends on, beside the event.
+struct Situation {
+  bool has_kernel_meter = false;
+  bool has_ended = false;  // the event's job or cgroup
+};
+
+struct Explanation {
+  std::string cause;
+  std::vector<std::string> advice;
+};
+
+Explanation explain(const model::Event& event, const Situation& situation);
+
+// For a command that the reader may paste.
+std::string shell_word(const std::string& word);
+
+}  // namespace rdmacg::cli

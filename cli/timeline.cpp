@@ -1,0 +1,126 @@
+#include "cli/timeline.h"
+
+#include <langinfo.h>
+
+#include <cmath>
+
+#include "base/text.h"
+#include "cli/client.h"
+#include "cli/explanation.h"
+#include "cli/groups.h"
+#include "cli/output.h"
+
+namespace rdmacg::cli {
+namespace {
+
+constexpr std::uint32_t kChartColumns = 40;
+
+std::uint32_t seconds_into(const Life& life, WallTime time) {
+  const auto age = std::chrono::duration_cast<std::chrono::seconds>(time - life.group.started.value_or(time));
+  return static_cast<std::uint32_t>(std::max<std::int64_t>(age.count(), 0));
+}
+
+std::string duration_text(std::uint32_t seconds) {
+  if (seconds < 120) return fmt::format("{} s", seconds);
+  return seconds < 7200 ? fmt::format("{} min", seconds / 60)
+                        : fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
+}
+
+model::Series series_of(const Life& life, const std::string& device, Resource resource) {
+  const auto& timeline = life.group.timeline;
+  return timeline && timeline->devices.contains(device) ? timeline->devices.at(device)[resource] : model::Series();
+}
+
+// Each column shows the most that was sampled in its time. Only zero is blank.
+std::string chart(const model::Series& series, std::uint32_t seconds, Count peak) {
+  const std::array<const char*, 9> blocks{" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+  const std::array<const char*, 9> letters{" ", ".", ":", "-", "=", "+", "*", "%", "#"};
+  const auto& levels = std::string_view(nl_langinfo(CODESET)) == "UTF-8" ? blocks : letters;
+  const auto start_of = [&](std::uint32_t column) {
+    return static_cast<std::uint32_t>((Count{seconds} + 1) * column / kChartColumns);
+  };
+  std::string text;
+  for (std::uint32_t column = 0; column < kChartColumns; ++column) {
+    Count use = model::use_at(series, start_of(column));
+    for (const model::Point& point : series) {
+      if (point.second >= start_of(column) && point.second < start_of(column + 1)) use = std::max(use, point.use);
+    }
+    const double share = use == 0 ? 0 : static_cast<double>(use) / static_cast<double>(std::max(peak, use));
+    text += levels.at(static_cast<std::size_t>(std::ceil(share * 8)));
+  }
+  return text;
+}
+
+std::string name_of(const Life& life) {
+  return life.group.kind == model::GroupKind::job ? "job " + life.group.job.label() : life.group.path;
+}
+
+}  // namespace
+
+std::optional<Life> life_at(const std::string& job, const std::string& cgroup, WallTime time) {
+  const Arguments target =
+      job.empty() ? Arguments{.cgroup = cgroup, .timeline = true} : Arguments{.job = job, .timeline = true};
+  const auto is_it = [&](const model::GroupReport& group) {
+    const bool is_named = job.empty() ? group.path == cgroup : group.kind == model::GroupKind::job;
+    return is_named && group.started && *group.started <= time + std::chrono::milliseconds(1);
+  };
+  try {
+    // The oldest that ended afterwards.
+    for (model::Finished& record : newest_history(target, 20)) {
+      if (is_it(record.group) && record.ended >= time) return Life{std::move(record.group), record.ended};
+    }
+    std::vector<model::GroupReport> live = live_groups(target).groups;
+    if (!live.empty() && is_it(live.front())) return Life{std::move(live.front())};
+  } catch (const Declined&) {
+    return std::nullopt;
+  }
+  return std::nullopt;
+}
+
+void print_timeline(const Life& life) {
+  const model::GroupReport& group = life.group;
+  const std::uint32_t seconds = seconds_into(life, life.ended.value_or(wall_time()));
+  print_line(fmt::format("{}{}", name_of(life), group.uid ? " of " + user_name(*group.uid) : ""));
+  print_line(fmt::format("From {} for {}{}", group.started ? local_time(*group.started) : "-", duration_text(seconds),
+                         life.ended ? "" : ", and still running"));
+  if (!group.timeline) return print_line("No timeline was kept of it.");
+  const auto print_row = [](const std::string& name, const std::string& drawn, const auto&... figures) {
+    print_line(fmt::format("{:<11} {} {:>8} {:>8} {:>8}", name, drawn, figures...));
+  };
+  std::string last_device;
+  each_usage(group, [&](const std::string& device, Resource resource, const model::Usage& usage) {
+    if (usage.peak == 0) return;
+    if (std::exchange(last_device, device) != device) {
+      print_row(device, fmt::format("0{:>{}}", duration_text(seconds), kChartColumns - 1), "PEAK", "CREATED",
+                life.ended ? "AT END" : "NOW");
+    }
+    print_row(fmt::format(" {}", key_of(resource)), chart(series_of(life, device, resource), seconds, usage.peak),
+              amount_text(resource, usage.peak), amount_text(resource, usage.created),
+              amount_text(resource, life.ended ? usage.held_at_end : usage.current));
+  });
+}
+
+std::optional<std::string> growth_line(const Life& life, const std::string& device, Resource resource, WallTime time) {
+  // A program that only sets itself up rises a few times too.
+  constexpr std::size_t kLeastSamples = 4;
+  constexpr Count kLeastCreated = 10;
+  model::Series series = series_of(life, device, resource);
+  std::erase_if(series, [&](const model::Point& point) { return point.second > seconds_into(life, time); });
+  if (series.size() >= kLeastSamples && std::ranges::is_sorted(series, {}, &model::Point::use)) {
+    return fmt::format(
+        "The use of {} by {} only ever rose, from {} to {} in {}, as with a leak. See: rdmactl history {} --timeline",
+        key_of(resource), name_of(life), amount_text(resource, series.front().use),
+        amount_text(resource, series.back().use), duration_text(series.back().second - series.front().second),
+        life.group.kind == model::GroupKind::job ? "--job " + shell_word(life.group.job.label())
+                                                 : shell_word(life.group.path));
+  }
+  const auto figures = life.group.devices.find(device);
+  const model::Usage usage =
+      figures == life.group.devices.end() ? model::Usage() : figures->second[resource].value_or(model::Usage());
+  if (usage.created < kLeastCreated || usage.created != (life.ended ? usage.held_at_end : usage.current))
+    return std::nullopt;
+  return fmt::format("The use of {} by {} only ever rose: it created {}, and destroyed none.", key_of(resource),
+                     name_of(life), amount_text(resource, usage.created));
+}
+
+}  // namespace rdmacg::cli

@@ -1,0 +1,23 @@
+// Draws timelines, and reads leaks from them.
+#pragma once
+
+#include "model/event.h"
+#include "model/group_report.h"
+
+namespace rdmacg::cli {
+
+// A job or cgroup with its timeline.
+struct Life {
+  model::GroupReport group;
+  std::optional<WallTime> ended;  // empty while it runs
+};
+
+// The one that had that name at that time, if the caller may see it.
+std::optional<Life> life_at(const std::string& job, const std::string& cgroup, WallTime time);
+
+void print_timeline(const Life& life);
+
+// Says so if its use only ever rose until `time`.
+std::optional<std::string> growth_line(const Life& life, const std::string& device, Resource resource, WallTime time);
+
+}  // namespace rdmacg::cli

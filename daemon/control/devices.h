@@ -1,0 +1,12 @@
+// ListDevices: how full each table is, and who holds it.
+#pragma once
+
+#include "daemon/control/call.h"
+#include "daemon/meters/node_count.h"
+
+namespace rdmacg::daemon {
+
+void list_devices(const GroupTree& tree, const DeviceList& devices, const Meter& meter, TableWatch& tables,
+                  const Call& call);
+
+}  // namespace rdmacg::daemon

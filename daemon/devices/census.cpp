@@ -1,0 +1,135 @@
+#include "daemon/devices/census.h"
+
+#include <algorithm>
+#include <set>
+
+#include "host/kernel_objects.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Listing a QP takes a firmware command on mlx5, and jobs need that channel. So listings get a 200th of the time.
+constexpr int kListingParts = 200;
+constexpr auto kListingBurst = 5s;
+constexpr auto kLongestListing = 2s;
+
+constexpr std::array kListedPdUsers{Resource::qp, Resource::mr, Resource::srq};
+
+PerResource<Count> metered_sums(const DeviceCount& count) {
+  PerResource<Count> sums;
+  for (const MeteredProcess& process : count.processes) {
+    for (const Resource resource : kResources) sums[resource] += process.held[resource];
+  }
+  return sums;
+}
+
+bool is_listed(Resource resource) {
+  return resource == Resource::hca_handle || std::ranges::count(host::kListedResources, resource) != 0;
+}
+
+// The tracker lists no AH. What uses a PD and is not listed is taken for one.
+Unseen address_handles(const Tracked& tracked) {
+  Unseen handles = tracked.unseen[Resource::ah];
+  const auto reduce = [](Count& count, Count by) { count -= std::min(count, by); };
+  for (const Resource listed : kListedPdUsers) {
+    for (const auto& [module, count] : tracked.unseen[listed].kernel) reduce(handles.kernel[module], count);
+    for (const auto& [pid, holding] : tracked.unseen[listed].processes)
+      reduce(handles.processes[pid].count, holding.count);
+  }
+  std::erase_if(handles.kernel, [](const auto& entry) { return entry.second == 0; });
+  return handles;
+}
+
+}  // namespace
+
+model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked) {
+  const Device& device = count.device;
+  const PerResource<Count> metered = metered_sums(count);
+  const PerResource<Count> totals = tracked.totals.value_or(PerResource<Count>());
+  const bool misses_some =
+      !count.has_every_process && (!tracked.totals || totals[Resource::hca_handle] > metered[Resource::hca_handle]);
+  model::DeviceUse use{device.name, device.driver()};
+  PerResource<std::vector<Holding>> holdings;
+  for (const Resource resource : kResources) {
+    model::TableUse& table = use.tables[resource];
+    table = {metered[resource], 0, device.table_size(resource), device.advertised(resource)};
+    // Nor does the tracker list DEVX objects.
+    table.is_lower_bound = misses_some && (!tracked.totals || !is_listed(resource) ||
+                                           (use.driver == "mlx5" && resource != Resource::hca_handle));
+    const Unseen unseen = resource == Resource::ah ? address_handles(tracked) : tracked.unseen[resource];
+    table.kernel_clients = unseen.kernel;
+    for (const auto& [module, held] : unseen.kernel) table.kernel += held;
+    table.used += table.kernel;
+    for (const MeteredProcess& process : count.processes) {
+      if (process.held[resource] != 0) holdings[resource].push_back({process.held[resource], process.holder});
+    }
+    if (!misses_some) continue;
+    for (const auto& [pid, holding] : unseen.processes) {
+      table.used += holding.count;
+      holdings[resource].push_back(holding);
+    }
+    table.used = std::max(table.used, totals[resource]);
+  }
+
+  model::TableUse& all = use.tables[Resource::hca_object];
+  for (const Resource resource : kResources) {
+    if (!is_kind(resource)) continue;
+    all.used += use.tables[resource].used - metered[resource];
+    all.kernel += use.tables[resource].kernel;
+  }
+  if (const Resource shared = host::table_of(use.driver, Resource::fmr); shared != Resource::fmr) {
+    use.tables[shared].used += use.tables[Resource::fmr].used;
+    std::ranges::copy(holdings[Resource::fmr], std::back_inserter(holdings[shared]));
+  }
+  for (const Resource resource : kResources) use.holders[resource] = largest_holders(holdings[resource]);
+  return use;
+}
+
+// False if its turn has not come, or it took too long. The last listing then stands.
+bool Census::list(const DeviceCount& count, Resource resource, Tracked& tracked) {
+  const Clock::time_point began = Clock::now();
+  if (listings_paid_ > began + kListingParts * kListingBurst) return false;
+  const Result<host::Owners> owners = host::list_owners(count.device.name, resource, began + kLongestListing);
+  if (owners) {
+    std::set<pid_t> metered;
+    for (const MeteredProcess& process : count.processes) metered.insert({process.opener, process.holder.pid});
+    Unseen& unseen = tracked.unseen[resource] = {owners->kernel};
+    for (const auto& [pid, held] : owners->processes) {
+      if (count.has_every_process || metered.contains(pid) || pid == getpid()) continue;
+      const auto process = host::Process::open(pid);
+      if (!process) continue;
+      unseen.processes[pid] = {
+          held, {hierarchy_.path_of(*process).value_or("/"), "", process->uid(), pid, process->command(), false}};
+    }
+  }
+  listings_paid_ = std::max(listings_paid_, began) + kListingParts * (Clock::now() - began);
+  return owners.has_value();
+}
+
+// A table is listed only when the tracker's count, less ours, has changed.
+const Tracked& Census::take(const DeviceCount& count) {
+  Known& known = devices_[count.device.id];
+  if (known.identity != count.device.identity) known = {count.device.identity};
+  const Clock::time_point began = Clock::now();
+  if (counting_.pause(began) > 0s) return known.tracked;
+  const Result<PerResource<Count>> totals = host::count_tracked(count.device.name);
+  counting_.spend(Clock::now(), Clock::now() - began, 1min);
+  if (!totals) return known.tracked = {};
+  known.tracked.totals = *totals;
+
+  const PerResource<Count> metered = metered_sums(count);
+  const auto surplus_of = [&](Resource resource) { return (*totals)[resource] - metered[resource]; };  // may wrap
+  const Count strangers = count.has_every_process ? 0 : surplus_of(Resource::hca_handle);
+  // The PDs are few, and only their listing shows AHs. QPs come last, since they can take the whole share.
+  list(count, Resource::ah, known.tracked);
+  for (const Resource resource :
+       {Resource::hca_handle, Resource::pd, Resource::cq, Resource::srq, Resource::mr, Resource::qp}) {
+    const std::pair surplus(surplus_of(resource), strangers);
+    if (known.surplus[resource] != surplus && list(count, resource, known.tracked)) known.surplus[resource] = surplus;
+  }
+  return known.tracked;
+}
+
+}  // namespace rdmacg::daemon

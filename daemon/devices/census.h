@@ -1,0 +1,45 @@
+// Adds to the meter's counts what it cannot see: the kernel's own clients, and processes without the shim.
+#pragma once
+
+#include "daemon/devices/holdings.h"
+#include "daemon/io/fair_share.h"
+#include "host/cgroups.h"
+
+namespace rdmacg::daemon {
+
+// Of one table, as the kernel's resource tracker last listed it.
+struct Unseen {
+  std::map<std::string, Count> kernel;  // by module
+  std::map<pid_t, Holding> processes;
+};
+
+struct Tracked {
+  std::optional<PerResource<Count>> totals;  // empty if the tracker does not answer
+  PerResource<Unseen> unseen;
+};
+
+model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked);
+
+// It asks the kernel, which can be slow, so it belongs to a worker.
+class Census {
+ public:
+  explicit Census(host::Hierarchy hierarchy) : hierarchy_(std::move(hierarchy)) {}
+
+  const Tracked& take(const DeviceCount& count);
+
+ private:
+  struct Known {
+    host::DeviceIdentity identity;
+    Tracked tracked;
+    PerResource<std::optional<std::pair<Count, Count>>> surplus;  // of objects and contexts, when each table was listed
+  };
+
+  bool list(const DeviceCount& count, Resource resource, Tracked& tracked);
+
+  host::Hierarchy hierarchy_;
+  std::map<std::uint32_t, Known> devices_;
+  TimeShare counting_;
+  Clock::time_point listings_paid_;
+};
+
+}  // namespace rdmacg::daemon

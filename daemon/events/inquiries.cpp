@@ -1,0 +1,162 @@
+#include "daemon/events/inquiries.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace rdmacg::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A process that spins costs this many diagnoses in this time at most, for each kind and errno.
+constexpr std::size_t kMostVariants = 16;
+constexpr auto kFindingLasts = 1s;
+// With this many of those, a user's further failures are taken together across processes and cgroups.
+constexpr std::size_t kMostKeysOfUser = 256;
+
+// The ranks of a job fail together, and share one count of the node.
+constexpr auto kCountLasts = 100ms;
+// Any later than this, the holders could be others.
+constexpr auto kHoldersLast = 5s;
+
+void see_process(Failure& failure) {
+  const auto process = failure.witness ? tl::make_unexpected("") : host::Process::open(failure.pid);
+  if (!process) return;
+  failure.command = process->command();
+  failure.witness = {process->locked_memory(), failure.error == EMFILE ? process->descriptors() : host::ProcessLimit()};
+}
+
+// Without the processes that can have had no part in a failure of that age.
+std::shared_ptr<const DeviceCount> as_it_was(std::shared_ptr<const DeviceCount> count, Clock::duration age) {
+  const auto is_later = [&, then = wall_time() - age](const MeteredProcess& each) {
+    return age > kHoldersLast || each.since > then;
+  };
+  if (age <= kCountLasts || std::ranges::none_of(count->processes, is_later)) return count;
+  auto earlier = std::make_shared<DeviceCount>(*count);
+  std::erase_if(earlier->processes, is_later);
+  return earlier;
+}
+
+}  // namespace
+
+Inquiries::Cases& Inquiries::cases_like(const Failure& failure) {
+  const Clock::time_point now = Clock::now();
+  const auto is_over = [&](const auto& each) { return each->expires <= now; };
+  if (now >= next_tidy_) {
+    next_tidy_ = now + kFindingLasts;
+    std::erase_if(cases_, [&](const auto& entry) { return std::ranges::all_of(entry.second, is_over); });
+    std::erase_if(lacking_doorbells_, [&](const auto& entry) { return now - entry.second > 1min; });
+    per_user_.clear();
+    for (const auto& [key, cases] : cases_) ++per_user_[std::get<0>(key)];
+  }
+  Key key{failure.uid,        failure.pid,      failure.group,
+          failure.device->id, failure.resource, static_cast<std::uint8_t>(failure.error)};
+  if (!cases_.contains(key) && ++per_user_[failure.uid] > kMostKeysOfUser) {
+    std::get<1>(key) = 0;
+    std::get<2>(key) = 0;
+  }
+  Cases& similar = cases_[key];
+  std::erase_if(similar, is_over);
+  return similar;
+}
+
+bool Inquiries::add_repeat(const Cases& similar, const Failure& failure) {
+  auto same = std::ranges::find_if(similar, [&](const auto& each) {
+    return std::memcmp(&each->failure.attempt.arguments, &failure.attempt.arguments, sizeof(VerbArguments)) == 0;
+  });
+  if (same == similar.end() && similar.size() < kMostVariants) return false;
+  Case& known = same == similar.end() ? *similar.back() : **same;
+  if (known.finding) return log_.add_repeat(failure, *known.finding);
+  known.failure.occurrences += failure.occurrences;
+  known.last = Clock::now() - failure.age;
+  return true;
+}
+
+std::shared_ptr<const DeviceCount> Inquiries::count_of(const Device& device) {
+  if (!count_) return nullptr;
+  if (Clock::now() - counted_ > kCountLasts || !latest_count_.contains(device.id)) {
+    latest_count_ = count_();
+    counted_ = Clock::now();
+  }
+  return latest_count_.at(device.id);
+}
+
+// A shim waits for this, so its process and its objects are still there.
+void Inquiries::add(Failure failure, const Group& group) {
+  Cases& similar = cases_like(failure);
+  if (add_repeat(similar, failure)) return;
+  see_process(failure);
+  const auto made = std::make_shared<Case>(Case{.evidence = {place_of(group)}, .last = Clock::now() - failure.age});
+  made->count = count_of(*failure.device);
+  made->evidence.lacks_doorbell = lacking_doorbells_.contains(failure.pid);
+  if (failure.resource == Resource::uar) lacking_doorbells_[failure.pid] = Clock::now();
+  made->failure = std::move(failure);
+  similar.push_back(made);
+  waiting_.push_back(made);
+  if (running_.empty()) start_.fire_within({});
+}
+
+void Inquiries::start() {
+  if (!running_.empty() || waiting_.empty()) return;
+  running_ = std::exchange(waiting_, {});
+  std::map<std::shared_ptr<const DeviceCount>, Cases> by_count;
+  std::map<std::pair<std::string, unsigned>, Cases> by_port;
+  for (const auto& each : running_) {
+    const Failure& failure = each->failure;
+    by_count[as_it_was(each->count ? each->count : count_of(*failure.device), failure.age)].push_back(each);
+    if (const auto port = causes::Request(failure.attempt.arguments, failure.resource)[Field::port]) {
+      by_port[{failure.device->name, *port % 256}].push_back(each);
+    }
+  }
+  latest_count_.clear();
+  for (const auto& [count, cases] : by_count) {
+    tables_.count(count, [cases = cases](const model::DeviceUse& use) {
+      for (const auto& each : cases) each->evidence.device = use;
+    });
+  }
+  for (const auto& [port, cases] : by_port) {
+    tables_.worker().post([port = port] { return host::read_port(port.first, port.second); },
+                          [cases = cases](const std::optional<host::Port>& read) {
+                            for (const auto& each : cases) each->evidence.port = read;
+                          });
+  }
+  tables_.worker().post([] { return true; },
+                        [this, waiters = std::exchange(waiters_, {})](bool /*unused*/) {
+                          for (const auto& each : std::exchange(running_, {})) conclude(*each);
+                          on_logged_();
+                          for (const Source::Callback& waiter : waiters) waiter();
+                          if (waiting_.empty()) {
+                            for (const Source::Callback& waiter : std::exchange(waiters_, {})) waiter();
+                          }
+                          start();
+                        });
+}
+
+void Inquiries::conclude(Case& each) {
+  Failure& failure = each.failure;
+  each.evidence.kernel_log = kernel_log_.lines_about(*failure.device, devices_, each.last);
+  failure.age = std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - each.last);
+  auto [event, marks_ceiling] = diagnose(failure, std::exchange(each.evidence, {}));
+  if (marks_ceiling && event.table) tables_.note_ceiling(*failure.device, event.table->first, event.table->second.used);
+  each.count.reset();
+  each.finding = event.finding;
+  each.expires = Clock::now() + kFindingLasts;
+  if (!log_.add_repeat(failure, event.finding)) log_.add(failure, std::move(event));
+}
+
+void Inquiries::when_done(Source::Callback callback) {
+  running_.empty() && waiting_.empty() ? callback() : waiters_.push_back(std::move(callback));
+}
+
+void Inquiries::finish_now() {
+  for (const Cases& cases : {std::exchange(running_, {}), std::exchange(waiting_, {})}) {
+    for (const auto& each : cases) {
+      if (each->evidence.device.name.empty()) {
+        each->evidence.device = device_use(each->count ? *each->count : DeviceCount{*each->failure.device}, {});
+      }
+      conclude(*each);
+    }
+  }
+}
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,117 @@
+// Reads what a command asked for, once it has failed, as lib/shim does.
+#pragma once
+
+#include "bpf/decode.h"
+
+enum { kFieldAddress = 1 };
+
+// A command in the caller's memory.
+struct Location {
+  __u64 address;  // of its header, or for write() of its request
+  __u32 attributes;
+  __u32 by_write;
+  __u32 form;
+  __u32 has_output;
+};
+
+FUNCTION find_form(struct Location* at) {
+  const __u32 kExtended = 0x80000000;
+  struct Command scratch = {};
+  struct Header header = {};
+  struct Attribute number = {};
+  if (!at) return false;
+  if (at->by_write) {
+    fetch(&scratch, &number.data, 4, at->address);
+    at->address += number.data & kExtended ? 24 : 8;
+  } else {
+    fetch(&scratch, &header, sizeof header, at->address);
+    at->attributes = header.attributes < kMostAttributes ? header.attributes : 0;
+  }
+  __u64 id = (__u64)header.method << 32 | (__u64)header.object << 16;
+  if (header.method & kDriverSpace) id |= (__u16)header.driver;
+  if (id == 0) {
+    if (!at->by_write && !find_attribute(&scratch, at->address, at->attributes, 2, &number)) return false;
+    id = 1ULL << 48 | ((number.data & 0xff) | (number.data & kExtended ? 0x100 : 0)) << 32;
+  }
+  if (scratch.unread) return false;
+  for (__u32 form = 0; form < kFormRows; ++form) {
+    at->form = form;
+    if (constants.table.forms[form].command == id) return true;
+  }
+  return false;
+}
+
+FUNCTION read_argument(const struct Location* at, __u32 slot, struct VerbArguments* into) {
+  struct Command scratch = {};
+  struct Attribute attribute = {};
+  __u64 value = 0;
+  if (!at || !into) return 0;
+  const struct ArgumentSource source =
+      constants.table.forms[below(at->form, kFormRows)].sources[below(slot, kArgumentSlots)];
+  if (source.field == 0 || (source.is_output && !at->has_output)) return 0;
+  if (at->by_write) {
+    attribute = (struct Attribute){.length = 0xffff, .data = at->address};
+  } else {
+    find_attribute(&scratch, at->address, at->attributes, source.attribute, &attribute);
+  }
+  if (source.offset + source.size > attribute.length) return 0;
+  if (attribute.length <= 8 && !source.is_output) {
+    value = attribute.data >> 8 * source.offset;
+  } else if (bpf_probe_read_user(&value, below(source.size, 9), (void*)(attribute.data + source.offset)) != 0) {
+    return 0;
+  }
+  into->fields[below(slot, kArgumentSlots)] = source.field;
+  into->values[below(slot, kArgumentSlots)] = value & ~0ULL >> (64 - 8 * source.size);
+  return 0;
+}
+
+static __always_inline void read_arguments(const struct Call* call, __u32 error, struct VerbArguments* into) {
+  struct Location at = {
+      .address = call->argument, .by_write = call->command.by_write, .has_output = error == EREMOTEIO};
+  if (!find_form(&at)) return;
+  into->verb = constants.table.forms[below(at.form, kFormRows)].verb;
+  for (int slot = 0; slot < kArgumentSlots; ++slot) read_argument(&at, slot, into);
+}
+
+struct Area {
+  __u64 end;
+  __u64 flags;
+  __u64 file;
+};
+
+static long look_at_area(struct task_struct* task, struct vm_area_struct* found, struct Area* area) {
+  *area = (struct Area){found->vm_end, found->vm_flags, (__u64)READ(found, vm_file)};
+  return 0;
+}
+
+// Returns whether to go on, and then moves `next` past the mapping.
+FUNCTION look_at_part(struct Attempt* attempt, struct Word* next) {
+  const __u64 kDeviceMemory = 0x4400;  // VM_IO, VM_PFNMAP
+  const __u64 kMayShare = 0x80;
+  struct Area area = {};
+  if (!attempt || !next) return false;
+  const long result = bpf_find_vma(bpf_get_current_task_btf(), next->bits, look_at_area, &area, 0);
+  __u32 flags = kRangeWasSeen | (area.flags & 3) * kRangeIsReadable;
+  if (result == 0) flags |= kRangeIsMapped;
+  if (area.flags & kMayShare) flags |= kRangeIsShared;
+  if (area.flags & kDeviceMemory) flags |= kRangeIsDevice;
+  if (area.file) flags |= kRangeIsFile;
+  if (result != 0 && result != -ENOENT) return attempt->part.flags = 0;  // another thread is changing the mappings
+  const bool is_fine = can_be_pinned(flags, attempt->arguments.values[2]);
+  if (!is_fine || attempt->part.flags == 0 || (flags & ~attempt->part.flags & kRangeIsFile)) {
+    attempt->part = (struct RangePart){next->bits, flags};
+    const void* name = READ((struct file*)area.file, f_path.dentry, d_name.name);
+    bpf_probe_read_kernel_str(attempt->part.name, sizeof attempt->part.name, name);
+  }
+  next->bits = area.end;
+  return is_fine && area.end - attempt->arguments.values[0] < attempt->arguments.values[1];
+}
+
+FUNCTION find_unpinnable(struct Attempt* attempt) {
+  if (!attempt || attempt->arguments.fields[0] != kFieldAddress) return 0;
+  struct Word next = {attempt->arguments.values[0]};
+  for (int parts = 0; parts < 64; ++parts) {
+    if (!look_at_part(attempt, &next)) return 0;
+  }
+  return attempt->part.flags = 0;
+}

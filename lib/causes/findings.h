@@ -1,0 +1,61 @@
+// Why the kernel rejected a command: one table, by verb, errno and driver. The daemon picks the row, and
+// `rdmactl why` prints its words.
+#pragma once
+
+#include "causes/request.h"
+#include "host/devices.h"
+#include "host/process.h"
+
+namespace rdmacg::causes {
+
+// What is known of a failure, and of the node just after it.
+struct Facts {
+  Resource resource = Resource::other;
+  int error = 0;
+  Count bytes = 0;  // that it would have pinned
+  Request request;
+  RangePart part{};
+  host::DeviceTraits device;  // a size of 0 is unknown
+  bool is_device_gone = false;
+  std::optional<host::Port> port;  // the one that the request names
+  host::ProcessLimit locked_memory;
+  host::ProcessLimit descriptors;
+  bool lacks_doorbell = false;  // the process has just been refused a UAR
+  model::TableUse table;        // in which it would have taken an entry
+  Count registered = 0;         // bytes, on the whole device
+};
+
+struct Finding {
+  const char* name;  // stored in events, so it never changes
+  model::Cause cause;
+  // Each of these three is empty for "any".
+  std::vector<Verb> verbs;
+  std::vector<int> errors;
+  std::string_view driver;
+  // The reason, with its figures. Empty if the row does not apply.
+  std::optional<std::string> (*reason)(const Facts&);
+  const char* explanation;
+  std::vector<const char*> advice;  // {} stands for the device
+};
+
+// The most certain comes first.
+const std::vector<Finding>& findings();
+
+// Null for a name from a later release.
+const Finding* finding_named(std::string_view name);
+
+struct Verdict {
+  const Finding* finding;
+  std::string reason;
+};
+
+// Empty if the cause is unknown.
+std::optional<Verdict> find_cause(const Facts& facts);
+
+// Whether it shows that the device refuses before its table is full, at the use that `facts` has.
+bool marks_ceiling(const Verdict& verdict, const Facts& facts);
+
+// Whether a driver says that a table has run out with this errno. They disagree.
+bool may_mean_exhaustion(Verb verb, int error, std::string_view driver);
+
+}  // namespace rdmacg::causes

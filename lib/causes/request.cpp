@@ -1,0 +1,161 @@
+#include "causes/request.h"
+
+#include <endian.h>
+#include <fmt/format.h>
+
+#include <bit>
+
+#include "base/text.h"
+
+namespace rdmacg::causes {
+namespace {
+
+constexpr std::array kVerbNames{"create",
+                                "open_device",
+                                "alloc_pd",
+                                "create_cq",
+                                "create_qp",
+                                "create_srq",
+                                "reg_mr",
+                                "rereg_mr",
+                                "reg_dmabuf_mr",
+                                "alloc_mw",
+                                "create_ah",
+                                "modify_qp",
+                                "create_comp_channel",
+                                "open_event_file",
+                                "create_flow",
+                                "alloc_dm",
+                                "open_xrcd",
+                                "devx_obj_create",
+                                "devx_umem_reg",
+                                "alloc_uar"};
+static_assert(kVerbNames.size() == static_cast<std::size_t>(Verb::alloc_uar) + 1);
+
+constexpr std::array kFieldNames{"",
+                                 "address",
+                                 "length",
+                                 "access",
+                                 "iova",
+                                 "flags",
+                                 "cqe",
+                                 "comp_vector",
+                                 "qp_type",
+                                 "max_send_wr",
+                                 "max_recv_wr",
+                                 "max_send_sge",
+                                 "max_recv_sge",
+                                 "max_inline_data",
+                                 "max_wr",
+                                 "max_sge",
+                                 "srq_type",
+                                 "mw_type",
+                                 "dgid",
+                                 "dgid",
+                                 "dlid",
+                                 "gid_index",
+                                 "port",
+                                 "is_global",
+                                 "attr_mask",
+                                 "qp_state",
+                                 "opcode",
+                                 "firmware_status",
+                                 "syndrome"};
+static_assert(kFieldNames.size() == static_cast<std::size_t>(Field::syndrome) + 1);
+
+// In the order of Resource.
+constexpr std::array<Verb, kResourceCount> kUsualVerbs{
+    Verb::create_cq, Verb::create_qp, Verb::reg_mr, Verb::alloc_mw,    Verb::create_ah, Verb::create_srq,
+    Verb::alloc_pd,  Verb::create,    Verb::create, Verb::open_device, Verb::reg_mr,    Verb::alloc_uar};
+
+constexpr std::array kHexFields{Field::address, Field::access,          Field::iova,    Field::flags, Field::attr_mask,
+                                Field::opcode,  Field::firmware_status, Field::syndrome};
+
+// The number in "LABEL...(0x8)".
+std::optional<Count> code_after(std::string_view line, std::string_view label) {
+  const std::size_t start = line.find("(0x", line.find(label));
+  if (start == std::string_view::npos) return std::nullopt;
+  return parse_number<Count>(line.substr(start + 3, line.find(')', start) - start - 3), 16);
+}
+
+}  // namespace
+
+const char* name_of(Verb verb) { return kVerbNames.at(static_cast<std::size_t>(verb)); }
+const char* name_of(Field field) { return kFieldNames.at(static_cast<std::size_t>(field)); }
+
+Request::Request(const VerbArguments& arguments, Resource resource) {
+  const bool is_known = arguments.verb != 0 && arguments.verb < kVerbNames.size();
+  verb_ = is_known ? static_cast<Verb>(arguments.verb) : kUsualVerbs.at(index_of(resource));
+  for (std::size_t slot = 0; slot < kArgumentSlots; ++slot) {
+    if (arguments.fields[slot] == 0 || arguments.fields[slot] >= kFieldNames.size()) continue;
+    const auto field = static_cast<Field>(arguments.fields[slot]);
+    const Count value = arguments.values[slot];
+    values_[field] = field == Field::opcode     ? be16toh(static_cast<std::uint16_t>(value))
+                     : field == Field::syndrome ? be32toh(static_cast<std::uint32_t>(value))
+                                                : value;
+  }
+  // These are only left over in the command unless it says that they count.
+  constexpr Count kHasAddress = 1 << 7;  // IBV_QP_AV
+  const bool has_address = ((*this)[Field::attr_mask].value_or(kHasAddress) & kHasAddress) != 0;
+  for (const Field field : {Field::dlid, Field::port, Field::is_global}) {
+    if (!has_address) values_.erase(field);
+  }
+  for (const Field field : {Field::dgid_start, Field::dgid_end, Field::gid_index}) {
+    if ((*this)[Field::is_global].value_or(0) == 0) values_.erase(field);
+  }
+}
+
+std::optional<Count> Request::operator[](Field field) const {
+  const auto found = values_.find(field);
+  return found == values_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<host::Gid> Request::peer() const {
+  const auto start = (*this)[Field::dgid_start];
+  const auto end = (*this)[Field::dgid_end];
+  return start && end ? std::optional(std::bit_cast<host::Gid>(std::array{*start, *end})) : std::nullopt;
+}
+
+// "CREATE_QP(0x500) op_mod(0x0) failed, status limits exceeded(0x8), syndrome (0x65b500), err(-12)"
+void Request::take_status_from(std::string_view line, int error) {
+  const std::map<Verb, std::string_view> commands{
+      {Verb::alloc_pd, "ALLOC_PD"},   {Verb::create_cq, "CREATE_CQ"},  {Verb::create_qp, "CREATE_QP"},
+      {Verb::reg_mr, "CREATE_MKEY"},  {Verb::alloc_mw, "CREATE_MKEY"}, {Verb::create_srq, "CREATE_"},
+      {Verb::alloc_uar, "ALLOC_UAR"}, {Verb::open_device, "ALLOC_"},   {Verb::modify_qp, "_QP("}};
+  const bool has_other_errno = contains(line, "err(") && !contains(line, fmt::format("err(-{})", error));
+  if (!commands.contains(verb_) || !contains(line, commands.at(verb_)) || has_other_errno) return;
+  if (const auto status = code_after(line, "failed, status")) {
+    values_[Field::firmware_status] = *status;
+    values_[Field::syndrome] = code_after(line, "syndrome").value_or(0);
+  }
+}
+
+model::Request Request::for_event() const {
+  model::Request request;
+  for (const auto& [field, value] : values_) {
+    auto& shown = request[name_of(field)] = std::min(value, kMaxCount);
+    if (std::ranges::count(kHexFields, field) != 0) shown = fmt::format("{:#x}", value);
+    if (field == Field::qp_type) shown = qp_type_name(value);
+  }
+  if (const auto gid = peer()) request[name_of(Field::dgid_start)] = host::gid_text(*gid);
+  return request;
+}
+
+std::string qp_type_name(Count type) {
+  const std::map<Count, const char*> names{{2, "RC"},       {3, "UC"},        {4, "UD"},       {8, "RAW_PACKET"},
+                                           {9, "XRC_SEND"}, {10, "XRC_RECV"}, {0xff, "DRIVER"}};
+  return names.contains(type) ? names.at(type) : std::to_string(type);
+}
+
+std::string firmware_verdict(const Request& request) {
+  const std::map<Count, const char*> names{
+      {0x1, "internal error"},     {0x2, "bad operation"},     {0x3, "bad parameter"},     {0x4, "bad system state"},
+      {0x5, "bad resource"},       {0x6, "resource busy"},     {0x7, "not ready"},         {0x8, "limits exceeded"},
+      {0x9, "bad resource state"}, {0xa, "bad index"},         {0xf, "no resources"},      {0x10, "bad QP state"},
+      {0x40, "bad size"},          {0x50, "bad input length"}, {0x51, "bad output length"}};
+  const Count status = request[Field::firmware_status].value_or(0);
+  return fmt::format("\"{}\" (status {:#x}, syndrome {:#x})", names.contains(status) ? names.at(status) : "unknown",
+                     status, request[Field::syndrome].value_or(0));
+}
+
+}  // namespace rdmacg::causes

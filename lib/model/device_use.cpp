@@ -1,0 +1,66 @@
+#include "model/device_use.h"
+
+#include "model/json_fields.h"
+
+namespace rdmacg::model {
+
+void to_json(Json& json, const Holder& holder) {
+  json = {{"count", holder.count}};
+  if (!holder.identity) return;
+  const Holder::Identity& who = *holder.identity;
+  json.update({{"cgroup", who.cgroup},
+               {"job", or_null(who.job)},
+               {"uid", who.uid},
+               {"pid", who.pid},
+               {"command", who.command},
+               {"metered", who.metered}});
+}
+
+void from_json(const Json& json, Holder& holder) {
+  holder = {json.at("count")};
+  if (!json.contains("pid")) return;
+  holder.identity = {json.at("cgroup"), text_field(json, "job"), json.at("uid"),
+                     json.at("pid"),    json.at("command"),      json.at("metered")};
+}
+
+void to_json(Json& json, const TableUse& use) {
+  json = {{"used", use.used},
+          {"kernel", use.kernel},
+          {"capacity", or_null(use.capacity)},
+          {"advertised", or_null(use.advertised)},
+          {"ceiling", or_null(use.ceiling)},
+          {"reserve", use.reserve},
+          {"lower_bound", use.is_lower_bound},
+          {"kernel_clients", use.kernel_clients}};
+}
+
+void from_json(const Json& json, TableUse& use) {
+  use = {json.at("used"),
+         json.at("kernel"),
+         optional_field<Count>(json, "capacity"),
+         optional_field<Count>(json, "advertised"),
+         optional_field<Count>(json, "ceiling"),
+         json.at("reserve"),
+         json.at("lower_bound")};
+  json.at("kernel_clients").get_to(use.kernel_clients);
+}
+
+void to_json(Json& json, const DeviceUse& device) {
+  json = {{"name", device.name}, {"driver", or_null(device.driver)}};
+  for (const Resource resource : kResources) {
+    Json& table = json["resources"][key_of(resource)] = device.tables[resource];
+    table["holders"] = device.holders[resource];
+  }
+}
+
+void from_json(const Json& json, DeviceUse& device) {
+  device = {json.at("name"), text_field(json, "driver")};
+  for (const auto& [key, table] : json.at("resources").items()) {
+    const auto resource = resource_named(key);
+    if (!resource) continue;
+    table.get_to(device.tables[*resource]);
+    table.at("holders").get_to(device.holders[*resource]);
+  }
+}
+
+}  // namespace rdmacg::model

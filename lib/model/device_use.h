@@ -1,0 +1,71 @@
+// How full a device's tables are, and who holds them.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "protocol/resource.h"
+
+namespace rdmacg::model {
+
+// A job, or else a cgroup, that holds some of a resource.
+struct Holder {
+  struct Identity {
+    std::string cgroup;
+    std::string job;
+    uid_t uid = 0;
+    pid_t pid = 0;  // of its largest process
+    std::string command;
+    bool metered = true;
+
+    bool operator==(const Identity&) const = default;
+  };
+
+  Count count = 0;
+  std::optional<Identity> identity;  // hidden from other users
+
+  bool operator==(const Holder&) const = default;
+};
+
+inline constexpr std::size_t kListedHolders = 5;
+
+// The kernel and firmware keep some entries for themselves.
+constexpr bool is_full(Count used, Count size) { return used >= size - size / 50; }
+constexpr bool is_nearly_full(Count used, Count size) { return used >= size - size / 10; }
+
+struct TableUse {
+  Count used = 0;                   // by processes and by the kernel
+  Count kernel = 0;                 // by its own clients, as last sampled
+  std::optional<Count> capacity;    // the policy's, or else as advertised
+  std::optional<Count> advertised;  // by the driver
+  std::optional<Count> ceiling;     // the use at which the device has refused, if that was below its capacity
+  Count reserve = 0;
+  bool is_lower_bound = false;  // processes without the shim may hold more
+  std::map<std::string, Count> kernel_clients;
+
+  // What fullness is measured against.
+  [[nodiscard]] std::optional<Count> size() const { return tighter(capacity, ceiling); }
+
+  bool operator==(const TableUse&) const = default;
+};
+
+struct DeviceUse {
+  std::string name;
+  std::string driver;
+  PerResource<TableUse> tables;
+  PerResource<std::vector<Holder>> holders;  // the largest
+};
+
+void to_json(nlohmann::json& json, const Holder& holder);
+void from_json(const nlohmann::json& json, Holder& holder);
+void to_json(nlohmann::json& json, const TableUse& use);
+void from_json(const nlohmann::json& json, TableUse& use);
+void to_json(nlohmann::json& json, const DeviceUse& device);
+void from_json(const nlohmann::json& json, DeviceUse& device);
+
+}  // namespace rdmacg::model
