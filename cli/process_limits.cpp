@@ -76,7 +76,7 @@ std::vector<std::string> raising_advice(const LimitNames& limit, const model::Ev
   return advice;
 }
 
-std::vector<std::string> limits_reached_by(pid_t pid) {
+std::vector<std::string> limits_reached_by(pid_t pid, bool has_context) {
   const auto process = host::Process::open(pid);
   std::vector<std::string> found;
   if (!process) return found;
@@ -98,8 +98,8 @@ std::vector<std::string> limits_reached_by(pid_t pid) {
     found.push_back(fmt::format("{} uses {} of its {} of address space. Raise ulimit -v; under Slurm, see VSizeFactor.",
                                 who, format_bytes(limit.used), format_bytes(limit.soft)));
   }
-  if (host::identify(process->folder(), "root/") && !host::identify(process->folder(), "root/dev/infiniband") &&
-      errno == ENOENT) {
+  if (!has_context && host::identify(process->folder(), "root/") &&
+      !host::identify(process->folder(), "root/dev/infiniband") && errno == ENOENT) {
     found.push_back(who + " has no /dev/infiniband. Give its container the devices.");
   }
   return found;

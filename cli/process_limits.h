@@ -22,7 +22,7 @@ std::vector<std::string> raising_advice(const LimitNames& limit, const model::Ev
 
 // A create can fail before it reaches the kernel's RDMA code, and then no meter sees it.
 // These are the causes of that which hold for a running process now.
-std::vector<std::string> limits_reached_by(pid_t pid);
+std::vector<std::string> limits_reached_by(pid_t pid, bool has_context);
 // And these are all that there can be.
 std::vector<std::string> unseen_causes();
 

@@ -132,7 +132,6 @@ Silence look_into(Arguments arguments, bool must_exist) {
   const bool has_target = !pid && !target_name(arguments).empty();
   Silence silence{has_target && !newest_history(arguments, 1).empty()};
   std::set<pid_t> pids;
-  if (pid) pids.insert(*pid);
   try {
     for (const Json& process : Json(call("ListProcesses", target_parameters(arguments)).at("processes"))) {
       if (pid && process.at("pid") != *pid) continue;
@@ -151,8 +150,9 @@ Silence look_into(Arguments arguments, bool must_exist) {
   }
   for (const pid_t each : pids) {
     if (silence.reached.size() < kExplained)
-      std::ranges::move(limits_reached_by(each), std::back_inserter(silence.reached));
+      std::ranges::move(limits_reached_by(each, true), std::back_inserter(silence.reached));
   }
+  if (pid && pids.empty()) silence.reached = limits_reached_by(*pid, false);
   return silence;
 }
 

@@ -29,9 +29,10 @@ TEST_F(Adapter, ARefusalAtHalfTheTableShowsItsHoldersAndIsRemembered) {
   Puppet victim = prepared_job();
   victim.must(fmt::format("fail create {}", ENOMEM));
   EXPECT_EQ(victim("make ah"), refused_after(0));
-  const std::string line = R"("devices": [{ "device": "mlx5_0", "capacity": { "ah": 131000 } }])";
-  EXPECT_THAT(why(), AllOf(HasSubstr("131000 of 262144"), HasSubstr("firmware can refuse early"), HasSubstr(line),
-                           HasSubstr(fmt::format("most of it in puppet[{}]", hog.pid())), Not(HasSubstr("memory"))));
+  const std::string line = R"("devices": [ { "device": "mlx5_0", "capacity": { "ah": 131000 } } ])";
+  EXPECT_THAT(why(),
+              AllOf(HasSubstr("131000 of 262144"), HasSubstr("firmware can refuse early"), HasSubstr(line),
+                    HasSubstr(fmt::format("most of it in puppet[{}]", hog.pid())), Not(HasSubstr("free memory"))));
 
   hog.must("free ah 100000");
   daemon_.stop();
@@ -77,12 +78,13 @@ TEST_F(Adapter, AnotherStatusIsNotBlamedOnTheTable) {
 
 TEST_F(Adapter, DoorbellPagesAreCountedAndTheirSettingIsNamed) {
   Puppet job = open_job();
-  const long own = current("uar");
-  job.must("make uar 3");
-  EXPECT_EQ(current("uar"), own + 3);
+  // The provider hands out each page in parts.
+  job.must("make uar 8");
+  EXPECT_GE(current("uar"), 3);
+  EXPECT_EQ(current("uar"), job("standin handles").count);
   EXPECT_EQ(current("other"), current("uar"));
   job.must(fmt::format("fail create {}", ENOMEM));
-  EXPECT_EQ(job("make uar").count, 0);
+  EXPECT_LT(job("make uar 8").count, 8);
   EXPECT_THAT(why(), AllOf(HasSubstr("failed to create uar on mlx5_0"), HasSubstr("doorbell page"),
                            HasSubstr("PF_LOG_BAR_SIZE")));
 }

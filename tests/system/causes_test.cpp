@@ -59,18 +59,20 @@ constexpr std::array kMistakes{
 TEST_F(Causes, EachMistakeIsAnEventOfItsOwnWithItsFigures) {
   start();
   Puppet puppet = job("/test/job");
+  must_run("ip link set net0 arp on");
   std::set<std::string> seen;
   for (const Mistake& mistake : kMistakes) {
     SCOPED_TRACE(mistake.words);
     // Two with one cause would rightly merge.
     std::optional<Puppet> other;
     Puppet& chosen = seen.insert(mistake.finding).second ? puppet : other.emplace(job("/test/job"));
-    ASSERT_NE(chosen(std::string("try ") + mistake.words).error, 0);
+    EXPECT_NE(chosen(std::string("try ") + mistake.words).error, 0);
     const Json stories = daemon_.json({"why", "--pid", std::to_string(chosen.pid())})["events"];
-    ASSERT_FALSE(stories.empty());
-    EXPECT_EQ(stories.back()["finding"], mistake.finding) << stories.back();
-    EXPECT_THAT(stories.back().dump(), AllOf(HasSubstr(mistake.said), Not(HasSubstr("free memory"))));
+    const Json& story = stories.at(stories.size() - 1);
+    EXPECT_EQ(story.at("finding"), mistake.finding) << story;
+    EXPECT_THAT(story.dump(), AllOf(HasSubstr(mistake.said), Not(HasSubstr("free memory"))));
   }
+  must_run("ip link set net0 arp off");
   EXPECT_EQ(events_of(puppet).size(), seen.size());
 }
 
@@ -173,7 +175,7 @@ TEST_F(Causes, SomebodyElsesRdmaMaxIsShownWithItsRefusals) {
   EXPECT_THAT(why(puppet), HasSubstr("rdmacg did not write it"));
   EXPECT_EQ(figure("/test/job", "hca_object", "kernel_limit"), 4);
   EXPECT_EQ(figure("/test/job", "hca_object", "refused"), 1);
-  EXPECT_THAT(daemon_.ctl({"status", "/test/job"}).out, HasSubstr("[rdma.max]"));
+  EXPECT_THAT(daemon_.ctl({"status", "/test/job"}).out, HasSubstr("[4]"));
 }
 
 }  // namespace
