@@ -60,7 +60,7 @@ _rdmactl() {
     check,) _filedir json ;;
     set,1) _rdmactl_assignment ;;
     unset,1) _rdmactl_live resources ;;
-    reload,* | audit,* | doctor,*) ;;
+    reload,* | devices,* | audit,* | doctor,*) ;;
     *,)
       _rdmactl_live cgroups
       __ltrim_colon_completions "$cur"

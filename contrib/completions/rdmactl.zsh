@@ -48,7 +48,7 @@ _rdmactl() {
   case $command in
     run) specs+=('(-)1:command:_command_names -e' '*:: :_normal') ;;
     check) specs+=('1:policy:_files -g "*.json"') ;;
-    reload | audit | doctor) ;;
+    reload | devices | audit | doctor) ;;
     *) specs+=('1:cgroup:_rdmactl_target' '*:key:_rdmactl_after_target') ;;
   esac
   _arguments -S $specs

@@ -34,7 +34,13 @@ tests:
       - {series: 'rdmacg_device_usage{instance="n1", device="rxe0", resource="qp"}', values: 900x5}
       - {series: 'rdmacg_device_capacity{instance="n1", device="rxe0", resource="qp"}', values: 2000x5}
       - {series: 'rdmacg_device_usage{instance="n1", device="mlx5_0", resource="ah"}', values: 900x5}
+      - {series: 'rdmacg_device_ceiling{instance="n1", device="rxe0", resource="qp"}', values: 1000x5}
     alert_rule_test:
+      - alertname: RdmacgNearCeiling
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: n1, device: rxe0, resource: qp}
+            exp_annotations: {summary: rxe0 on n1 nears the use of qp at which it has refused; run rdmactl devices}
       - alertname: RdmacgDeviceNearlyFull
         eval_time: 3m
         exp_alerts:

@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: "The {{ $labels.resource }} table of {{ $labels.device }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full; run rdmactl top"
 
+      - alert: RdmacgNearCeiling
+        expr: rdmacg_device_usage / (rdmacg_device_ceiling > 0) > 0.85
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.device }} on {{ $labels.instance }} nears the use of {{ $labels.resource }} at which it has refused; run rdmactl devices"
+
       # A limit of 0 forbids, and is always reached.
       - alert: RdmacgNearLimit
         expr: rdmacg_usage / (rdmacg_limit > 0) > 0.9
