@@ -1,28 +1,13 @@
-// set, unset, check and reload.
+// set and unset.
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/output.h"
-#include "host/rdma_controller.h"
 #include "policy/reader.h"
 #include "policy/typed_limits.h"
 #include "policy/warnings.h"
-#include "policy/writer.h"
 
 namespace rdmacg::cli {
 namespace {
-
-// The first word is the cgroup, unless --job stands for it. Leaves the rest in `words`.
-Json take_target(Arguments& arguments) {
-  if (!arguments.job) {
-    if (arguments.words.empty() ||
-        (contains(arguments.words.front(), "=") && !arguments.words.front().starts_with('/'))) {
-      throw Failure("name a cgroup first, or give --job", kExitUsage);
-    }
-    arguments.cgroup = arguments.words.front();
-    arguments.words.erase(arguments.words.begin());
-  }
-  return target_parameters(arguments);
-}
 
 void take_device(Arguments& arguments, const std::string& device) {
   if (arguments.device && *arguments.device != device)
@@ -57,18 +42,6 @@ void warn_about_devices(const policy::Rule& rule) {
   if (!has_device) complain(fmt::format("no device matches {} yet", rule.device));
 }
 
-std::vector<std::string> print_warnings(const std::string& path, const policy::Policy& policy) {
-  std::vector<std::string> warnings = policy::warnings(policy);
-  std::ranges::move(policy::misnamed_drop_ins(path), std::back_inserter(warnings));
-  if (!host::kernel_frees_rdma_pools()) {
-    std::ranges::move(policy::unsafe_kernel_warnings(policy), std::back_inserter(warnings));
-  }
-  for (const std::string& warning : warnings) print_line(warning, stderr);
-  return warnings;
-}
-
-std::string daemons_policy_path() { return to_bytes(text_field(call("Describe"), "policy")); }
-
 // What `check` would say of the rule if it were the last of the daemon's policy.
 std::vector<std::string> saved_rule_warnings(policy::Rule rule) {
   const policy::Policy files = policy::load(daemons_policy_path(), policy::IfMissing::go_on).value_or(policy::Policy{});
@@ -76,6 +49,32 @@ std::vector<std::string> saved_rule_warnings(policy::Rule rule) {
   std::vector<std::string> found = policy::pattern_warnings(rule);
   std::ranges::move(policy::limit_warnings(rule, files), std::back_inserter(found));
   return found;
+}
+
+// A limit that has been raised is no help while another is full.
+void warn_of_full_limits(const Arguments& arguments, const policy::Rule& rule) {
+  const Json reply = call("Explain", target_parameters(arguments));
+  if (reply.at("disabled") == true) return warn_of_disabled_limits();
+  const std::string target = arguments.job ? "--job " + shell_word(*arguments.job) : shell_word(rule.cgroup);
+  for (const Json& limit : reply.at("cgroups").empty() ? Json::array() : reply.at("cgroups").at(0).at("limits")) {
+    const Resource resource = policy::parse_resource(text_field(limit, "resource")).value_or(Resource::other);
+    const std::string cgroup = limit.at("cgroup");
+    const std::string origin = limit.at("origin");
+    const bool is_just_set = cgroup == rule.cgroup && origin == "set" && rule.limits[resource];
+    const bool is_meant = (rule.limits[resource] || resource == Resource::hca_object) &&
+                          glob_matches(rule.device, text_field(limit, "device"));
+    if (is_just_set || !is_meant || limit.at("kind") == "observed" || limit.at("kind") == "may_request" ||
+        limit.at("held") < limit.at("value"))
+      continue;
+    complain(fmt::format("{} on {} is still refused, by {}{}", key_of(resource), text_field(limit, "device"),
+                         origin == "reserve"    ? "the reserve"
+                         : origin == "rdma.max" ? "the rdma.max of " + cgroup
+                                                : "a limit of " + cgroup,
+                         origin == "rdma.max"  ? ", which rdmacg did not write"
+                         : origin == "reserve" ? fmt::format("; to lift that: rdmactl set {} all=max", target)
+                                               : fmt::format("; to lift that: rdmactl set {} {}=max",
+                                                             shell_word(cgroup), key_of(resource))));
+  }
 }
 
 }  // namespace
@@ -92,6 +91,7 @@ int set(const Arguments& arguments) {
     if (const auto& limit = typed->limits[resource])
       parameters["limits"][key_of(resource)] = policy::to_string(resource, *limit);
   }
+  if (typed->is_rescue) parameters["limits"]["all"] = "max";
   parameters["save"] = arguments.save;
   const Json reply = call("Set", parameters);
   if (arguments.json) {
@@ -103,12 +103,14 @@ int set(const Arguments& arguments) {
   if (optional_field<bool>(reply, "observed").value_or(false)) {
     complain("the policy's top-level mode is observe, so this limit is saved but not enforced");
   }
-  const policy::Rule rule{
-      .cgroup = text_field(reply, "cgroup"), .device = device.value_or("*"), .limits = typed->limits};
+  const policy::Rule rule{.cgroup = text_field(reply, "cgroup"),
+                          .device = device.value_or("*"),
+                          .limits = typed->is_rescue ? policy::rescue_rule().limits : typed->limits};
   // Without --save the cgroup exists, so its name cannot be a mistaken pattern.
   try {
     std::ranges::for_each(arguments.save ? saved_rule_warnings(rule) : policy::limit_warnings(rule, {}), complain);
     warn_about_devices(rule);
+    if (!arguments.save) warn_of_full_limits(rest, rule);
   } catch (const Failure& failure) {
     complain(fmt::format("the limits are set, but could not be checked for mistakes: {}", failure.what()));
   }
@@ -123,6 +125,7 @@ int unset(const Arguments& arguments) {
     rest.words.erase(rest.words.begin());
   }
   if (const auto device = device_glob(rest)) parameters["device"] = *device;
+  if (rest.words.size() == 1 && lower_case(rest.words.front()) == "all") rest.words.clear();
   for (const std::string& word : rest.words) {
     const auto resource = policy::parse_resource(word);
     if (!resource) throw Failure(resource.error(), kExitUsage);
@@ -134,36 +137,6 @@ int unset(const Arguments& arguments) {
   } else if (reply.at("changed") == false) {
     complain("nothing of that was made by set; to lift a limit of the policy, set it to max");
   }
-  return 0;
-}
-
-int check(const Arguments& arguments) {
-  const std::string path = arguments.file.value_or(policy::kDefaultPolicyPath);
-  const auto loaded = policy::load(path, arguments.file ? policy::IfMissing::fail : policy::IfMissing::go_on);
-  if (!loaded) {
-    if (arguments.json) print_json({{"ok", false}, {"error", from_bytes(to_bytes(loaded.error()))}});
-    print_line(loaded.error(), stderr);
-    return kExitProblem;
-  }
-  const std::vector<std::string> warnings = print_warnings(path, *loaded);
-  if (arguments.json) {
-    print_json({{"ok", true}, {"policy", Json::parse(policy::to_file_text(loaded->merged()))}, {"warnings", warnings}});
-  } else if (loaded->files.empty()) {
-    print_line(fmt::format("There is no {}, so everything is counted and nothing is limited.", path));
-  } else {
-    for (const policy::File& file : loaded->files) {
-      print_line(fmt::format("{}: ok, {} rule{}", file.path, file.rules.size(), file.rules.size() == 1 ? "" : "s"));
-    }
-  }
-  return 0;
-}
-
-int reload(const Arguments& arguments) {
-  const std::string path = daemons_policy_path();
-  const Json reply = call("Reload");
-  if (const auto files = policy::load(path, policy::IfMissing::go_on)) print_warnings(path, *files);
-  const Count rules = reply.at("rules");
-  arguments.json ? print_json(reply) : print_line(fmt::format("Reloaded: {} rule{}.", rules, rules == 1 ? "" : "s"));
   return 0;
 }
 

@@ -10,10 +10,11 @@
 namespace rdmacg::cli {
 namespace {
 
-constexpr timeval kPatience{30, 0};
 constexpr std::size_t kPage = 500;
 constexpr std::string_view kMethodNotFound = "org.varlink.service.MethodNotFound";
 constexpr std::string_view kInvalidParameter = "org.varlink.service.InvalidParameter";
+
+timeval the_patience{30, 0};
 
 Result<Fd> connect_to_daemon() {
   // Not blocking, since connecting to a stopped daemon can wait for ever.
@@ -46,7 +47,8 @@ void converse(std::string_view method, const Json& parameters, Replies replies,
   const auto socket = connect_to_daemon();
   if (!socket) throw NoDaemon(socket.error());
   fcntl(socket->get(), F_SETFL, 0);
-  if (replies != Replies::endless) setsockopt(socket->get(), SOL_SOCKET, SO_RCVTIMEO, &kPatience, sizeof kPatience);
+  if (replies != Replies::endless)
+    setsockopt(socket->get(), SOL_SOCKET, SO_RCVTIMEO, &the_patience, sizeof the_patience);
   const std::string request = to_text(
       {{"method", fmt::format("io.rdmacg.{}", method)}, {"parameters", parameters}, {"more", replies != Replies::one}});
   // If this fails, the reply says why.
@@ -59,7 +61,7 @@ void converse(std::string_view method, const Json& parameters, Replies replies,
     if (size < 0 && errno == EINTR) continue;
     if (size < 0 && errno == EAGAIN)
       throw NoDaemon(
-          fmt::format("rdmacgd has not answered in {} s; see \"systemctl status rdmacgd\"", kPatience.tv_sec));
+          fmt::format("rdmacgd has not answered in {} s; see \"systemctl status rdmacgd\"", the_patience.tv_sec));
     if (size <= 0) throw NoDaemon("rdmacgd closed the connection; see \"journalctl -u rdmacgd\"");
     std::string_view unread(buffer.data(), static_cast<std::size_t>(size));
     for (std::size_t end = 0; (end = unread.find('\0')) != std::string_view::npos; unread.remove_prefix(end + 1)) {
@@ -75,7 +77,7 @@ void converse(std::string_view method, const Json& parameters, Replies replies,
 
 template <typename Record>
 std::vector<Record> newest(std::string_view method, const char* field, const Arguments& arguments, std::size_t count) {
-  Json parameters = target_parameters(arguments);
+  Json parameters = filter_parameters(arguments);
   if (arguments.timeline) parameters["timeline"] = true;
   std::vector<Record> records;
   do {
@@ -99,6 +101,19 @@ Json call(std::string_view method, const Json& parameters) {
   return result;
 }
 
+std::string call_for_text(std::string_view method, const Json& parameters) {
+  std::string result;
+  const auto keep = [&](std::string_view text) {
+    result = text;
+    return text.starts_with(R"({"error")") ? Json::parse(text) : Json{{"parameters", nullptr}};
+  };
+  converse(
+      method, parameters, Replies::one, [](const Json& /*nothing*/) {}, keep);
+  return result;
+}
+
+void set_patience(std::chrono::seconds patience) { the_patience.tv_sec = patience.count(); }
+
 void stream(std::string_view method, const Json& parameters, const std::function<void(Json)>& on_reply) {
   converse(method, parameters, Replies::endless, on_reply);
 }
@@ -116,6 +131,7 @@ LiveNode each_live_group(const Arguments& arguments, const std::function<void(mo
   const auto on_page = [&](const Json& page) {
     page.at("devices").get_to(node.devices);
     node.has_kernel_meter = text_field(page, "meter") == "kernel";
+    node.is_disabled = page.value("disabled", false);
   };
   const auto parse = [&](std::string_view text) { return model::parse_status_reply(text, visit); };
   Json parameters = target_parameters(arguments);
@@ -151,12 +167,36 @@ Json target_parameters(const Arguments& arguments) {
   return parameters;
 }
 
+Json filter_parameters(const Arguments& arguments) {
+  Json parameters = target_parameters(arguments);
+  if (arguments.user) parameters["uid"] = *arguments.user;
+  if (arguments.device) parameters["device"] = from_bytes(*arguments.device);
+  if (arguments.since) parameters["since"] = format_time(*arguments.since);
+  return parameters;
+}
+
+Json take_target(Arguments& arguments) {
+  if (!arguments.job) {
+    if (arguments.words.empty() ||
+        (contains(arguments.words.front(), "=") && !arguments.words.front().starts_with('/'))) {
+      throw Failure("name a cgroup first, or give --job", kExitUsage);
+    }
+    arguments.cgroup = arguments.words.front();
+    arguments.words.erase(arguments.words.begin());
+  }
+  return target_parameters(arguments);
+}
+
+bool has_runtime_flag(const char* name) { return access(fmt::format("{}/{}", runtime_dir(), name).c_str(), F_OK) == 0; }
+
 std::string target_name(const Arguments& arguments) {
   if (arguments.pid) return fmt::format("process {}", *arguments.pid);
   return arguments.job ? "job " + *arguments.job : arguments.cgroup.value_or("");
 }
 
 bool has_kernel_meter() { return text_field(call("Status", {{"run", "none"}}), "meter") == "kernel"; }
+
+std::string daemons_policy_path() { return to_bytes(text_field(call("Describe"), "policy")); }
 
 std::string daemon_absence() {
   const auto socket = connect_to_daemon();

@@ -23,6 +23,11 @@ struct Declined : Failure {
 
 // `method` is one of io.rdmacg's, without that prefix.
 Json call(std::string_view method, const Json& parameters = Json::object());
+// The whole reply, unparsed.
+std::string call_for_text(std::string_view method, const Json& parameters);
+
+// How long each call from now on waits for the daemon.
+void set_patience(std::chrono::seconds patience);
 
 // For as long as the daemon goes on replying.
 void stream(std::string_view method, const Json& parameters, const std::function<void(Json)>& on_reply);
@@ -34,6 +39,7 @@ std::vector<model::Finished> newest_history(const Arguments& arguments, std::siz
 struct LiveNode {
   std::vector<model::DeviceReport> devices;
   bool has_kernel_meter = false;
+  bool is_disabled = false;
 };
 
 // Visits the live groups of the arguments' target as they arrive, parents first.
@@ -50,10 +56,20 @@ LiveGroups live_groups(const Arguments& arguments);
 // "cgroup" or "job", and "pid", as far as they were given.
 Json target_parameters(const Arguments& arguments);
 
+// Those, and "uid", "device" and "since".
+Json filter_parameters(const Arguments& arguments);
+
+// Takes the cgroup from the front of `words`, unless --job stands for it. Returns target_parameters().
+Json take_target(Arguments& arguments);
+
 // "job 17", "/job1" or "process 4711"; empty if none was given.
 std::string target_name(const Arguments& arguments);
 
 bool has_kernel_meter();
+std::string daemons_policy_path();
+
+// It needs no daemon.
+bool has_runtime_flag(const char* name);
 
 // Why the daemon cannot be reached, or empty. Does not wait for it.
 std::string daemon_absence();

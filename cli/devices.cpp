@@ -5,15 +5,13 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/output.h"
+#include "cli/records/sources.h"
 #include "policy/writer.h"
 
 namespace rdmacg::cli {
 namespace {
 
-std::string percentage(const model::TableUse& use) {
-  // Rounded down, so that only a table that is full shows 100.
-  return fullness(use) < 0 ? "-" : fmt::format("{}%", static_cast<Count>(100 * fullness(use) + 1e-9));
-}
+std::string percentage(const model::TableUse& use) { return percent_text(fullness(use)); }
 
 std::string short_name(const model::Holder& holder) {
   if (!holder.identity) return "another user";
@@ -69,6 +67,59 @@ void print_devices(const std::vector<model::DeviceUse>& devices) {
   for (const std::string& note : notes) print_line(note);
 }
 
+// One row for each device, with its fullest table. The fullest comes first.
+void print_fullest(const std::vector<NodeState>& nodes, const Arguments& arguments) {
+  constexpr std::size_t kShownDevices = 40;
+  using enum Table::Style;
+  std::multimap<double, std::vector<std::string>, std::greater<>> rows;
+  for (const NodeState& node : nodes) {
+    for (const model::DeviceUse& device : node.devices) {
+      const Resource resource = fullest_table(device);
+      const model::TableUse& use = device.tables[resource];
+      const auto& holders = device.holders[resource];
+      rows.insert(
+          {fullness(use),
+           {node.host, device.name, key_of(resource), amount_text(resource, use.used) + (use.is_lower_bound ? "+" : ""),
+            percentage(use), local_time(node.time).substr(5, 11),
+            holders.empty() ? "-" : shortened(short_name(holders.front()), line_width() / 3)}});
+    }
+  }
+  Table table(
+      {{"NODE", name}, {"DEVICE"}, {"TABLE"}, {"USED", number}, {"FULL", number}, {"AS OF"}, {"LARGEST HOLDER"}});
+  std::size_t shown = 0;
+  for (auto row = rows.begin(); row != rows.end() && (arguments.all || shown < kShownDevices); ++row, ++shown)
+    table.add_plain(row->second);
+  rows.empty() ? print_line("No node has told of an RDMA device.") : table.print();
+  if (shown < rows.size())
+    print_line(fmt::format("These are the fullest {} of {} devices; --all shows them all.", shown, rows.size()));
+  std::vector<std::string> disabled;
+  for (const NodeState& node : nodes) {
+    if (node.is_disabled) disabled.push_back(node.host);
+  }
+  if (!disabled.empty()) print_folded("", fmt::format("Limits are disabled on {}.", node_list(disabled)));
+}
+
+int devices_of_many_nodes(const Arguments& arguments) {
+  std::vector<NodeState> nodes;
+  Selection selection = selection_of(arguments);
+  selection.with_devices = true;
+  const Coverage coverage =
+      read_records(arguments, selection, {.node = [&](NodeState& node) { nodes.push_back(std::move(node)); }});
+  if (!arguments.json) {
+    print_fullest(nodes, arguments);
+    return coverage.complain();
+  }
+  Json list = Json::array();
+  for (const NodeState& node : nodes) {
+    for (const model::DeviceUse& device : node.devices) {
+      list.emplace_back(device).update(
+          {{"host", node.host}, {"time", format_time(node.time)}, {"disabled", node.is_disabled}});
+    }
+  }
+  print_json(coverage.added_to({{"devices", list}}));
+  return coverage.complain();
+}
+
 }  // namespace
 
 std::vector<model::DeviceUse> device_uses() {
@@ -78,6 +129,18 @@ std::vector<model::DeviceUse> device_uses() {
     if (error.name != "org.varlink.service.MethodNotFound") throw;
     return {};
   }
+}
+
+std::string percent_text(double share) {
+  return share < 0 ? "-" : fmt::format("{}%", static_cast<Count>(std::min(100 * share, 9999.0) + 1e-9));
+}
+
+Resource fullest_table(const model::DeviceUse& device) {
+  Resource fullest = Resource::qp;
+  for (const Resource resource : kResources) {
+    if (fullness(device.tables[resource]) > fullness(device.tables[fullest])) fullest = resource;
+  }
+  return fullest;
 }
 
 double fullness(const model::TableUse& use) {
@@ -114,6 +177,7 @@ std::string kernel_text(Resource resource, const model::TableUse& use) {
 }
 
 int devices(const Arguments& arguments) {
+  if (arguments.is_fleet()) return devices_of_many_nodes(arguments);
   Json reply = call("ListDevices");
   auto uses = reply.at("devices").get<std::vector<model::DeviceUse>>();
   if (arguments.device &&

@@ -10,6 +10,9 @@ std::vector<model::DeviceUse> device_uses();
 
 // Negative if the table has no known size.
 double fullness(const model::TableUse& use);
+Resource fullest_table(const model::DeviceUse& device);
+// Rounded down, so that only what is full shows 100%. A negative share is "-".
+std::string percent_text(double share);
 
 // "rxe0 has at least 41 of 1000 qp in use (4%)"
 std::string table_text(const std::string& device, Resource resource, const model::TableUse& use);

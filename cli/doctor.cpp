@@ -8,7 +8,7 @@
 #include "cli/client.h"
 #include "cli/devices.h"
 #include "cli/output.h"
-#include "cli/shim_path.h"
+#include "cli/paths.h"
 #include "host/devices.h"
 #include "host/rdma_controller.h"
 #include "policy/reader.h"
@@ -112,10 +112,9 @@ void check_table(Findings& findings, const model::DeviceUse& device, Resource re
 void check_tables(Findings& findings) {
   for (const model::DeviceUse& device : device_uses()) {
     bool is_quiet = true;
-    Resource fullest = Resource::qp;
+    const Resource fullest = fullest_table(device);
     for (const Resource resource : kResources) {
       const model::TableUse& use = device.tables[resource];
-      if (fullness(use) > fullness(device.tables[fullest])) fullest = resource;
       if (!use.ceiling && !(use.capacity && model::is_nearly_full(use.used, *use.capacity))) continue;
       is_quiet = false;
       check_table(findings, device, resource);
@@ -186,9 +185,12 @@ void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules
                     "if it should, compare it with a job's /proc/self/cgroup");
     }
     if (rule.problem) {
-      findings.warn("policy", fmt::format("{}: {}", name, *rule.problem),
-                    rule.problem->starts_with("no device") ? "if one should, compare it with the names in rdma link"
-                                                           : "give a count in place of the share");
+      findings.warn(
+          "policy", fmt::format("{}: {}", name, *rule.problem),
+          rule.problem->starts_with("no device") ? "if one should, compare it with the names in rdma link"
+          : rule.problem->starts_with("nothing has set")
+              ? "if jobs have run since, see that Slurm has the plugin (qos takes Slurm 26.05), or use rdmactl label"
+              : "give a count in place of the share");
     }
   }
 }
@@ -232,7 +234,7 @@ std::optional<model::Description> check_daemon(Findings& findings) {
   } catch (const NoDaemon& error) {
     findings.problem("daemon", error.what(),
                      "systemctl enable --now rdmacgd; if it does not stay up, see journalctl -u rdmacgd");
-    if (access(fmt::format("{}/{}", runtime_dir(), kKernelMeterFlag).c_str(), F_OK) == 0) {
+    if (has_runtime_flag(kKernelMeterFlag) && !has_runtime_flag(kDisabledFlag)) {
       findings.ok("meter", "the kernel meter goes on counting and enforcing without the daemon");
     }
     return std::nullopt;
@@ -245,6 +247,10 @@ int doctor(const Arguments& arguments) {
   if (arguments.self_test) return self_test(arguments);
   Findings findings;
   const std::optional<model::Description> daemon = check_daemon(findings);
+  // Only a warning, or a health check would drain every node that it was done on.
+  if (daemon ? daemon->is_disabled : has_runtime_flag(kDisabledFlag)) {
+    findings.warn("limits", "limits are disabled, so nothing is refused", "rdmactl enable");
+  }
   const bool relies_on_shim = !daemon || daemon->meter == model::MeterKind::shim;
   check_shim(findings, relies_on_shim);
   check_devices(findings);

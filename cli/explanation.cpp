@@ -41,8 +41,8 @@ void advise_set(Explanation& result, const Event& event, const Situation& situat
                 Resource key) {
   if (situation.has_ended && (group == event.cgroup || (!event.job.empty() && contains(group, event.job.label()))))
     return;
-  result.advice.push_back(
-      fmt::format("For this cgroup now, as root: rdmactl set {} {}=N", shell_word(group), key_of(key)));
+  result.advice.push_back(fmt::format("For this cgroup now, as root{}: rdmactl set {} {}=N",
+                                      event.host.empty() ? "" : " on " + event.host, shell_word(group), key_of(key)));
 }
 
 std::string lasting_advice(Resource key, const model::LimitOrigin& origin, bool is_backstop) {
@@ -50,8 +50,27 @@ std::string lasting_advice(Resource key, const model::LimitOrigin& origin, bool 
                      is_backstop ? "in the \"backstop\" " : "", origin.source);
 }
 
+Explanation reserved(const Event& event, const model::Breach& breach, const model::LimitOrigin& origin,
+                     const Situation& situation) {
+  Explanation result{
+      fmt::format("The device's reserve refused it. All processes together may hold {} {} ({}) on {}, and held {}. The "
+                  "rest is kept for "
+                  "storage and the system, by {}.",
+                  amount_text(event.resource, breach.limit), info_of(event.resource).plural, key_of(event.resource),
+                  event.device, amount_text(event.resource, breach.held), origin.source)};
+  result.advice.emplace_back("End or cap the largest holder; root sees it in rdmactl devices.");
+  if (!situation.has_ended) {
+    result.advice.push_back(
+        fmt::format("To let this one into the reserve, as root: rdmactl set {} all=max",
+                    event.job.empty() ? shell_word(event.cgroup) : "--job " + shell_word(event.job.label())));
+  }
+  result.advice.emplace_back(R"(For a storage service, give it a rule with "may_use_reserve": true.)");
+  return result;
+}
+
 Explanation own_limit(const Event& event, const model::Breach& breach, const Situation& situation) {
   using Kind = model::LimitOrigin::Kind;
+  if (breach.origin && breach.origin->kind == Kind::reserve) return reserved(event, breach, *breach.origin, situation);
   const char* key = key_of(event.resource);
   const std::string group = breach.cgroup.value_or(event.cgroup);
   Explanation result;
@@ -68,12 +87,19 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
     result.cause += fmt::format(" The limit comes from {}{}.", origin->source,
                                 origin->kind == Kind::rule       ? ", the rule for " + origin->pattern
                                 : origin->kind == Kind::backstop ? ", the backstop for " + origin->pattern
+                                : origin->kind == Kind::request  ? ", as far as the policy allows that"
                                                                  : "");
   } else {
     result.cause += " The limit had been changed when rdmacgd came to record this.";
   }
   if (event.cause == Cause::terminated) result.cause += " The process kept retrying, so terminate_after ended it.";
 
+  if (situation.may_request > breach.limit) {
+    result.advice.push_back(fmt::format("Ask for more when you submit the job: --rdma={}=N, up to {}.", key,
+                                        amount_text(event.resource, situation.may_request)));
+  } else if (origin && origin->kind == Kind::request) {
+    result.advice.emplace_back(R"(A job gets no more than the "may_request" of its rule; root can raise that.)");
+  }
   if (origin && origin->kind == Kind::run) {
     result.advice.push_back(fmt::format("Raise {} in the --limit of rdmactl run.", key));
   } else if (event.cause != Cause::observed) {
@@ -237,14 +263,6 @@ Explanation explain(const Event& event, const Situation& situation) {
   std::ranges::move(middleware_advice(event.cause == Cause::memlock ? Resource::mr_mem : event.resource),
                     std::back_inserter(result.advice));
   return result;
-}
-
-std::string shell_word(const std::string& word) {
-  constexpr std::string_view kPlain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./@:";
-  if (word.find_first_not_of(kPlain) == std::string::npos) return word;
-  std::string quoted = "'";
-  for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
-  return quoted + "'";
 }
 
 }  // namespace rdmacg::cli

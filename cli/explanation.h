@@ -9,6 +9,7 @@ namespace rdmacg::cli {
 struct Situation {
   bool has_kernel_meter = false;
   bool has_ended = false;  // the event's job or cgroup
+  std::optional<Count> may_request;
 };
 
 struct Explanation {
@@ -17,8 +18,5 @@ struct Explanation {
 };
 
 Explanation explain(const model::Event& event, const Situation& situation);
-
-// For a command that the reader may paste.
-std::string shell_word(const std::string& word);
 
 }  // namespace rdmacg::cli

@@ -18,9 +18,18 @@ void Principals::add(const model::GroupReport& group) {
              [&](const std::string&, Resource, const model::Usage& usage) { has_limit |= usage.has_own_limit(); });
   if (has_limit || !group.preset.empty()) {
     reasons_[group.path] = Reason::own_settings;
-  } else if (group.job.empty()) {
+  } else if (!is_part(group)) {
     reasons_[group.path] = Reason::no_children;
   }
+  if (group.preset == "@container") containers_.insert(group.path);
+}
+
+bool Principals::is_part(const model::GroupReport& group) const {
+  if (!group.job.empty()) return group.kind != model::GroupKind::job;
+  for (std::string_view path = group.path; path != "/" && !containers_.empty();) {
+    if (containers_.contains(path = host::parent_path(path))) return true;
+  }
+  return false;
 }
 
 }  // namespace rdmacg::cli

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <pwd.h>
+
 #include <CLI/CLI.hpp>
 #include <clocale>
 
@@ -12,11 +14,13 @@ namespace rdmacg::cli {
 namespace {
 
 constexpr const char* kExamples = R"(Examples:
-  rdmactl run --limit qp=64 -- ib_write_bw      meter a program, under a limit of your own
-  rdmactl status                                use, limits, peaks and refusals by cgroup
-  rdmactl set --job 1234 qp=4096 mr=100000      limit a running job
+  rdmactl                                       who is using the devices now (top)
   rdmactl why --job 1234                        explain why its creates failed
+  rdmactl set --job 1234 qp=4096                change a running job's limit
+  rdmactl report --by account -w 'node[1-500]'  who used most
   rdmactl suggest > policy.json                 turn recorded peaks into a policy
+  rdmactl disable                               refuse nothing, until rdmactl enable
+  rdmactl run --limit qp=64 -- ib_write_bw      run a program under a limit of your own
 
 RDMACG_RUNTIME_DIR names the daemon's runtime folder, if that is not /run/rdmacg.
 Exit status: 0 done, 1 failed or found a problem, 2 wrong usage. See rdmactl(1).)";
@@ -30,6 +34,7 @@ class Parser {
     add_running();
     add_changing();
     add_explaining();
+    add_summing_up();
     app_.footer(kExamples);
   }
 
@@ -40,12 +45,13 @@ class Parser {
     words.resize(own);
     if (!words.empty() && words.back() == "--") words.pop_back();
     try {
-      const int status = execute(words, to_run);
+      const bool is_for_slurm = !words.empty() && words.front() == "__slurm";
+      const int status = is_for_slurm ? slurm_stage({words.begin() + 1, words.end()}) : execute(words, to_run);
       if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Failure("cannot write the output");
       return status;
     } catch (const std::exception& error) {
       // Wrong usage leaves the flags unread, so look for the word itself.
-      const bool as_json = arguments_.json || std::ranges::count(words, "--json") != 0;
+      const bool as_json = arguments_.json || (std::ranges::count(words, "--json") != 0 && words.front() != "__slurm");
       // The standard output of `run` belongs to its command.
       const bool is_run = app_.got_subcommand("run");
       if (as_json) print_json_line(error_json(error.what()), is_run ? stderr : stdout);
@@ -65,14 +71,13 @@ class Parser {
       if (error.get_exit_code() == 0) return app_.exit(error);
       throw usage_failure(error);
     }
+    if (is_wide_) use_any_width();
     for (const auto& [subcommand, command] : commands_) {
       if (!subcommand->parsed()) continue;
       if (command == run) arguments_.words = to_run;
       return command(arguments_);
     }
-    if (arguments_.json) throw Failure("name a command (see: rdmactl --help)", kExitUsage);
-    std::fputs(app_.help().c_str(), stderr);
-    return kExitUsage;
+    return top(arguments_);
   }
 
   CLI::App* add(Command command, const char* name, const char* description, const char* examples) {
@@ -83,7 +88,8 @@ class Parser {
   }
 
   CLI::App* with_job(CLI::App* command) {
-    command->add_option("--job", arguments_.job, "A job's number or SLUID, in place of its cgroup")->type_name("ID");
+    command->add_option("--job", arguments_.job, "A job, in place of its cgroup: 17, 4_1, 4+1, '4_*' or a SLUID")
+        ->type_name("ID");
     return command;
   }
 
@@ -92,6 +98,53 @@ class Parser {
         ->add_option("CGROUP", arguments_.cgroup, "Only this cgroup and those below it")
         ->type_name("")
         ->excludes("--job");
+    return command;
+  }
+
+  CLI::App* with_device(CLI::App* command) {
+    command->add_option("--device", arguments_.device, "Only devices that match")->type_name("GLOB");
+    return command;
+  }
+
+  CLI::App* with_user(CLI::App* command) {
+    const auto take = [this](const std::string& name) {
+      const passwd* user = getpwnam(name.c_str());
+      arguments_.user = user != nullptr ? user->pw_uid : parse_number<uid_t>(name);
+      if (!arguments_.user) throw CLI::ValidationError(fmt::format("--user: there is no user \"{:.40}\"", name));
+    };
+    command->add_option_function<std::string>("-u,--user", take, "Only this user's")->type_name("USER");
+    return command;
+  }
+
+  CLI::App* with_since(CLI::App* command) {
+    const auto take = [this](const std::string& text) {
+      arguments_.since = parse_moment(text, wall_time());
+      if (!arguments_.since)
+        throw CLI::ValidationError(
+            fmt::format("--since: \"{:.40}\" is neither a span such as 7d nor a time such as 2026-03-01 12:00", text));
+    };
+    command->add_option_function<std::string>("--since", take, "Only since then: 90m, 12h, 7d, today or 2026-03-01")
+        ->type_name("WHEN");
+    return command;
+  }
+
+  CLI::App* with_filters(CLI::App* command) { return with_since(with_device(with_user(command))); }
+
+  CLI::App* with_wide(CLI::App* command) {
+    command->add_flag("--wide", is_wide_, "Fold no line, and shorten no name");
+    return command;
+  }
+
+  CLI::App* with_fleet(CLI::App* command) {
+    CLI::Option* nodes =
+        command->add_option("-w,--nodes", arguments_.nodes, "Ask these nodes, through clush")->type_name("NODESET");
+    command->add_option("--timeout", arguments_.timeout_seconds, "Seconds to wait for each node")
+        ->check(CLI::Range(1, 3600))
+        ->capture_default_str()
+        ->needs(nodes);
+    command->add_option("--from", arguments_.from, "Read these exports or folders, and ask no daemon")
+        ->type_name("FILE")
+        ->excludes(nodes);
     return command;
   }
 
@@ -105,16 +158,18 @@ class Parser {
     command->add_flag("--report", arguments_.report, "Print its peaks on stderr when it ends");
     command->add_option("COMMAND", arguments_.words, "The program and its arguments")->type_name("");
 
-    with_target(add(status, "status", "Show use, limits, peaks and refusals by cgroup",
-                    "  rdmactl status\n  rdmactl status /user.slice --json\n  rdmactl status --job 1234 --peaks"))
-        ->add_flag("--peaks", arguments_.peaks, "Only a line of peaks for each device");
-    add(devices, "devices", "Show how full each device's tables are, and who holds them",
-        "  rdmactl devices --device 'mlx5_*'")
-        ->add_option("--device", arguments_.device, "Only devices that match")
-        ->type_name("GLOB");
+    command = with_wide(with_filters(with_target(
+        add(status, "status", "Show use, limits, peaks and refusals by cgroup",
+            "  rdmactl status\n  rdmactl status /user.slice --json\n  rdmactl status --job 1234 --peaks"))));
+    command->add_flag("--peaks", arguments_.peaks, "Only a line of peaks for each device");
+    command->add_flag("-a,--all", arguments_.all, "Also rows of zeros, sums, and the steps of jobs");
+    with_wide(
+        with_fleet(with_device(add(devices, "devices", "Show how full each device's tables are, and who holds them",
+                                   "  rdmactl devices --device 'mlx5_*'\n  rdmactl devices -w 'node[1-500]'"))))
+        ->add_flag("-a,--all", arguments_.all, "Of many nodes, every device");
     with_target(add(ps, "ps", "Show who holds what, by process", "  rdmactl ps --job 1234"));
-    with_target(
-        add(top, "top", "Watch use against limits and against the devices' tables", "  rdmactl top --delay 0.5"))
+    with_wide(with_device(with_user(with_target(
+                  add(top, "top", "Watch the devices, and who holds most of them", "  rdmactl top --delay 0.5")))))
         ->add_option("--delay", arguments_.delay_seconds, "Seconds between updates")
         ->check(CLI::Range(0.1, 3600.0))
         ->capture_default_str();
@@ -125,7 +180,7 @@ class Parser {
     CLI::App* command =
         with_job(add(set, "set", "Set limits for as long as a cgroup lasts",
                      "  rdmactl set /user.slice qp=1000 mr=20000\n  rdmactl set --job 1234 --device 'mlx5_*' qp=max\n"
-                     "  rdmactl set --save @slurm-job qp=32/cpu ah=25%"));
+                     "  rdmactl set --save @slurm-job qp=32/cpu ah=25%\n  rdmactl set --job 1234 all=max"));
     command->add_option("--device", arguments_.device, "Only on devices that match")->type_name("GLOB");
     command->add_flag("--save", arguments_.save, "Keep them in a drop-in of the policy");
     command->add_option("LIMITS", arguments_.words, "CGROUP, unless --job is given, then KEY=VALUE...")
@@ -142,16 +197,68 @@ class Parser {
         "  rdmactl check\n  rdmactl check ./policy.json")
         ->add_option("FILE", arguments_.file, "Default: /etc/rdmacg/policy.json")
         ->type_name("");
-    add(reload, "reload", "Read the policy again, all or nothing", "  rdmactl check && rdmactl reload");
-    command = with_target(add(suggest, "suggest", "Print a policy that fits the recorded peaks",
-                              "  rdmactl suggest --headroom 50 > /etc/rdmacg/policy.d/50-suggested.json"));
+    command =
+        add(reload, "reload", "Read the policy again, all or nothing", "  rdmactl reload --dry-run\n  rdmactl reload");
+    CLI::Option* dry_run =
+        command->add_flag("--dry-run", arguments_.dry_run, "Only say what would change, and who would be refused");
+    add_days(command)->needs(dry_run);
+
+    command =
+        with_job(add(label, "label", "Give a job or a cgroup labels, which rules can match",
+                     "  rdmactl label --job 1234 account=phys gpus=4\n  rdmactl label /system.slice/db.service tier="));
+    command->add_option("--request", arguments_.request, "What the job asks for, as with sbatch --rdma")
+        ->type_name("KEY=VALUE,...");
+    command
+        ->add_option("LABELS", arguments_.words, "CGROUP, unless --job is given, then KEY=VALUE...; KEY= removes one")
+        ->type_name("");
+    add(disable, "disable", "Refuse nothing, and go on counting; needs no daemon", "  rdmactl disable");
+    add(enable, "enable", "Enforce limits again", "  rdmactl enable");
+  }
+
+  CLI::Option* add_days(CLI::App* command) {
+    return command->add_option("--days", arguments_.days, "How far back to look")
+        ->check(CLI::Range(1, 3650))
+        ->capture_default_str();
+  }
+
+  void add_summing_up() {
+    CLI::App* command = with_wide(with_fleet(with_filters(with_target(
+        add(report, "report", "Sum up finished jobs: who used most",
+            "  rdmactl report --by account --since 7d\n  rdmactl report --by job --csv --from /shared/rdmacg")))));
+    command->add_option("--by", arguments_.by, "What a row is")
+        ->transform(CLI::IsMember({"user", "account", "partition", "job", "node"}, CLI::ignore_case))
+        ->capture_default_str();
+    command->add_flag("--csv", arguments_.csv, "Print CSV");
+    command->add_option("--top", arguments_.most, "Only so many rows")->type_name("N");
+    command->add_flag("-a,--all", arguments_.all, "Every row, in a table too");
+
+    command = with_fleet(
+        with_target(add(suggest, "suggest", "Print a policy that fits the recorded peaks",
+                        "  rdmactl suggest > suggested.json\n  rdmactl suggest --headroom 50 -w 'node[1-500]'")));
     command->add_option("--headroom", arguments_.headroom_percent, "Percent to add to each peak")
         ->check(CLI::Range(0, 10000))
         ->capture_default_str();
-    command->add_option("--days", arguments_.days, "How far back to look")
-        ->check(CLI::Range(1, 3650))
+    command->add_option("--percentile", arguments_.percentile, "Leave out jobs far above this one; 100 keeps all")
+        ->check(CLI::Range(1, 100))
         ->capture_default_str();
+    add_days(command);
     command->add_option("--terminate-after", arguments_.terminate_after, "Add this terminate_after to each rule");
+
+    command = with_filters(
+        with_target(add(export_records, "export", "Print history and events, one JSON object a line, for --from",
+                        "  rdmactl export --since 7d > node1.jsonl\n  rdmactl export --to /shared/rdmacg")));
+    command->add_option("--after", arguments_.cursor, "Only what is new since the export that ended with this")
+        ->type_name("CURSOR");
+    command->add_option("--only", arguments_.only, "Only these kinds")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(CLI::IsMember({"finished", "running", "events", "devices"}));
+    command->add_option("-n,--last", arguments_.most, "Only the newest so many of each kind")->type_name("N");
+    command->add_option("--node", arguments_.node_name, "Call this node so, and not by its host name")
+        ->type_name("NAME");
+    command->add_option("--to", arguments_.file, "Append what is new to this node's files in a folder")
+        ->type_name("FOLDER")
+        ->excludes("--after", "--only", "--last", "--job", "--user", "--device", "--since", "CGROUP");
   }
 
   void add_explaining() {
@@ -163,14 +270,20 @@ class Parser {
       command->add_option("-n,--last", arguments_.last, "How many of the newest to show")->capture_default_str();
       return command;
     };
-    with_pid(with_target(add(why, "why", "Explain why creates failed, and what to change",
-                             "  rdmactl why\n  rdmactl why --job 1234\n  rdmactl why --pid 4711")));
-    with_last(with_pid(with_target(
-                  add(events, "events", "List refusals and failed creates", "  rdmactl events --follow --json"))))
-        ->add_flag("-f,--follow", arguments_.follow, "Go on printing them as they happen");
-    with_last(with_target(add(history, "history", "List finished jobs and cgroups with their peaks",
-                              "  rdmactl history --job 1234\n  rdmactl history --job 1234 --timeline")))
-        ->add_flag("--timeline", arguments_.timeline, "Draw its use over its life, also while it runs");
+    with_fleet(with_since(with_pid(
+        with_target(add(why, "why", "Explain why creates failed, and what to change",
+                        "  rdmactl why\n  rdmactl why --job 1234\n  rdmactl why --job 1234 -w 'node[1-16]'")))));
+    with_target(add(explain_limits, "explain", "Show every limit that binds a job or a cgroup, and where it comes from",
+                    "  rdmactl explain --job 1234"));
+    with_wide(with_fleet(with_filters(with_last(with_pid(with_target(
+                  add(events, "events", "List refusals and failed creates", "  rdmactl events --follow --json")))))))
+        ->add_flag("-f,--follow", arguments_.follow, "Go on printing them as they happen")
+        ->excludes("--nodes", "--from");
+    with_wide(with_fleet(with_filters(with_last(with_target(
+                  add(history, "history", "List finished jobs and cgroups with their peaks",
+                      "  rdmactl history --user alice --since 7d\n  rdmactl history --job 1234 --timeline"))))))
+        ->add_flag("--timeline", arguments_.timeline, "Draw its use over its life, also while it runs")
+        ->excludes("--nodes", "--from");
     add(audit, "audit", "Find unmetered processes, and counts that differ from the kernel's", "  rdmactl audit");
     with_target(add(metrics, "metrics", "Print Prometheus metrics",
                     "  rdmactl metrics --output /var/lib/prometheus/node-exporter/rdmacg.prom"))
@@ -214,6 +327,7 @@ class Parser {
   }
 
   Arguments arguments_;
+  bool is_wide_ = false;
   CLI::App app_{"Shows and changes how many RDMA objects each cgroup may hold.", "rdmactl"};
   std::vector<std::pair<CLI::App*, Command>> commands_;
 };

@@ -10,6 +10,7 @@
 #include "cli/groups.h"
 #include "cli/output.h"
 #include "model/node_report.h"
+#include "protocol/shim_message.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -48,6 +49,9 @@ constexpr std::array kCgroupMetrics{
         }},
 };
 constexpr Metric kUp{"rdmacg_up", "gauge", "Whether rdmacgd answers."};
+constexpr Metric kDisabled{"rdmacg_disabled", "gauge", "Whether rdmactl disable is in force."};
+constexpr Metric kJobInfo{"rdmacg_job_info", "gauge", "Joins a job to its user, account and partition."};
+constexpr Metric kDeviceReserve{"rdmacg_device_reserve", "gauge", "Entries of a table that processes must leave free."};
 constexpr Metric kDeviceUsage{"rdmacg_device_usage", "gauge",
                               "Entries of a device's table that processes and the kernel hold."};
 constexpr Metric kDeviceKernelUsage{"rdmacg_device_kernel_usage", "gauge",
@@ -78,7 +82,8 @@ std::string label_text(const std::string& text) {
 class SampleWriter {
  public:
   SampleWriter(bool as_json, const WritePiece& write) : as_json_(as_json), write_(write) {
-    if (as_json_) write_(R"({"metrics": [)");
+    if (as_json_)
+      write_(fmt::format(R"({{"host":{},"time":"{}","metrics": [)", to_text(host_name()), format_time(wall_time())));
   }
 
   // One label, ready for add(). Many samples share it, so it is escaped only once.
@@ -143,6 +148,10 @@ class CgroupSeries {
         series_.push_back({devices_.try_emplace(device, devices_.size()).first->second, resource, usage});
     });
     cgroups_.push_back({group.path, group.job.label(), group.kind == model::GroupKind::job, series_.size() - before});
+    if (group.kind == model::GroupKind::job) {
+      jobs_.push_back({group.path, group.job, owner_of(group), model::label_of(group.labels, "account"),
+                       model::label_of(group.labels, "partition")});
+    }
   }
 
   void write(SampleWriter& writer, const Principals& principals) const {
@@ -170,6 +179,13 @@ class CgroupSeries {
         }
       }
     }
+    for (const JobInfo& job : jobs_) {
+      writer.add(kJobInfo,
+                 {writer.label("cgroup", job.path), writer.label("job_id", job.name.label()),
+                  writer.label("alias", job.name.alias), writer.label("user", job.user),
+                  writer.label("account", job.account), writer.label("partition", job.partition)},
+                 1);
+    }
   }
 
  private:
@@ -185,7 +201,16 @@ class CgroupSeries {
     Usage usage;
   };
 
+  struct JobInfo {
+    std::string path;
+    model::JobName name;
+    std::string user;
+    std::string account;
+    std::string partition;
+  };
+
   std::vector<Cgroup> cgroups_;
+  std::vector<JobInfo> jobs_;
   std::deque<Series> series_;
   std::map<std::string, std::size_t> devices_;
 };
@@ -248,6 +273,8 @@ void write_devices(SampleWriter& writer, const Figures& figures) {
   write_each(kDeviceLowerBound, [](const model::TableUse& use) { return use.is_lower_bound ? 1 : 0; });
   write_each(kDeviceCapacity, &model::TableUse::capacity);
   write_each(kDeviceCeiling, &model::TableUse::ceiling);
+  write_each(kDeviceReserve,
+             [](const model::TableUse& use) { return use.reserve == 0 ? Value() : Value(use.reserve); });
 
   if (!figures.audit) return;
   for (const model::DeviceUse& device : figures.devices) {
@@ -277,6 +304,7 @@ int metrics(const Arguments& arguments) {
       writer.add(kKernelMeter, {}, figures.daemon.meter == model::MeterKind::kernel ? 1 : 0);
       writer.add(kOverflows, {}, figures.daemon.meter_overflows);
     }
+    writer.add(kDisabled, {}, has_runtime_flag(kDisabledFlag) ? 1 : 0);
     writer.add(kUp, {}, absence.empty() ? 1 : 0);
     writer.finish(absence);
   };

@@ -1,9 +1,9 @@
 #include "cli/output.h"
 
 #include <fmt/chrono.h>
-#include <libsmartcols.h>
 #include <pwd.h>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "cli/groups.h"
 #include "policy/limit.h"
@@ -12,7 +12,14 @@ namespace rdmacg::cli {
 
 void print_line(std::string_view line, std::FILE* stream) { std::fputs((printable(line) + "\n").c_str(), stream); }
 
-void print_json(const Json& json, std::FILE* stream) { std::fputs((to_text(json, 2) + "\n").c_str(), stream); }
+void print_folded(std::string_view first, std::string_view text, std::size_t indent) {
+  for (const std::string& line : folded(first, text, indent)) std::puts(line.c_str());
+}
+
+void print_json(Json json, std::FILE* stream) {
+  json.update({{"host", host_name()}, {"time", format_time(wall_time())}});
+  std::fputs((to_text(json, 2) + "\n").c_str(), stream);
+}
 
 void print_json_line(const Json& json, std::FILE* stream) { std::fputs((to_text(json) + "\n").c_str(), stream); }
 
@@ -21,47 +28,6 @@ void complain(std::string_view message) { print_line(fmt::format("rdmactl: {}", 
 Json error_json(std::string_view message, Json others) {
   others.update({{"ok", false}, {"error", from_bytes(to_bytes(message))}});
   return others;
-}
-
-Table::Table(const std::vector<Column>& columns) : table_(scols_new_table(), scols_unref_table) {
-  scols_table_enable_noencoding(table_.get(), 1);
-  // Never cut or fold a name to fit the terminal: people paste them into commands.
-  scols_table_set_termforce(table_.get(), SCOLS_TERMFORCE_NEVER);
-  for (const Column& column : columns) {
-    const int flags = column.style == Style::tree
-                          ? SCOLS_FL_TREE
-                          : SCOLS_FL_WRAP | (column.style == Style::number ? SCOLS_FL_RIGHT : 0);
-    if (column.style == Style::number) number_widths_[&column - columns.data()] = std::strlen(column.title);
-    libscols_column* made = scols_table_new_column(table_.get(), column.title, 0, flags);
-    if (column.style != Style::tree)
-      scols_column_set_wrapfunc(made, scols_wrapnl_chunksize, scols_wrapnl_nextchunk, nullptr);
-  }
-}
-
-libscols_line* Table::add(const std::vector<Cell>& cells, libscols_line* parent) {
-  for (auto& [column, width] : number_widths_) {
-    for (const std::string& text : cells.at(column)) width = std::max(width, text.size());
-  }
-  return rows_.emplace_back(scols_table_new_line(table_.get(), parent), cells).first;
-}
-
-libscols_line* Table::add_plain(const std::vector<std::string>& cells) {
-  std::vector<Cell> lines(cells.size());
-  std::ranges::transform(cells, lines.begin(), [](const std::string& text) { return Cell{text}; });
-  return add(lines);
-}
-
-void Table::print() const {
-  for (const auto& [line, cells] : rows_) {
-    for (std::size_t column = 0; column < cells.size(); ++column) {
-      // The library aligns only the first line of a cell.
-      const std::size_t width = number_widths_.contains(column) ? number_widths_.at(column) : 0;
-      Cell shown;
-      for (const std::string& text : cells[column]) shown.push_back(fmt::format("{:>{}}", printable(text), width));
-      scols_line_set_data(line, column, join(shown, "\n").c_str());
-    }
-  }
-  scols_print_table(table_.get());
 }
 
 std::string amount_text(Resource resource, std::optional<Count> amount) {
@@ -94,11 +60,49 @@ std::string user_name(uid_t uid) {
   return entry->second;
 }
 
+std::string owner_of(const model::GroupReport& group) {
+  const std::string user = model::label_of(group.labels, "user");
+  return !user.empty() ? user : group.uid ? user_name(*group.uid) : "-";
+}
+
+std::string name_of(const model::GroupReport& group) {
+  return group.kind == model::GroupKind::job ? group.job.shown() : group.path;
+}
+
+std::string compact_amount(Resource resource, Count amount) {
+  if (resource == Resource::mr_mem || amount < 100'000) return amount_text(resource, amount);
+  const char* unit = "kMGTPE";
+  for (amount /= 1000; amount >= 10'000; amount /= 1000) ++unit;
+  return fmt::format("{}{}", amount, *unit);
+}
+
+std::string span_text(WallTime::duration span) {
+  const auto seconds = std::max<std::int64_t>(std::chrono::round<std::chrono::seconds>(span).count(), 0);
+  if (seconds < 120) return fmt::format("{}s", seconds);
+  if (seconds < 3600) return fmt::format("{}m", seconds / 60);
+  return seconds < 86400 ? fmt::format("{}h{:02}m", seconds / 3600, seconds / 60 % 60)
+                         : fmt::format("{}d{:02}h", seconds / 86400, seconds / 3600 % 24);
+}
+
 std::string local_time(WallTime time) {
   const std::time_t seconds = std::chrono::system_clock::to_time_t(time);
   std::tm parts{};
   localtime_r(&seconds, &parts);
   return fmt::format("{:%Y-%m-%d %H:%M:%S}", parts);
 }
+
+std::string counted(Count count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string shell_word(const std::string& word) {
+  constexpr std::string_view kPlain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./@:+,=";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
+  return quoted + "'";
+}
+
+void warn_of_disabled_limits() { complain("limits are disabled, and nothing is refused until rdmactl enable"); }
 
 }  // namespace rdmacg::cli

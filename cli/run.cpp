@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/output.h"
-#include "cli/shim_path.h"
+#include "cli/paths.h"
 #include "policy/run_chain.h"
 #include "protocol/shim_message.h"
 
@@ -85,7 +85,7 @@ int supervise(const std::vector<std::string>& words) {
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-void report(const std::string& id, bool as_json) {
+void report_run(const std::string& id, bool as_json) {
   const Json reply = call("Status", {{"run", id}});
   if (as_json) return print_json(reply, stderr);
   bool used = false;
@@ -120,7 +120,7 @@ int run(const Arguments& arguments) {
 
   const int status = supervise(arguments.words);
   try {
-    report(group.id, arguments.json);
+    report_run(group.id, arguments.json);
   } catch (const Failure& failure) {
     print_line(fmt::format("rdmactl: no report: {}", failure.what()), stderr);
   }

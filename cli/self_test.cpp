@@ -1,11 +1,11 @@
 // doctor --self-test: runs test_device() for each device, metered and under a limit, and prints a report.
 #include <sys/stat.h>
 #include <sys/utsname.h>
-#include <sys/wait.h>
 
 #include "base/files.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "cli/child.h"
 #include "cli/client.h"
 #include "cli/output.h"
 #include "cli/self_test.h"
@@ -18,21 +18,12 @@ namespace {
 
 // Runs this program again, and returns what it prints.
 Json run_again(std::vector<std::string> words) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw Failure(system_failure("cannot make a pipe").value());
-  const Fd output(ends[0]);
-  words.insert(words.begin(), "rdmactl");
-  std::vector<char*> argv(words.size() + 1);
-  std::ranges::transform(words, argv.begin(), [](std::string& word) { return word.data(); });
-  const pid_t child = fork();
-  if (child == 0) {
-    dup2(ends[1], STDOUT_FILENO);
-    execv("/proc/self/exe", argv.data());
-    _exit(kExitProblem);
-  }
-  close(ends[1]);
-  const Json result = Json::parse(read_fd(output.get(), 1 << 20).value_or(""), nullptr, false);
-  waitpid(child, nullptr, 0);
+  words.insert(words.begin(), read_link("/proc/self/exe"));
+  std::string output;
+  run_child(
+      std::move(words), [&](std::string_view line) { output += line; },
+      [](std::string_view line) { print_line(line, stderr); });
+  const Json result = Json::parse(output, nullptr, false);
   return result.is_object() ? result : error_json("the test's process ended without a report");
 }
 
@@ -87,6 +78,7 @@ void print_device(const Json& device) {
 
 int self_test(const Arguments& arguments) {
   const auto daemon = call("Describe").get<model::Description>();
+  if (daemon.is_disabled) throw Failure("limits are disabled, so no refusal can be tested; run rdmactl enable first");
   utsname system{};
   uname(&system);
   Json report{{"ok", true},

@@ -31,8 +31,43 @@ std::string refused_text(const model::Usage& usage) {
   return std::to_string(usage.refused) + (usage.would_refuse == 0 ? "" : fmt::format(" {}?", usage.would_refuse));
 }
 
-void print_tree(const std::vector<model::GroupReport>& groups) {
-  Table table({{"CGROUP", Style::tree},
+bool is_selected(const model::GroupReport& group, const Arguments& arguments) {
+  return (!arguments.user || group.uid == arguments.user) && (!arguments.since || group.started >= arguments.since);
+}
+
+bool is_selected(const std::string& device, const Arguments& arguments) {
+  return glob_matches(arguments.device.value_or("*"), device);
+}
+
+struct Rows {
+  std::vector<Table::Cell> cells{7};
+  Count zeros = 0;  // left out
+};
+
+// A cgroup that only holds others gets its total, and not every kind again.
+Rows rows_of(const model::GroupReport& group, const Arguments& arguments, bool is_detailed, bool is_target) {
+  Rows rows;
+  each_usage(group, [&](const std::string& device, Resource resource, const model::Usage& usage) {
+    if (!is_selected(device, arguments)) return;
+    const Count objects = group.devices.at(device)[Resource::hca_object].value_or(model::Usage()).current;
+    const bool is_refused = usage.refused != 0 || usage.would_refuse != 0;
+    const bool is_sum = resource == Resource::hca_object || (resource == Resource::hca_handle && objects != 0);
+    const bool tells_more = is_detailed ? !is_sum || is_refused || arguments.all : resource == Resource::hca_object;
+    if (!usage.has_own_limit() && !(tells_more && (usage.peak != 0 || is_refused))) return;
+    if (usage.current == 0 && !is_refused && !arguments.all && !is_target) return void(++rows.zeros);
+    const std::array row{device,
+                         std::string(key_of(resource)),
+                         amount_text(resource, usage.current),
+                         limit_text(resource, usage),
+                         amount_text(resource, usage.peak),
+                         refused_text(usage)};
+    for (std::size_t column = 0; column < row.size(); ++column) rows.cells[column + 1].push_back(row.at(column));
+  });
+  return rows;
+}
+
+void print_tree(const std::vector<model::GroupReport>& groups, const Arguments& arguments) {
+  Table table({{"CGROUP", Style::name},
                {"DEVICE"},
                {"RESOURCE"},
                {"USE", Style::number},
@@ -40,51 +75,70 @@ void print_tree(const std::vector<model::GroupReport>& groups) {
                {"PEAK", Style::number},
                {"REFUSED", Style::number}});
   const Principals principals(groups);
-  std::map<std::string, libscols_line*, std::less<>> lines;
+  std::map<std::string, std::size_t, std::less<>> depths;  // of those that are shown
+  std::set<std::string_view> listed;
+  Count zeros = 0;
   for (const model::GroupReport& group : groups) {
     const std::string& path = group.path;
-    const auto parent = lines.find(host::parent_path(path));
-    std::vector<Table::Cell> cells(7);
-    cells[0] = {path};
-    // A cgroup that only holds others gets its total, not every kind again.
-    const bool detailed = principals.contains(path) || (&group == &groups.front() && !group.job.empty());
-    each_usage(group, [&](const std::string& device, Resource resource, const model::Usage& usage) {
-      const bool used = usage.peak != 0 && (detailed || resource == Resource::hca_object);
-      if (!usage.has_own_limit() && !used && (usage.refused == 0 || !detailed)) return;
-      const std::array row{device,
-                           std::string(key_of(resource)),
-                           amount_text(resource, usage.current),
-                           limit_text(resource, usage),
-                           amount_text(resource, usage.peak),
-                           refused_text(usage)};
-      for (std::size_t column = 0; column < row.size(); ++column) cells[column + 1].push_back(row.at(column));
-    });
-    if (parent != lines.end()) cells[0] = {path.substr(path.rfind('/') + 1)};
-    lines[path] = table.add(cells, parent == lines.end() ? nullptr : parent->second);
+    const bool is_top = !listed.contains(host::parent_path(path));
+    listed.insert(path);
+    const bool is_target = is_top && !target_name(arguments).empty();
+    const bool is_detailed = principals.contains(path) || (is_target && !group.job.empty());
+    // The steps of a job, and the cgroups inside a container, are part of it.
+    if (!is_selected(group, arguments) || (!is_detailed && !is_target && !arguments.all && principals.is_part(group)))
+      continue;
+    Rows rows = rows_of(group, arguments, is_detailed, is_target);
+    zeros += rows.zeros;
+    if (rows.cells[1].empty() && !is_target && !arguments.all) continue;
+    const auto parent = path == "/" ? depths.end() : depths.find(host::parent_path(path));
+    const std::size_t depth = depths[path] = parent == depths.end() ? 0 : parent->second + 1;
+    const bool has_alias = group.kind == model::GroupKind::job && !group.job.alias.empty();
+    rows.cells[0] = {std::string(depth, ' ') + (depth == 0 ? path : path.substr(path.rfind('/') + 1)) +
+                     (has_alias ? " (" + group.job.alias + ")" : "")};
+    table.add(std::move(rows.cells));
   }
-  table.print();
+  depths.empty() ? print_line("No cgroup that was asked for holds anything now.") : table.print();
+  if (zeros != 0)
+    print_line(fmt::format("Left out: {} with no use and no refusal; --all shows every row.", counted(zeros, "row")));
+}
+
+Json status_json(const Arguments& arguments) {
+  Json reply = call("Status", target_parameters(arguments));
+  if (!arguments.user && !arguments.since && !arguments.device) return reply;
+  std::erase_if(reply.at("cgroups").get_ref<Json::array_t&>(),
+                [&](const Json& group) { return !is_selected(group.get<model::GroupReport>(), arguments); });
+  std::erase_if(reply.at("devices").get_ref<Json::array_t&>(),
+                [&](const Json& device) { return !is_selected(text_field(device, "name"), arguments); });
+  for (Json& group : reply.at("cgroups")) {
+    std::erase_if(group.at("devices").get_ref<Json::object_t&>(),
+                  [&](const auto& entry) { return !is_selected(entry.first, arguments); });
+  }
+  return reply;
 }
 
 }  // namespace
 
 int status(const Arguments& arguments) {
   if (arguments.json) {
-    print_json(call("Status", target_parameters(arguments)));
+    print_json(status_json(arguments));
     return 0;
   }
   const auto [groups, node] = live_groups(arguments);
-  if (groups.empty()) {
-    print_line(fmt::format("No cgroup has a limit or has used RDMA.{}",
-                           node.has_kernel_meter ? "" : " To meter a program: rdmactl run -- COMMAND"));
-  } else if (arguments.peaks) {
+  if (arguments.peaks && !groups.empty()) {
     for (const std::string& line : peak_lines(groups.front())) print_line("rdmacg: peaks on " + line);
-  } else {
-    print_tree(groups);
-    if (const std::string absence = node.has_kernel_meter ? "" : text_field(call("Describe"), "meter_problem");
-        !absence.empty()) {
-      complain("these figures and limits cover only processes with the shim; the kernel meter is not running: " +
-               absence);
-    }
+    return 0;
+  }
+  if (node.is_disabled) print_line("Limits are disabled: nothing is refused until rdmactl enable.");
+  if (groups.empty()) {
+    print_folded("", fmt::format("No cgroup has a limit or has used RDMA.{}",
+                                 node.has_kernel_meter ? "" : " To meter a program: rdmactl run -- COMMAND"));
+    return 0;
+  }
+  print_tree(groups, arguments);
+  if (const std::string absence = node.has_kernel_meter ? "" : text_field(call("Describe"), "meter_problem");
+      !absence.empty()) {
+    complain("these figures and limits cover only processes with the shim; the kernel meter is not running: " +
+             absence);
   }
   return 0;
 }
@@ -106,7 +160,7 @@ int ps(const Arguments& arguments) {
       }
       if (counts.empty()) continue;
       table.add_plain({std::to_string(process.pid), user_name(process.uid), process.command,
-                       process.job.empty() ? "-" : process.job.label(), device, join(counts, " "), process.cgroup});
+                       process.job.empty() ? "-" : process.job.shown(), device, join(counts, " "), process.cgroup});
     }
   }
   processes.empty() ? print_line("No metered process has an RDMA device open.") : table.print();
@@ -123,6 +177,7 @@ int complete(const Arguments& arguments) {
   } else {
     each_live_group({}, [&](const model::GroupReport& group) {
       if (group.kind != model::GroupKind::run) words.insert(what == "jobs" ? group.job.label() : group.path);
+      if (what == "jobs") words.insert(group.job.alias);
     });
   }
   for (const std::string& word : words) {

@@ -52,7 +52,7 @@ std::string chart(const model::Series& series, std::uint32_t seconds, Count peak
 }
 
 std::string name_of(const Life& life) {
-  return life.group.kind == model::GroupKind::job ? "job " + life.group.job.label() : life.group.path;
+  return (life.group.kind == model::GroupKind::job ? "job " : "") + cli::name_of(life.group);
 }
 
 }  // namespace

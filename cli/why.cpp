@@ -1,4 +1,6 @@
 // Chooses the events that tell the most, and prints each with all that a ticket needs.
+#include "cli/why.h"
+
 #include <set>
 
 #include "base/text.h"
@@ -7,8 +9,10 @@
 #include "cli/explanation.h"
 #include "cli/output.h"
 #include "cli/process_limits.h"
+#include "cli/records/sources.h"
 #include "cli/timeline.h"
 #include "model/node_report.h"
+#include "protocol/shim_message.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -29,12 +33,31 @@ struct Story {
   std::vector<std::string> growth;
 };
 
+// Known only while the job runs.
+std::optional<Count> bound_on_request(const model::Event& event) {
+  if (event.job.empty() || !event.breach || !event.breach->origin) return std::nullopt;
+  try {
+    const Json reply = call("Explain", {{"cgroup", event.breach->cgroup.value_or(event.cgroup)}});
+    for (const Json& group : reply.at("cgroups")) {
+      for (const Json& limit : group.at("job") == event.job.label() ? group.at("limits") : Json::array()) {
+        if (limit.at("kind") == "may_request" && limit.at("device") == event.device &&
+            limit.at("resource") == key_of(event.resource)) {
+          return limit.at("value").get<Count>();
+        }
+      }
+    }
+  } catch (const Declined&) {
+    return std::nullopt;
+  }
+  return std::nullopt;
+}
+
 Story story_of(model::Event event, bool has_kernel_meter) {
   Story story{std::move(event)};
   const model::Event& of = story.event;
   const std::optional<Resource> resource = scarce_resource(of);
   const std::optional<Life> own = resource ? life_at(of.job.label(), of.cgroup, of.last_time) : std::nullopt;
-  story.explanation = explain(of, {has_kernel_meter, own && own->ended});
+  story.explanation = explain(of, {has_kernel_meter, own && own->ended, bound_on_request(of)});
   if (!resource || of.cause == model::Cause::error) return story;
 
   std::vector<std::optional<Life>> lives{own};
@@ -76,8 +99,9 @@ std::string request_text(const model::Event& event) {
 
 void print_story(const Story& story) {
   const model::Event& event = story.event;
-  print_line(fmt::format("{} {}[{}] in {}{}", local_time(event.last_time), event.command, event.pid,
-                         event.job.empty() ? "" : "job " + event.job.label() + ", ", event.cgroup));
+  print_line(fmt::format("{} {}{}[{}] in {}{}", local_time(event.last_time), event.host.empty() ? "" : event.host + " ",
+                         event.command, event.pid, event.job.empty() ? "" : "job " + event.job.shown() + ", ",
+                         event.cgroup));
   print_line(fmt::format("  {}{}", event.message, event.total > 1 ? fmt::format(" ({} times)", event.total) : ""));
   print_line("  " + story.explanation.cause);
   if (!event.verb.empty()) print_line("  Request: " + request_text(event));
@@ -166,9 +190,77 @@ void print_silence(const Silence& silence, const std::string& target, bool has_k
   for (const std::string& line : unseen_causes()) print_line("- " + line);
 }
 
+// One failure makes others on other nodes, so the first is the one to read. Of the rest, each kind is told once.
+int why_on_many_nodes(const Arguments& arguments) {
+  Selection selection = selection_of(arguments);
+  selection.last = target_name(arguments).empty() ? kSearched / 10 : kSearched;
+  std::vector<model::Event> events;
+  std::map<std::string, bool> has_kernel_meter;
+  std::set<std::string> ended_on;
+  Visitor visitor{.event = [&](model::Event& event) { events.push_back(std::move(event)); },
+                  .node = [&](NodeState& node) { has_kernel_meter[node.host] = node.meter == "kernel"; }};
+  if (arguments.job) visitor.finished = [&](model::Finished& record) { ended_on.insert(record.host); };
+  const Coverage coverage = read_records(arguments, selection, visitor);
+  std::ranges::stable_sort(
+      events, {}, [](const model::Event& event) { return std::pair(rank_of(event) == Rank::harmless, event.time); });
+
+  std::vector<std::string> failed_on;
+  std::set<std::tuple<model::Cause, std::string, Resource>> kinds;
+  std::vector<model::Event> chosen;
+  for (const model::Event& event : events) {
+    if (rank_of(event) != Rank::harmless && std::ranges::count(failed_on, event.host) == 0)
+      failed_on.push_back(event.host);
+    if (chosen.size() < kExplained && kinds.emplace(event.cause, event.finding, event.resource).second)
+      chosen.push_back(event);
+  }
+  const std::string target = target_name(arguments);
+  if (target.empty()) chosen = most_telling(events);
+  std::vector<Story> stories;
+  stories.reserve(chosen.size());
+  for (const model::Event& event : chosen)
+    stories.push_back({event, explain(event, {has_kernel_meter[event.host], ended_on.contains(event.host)})});
+
+  if (arguments.json) {
+    Json json{{"events", Json::array()}, {"failed_on", failed_on}, {"first_failure", nullptr}};
+    for (const Story& story : stories) json["events"].push_back(story_json(story));
+    if (!failed_on.empty())
+      json["first_failure"] = {{"host", failed_on.front()}, {"time", format_time(events.front().time)}};
+    print_json(coverage.added_to(json));
+    return coverage.complain();
+  }
+  if (failed_on.empty()) {
+    print_line(fmt::format("No failed create is on record{} on {}.", target.empty() ? "" : " for " + target,
+                           counted(coverage.hosts.size(), "node")));
+  } else if (!target.empty()) {
+    print_line(
+        fmt::format("{} failed first on {}, at {}.", target, failed_on.front(), local_time(events.front().time)));
+    if (failed_on.size() > 1)
+      print_line(fmt::format("Later it failed on {}.", node_list({failed_on.begin() + 1, failed_on.end()})));
+  } else {
+    print_line(fmt::format("Creates have failed on {}.", node_list(failed_on)));
+  }
+  for (const Story& story : stories) {
+    print_line("");
+    print_story(story);
+  }
+  if (events.size() > stories.size())
+    print_line(fmt::format("{} of {} events are shown; rdmactl events lists them all.", stories.size(), events.size()));
+  return coverage.complain();
+}
+
 }  // namespace
 
+std::vector<std::string> verdict_lines(const model::Event& event) {
+  const Story story = story_of(event, has_runtime_flag(kKernelMeterFlag));
+  std::vector<std::string> lines{fmt::format("{}[{}]: {}", event.command, event.pid, event.message),
+                                 story.explanation.cause};
+  lines.insert(lines.end(), story.growth.begin(), story.growth.end());
+  for (const std::string& advice : story.explanation.advice) lines.push_back("- " + advice);
+  return lines;
+}
+
 int why(const Arguments& arguments) {
+  if (arguments.is_fleet()) return why_on_many_nodes(arguments);
   const std::vector<model::Event> searched = newest_events(arguments, kSearched);
   const Silence silence = look_into(arguments, searched.empty());
   const bool kernel_meter = has_kernel_meter();

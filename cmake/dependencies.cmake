@@ -2,6 +2,8 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(fmt 8 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
+# Its package accepts a request only for its own major version.
+find_package(simdjson REQUIRED)
 find_package(tl-expected 1.0 REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -16,6 +18,5 @@ pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs>=1.11.33) # rdma-c
 pkg_check_modules(mount REQUIRED IMPORTED_TARGET mount>=2.36)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw>=6.2)
 pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libnl-3.0>=3.4)
-pkg_check_modules(smartcols REQUIRED IMPORTED_TARGET smartcols>=2.36)
 pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3>=3.34)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd>=247)

@@ -4,12 +4,13 @@ configure_file(control/interface_text.h.in ${GENERATED_DIR}/daemon/control/inter
 
 add_library(rdmacg_daemon STATIC
   control/audit.cpp control/changes.cpp control/describe.cpp control/devices.cpp control/events.cpp
-  control/history_methods.cpp control/methods.cpp control/status.cpp control/targets.cpp control/varlink_server.cpp
+  control/explain.cpp control/history_methods.cpp control/labels.cpp control/methods.cpp control/reload.cpp
+  control/status.cpp control/targets.cpp control/varlink_server.cpp
   devices/census.cpp devices/device_list.cpp devices/holdings.cpp devices/table_watch.cpp
   events/diagnosis.cpp events/event_log.cpp events/inquiries.cpp events/journal.cpp events/kernel_log.cpp
   events/recorder.cpp
-  groups/cgroupfs.cpp groups/discovery.cpp groups/group_rules.cpp groups/group_tree.cpp groups/overrides.cpp
-  groups/reports.cpp groups/rulebook.cpp groups/timelines.cpp
+  groups/cgroupfs.cpp groups/discovery.cpp groups/group_labels.cpp groups/group_rules.cpp groups/group_tree.cpp
+  groups/known_jobs.cpp groups/overrides.cpp groups/reports.cpp groups/rulebook.cpp groups/timelines.cpp
   io/event_loop.cpp io/listener.cpp io/log.cpp io/poller.cpp io/worker.cpp
   meters/backstop.cpp meters/node_count.cpp
   meters/kernel/failures.cpp meters/kernel/kernel_meter.cpp meters/kernel/loaded.cpp meters/kernel/node_map.cpp
@@ -18,9 +19,10 @@ add_library(rdmacg_daemon STATIC
   meters/shim/accounts.cpp meters/shim/blind_spots.cpp meters/shim/budgets.cpp meters/shim/message.cpp
   meters/shim/recovery.cpp meters/shim/requests.cpp meters/shim/server.cpp meters/shim/shim_meter.cpp
   store/filter.cpp store/history.cpp store/history_file.cpp store/history_tables.cpp store/history_v1.cpp
-  store/ceilings_file.cpp store/last_policy.cpp store/sqlite.cpp store/state_format.cpp store/state_log.cpp
-  upkeep/final_record.cpp upkeep/policy_keeper.cpp upkeep/sampler.cpp upkeep/upkeep.cpp
-  daemon.cpp runtime_folder.cpp)
+  store/ceilings_file.cpp store/label_spool.cpp store/last_policy.cpp store/sqlite.cpp store/state_format.cpp
+  store/state_log.cpp
+  upkeep/final_record.cpp upkeep/off_switch.cpp upkeep/policy_keeper.cpp upkeep/reserves.cpp upkeep/sampler.cpp upkeep/upkeep.cpp
+  daemon.cpp offline_switch.cpp runtime_folder.cpp)
 target_include_directories(rdmacg_daemon PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(rdmacg_daemon PUBLIC rdmacg_causes rdmacg_ledger rdmacg_loader rdmacg_model rdmacg_policy
                                            PkgConfig::systemd PkgConfig::sqlite Threads::Threads)
@@ -40,6 +42,7 @@ set_source_files_properties(io/log.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   set_source_files_properties(
     control/audit.cpp control/changes.cpp control/describe.cpp control/events.cpp control/history_methods.cpp
+    control/explain.cpp control/labels.cpp control/reload.cpp offline_switch.cpp
     control/methods.cpp control/targets.cpp daemon.cpp devices/device_list.cpp main.cpp meters/backstop.cpp
     meters/shim/blind_spots.cpp options.cpp store/history.cpp store/history_file.cpp store/history_tables.cpp
     store/history_v1.cpp store/last_policy.cpp upkeep/policy_keeper.cpp

@@ -4,6 +4,7 @@
 #include "daemon/groups/overrides.h"
 #include "daemon/io/log.h"
 #include "daemon/meters/node_count.h"
+#include "daemon/store/label_spool.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -30,6 +31,12 @@ void drop_copies_of_saved_limits(GroupTree& tree, const std::string& saved_path)
   }
 }
 
+store::SavedState left_by_others(store::SavedState saved, const Options& options) {
+  saved.spooled_labels = store::take_spooled_labels(options.runtime_dir);
+  saved.is_disabled = was_left_disabled(options.runtime_dir, options.state_dir);
+  return saved;
+}
+
 }  // namespace
 
 struct Daemon::Start {
@@ -44,10 +51,11 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
 Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hierarchy, Start&& start)
     : handed_over_state_(options.state_dir + "/state.jsonl"),
       hierarchy_(std::move(hierarchy)),
-      runtime_(options.runtime_dir),
+      runtime_(options.runtime_dir, options.state_dir),
       state_(runtime_.state_log_path(), {read_value("/proc/sys/kernel/random/boot_id"), hierarchy_.name()}),
       history_(options.state_dir + "/history.db", options.retention),
-      devices_(state_, start.saved = state_.read(handed_over_state_), policy.rulebook->policy().devices()),
+      devices_(state_, start.saved = left_by_others(state_.read(handed_over_state_), options),
+               policy.rulebook->policy().devices()),
       cgroups_(hierarchy_),
       tree_(cgroups_, state_, wall_time, policy.rulebook, start.saved),
       tables_(hierarchy_, options.state_dir),
@@ -59,9 +67,11 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       meters_{main_meter_, backstop_},
       upkeep_(cgroups_, cgroups_.fd(), devices_, tree_, meters_, timelines_, history_),
       sampler_(tree_, devices_, main_meter_, timelines_, tables_),
+      reserves_(tree_, devices_, main_meter_, tables_),
+      off_switch_(options.state_dir, tree_, upkeep_),
       policy_(options.policy_place(), std::move(policy), hierarchy_, upkeep_),
       control_({hierarchy_, devices_, tree_, meters_, tables_, timelines_, recorder_, history_, state_, upkeep_,
-                policy_, kernel_worker_}),
+                policy_, reserves_, off_switch_, kernel_worker_}),
       // Whoever removes the folder gets a moment to finish.
       runtime_notices_(Source::on_io(runtime_.fd(), EPOLLIN,
                                      [this] {
@@ -83,6 +93,7 @@ void Daemon::listen() {
 
 void Daemon::check_runtime_folder() {
   if (runtime_.is_intact()) {
+    off_switch_.follow_file();
     if (access(runtime_.state_log_path().c_str(), F_OK) != 0) state_.rewrite();
     return main_meter_.shim().write_flags();
   }

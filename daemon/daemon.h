@@ -16,7 +16,7 @@ class Daemon {
   Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hierarchy);
 
   void reload() {
-    policy_.reload([](const Result<>& /*logged*/) {});
+    policy_.reload([](const Result<bool>& /*logged*/) {});
   }
   [[nodiscard]] std::string summary() const;
   // The loop was stopped because the runtime folder has gone, and only a new daemon can make it again.
@@ -55,6 +55,8 @@ class Daemon {
   Meters meters_;
   Upkeep upkeep_;
   Sampler sampler_;
+  Reserves reserves_;
+  OffSwitch off_switch_;
   PolicyKeeper policy_;
   Control control_;
   Source runtime_notices_;

@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "daemon/daemon.h"
 #include "daemon/io/log.h"
+#include "daemon/offline_switch.h"
 #include "loader/loader.h"
 #include "loader/pins.h"
 
@@ -49,6 +50,13 @@ Result<int> unload_meter() {
   return loader::unload().map([] { return 0; });
 }
 
+// rdmactl reads the problems from stdout.
+int throw_switch(const Options& options) {
+  const std::vector<std::string> problems = switch_without_daemon(options, options.disable);
+  for (const std::string& problem : problems) std::puts(printable(problem).c_str());
+  return problems.empty() ? 0 : 1;
+}
+
 // Returns the exit status.
 Result<int> serve(const Options& options) {
   prepare_process();
@@ -76,6 +84,7 @@ int main(int argc, char** argv) {
     const auto options = parse_options(argc, argv);
     if (!options) return options.error();
     if (options->load_meter) return load_meter();
+    if (options->disable || options->enable) return throw_switch(*options);
     const rdmacg::Result<int> status = options->unload_meter ? unload_meter() : serve(*options);
     if (!status) log(LOG_ERR, status.error());
     return status.value_or(1);

@@ -28,6 +28,9 @@ tl::expected<Options, int> parse_options(int argc, char** argv) {
       app.add_flag("--unload-meter", options.unload_meter, "Take the kernel meter out until the daemon next starts");
   app.add_flag("--load-meter", options.load_meter, "Only load the kernel meter, as the daemon has done for it")
       ->excludes(unload);
+  CLI::Option* disable =
+      app.add_flag("--disable", options.disable, "Only do what rdmactl disable does, without a daemon");
+  app.add_flag("--enable", options.enable, "The same for rdmactl enable")->excludes(disable);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

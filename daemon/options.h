@@ -13,6 +13,8 @@ struct Options {
   store::Retention retention;
   bool load_meter = false;
   bool unload_meter = false;
+  bool disable = false;
+  bool enable = false;
 
   [[nodiscard]] PolicyPlace policy_place() const { return {policy_path, if_policy_missing, state_dir}; }
 };

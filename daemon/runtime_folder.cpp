@@ -17,8 +17,8 @@ constexpr const char* kLockFile = "lock";
 
 }  // namespace
 
-RuntimeFolder::RuntimeFolder(std::string path)
-    : path_(std::move(path)), inotify_(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
+RuntimeFolder::RuntimeFolder(std::string path, std::string state_dir)
+    : path_(std::move(path)), state_dir_(std::move(state_dir)), inotify_(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
   if (const Result<> made = make(); !made) throw std::runtime_error(made.error());
 }
 
@@ -32,7 +32,9 @@ Result<> RuntimeFolder::make() {
   lock_ = Fd(open(file(kLockFile).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!lock_) return system_failure("cannot write in {}", path_);
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) return failure("another rdmacgd is using {}", path_);
-  if (inotify_add_watch(inotify_.get(), path_.c_str(), IN_DELETE | IN_MOVED_FROM | IN_MOVE_SELF) < 0) {
+  std::filesystem::remove(file(kStateLink), error);
+  std::filesystem::create_directory_symlink(state_dir_, file(kStateLink), error);
+  if (inotify_add_watch(inotify_.get(), path_.c_str(), IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVE_SELF) < 0) {
     return system_failure("cannot watch {}", path_);
   }
   pulse_.open(file(kPulseFile));

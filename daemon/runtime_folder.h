@@ -6,28 +6,33 @@
 
 namespace rdmacg::daemon {
 
+// A link to the state folder, for `rdmacgd --disable`.
+inline constexpr const char* kStateLink = "state-dir";
+inline constexpr const char* kStateLog = "state.jsonl";
+
 class RuntimeFolder {
  public:
   // Makes the folder and its files. Throws if it cannot, or if another daemon is using it.
-  explicit RuntimeFolder(std::string path);
+  RuntimeFolder(std::string path, std::string state_dir);
 
   // The same again, after is_intact() has said no.
   Result<> make();
 
   [[nodiscard]] const std::string& path() const { return path_; }
-  [[nodiscard]] std::string state_log_path() const { return path_ + "/state.jsonl"; }
+  [[nodiscard]] std::string state_log_path() const { return fmt::format("{}/{}", path_, kStateLog); }
   [[nodiscard]] Pulse& pulse() { return pulse_; }
   // They listen from the start, so a job that the first survey misses finds us. Each can be taken once.
   Fd take_shim_socket() { return std::move(shim_socket_); }
   Fd take_control_socket() { return std::move(control_socket_); }
 
-  // Readable when something in it has been removed.
+  // Readable when something in it has been made or removed.
   [[nodiscard]] int fd() const { return inotify_.get(); }
   void clear_notices() const;
   [[nodiscard]] bool is_intact() const;
 
  private:
   std::string path_;
+  std::string state_dir_;
   Fd inotify_;
   Fd lock_;
   Pulse pulse_;

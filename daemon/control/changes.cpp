@@ -12,14 +12,14 @@ std::optional<std::string> device_parameter(const Call& call) {
   return device ? std::optional(valid(policy::parse_device_glob(*device))) : std::nullopt;
 }
 
-policy::LimitSet limits_parameter(const Call& call) {
+policy::Rule limits_parameter(const Call& call) {
   using Limits = std::map<std::string, std::string>;
+  const Limits limits = parameter<Limits>(call, "limits").value_or(Limits());
+  if (limits.empty()) throw invalid_parameter("limits");
+  if (limits == Limits{{"all", "max"}}) return policy::rescue_rule();
   std::vector<std::string> assignments;
-  for (const auto& [key, value] : parameter<Limits>(call, "limits").value_or(Limits())) {
-    assignments.push_back(fmt::format("{}={}", key, value));
-  }
-  if (assignments.empty()) throw invalid_parameter("limits");
-  return valid(policy::parse_assignments(assignments));
+  for (const auto& [key, value] : limits) assignments.push_back(fmt::format("{}={}", key, value));
+  return {.limits = valid(policy::parse_assignments(assignments))};
 }
 
 // Whether the file has changed.
@@ -30,31 +30,45 @@ bool outcome_of(const PolicyKeeper::Edited& edited) {
 
 void log_set(const Call& call, const policy::Rule& rule) {
   log(LOG_NOTICE, fmt::format("process {} set {} on device {}: {}", call.peer.pid, rule.cgroup, rule.device,
-                              join(policy::to_assignments(rule.limits), " ")));
+                              policy::is_rescue(rule) ? "all=max" : join(policy::to_assignments(rule.limits), " ")));
 }
 
 }  // namespace
 
-std::string Changes::path_of_target(const Call& call) const {
-  if (const auto cgroup = cgroup_parameter(call)) return *cgroup;
-  const Group* job = targets_.live_group(call);
-  if (job == nullptr) throw invalid_parameter("cgroup");
-  return job->path;
+std::vector<std::string> Changes::paths_of_target(const Call& call) const {
+  if (const auto cgroup = cgroup_parameter(call)) return {*cgroup};
+  std::vector<std::string> paths;
+  for (const Group* job : targets_.live_groups(call)) paths.push_back(job->path);
+  if (paths.empty()) throw invalid_parameter("cgroup");
+  return paths;
+}
+
+void Changes::replace_overrides(const Group& group, std::vector<policy::Rule> overrides) const {
+  if (std::ranges::any_of(group.overrides, policy::is_rescue) || std::ranges::any_of(overrides, policy::is_rescue)) {
+    upkeep_.apply_below(group, [] {});
+  }
+  upkeep_.apply_overrides(group, std::move(overrides));
 }
 
 void Changes::set(const Call& call) const {
-  policy::Rule rule{.limits = limits_parameter(call)};
-  rule.cgroup = path_of_target(call);
+  policy::Rule rule = limits_parameter(call);
+  const std::vector<std::string> paths = paths_of_target(call);
   rule.device = device_parameter(call).value_or("*");
-  if (parameter<bool>(call, "save").value_or(false)) return save(call, rule);
-
-  const Group* group = targets_.find(rule.cgroup);
-  if (group == nullptr) throw targets_.no_such_cgroup(rule.cgroup, "; --save writes a rule for cgroups to come");
-  std::vector<policy::Rule> overrides = group->overrides;
-  assign_limits(overrides, rule);
-  upkeep_.apply_overrides(*group, std::move(overrides));
-  log_set(call, rule);
-  call.reply({{"cgroup", rule.cgroup}, {"saved_to", nullptr}});
+  if (parameter<bool>(call, "save").value_or(false)) {
+    if (paths.size() > 1) throw call_error("Invalid", "that names several jobs; set them without --save");
+    rule.cgroup = paths.front();
+    return save(call, rule);
+  }
+  for (const std::string& path : paths) {
+    const Group* group = targets_.find(rule.cgroup = path);
+    if (group == nullptr && paths.size() > 1) continue;  // it has just ended
+    if (group == nullptr) throw targets_.no_such_cgroup(path, "; --save writes a rule for cgroups to come");
+    std::vector<policy::Rule> overrides = group->overrides;
+    assign_limits(overrides, rule);
+    replace_overrides(*group, std::move(overrides));
+    log_set(call, rule);
+  }
+  upkeep_.when_applied([call, cgroup = paths.front()] { call.reply({{"cgroup", cgroup}, {"saved_to", nullptr}}); });
 }
 
 void Changes::save(const Call& call, const policy::Rule& rule) const {
@@ -81,7 +95,7 @@ void Changes::save(const Call& call, const policy::Rule& rule) const {
       const Group* group = targets_.find(rule.cgroup);
       if (auto overrides = group == nullptr ? std::vector<policy::Rule>() : group->overrides;
           give_way(overrides, rule, names)) {
-        upkeep_.apply_overrides(*group, std::move(overrides));
+        replace_overrides(*group, std::move(overrides));
       }
       log_set(call, rule);
       call.reply({{"cgroup", rule.cgroup},
@@ -96,33 +110,32 @@ void Changes::unset(const Call& call) const {
   ResourceSet resources;
   resources.values.fill(names.empty());
   for (const std::string& name : names) resources[valid(policy::parse_resource(name))] = true;
-  const std::string cgroup = path_of_target(call);
-  const auto erase = [resources, cgroup, device = device_parameter(call)](std::vector<policy::Rule>& rules) {
+  const std::vector<std::string> paths = paths_of_target(call);
+  const auto erase = [resources, paths, device = device_parameter(call)](std::vector<policy::Rule>& rules) {
     return erase_limits(rules, resources, [&](const policy::Rule& rule) {
-      return rule.cgroup == cgroup && (!device || rule.device == *device);
+      return std::ranges::count(paths, rule.cgroup) != 0 && rule.match.empty() && (!device || rule.device == *device);
     });
   };
-  policy_.edit_saved_limits(erase, [this, call, cgroup, names, erase](const PolicyKeeper::Edited& edited) {
+  policy_.edit_saved_limits(erase, [this, call, paths, names, erase](const PolicyKeeper::Edited& edited) {
     call.guard([&] {
       bool changed = outcome_of(edited);
-      const Group* group = targets_.find(cgroup);
-      if (group == nullptr && !changed) throw targets_.no_such_cgroup(cgroup, ", and no limit is saved for it");
-      if (auto overrides = group == nullptr ? std::vector<policy::Rule>() : group->overrides; erase(overrides)) {
-        changed = true;
-        upkeep_.apply_overrides(*group, std::move(overrides));
+      for (const std::string& path : paths) {
+        const Group* group = targets_.find(path);
+        if (group == nullptr && !changed && paths.size() == 1)
+          throw targets_.no_such_cgroup(path, ", and no limit is saved for it");
+        if (auto overrides = group == nullptr ? std::vector<policy::Rule>() : group->overrides; erase(overrides)) {
+          changed = true;
+          replace_overrides(*group, std::move(overrides));
+        }
       }
       if (changed) {
-        log(LOG_NOTICE, fmt::format("process {} unset {}: {}", call.peer.pid, cgroup,
+        log(LOG_NOTICE, fmt::format("process {} unset {}: {}", call.peer.pid, join(paths, " "),
                                     names.empty() ? "all keys" : join(names, " ")));
       }
-      call.reply({{"cgroup", cgroup}, {"changed", changed}});
+      upkeep_.when_applied([call, changed, cgroup = paths.front()] {
+        call.reply({{"cgroup", cgroup}, {"changed", changed}});
+      });
     });
-  });
-}
-
-void Changes::reload(const Call& call) const {
-  policy_.reload([this, call](const Result<>& done) {
-    done ? call.reply({{"rules", tree_.rulebook()->rules().size()}}) : call.fail(call_error("Invalid", done.error()));
   });
 }
 

@@ -1,4 +1,4 @@
-// Set, Unset and Reload. A limit that `set` makes is stored in one place: with its group, or with --save in a file.
+// Set and Unset. A limit that `set` makes is stored in one place: with its group, or with --save in a file.
 #pragma once
 
 #include "daemon/control/targets.h"
@@ -14,11 +14,12 @@ class Changes {
 
   void set(const Call& call) const;
   void unset(const Call& call) const;
-  void reload(const Call& call) const;
 
  private:
-  // The "cgroup" parameter, or the path of the job.
-  [[nodiscard]] std::string path_of_target(const Call& call) const;
+  // The "cgroup" parameter, or the paths of the jobs.
+  [[nodiscard]] std::vector<std::string> paths_of_target(const Call& call) const;
+  // They bind the group at once. A rescue reaches those below it later.
+  void replace_overrides(const Group& group, std::vector<policy::Rule> overrides) const;
   void save(const Call& call, const policy::Rule& rule) const;
 
   const Targets& targets_;

@@ -7,7 +7,13 @@ namespace rdmacg::daemon {
 namespace {
 
 // Why the rule does less than it says. A device that has not answered is a trouble of its own.
-std::optional<std::string> problem_of(const policy::Rule& rule, const DeviceList& devices) {
+std::optional<std::string> problem_of(const policy::Rule& rule, const GroupTree& tree, const DeviceList& devices) {
+  const auto is_per_gpu = [](auto kind) { return kind == policy::Limit::Kind::per_gpu; };
+  model::Match needed = rule.match;
+  if (policy::has_limit(rule.limits, is_per_gpu)) needed.try_emplace("gpus");
+  for (const auto& [key, globs] : needed) {
+    if (!tree.has_seen_label(key)) return fmt::format("nothing has set the label \"{}\" since rdmacgd started", key);
+  }
   bool has_device = false;
   for (const Device* device : devices.listed()) {
     if (!glob_matches(rule.device, device->name)) continue;
@@ -26,6 +32,7 @@ void describe(model::Description description, const GroupTree& tree, const Devic
   description.policy_fingerprint = rulebook->fingerprint();
   description.mode = policy::name_of(rulebook->policy().mode());
   description.on_daemon_loss = policy::name_of(rulebook->policy().on_daemon_loss());
+  description.is_disabled = tree.is_disabled();
   if (!call.peer.is_admin()) return call.reply(description);
 
   Json rest = description;
@@ -43,7 +50,7 @@ void describe(model::Description description, const GroupTree& tree, const Devic
     }
     const policy::Rule& rule = *rulebook->rules()[list.size()].rule;
     list.add(model::RuleReport{rule.source, rule.cgroup, rule.device, rule.mode == policy::Mode::observe,
-                               matches[&rule], problem_of(rule, devices)});
+                               matches[&rule], problem_of(rule, tree, devices), rule.match});
     return true;
   });
 }

@@ -1,7 +1,5 @@
 #include "daemon/control/devices.h"
 
-#include "daemon/control/history_methods.h"
-
 namespace rdmacg::daemon {
 
 void list_devices(const GroupTree& tree, const DeviceList& devices, const Meter& meter, TableWatch& tables,
@@ -10,18 +8,21 @@ void list_devices(const GroupTree& tree, const DeviceList& devices, const Meter&
   const auto uses = std::make_shared<std::vector<model::DeviceUse>>();
   for (const Device* device : devices.listed()) {
     tables.count(counts.at(device->id), [uses, peer = call.peer](model::DeviceUse use) {
-      for (std::vector<model::Holder>& holders : use.holders.values) hide_others(peer, holders);
+      for (std::vector<model::Holder>& holders : use.holders.values) {
+        if (!peer.is_admin()) hide_others(peer.uid, holders);
+      }
       uses->push_back(std::move(use));
     });
   }
-  tables.worker().post([] { return true; },
-                       [uses, call, kind = meter.kind()](bool /*unused*/) {
-                         call.in_steps([uses, kind, list = ListReply(call, "devices")]() mutable {
-                           const bool is_done = list.size() == uses->size();
-                           is_done ? list.end({{"meter", name_of(kind)}}) : list.add((*uses)[list.size()]);
-                           return !is_done;
-                         });
-                       });
+  tables.worker().post(
+      [] { return true; },
+      [uses, call, rest = Json{{"meter", name_of(meter.kind())}, {"disabled", tree.is_disabled()}}](bool /*unused*/) {
+        call.in_steps([uses, rest = Json(rest), list = ListReply(call, "devices")]() mutable {
+          const bool is_done = list.size() == uses->size();
+          is_done ? list.end(rest) : list.add((*uses)[list.size()]);
+          return !is_done;
+        });
+      });
 }
 
 }  // namespace rdmacg::daemon

@@ -10,12 +10,24 @@ constexpr int kMaxDays = 3650;
 constexpr std::size_t kResultPieceBytes = 64 << 10;
 
 // One record at a time, because a tree of JSON takes many times the memory of its text.
-template <typename Record>
-std::string list_text(std::string_view name, const std::vector<Record>& records) {
+template <typename Record, typename Text>
+std::string list_text(std::string_view name, const std::vector<Record>& records, const Text& text_of) {
   std::string text = fmt::format(R"({{"{}":[)", name);
-  for (const Record& record : records) text += (&record == records.data() ? "" : ",") + to_text(record);
+  for (const Record& record : records) text += (&record == records.data() ? "" : ",") + text_of(record);
   text += "]}";
   return text;
+}
+
+template <typename Record>
+std::string list_text(std::string_view name, const std::vector<Record>& records) {
+  return list_text(name, records, [](const Record& record) { return to_text(record); });
+}
+
+std::optional<WallTime> time_parameter(const Call& call, const char* name) {
+  const auto text = parameter<std::string>(call, name);
+  const auto time = text ? parse_time(*text) : std::nullopt;
+  if (text && !time) throw invalid_parameter(name);
+  return time;
 }
 
 store::History::Done reply_to(const Call& call, const std::function<void()>& then_follow = {}) {
@@ -33,26 +45,26 @@ store::History::Done reply_to(const Call& call, const std::function<void()>& the
 }  // namespace
 
 store::Query read_query(const Call& call) {
-  store::Query query{.uid = call.peer.is_admin() ? std::nullopt : std::optional(call.peer.uid),
+  store::Query query{.uid = parameter<uid_t>(call, "uid"),
                      .cgroup = cgroup_parameter(call),
                      .job = parameter<std::string>(call, "job"),
                      .pid = parameter<pid_t>(call, "pid"),
                      .before = parameter<std::int64_t>(call, "before"),
+                     .since = time_parameter(call, "since"),
+                     .device = parameter<std::string>(call, "device"),
+                     .after = parameter<std::int64_t>(call, "after"),
+                     .repeated_after = time_parameter(call, "repeated_after"),
                      .with_timelines = parameter<bool>(call, "timeline").value_or(false)};
+  if (!call.peer.is_admin() && std::exchange(query.uid, call.peer.uid).value_or(call.peer.uid) != call.peer.uid) {
+    throw call_error("PermissionDenied", "only root can see the records of another user");
+  }
   query.limit = parameter<std::size_t>(call, "limit").value_or(query.limit);
   if (query.limit > kMaxPage) throw invalid_parameter("limit");
   return query;
 }
 
-void hide_others(const Peer& peer, std::vector<model::Holder>& holders) {
-  for (model::Holder& holder : holders) {
-    if (!peer.is_admin() && holder.identity && holder.identity->uid != peer.uid) holder.identity.reset();
-  }
-}
-
 model::Event as_seen_by(const Peer& peer, model::Event event) {
-  if (event.holders) hide_others(peer, *event.holders);
-  if (!peer.is_admin()) event.kernel_log.clear();
+  if (!peer.is_admin()) hide_others(peer.uid, event);
   return event;
 }
 
@@ -66,7 +78,10 @@ void list_stored_events(store::History& history, const Call& call, const store::
 }
 
 void list_history(store::History& history, const Call& call) {
-  const auto render = [](const std::vector<model::Finished>& records) { return list_text("history", records); };
+  const auto render =
+      [brief = parameter<bool>(call, "brief").value_or(false)](const std::vector<model::Finished>& records) {
+        return list_text("history", records, [&](const model::Finished& record) { return json_text(record, brief); });
+      };
   history.finished(read_query(call), render, reply_to(call));
 }
 

@@ -17,8 +17,6 @@ store::Query read_query(const Call& call);
 void list_stored_events(store::History& history, const Call& call, const store::Query& query,
                         const std::function<void()>& then_follow);
 
-// A user learns how much others hold, and not who they are. Nor do they get the kernel's log.
-void hide_others(const Peer& peer, std::vector<model::Holder>& holders);
 model::Event as_seen_by(const Peer& peer, model::Event event);
 
 }  // namespace rdmacg::daemon

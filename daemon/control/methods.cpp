@@ -1,5 +1,6 @@
 #include "daemon/control/methods.h"
 
+#include "base/files.h"
 #include "base/text.h"
 #include "base/version.h"
 #include "daemon/control/audit.h"
@@ -7,8 +8,11 @@
 #include "daemon/control/describe.h"
 #include "daemon/control/devices.h"
 #include "daemon/control/events.h"
+#include "daemon/control/explain.h"
 #include "daemon/control/history_methods.h"
 #include "daemon/control/interface_text.h"
+#include "daemon/control/labels.h"
+#include "daemon/control/reload.h"
 #include "daemon/control/status.h"
 #include "daemon/control/varlink_server.h"
 
@@ -49,17 +53,33 @@ model::Description describe_parts(const ControlParts& parts) {
   model::Description description{.version = kVersion,
                                  .pid = getpid(),
                                  .policy = from_bytes(parts.policy.place().path),
-                                 .hierarchy = parts.hierarchy.name()};
+                                 .hierarchy = parts.hierarchy.name(),
+                                 .host = host_name()};
   for (const Meter* meter : parts.meters.all()) meter->describe(description);
-  for (const auto& troubles :
-       {parts.history.troubles(), parts.state.troubles(), parts.devices.troubles(), parts.policy.troubles()}) {
+  for (const auto& troubles : {parts.history.troubles(), parts.state.troubles(), parts.devices.troubles(),
+                               parts.policy.troubles(), parts.off_switch.troubles()}) {
     description.troubles.insert(description.troubles.end(), troubles.begin(), troubles.end());
+  }
+  if (parts.tree.rulebook()->enforces_reserve() && description.meter == model::MeterKind::shim) {
+    description.troubles.push_back({"reserve", "the reserve binds only processes with the shim; any other can take it",
+                                    R"(put "meter": "auto" in the policy, and restart rdmacgd)"});
   }
   return description;
 }
 
+void set_disabled(const ControlParts& parts, bool is_disabled, const Call& call) {
+  const bool changed = parts.tree.is_disabled() != is_disabled;
+  parts.off_switch.set(is_disabled, [call, changed, is_disabled](const Result<>& stored) {
+    call.reply({{"disabled", is_disabled},
+                {"changed", changed},
+                {"problem", stored ? Json() : Json(from_bytes(stored.error()))}});
+  });
+}
+
 constexpr const char* kAnyone = nullptr;
 constexpr const char* kRootChanges = "only root can change limits; to tighten your own, use rdmactl run --limit";
+constexpr const char* kRootLabels = "only root can set labels";
+constexpr const char* kRootSwitches = "only root can disable or enable limits";
 
 }  // namespace
 
@@ -89,9 +109,12 @@ class Control::Methods {
     for (const auto& [name, value] : call.parameters.items()) {
       if (std::ranges::count(split(method->parameters, " "), name) == 0) throw invalid_parameter(name);
     }
+    // The off switch waits for nothing.
+    if (method->denial == kRootSwitches) return method->serve(call);
     parts_.upkeep.catch_up([call, method] {
       // A change is made even if its caller has hung up. A question waits for the caller's turn, and uses their share.
-      if (method->denial == kRootChanges) return call.guard([&] { method->serve(call); });
+      if (method->denial == kRootChanges || method->denial == kRootLabels)
+        return call.guard([&] { method->serve(call); });
       call.in_steps([call, method] {
         method->serve(call);
         return false;
@@ -116,10 +139,21 @@ class Control::Methods {
       {"io.rdmacg.Set", kRootChanges, "cgroup job device limits save",
        [this](const Call& call) { changes_.set(call); }},
       {"io.rdmacg.Unset", kRootChanges, "cgroup job device keys", [this](const Call& call) { changes_.unset(call); }},
-      {"io.rdmacg.Reload", kRootChanges, "", [this](const Call& call) { changes_.reload(call); }},
-      {"io.rdmacg.ListEvents", kAnyone, "cgroup job pid before limit",
+      {"io.rdmacg.Reload", kRootChanges, "",
+       [this](const Call& call) { reload(parts_.policy, parts_.tree, parts_.reserves, call); }},
+      {"io.rdmacg.PreviewReload", "only root can try a policy", "",
+       [this](const Call& call) {
+         preview_reload(parts_.policy, parts_.tree, parts_.devices, parts_.meters.main, call);
+       }},
+      {"io.rdmacg.Label", kRootLabels, "cgroup job sluid labels defaults request replace ended",
+       [this](const Call& call) { label(targets_, parts_.tree, parts_.devices, parts_.upkeep, call); }},
+      {"io.rdmacg.Disable", kRootSwitches, "", [this](const Call& call) { set_disabled(parts_, true, call); }},
+      {"io.rdmacg.Enable", kRootSwitches, "", [this](const Call& call) { set_disabled(parts_, false, call); }},
+      {"io.rdmacg.Explain", kAnyone, "cgroup job",
+       [this](const Call& call) { explain(targets_, parts_.tree, parts_.devices, parts_.meters, call); }},
+      {"io.rdmacg.ListEvents", kAnyone, "cgroup job pid uid device since before after repeated_after limit",
        [this](const Call& call) { list_events(parts_.recorder, parts_.history, call); }},
-      {"io.rdmacg.ListHistory", kAnyone, "cgroup job before limit timeline",
+      {"io.rdmacg.ListHistory", kAnyone, "cgroup job uid device since before after limit timeline brief",
        [this](const Call& call) { list_history(parts_.history, call); }},
       {"io.rdmacg.ListPeaks", kAnyone, "cgroup job days by_cgroup",
        [this](const Call& call) { list_peaks(parts_.history, parts_.tree.rulebook()->policy(), call); }},

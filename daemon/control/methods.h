@@ -2,7 +2,9 @@
 #pragma once
 
 #include "daemon/events/recorder.h"
+#include "daemon/upkeep/off_switch.h"
 #include "daemon/upkeep/policy_keeper.h"
+#include "daemon/upkeep/reserves.h"
 
 namespace rdmacg::daemon {
 
@@ -19,6 +21,8 @@ struct ControlParts {
   const store::StateLog& state;
   Upkeep& upkeep;
   PolicyKeeper& policy;
+  Reserves& reserves;
+  OffSwitch& off_switch;
   Worker& worker;
 };
 

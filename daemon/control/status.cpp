@@ -150,7 +150,8 @@ class SubtreeReport {
       if (used || limits_.size() != limits_before || effective[device] != EffectiveLimits{}) shown.push_back(device);
     }
     for (const std::size_t device : shown) shown_[path_.back() * devices_.size() + device] = true;
-    if (!forced && !group.started && limits_.size() == entries_.back().first_limit) return;
+    if (!forced && !group.started && group.facts.labels.empty() && limits_.size() == entries_.back().first_limit)
+      return;
     for (const std::size_t index : path_) {
       entries_[index].listed = true;
       for (const std::size_t device : shown) shown_[index * devices_.size() + device] = true;
@@ -192,39 +193,42 @@ void status(const Targets& targets, const GroupTree& tree, const DeviceList& dev
             const Timelines& timelines, const Call& call) {
   Meter& meter = meters.main;
   const Timelines* wanted = parameter<bool>(call, "timeline").value_or(false) ? &timelines : nullptr;
-  const Group* target = targets.live_group(call);
+  const std::vector<const Group*> named = targets.live_groups(call);
   const auto run = parameter<std::string>(call, "run");
   const bool brief = parameter<bool>(call, "brief").value_or(false);
   const Viewer viewer = targets.viewer(call.peer);
   const auto parts = std::make_shared<std::deque<SubtreeReport>>();
-  for (const Group* top : run ? tree.find_runs(*run) : std::vector{target != nullptr ? target : &tree.root()}) {
+  for (const Group* top : run ? tree.find_runs(*run) : named.empty() ? std::vector{&tree.root()} : named) {
     meter.sample(*top);
-    parts->emplace_back(tree, devices_to_report(devices), meters, viewer, *top, run || target != nullptr);
+    parts->emplace_back(tree, devices_to_report(devices), meters, viewer, *top, run || !named.empty());
   }
-  call.in_steps(
-      [parts, &devices, &meter, brief, wanted, in_pages = call.more, list = ListReply(call, "cgroups")]() mutable {
-        if (parts->empty()) {
-          list.end({{"devices", table_sizes(devices)}, {"meter", name_of(meter.kind())}});
-          return false;
-        }
-        SubtreeReport& part = parts->front();
-        if (part.choose_next()) return true;
-        if (part.is_at_end()) {
-          parts->pop_front();
-        } else if (const auto report = part.next_report(brief, wanted)) {
-          if (in_pages && list.size() == kGroupsInPage)
-            list.end_page({{"devices", Json::array()}, {"meter", name_of(meter.kind())}});
-          list.add_text(model::json_text(*report));
-        }
-        return true;
-      });
+  call.in_steps([parts, &tree, &devices, &meter, brief, wanted, in_pages = call.more,
+                 list = ListReply(call, "cgroups")]() mutable {
+    const auto rest = [&](const Json& sizes) {
+      return Json{{"devices", sizes}, {"meter", name_of(meter.kind())}, {"disabled", tree.is_disabled()}};
+    };
+    if (parts->empty()) {
+      list.end(rest(table_sizes(devices)));
+      return false;
+    }
+    SubtreeReport& part = parts->front();
+    if (part.choose_next()) return true;
+    if (part.is_at_end()) {
+      parts->pop_front();
+    } else if (const auto report = part.next_report(brief, wanted)) {
+      if (in_pages && list.size() == kGroupsInPage) list.end_page(rest(Json::array()));
+      list.add_text(model::json_text(*report));
+    }
+    return true;
+  });
 }
 
 void list_processes(const Targets& targets, const GroupTree& tree, const Meter& meter, const Call& call) {
-  const Group* target = targets.live_group(call);
+  const std::vector<const Group*> named = targets.live_groups(call);
   // By process and group. Groups may go before they are written, so their ids are kept and not the pointers.
   const auto processes = std::make_shared<std::multimap<std::pair<pid_t, std::uint64_t>, ContextUse>>();
-  for (ContextUse& context : meter.contexts(target != nullptr ? *target : tree.root())) {
+  for (ContextUse& context : meter.contexts(named.size() == 1 ? *named.front() : tree.root())) {
+    if (named.size() > 1 && std::ranges::count(named, context.group->job_group()) == 0) continue;
     if (!call.peer.is_admin() && context.uid != call.peer.uid) continue;
     processes->emplace(std::pair(context.holder, context.group->id), std::move(context));
   }

@@ -32,22 +32,23 @@ CallError Targets::no_such_cgroup(const std::string& cgroup, std::string_view ad
                     fmt::format("there is no cgroup {} in {}{}", cgroup, from_bytes(hierarchy_.mount()), advice));
 }
 
-const Group* Targets::live_group(const Call& call) const {
+std::vector<const Group*> Targets::live_groups(const Call& call) const {
   const auto cgroup = cgroup_parameter(call);
   const auto job = parameter<std::string>(call, "job");
-  if (!cgroup && !job) return nullptr;
-  const Group* group = job ? tree_.find_job(*job) : tree_.find(*cgroup);
-  if (group == nullptr && !job) throw no_such_cgroup(*cgroup);
-  if (group == nullptr) {
+  if (!cgroup && !job) return {};
+  std::vector<const Group*> groups = job ? tree_.find_jobs(*job) : std::vector{tree_.find(*cgroup)};
+  if (!job && groups.front() == nullptr) throw no_such_cgroup(*cgroup);
+  if (groups.empty()) {
     throw call_error(
         "NotFound",
         fmt::format("job {0} is not running on this node; for one that has ended, see rdmactl history --job {0}",
                     *job));
   }
-  if (!viewer(call.peer).sees(*group)) {
+  const Viewer caller = viewer(call.peer);
+  std::erase_if(groups, [&](const Group* group) { return !caller.sees(*group); });
+  if (groups.empty())
     throw call_error("PermissionDenied", fmt::format("{} is not yours", job ? "job " + *job : *cgroup));
-  }
-  return group;
+  return groups;
 }
 
 }  // namespace rdmacg::daemon

@@ -30,8 +30,8 @@ class Targets {
 
   [[nodiscard]] Viewer viewer(const Peer& peer) const;
 
-  // The live group that "cgroup" or "job" names, or null if neither is given. Throws a CallError.
-  [[nodiscard]] const Group* live_group(const Call& call) const;
+  // The live groups that "cgroup" or "job" names; none if neither is given. Throws a CallError.
+  [[nodiscard]] std::vector<const Group*> live_groups(const Call& call) const;
   // Null if no cgroup has that path now.
   [[nodiscard]] const Group* find(const std::string& cgroup) const { return tree_.find(cgroup); }
 

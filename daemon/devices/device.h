@@ -16,6 +16,7 @@ struct Device {
   std::string problem;                       // why it has not
   std::optional<host::DeviceTraits> traits;  // empty until it has answered this daemon
   policy::DeviceRule rule;                   // what the policy says of it
+  PerResource<Count> outside_use;            // of each table, what no count of its resource includes, as last sampled
 
   [[nodiscard]] std::string driver() const { return traits ? traits->driver : ""; }
   [[nodiscard]] std::optional<Count> advertised(Resource resource) const {
@@ -24,6 +25,20 @@ struct Device {
   [[nodiscard]] std::optional<Count> table_size(Resource resource) const {
     return rule.capacity[resource] ? rule.capacity[resource] : advertised(resource);
   }
+  // Empty without a reserve, or if the table's size is unknown.
+  [[nodiscard]] std::optional<Count> reserve(Resource resource) const {
+    const std::optional<Count> size = table_size(resource);
+    if (!size || !rule.reserve[resource]) return std::nullopt;
+    return tighter(size, policy::evaluate(*rule.reserve[resource], resource, {{}, [&](Resource) { return size; }}));
+  }
+  // Where processes together stop.
+  [[nodiscard]] std::optional<Count> unreserved(Resource resource) const {
+    const Count kept = reserve(resource).value_or(0);
+    if (kept == 0) return std::nullopt;
+    const Count left = table_size(resource).value_or(0) - kept;
+    return left - std::min(left, outside_use[resource]);
+  }
+  [[nodiscard]] bool has_reserve() const { return rule.reserve != policy::LimitSet{}; }
   [[nodiscard]] host::TableSizes table_sizes() const {
     host::TableSizes sizes;
     for (const Resource resource : kResources) sizes[resource] = table_size(resource);

@@ -102,6 +102,10 @@ void DeviceList::set_rules(std::vector<policy::DeviceRule> rules) {
   }
 }
 
+bool DeviceList::set_outside_use(std::uint32_t id, const PerResource<Count>& use) {
+  return std::exchange(std::ranges::find(devices_, id, &Device::id)->outside_use, use) != use;
+}
+
 void DeviceList::on_change(Device& device) {
   device.rule = policy::merge_for(rules_, device.name);
   ++version_;
@@ -168,6 +172,18 @@ void DeviceList::when_queried(Source::Callback callback) {
 std::vector<model::Trouble> DeviceList::troubles() const {
   std::vector<model::Trouble> troubles;
   for (const Device* device : listed()) {
+    for (const Resource table : kResources) {
+      if (!device->tables || !device->rule.reserve[table]) continue;
+      const std::string name =
+          fmt::format("the reserve of {} on {}, at {},", key_of(table), device->name, device->rule.source);
+      if (!device->table_size(table)) {
+        troubles.push_back(
+            {"reserve", name + " does nothing, because the size of that table is unknown", "give it a \"capacity\""});
+      } else if (device->unreserved(table) == Count{0}) {
+        troubles.push_back(
+            {"reserve", name + " leaves nothing for jobs", "lower it; a reserve is what jobs must leave free"});
+      }
+    }
     if (device->tables || device->problem.empty()) continue;
     troubles.push_back({"devices", trouble_text(*device), "see that ibv_devinfo works; rdmacgd keeps trying"});
   }

@@ -29,6 +29,8 @@ class DeviceList {
 
   void refresh();
   void set_rules(std::vector<policy::DeviceRule> rules);
+  // Returns whether it has changed. That alters only the root's limits, so the version stays.
+  bool set_outside_use(std::uint32_t id, const PerResource<Count>& use);
 
   // Asks the devices that have not answered again, and calls back when they have tried to, or after a second.
   void when_queried(Source::Callback callback);

@@ -15,6 +15,7 @@ void TableWatch::count(std::shared_ptr<const DeviceCount> count, std::function<v
                    review(count->device, table, use.tables[table].used);
                    use.tables[table].ceiling = ceiling_of(count->device, table);
                  }
+                 if (listener_) listener_(count->device, use);
                  done(std::move(use));
                });
 }

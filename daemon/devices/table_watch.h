@@ -15,6 +15,10 @@ class TableWatch {
 
   // Answers come in the order of the questions.
   void count(std::shared_ptr<const DeviceCount> count, std::function<void(model::DeviceUse)> done);
+  // Is told of each answer, whoever asked.
+  void on_each_count(std::function<void(const Device&, const model::DeviceUse&)> listener) {
+    listener_ = std::move(listener);
+  }
   // For other questions about a device that can block. They take their turn with those of count().
   [[nodiscard]] Worker& worker() { return worker_; }
 
@@ -30,6 +34,7 @@ class TableWatch {
   std::string state_dir_;
   store::CeilingsByDevice ceilings_;
   std::set<std::pair<std::uint32_t, Resource>> warned_;
+  std::function<void(const Device&, const model::DeviceUse&)> listener_;
   Census census_;  // the worker's
   Worker worker_;
 };

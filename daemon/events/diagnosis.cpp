@@ -106,6 +106,11 @@ std::string breach_message(const Failure& failure) {
                                     failure.kind == Failure::Kind::observed ? "would refuse" : "refused", key,
                                     failure.device->name, cgroup, policy::format_amount(failure.resource, breach.held),
                                     policy::format_amount(failure.resource, breach.limit));
+  if (breach.origin && breach.origin->kind == model::LimitOrigin::Kind::reserve) {
+    refusal = fmt::format("refused {} on {}: all processes hold {} of {}, and the rest is reserved", key,
+                          failure.device->name, policy::format_amount(failure.resource, breach.held),
+                          policy::format_amount(failure.resource, breach.limit));
+  }
   if (failure.kind != Failure::Kind::terminated) return refusal;
   return fmt::format("ending the process after {} refusals in a row (terminate_after): {}", failure.streak, refusal);
 }

@@ -41,10 +41,12 @@ struct Group {
   bool gone = false;         // the cgroup has been removed; the group stays until its last context closes
 
   std::vector<policy::Rule> overrides;  // from `set`, or a run's --limit
+  model::JobFacts facts;                // its own
 
   std::size_t contexts = 0;         // open here and below
   std::set<uid_t> users;            // who has opened one here or below
   std::optional<WallTime> started;  // when the first one was
+  std::optional<Count> first_cpus;  // at that time, if the history may keep it
   bool used_directly = false;
 
   bool is_saved = false;  // in the state log
@@ -61,6 +63,20 @@ struct Group {
     return kind == model::GroupKind::job ? this : parent == nullptr ? nullptr : parent->job_group();
   }
   [[nodiscard]] model::JobName job_name() const { return job_group() == nullptr ? model::JobName{} : job_group()->job; }
+
+  // The outermost container that it is or is part of, or null.
+  [[nodiscard]] const Group* container() const {
+    const Group* outer = parent == nullptr ? nullptr : parent->container();
+    return outer == nullptr && preset == "@container" ? this : outer;
+  }
+
+  // With those of its ancestors.
+  [[nodiscard]] model::Labels labels() const {
+    model::Labels all;
+    for (const Group* each = this; each != nullptr; each = each->parent)
+      all.insert(each->facts.labels.begin(), each->facts.labels.end());
+    return all;
+  }
 
   [[nodiscard]] bool is_within(const Group& other) const {
     return this == &other || (parent != nullptr && parent->is_within(other));

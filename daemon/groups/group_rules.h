@@ -11,6 +11,7 @@ struct ResolvedLimit {
   Count value;
   std::shared_ptr<const model::LimitOrigin> origin;
   bool is_provisional = false;  // the kernel meter gives a new cgroup a higher one, until the daemon has seen it
+  policy::Limit written;
 };
 
 struct ResolvedLimits {
@@ -20,6 +21,9 @@ struct ResolvedLimits {
   Set observed;
   Set backstop;
   std::optional<Count> terminate_after;
+  Set unreserved;  // only of the root: where processes together stop
+  Set may_request;
+  std::shared_ptr<const model::LimitOrigin> may_use_reserve;  // what lets it, if anything does
 };
 
 inline std::optional<Count> value_of(const std::optional<ResolvedLimit>& limit) {
@@ -36,17 +40,32 @@ inline const std::optional<ResolvedLimit>& binding_limit(const ResolvedLimits& l
 // Valid until the tree changes.
 class GroupRules {
  public:
-  // `matched` are the policy's rules for the group. `count_cpus` is called at most once.
-  GroupRules(const Group& group, std::vector<AppliedRule> matched, std::function<Count()> count_cpus);
+  // `matches` is the group's place in the rulebook's matcher. `count_cpus` is called at most once.
+  GroupRules(const Group& group, const Rulebook& rulebook, const policy::Matcher::State& matches,
+             std::function<Count()> count_cpus);
 
-  // In order, ending with the group's overrides.
+  // In order: the policy's rules, the job's request, a rescue of an ancestor, and the group's overrides.
   [[nodiscard]] const std::vector<const policy::Rule*>& all() const { return rules_; }
+  // The rules that name its cgroup, and that its labels do not fit.
+  [[nodiscard]] const std::vector<const policy::Rule*>& misfits() const { return misfits_; }
   [[nodiscard]] bool has_per_cpu() const;
+  // Whether its limits depend on more than its path and its cpuset.
+  [[nodiscard]] bool is_particular() const { return is_particular_; }
+  // What the job asked for. Empty for "max", and where it did not ask.
+  [[nodiscard]] std::optional<Count> asked_for(const Device& device, Resource resource) const;
   [[nodiscard]] ResolvedLimits limits_on(const Device& device) const;
 
  private:
+  void add(const policy::Rule& rule, model::LimitOrigin origin);
+  [[nodiscard]] policy::Sizes sizes_on(const Device& device) const;
+
   std::vector<const policy::Rule*> rules_;
   std::vector<std::shared_ptr<const model::LimitOrigin>> origins_;  // of each
+  std::vector<const policy::Rule*> misfits_;
+  std::shared_ptr<const policy::Rule> request_;
+  bool is_particular_ = false;
+  bool has_reserve_;
+  Count gpus_ = 0;
   std::function<Count()> count_cpus_;
   mutable std::optional<Count> cpus_;
 };

@@ -20,7 +20,12 @@ Group* live_child(const Group& parent, std::string_view name, bool is_run) {
 
 GroupTree::GroupTree(const CgroupSource& cgroups, store::StateLog& state, std::function<WallTime()> clock,
                      std::shared_ptr<const Rulebook> rulebook, const store::SavedState& saved)
-    : cgroups_(cgroups), state_(state), clock_(std::move(clock)), rulebook_(std::move(rulebook)) {
+    : cgroups_(cgroups),
+      state_(state),
+      clock_(std::move(clock)),
+      rulebook_(std::move(rulebook)),
+      is_disabled_(saved.is_disabled),
+      known_jobs_(state, saved) {
   root_.path = "/";
   by_id_[root_.id] = &root_;
   for (const auto& [id, group] : saved.groups) restore_group(saved, id, 0);
@@ -31,6 +36,7 @@ GroupTree::GroupTree(const CgroupSource& cgroups, store::StateLog& state, std::f
     }
   }
   is_restored_ = true;
+  for (const model::LabelChange& change : saved.spooled_labels) std::ignore = label_job(change);
 }
 
 const Group* GroupTree::by_id(std::uint64_t id) const {
@@ -60,6 +66,7 @@ Group& GroupTree::add(Group& parent, std::uint64_t id, const std::string& name, 
       group.kind = model::GroupKind::job;
       group.job = policy::job_name(name);
       jobs_[id] = &group;
+      take_facts_of_job(group);
     }
   }
   parent.children.insert(std::move(made));
@@ -116,14 +123,18 @@ const Group& GroupTree::nearest(std::string_view path) {
 void GroupTree::learn_job_number(Group& group) {
   if (!group.job.id.empty() || group.job.sluid.empty()) return;
   group.job.id = cgroups_.slurm_job_number(group.path);
-  if (!group.job.id.empty()) save(group);
+  if (group.job.id.empty()) return;
+  if (const store::SavedJob* job = known_jobs_.find(group.job)) label(group, job->facts);
+  save(group);
 }
 
-const Group* GroupTree::find_job(std::string_view wanted) {
-  const Group* found = nullptr;
+std::vector<const Group*> GroupTree::find_jobs(std::string_view wanted) {
+  std::vector<const Group*> found;
   for (const auto& [id, group] : jobs_) {
     learn_job_number(*group);
-    if (group->job.answers_to(wanted)) found = group;
+    if (!group->job.answers_to(wanted)) continue;
+    if (!wanted.ends_with('*')) found.clear();
+    found.push_back(group);
   }
   return found;
 }
@@ -167,6 +178,9 @@ void GroupTree::note_user(const Group& group, uid_t user, WallTime first) {
   for (Group* each = &own(group); each != nullptr; each = each->parent) {
     bool changed = each->users.insert(user).second;
     if (!each->is_run() && std::exchange(below_is_run, false)) changed |= !std::exchange(each->used_directly, true);
+    if (!each->started && !each->gone && !each->is_run() && (!each->preset.empty() || each->used_directly)) {
+      each->first_cpus = cgroups_.cpus(each->path);
+    }
     if (!each->started) each->started = first;
     learn_job_number(*each);
     if (changed || !each->is_saved) {
@@ -220,14 +234,27 @@ bool GroupTree::may_match(const Group& parent, std::string_view name) const {
 }
 
 // The count is kept once the group has been used, so that its limits stay as they were when its cgroup has gone.
-GroupRules GroupTree::rules_of(const Group& group) const {
-  const auto count_cpus = [this, &group] {
+std::function<Count()> GroupTree::cpu_counter(const Group& group) const {
+  return [this, &group] {
     if (group.cpus) return *group.cpus;
     const Count cpus = cgroups_.cpus(group.path);
     if (group.started) group.cpus = cpus;
     return cpus;
   };
-  return {group, rulebook_->rules_at(matches_of(group)), count_cpus};
+}
+
+GroupRules GroupTree::rules_of(const Group& group) const {
+  return {group, *rulebook_, matches_of(group), cpu_counter(group)};
+}
+
+GroupRules GroupTree::rules_under(const Rulebook& rulebook, const Group& group) const {
+  std::vector<const Group*> path;
+  for (const Group* each = &group; each->parent != nullptr; each = each->parent) path.push_back(each);
+  policy::Matcher::State state = group.is_run() ? policy::Matcher::State() : rulebook.matcher().root();
+  for (auto each = path.rbegin(); each != path.rend(); ++each) {
+    state = rulebook.matcher().step(state, (*each)->name, (*each)->made_by_root);
+  }
+  return {group, rulebook, state, [this, &group] { return group.cpus ? *group.cpus : cgroups_.cpus(group.path); }};
 }
 
 bool GroupTree::recount_cpus(const Group& group) {
@@ -262,8 +289,11 @@ void GroupTree::save(const Group& group) {
                           .job = group.job.id,
                           .users = group.users,
                           .started = group.started,
-                          .cpus = group.cpus};
-  for (const policy::Rule& rule : group.overrides) saved.overrides.push_back({rule.device, rule.limits});
+                          .cpus = group.cpus,
+                          .facts = group.facts,
+                          .first_cpus = group.first_cpus};
+  for (const policy::Rule& rule : group.overrides)
+    saved.overrides.push_back({rule.device, rule.limits, policy::is_rescue(rule)});
   state_.put(saved);
 }
 
@@ -290,9 +320,12 @@ Group* GroupTree::restore_group(const store::SavedState& saved, std::uint64_t id
   group->users = record.users;
   group->started = record.started;
   group->cpus = record.cpus;
+  group->first_cpus = record.first_cpus;
+  if (record.facts != model::JobFacts{}) set_facts(*group, record.facts);
   for (const store::SavedOverride& each : record.overrides) {
     group->overrides.push_back(
         {.cgroup = group->is_run() ? "" : group->path, .device = each.device, .limits = each.limits});
+    if (each.is_rescue) group->overrides.back().may_use_reserve = true;
   }
   if (group->is_run()) set_idle(*group, group->owner().value_or(0));
   group->is_saved = true;
@@ -318,6 +351,15 @@ const Group* GroupTree::take_found() {
     const Group* group = by_id(found_.front());
     found_.pop_front();
     if (group != nullptr && !group->gone) return group;
+  }
+  return nullptr;
+}
+
+const Group* GroupTree::take_relabelled() {
+  while (!relabelled_.empty()) {
+    const Group* group = by_id(relabelled_.front());
+    relabelled_.pop_front();
+    if (group != nullptr) return group;
   }
   return nullptr;
 }

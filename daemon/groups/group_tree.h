@@ -7,7 +7,7 @@
 
 #include "daemon/groups/cgroup_source.h"
 #include "daemon/groups/group_rules.h"
-#include "daemon/store/state_log.h"
+#include "daemon/groups/known_jobs.h"
 
 namespace rdmacg::daemon {
 
@@ -38,7 +38,8 @@ class GroupTree {
   // A cgroup that the kernel meter has seen. If it has been removed since, the group is one that has gone.
   const Group& remember(const Group& parent, const std::string& name, host::CgroupInfo seen);
 
-  const Group* find_job(std::string_view wanted);
+  // Several only for a name such as 4_*.
+  std::vector<const Group*> find_jobs(std::string_view wanted);
   // A run has a group in each cgroup that it reached.
   [[nodiscard]] std::vector<const Group*> find_runs(std::string_view id) const;
   // Makes the groups of a run chain, and returns the innermost.
@@ -54,7 +55,20 @@ class GroupTree {
   // Every group's limits may have changed then. They are not listed: the caller walks the tree.
   void set_rulebook(std::shared_ptr<const Rulebook> rulebook);
   void set_overrides(const Group& group, std::vector<policy::Rule> overrides);
+  // Of a job, for its cgroups of now and to come; or of one cgroup. They return whether anything has changed.
+  Result<bool> label_job(const model::LabelChange& change);
+  bool label(const Group& group, const model::JobFacts& facts);
+  [[nodiscard]] const KnownJobs& known_jobs() const { return known_jobs_; }
+  // Whether any group has had such a label since the daemon started.
+  [[nodiscard]] bool has_seen_label(const std::string& key) const { return label_keys_.contains(key); }
+
+  // While it is, no meter refuses anything. The caller walks the tree.
+  [[nodiscard]] bool is_disabled() const { return is_disabled_; }
+  void set_disabled(bool is_disabled) { is_disabled_ = is_disabled; }
+
   [[nodiscard]] GroupRules rules_of(const Group& group) const;
+  // What they would be under another policy. That must outlive them.
+  [[nodiscard]] GroupRules rules_under(const Rulebook& rulebook, const Group& group) const;
   // Whether a rule or a preset can match something below it; or below or at that child.
   [[nodiscard]] bool may_match_below(const Group& group) const { return !matches_of(group).empty(); }
   [[nodiscard]] bool may_match(const Group& parent, std::string_view name) const;
@@ -67,9 +81,11 @@ class GroupTree {
   // Each returns one group at a time, and null when there are no more.
   // A cgroup that has been found:
   const Group* take_found();
+  // A group whose labels or request have changed, and with them perhaps its limits and those below:
+  const Group* take_relabelled();
   // A group that has gone and has no contexts, after all its children. Call destroy() on it before the next.
   const Group* take_finished();
-  [[nodiscard]] bool has_news() const { return !found_.empty() || !finished_.empty(); }
+  [[nodiscard]] bool has_news() const { return !found_.empty() || !finished_.empty() || !relabelled_.empty(); }
   void destroy(const Group& group);
 
  private:
@@ -78,6 +94,9 @@ class GroupTree {
   void retire(Group& group);
   void check_finished(const Group& group);
   void learn_job_number(Group& group);
+  void take_facts_of_job(Group& group);
+  void set_facts(Group& group, const model::JobFacts& facts);
+  [[nodiscard]] std::function<Count()> cpu_counter(const Group& group) const;
   void set_idle(const Group& run, std::optional<uid_t> user);
   void save(const Group& group);
   [[nodiscard]] const policy::Matcher::State& matches_of(const Group& group) const;
@@ -90,6 +109,9 @@ class GroupTree {
   std::function<WallTime()> clock_;
   std::shared_ptr<const Rulebook> rulebook_;
   std::uint32_t rulebook_number_ = 1;
+  bool is_disabled_;
+  KnownJobs known_jobs_;
+  std::set<std::string> label_keys_;
   Group root_;
   std::unordered_map<std::uint64_t, Group*> by_id_;
   std::map<std::uint64_t, Group*> jobs_;
@@ -100,6 +122,7 @@ class GroupTree {
   bool is_restored_ = false;
   std::deque<std::uint64_t> found_;
   std::deque<std::uint64_t> finished_;
+  std::deque<std::uint64_t> relabelled_;
 };
 
 }  // namespace rdmacg::daemon

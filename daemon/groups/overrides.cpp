@@ -18,6 +18,7 @@ bool erase_limits(std::vector<policy::Rule>& rules, const ResourceSet& resources
   bool changed = false;
   std::erase_if(rules, [&](policy::Rule& rule) {
     if (!is_meant(rule)) return false;
+    if (policy::is_rescue(rule) && resources != ResourceSet{}) rule.may_use_reserve.reset();
     for (const Resource resource : kResources) {
       if (!resources[resource]) continue;
       if (rule.backstop[resource] == policy::Limit{policy::Limit::Kind::max}) rule.backstop[resource].reset();
@@ -47,6 +48,7 @@ bool give_way(std::vector<policy::Rule>& rules, const policy::Rule& saved, const
         if (saved.limits[resource]) std::swap(hiding[resource], rule.limits[resource]);
       }
     }
+    if (hiding != policy::LimitSet{}) rule.may_use_reserve.reset();
     if (!rule.is_empty()) kept.push_back(rule);
     if (hiding == policy::LimitSet{}) continue;
     changed = true;

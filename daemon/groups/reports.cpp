@@ -2,23 +2,38 @@
 
 namespace rdmacg::daemon {
 
+namespace {
+
+// A job, a container, or a cgroup outside those whose own processes have used a device.
+bool stands_alone(const Group& group) {
+  const Group* whole = group.job_group() != nullptr ? group.job_group() : group.container();
+  return whole != nullptr ? whole == &group : group.used_directly;
+}
+
+}  // namespace
+
 model::GroupReport describe_group(const Group& group, const GroupRules& rules) {
   model::GroupReport report{.path = group.path,
                             .kind = group.kind,
                             .job = group.job_name(),
                             .uid = group.owner(),
                             .started = group.started,
-                            .preset = std::string(group.preset)};
+                            .preset = std::string(group.preset),
+                            .labels = group.labels(),
+                            .request = group.facts.request,
+                            .cpus = group.first_cpus,
+                            .overlaps = !stands_alone(group)};
   if (group.is_run()) return report;  // its limits name no cgroup
   for (const policy::Rule* rule : rules.all()) {
-    report.rules.push_back({rule->cgroup, rule->device, rule->mode == policy::Mode::observe});
+    if (rule->is_request) continue;
+    report.rules.push_back({rule->cgroup, rule->device, rule->mode == policy::Mode::observe, rule->match,
+                            rule->may_use_reserve.value_or(false)});
   }
   return report;
 }
 
 bool is_recorded(const Group& group, const GroupRules& rules) {
-  const bool stands_alone = group.used_directly && group.job_group() == nullptr;
-  return group.started && !group.is_run() && (!group.preset.empty() || !rules.all().empty() || stands_alone);
+  return group.started && !group.is_run() && (!group.preset.empty() || !rules.all().empty() || stands_alone(group));
 }
 
 model::Holder::Identity holder_in(const Group& group, uid_t uid, pid_t pid, std::string command) {

@@ -9,8 +9,8 @@ namespace rdmacg::daemon {
 // A report without its devices.
 model::GroupReport describe_group(const Group& group, const GroupRules& rules);
 
-// Whether the history keeps the group. A job is one record, not one for each step and task, and a slice that only
-// held others is none.
+// Whether the history keeps the group. A job or container is one record, not one for each of its cgroups, and a slice
+// that only held others is none.
 bool is_recorded(const Group& group, const GroupRules& rules);
 
 // A process of the group, under its job's cgroup if it is in one.

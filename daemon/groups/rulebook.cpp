@@ -14,14 +14,22 @@ Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerpr
   bool enforces = false;
   for (const policy::Rule* rule : policy_.rules()) {
     matcher_.add(rule->cgroup, rules_.size());
-    rules_.push_back({rule, std::make_shared<model::LimitOrigin>(
-                                model::LimitOrigin{model::LimitOrigin::Kind::rule, rule->source, rule->cgroup})});
+    rules_.push_back({rule,
+                      std::make_shared<model::LimitOrigin>(
+                          model::LimitOrigin{model::LimitOrigin::Kind::rule, rule->source, rule->cgroup}),
+                      rule->needs_job_facts()});
     if (has_backstop(*rule)) backstop_rules_.push_back(rule);
     enforces |= rule->mode == policy::Mode::enforce;
-    enforces_limits_ |= has_backstop(*rule) || (rule->mode == policy::Mode::enforce && limits_something(rule->limits));
+    enforces_limits_ |=
+        has_backstop(*rule) || (rule->mode == policy::Mode::enforce &&
+                                (limits_something(rule->limits) || rule->may_request != policy::LimitSet{}));
+    const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
     follows_files_ |=
-        has_backstop(*rule) || has_limit(rule->limits, [](auto kind) { return kind == policy::Limit::Kind::per_cpu; });
+        has_backstop(*rule) || has_limit(rule->limits, is_per_cpu) || has_limit(rule->may_request, is_per_cpu);
   }
+  const auto has_reserve = [](const policy::DeviceRule& entry) { return entry.reserve != policy::LimitSet{}; };
+  enforces_reserve_ = policy_.mode() == policy::Mode::enforce && std::ranges::any_of(policy_.devices(), has_reserve);
+  enforces_limits_ |= enforces_reserve_;
   if (policy_.meter() != policy::MeterChoice::shim) {
     std::vector<std::string_view> patterns;
     for (const AppliedRule& each : rules_) patterns.push_back(each.rule->cgroup);

@@ -15,6 +15,7 @@ namespace rdmacg::daemon {
 struct AppliedRule {
   const policy::Rule* rule;
   std::shared_ptr<const model::LimitOrigin> origin;
+  bool needs_job_facts;
 };
 
 class Rulebook {
@@ -29,8 +30,10 @@ class Rulebook {
   // The enforced rules that have a backstop.
   [[nodiscard]] const std::vector<const policy::Rule*>& backstop_rules() const { return backstop_rules_; }
 
-  // Whether a rule can refuse anything.
+  // Whether a rule or a reserve can refuse anything.
   [[nodiscard]] bool enforces_limits() const { return enforces_limits_; }
+  // A policy that only observes as a whole keeps no reserve.
+  [[nodiscard]] bool enforces_reserve() const { return enforces_reserve_; }
   // Whether a rule depends on what is written to cgroups' files.
   [[nodiscard]] bool follows_files() const { return follows_files_; }
   // Whether jobs are refused while the daemon is lost. A policy that only observes refuses nothing, even then.
@@ -51,6 +54,7 @@ class Rulebook {
   policy::Matcher matcher_;  // numbers past the last rule stand for the presets
   std::optional<policy::Automaton> automaton_;
   bool enforces_limits_ = false;
+  bool enforces_reserve_ = false;
   bool follows_files_ = false;
   bool denies_on_loss_ = false;
 };

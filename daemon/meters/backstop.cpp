@@ -109,7 +109,7 @@ Result<> Backstop::apply_on(const Group& group, const Device& device, const Reso
 void Backstop::apply_limits(const Group& group) {
   if (group.is_run() || group.gone) return;
   const auto known_problem = problems_.extract(group.id);
-  const bool wanted = may_write() && is_wanted(group);
+  const bool wanted = may_write() && !tree_.is_disabled() && is_wanted(group);
   if (!wanted && written_.lower_bound({group.id, 0}) == written_.lower_bound({group.id + 1, 0})) return;
 
   const GroupRules rules = tree_.rules_of(group);

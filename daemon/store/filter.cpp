@@ -13,8 +13,11 @@ Filter::Filter(const Query& query) {
   if (query.pid) require("pid = ?", {std::int64_t{*query.pid}});
   if (const auto& path = query.cgroup; path && path != "/")
     require("cgroup = ? OR (cgroup >= ? AND cgroup < ?)", {*path, *path + "/", *path + "0"});
-  if (const auto& job = query.job)
+  if (const auto& job = query.job; job && model::is_alias(*job)) {
+    require("job IN (SELECT job FROM aliases WHERE alias GLOB ?)", {*job});
+  } else if (job) {
     require("job = ? OR (job >= ? AND job < ?) OR sluid = ? COLLATE NOCASE", {*job, *job + ".", *job + "/", *job});
+  }
 }
 
 void Filter::require(std::string_view condition, const SqlValues& its_values) {
@@ -24,13 +27,12 @@ void Filter::require(std::string_view condition, const SqlValues& its_values) {
 
 bool selects(const Query& query, const model::Event& event) {
   static thread_local Sqlite scratch(":memory:");
-  const Filter filter({.uid = query.uid, .cgroup = query.cgroup, .job = query.job, .pid = query.pid});
-  SqlValues values{std::int64_t{event.uid}, std::int64_t{event.pid}, event.cgroup, text_or_null(event.job.label()),
-                   text_or_null(event.job.sluid)};
+  if ((query.job && !event.job.answers_to(*query.job)) || !glob_matches(query.device.value_or("*"), event.device))
+    return false;
+  const Filter filter({.uid = query.uid, .cgroup = query.cgroup, .pid = query.pid});
+  SqlValues values{std::int64_t{event.uid}, std::int64_t{event.pid}, event.cgroup};
   values.insert(values.end(), filter.values.begin(), filter.values.end());
-  return scratch.number(
-             "SELECT 1 FROM (SELECT ? AS uid, ? AS pid, ? AS cgroup, ? AS job, ? AS sluid) WHERE " + filter.sql,
-             values) != 0;
+  return scratch.number("SELECT 1 FROM (SELECT ? AS uid, ? AS pid, ? AS cgroup) WHERE " + filter.sql, values) != 0;
 }
 
 }  // namespace rdmacg::store

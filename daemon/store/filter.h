@@ -1,4 +1,4 @@
-// A query as SQL. This is the one place that says what a query selects.
+// A query as SQL.
 #pragma once
 
 #include "daemon/store/query.h"
@@ -7,6 +7,7 @@
 namespace rdmacg::store {
 
 // A condition on the columns id, uid, cgroup, job, sluid and pid, which every version of the file has.
+// A job's alias also takes the table "aliases". What else a query asks is for history_tables.cpp.
 struct Filter {
   explicit Filter(const Query& query);
 

@@ -31,10 +31,12 @@ CREATE TABLE events (id INTEGER PRIMARY KEY, time INTEGER NOT NULL, last_time IN
 CREATE INDEX events_by_pid ON events (pid);
 )";
 
-// What not every record has, and no search reads.
+// What not every record has.
 constexpr const char* kDetailsSchema = R"(
-CREATE TABLE IF NOT EXISTS details (id INTEGER PRIMARY KEY REFERENCES history, totals TEXT, timeline TEXT);
+CREATE TABLE IF NOT EXISTS details (id INTEGER PRIMARY KEY REFERENCES history, totals TEXT, timeline TEXT,
+  labels TEXT, request TEXT, cpus INTEGER, overlaps INTEGER NOT NULL, alias TEXT);
 CREATE TRIGGER IF NOT EXISTS delete_details AFTER DELETE ON history BEGIN DELETE FROM details WHERE id = old.id; END;
+CREATE TABLE IF NOT EXISTS aliases (alias TEXT NOT NULL, job TEXT NOT NULL, PRIMARY KEY (alias, job)) WITHOUT ROWID;
 )";
 
 constexpr const char* kIndexes = R"(
@@ -120,7 +122,19 @@ void insert_peaks(Sqlite& database, std::int64_t id, const std::string& device, 
   database.run(kSql, values);
 }
 
-std::map<std::string, model::DeviceUsage> select_devices(Sqlite& database, std::int64_t id) {
+// Many records have the same rules and limits, which are then parsed once.
+class Parsed {
+ public:
+  const Json& operator()(const std::string& text) {
+    const auto known = by_text_.find(text);
+    return known != by_text_.end() ? known->second : by_text_[text] = Json::parse(text);
+  }
+
+ private:
+  std::map<std::string, Json> by_text_;
+};
+
+std::map<std::string, model::DeviceUsage> select_devices(Sqlite& database, std::int64_t id, Parsed& parsed) {
   static const std::string kSql = fmt::format(
       "SELECT device, limits, ifnull(refused, '{{}}'), ifnull(would_refuse, '{{}}'){}"
       " FROM peaks JOIN limit_sets USING (limit_set) WHERE id = ?",
@@ -128,9 +142,9 @@ std::map<std::string, model::DeviceUsage> select_devices(Sqlite& database, std::
   std::map<std::string, model::DeviceUsage> devices;
   database.run(kSql, {id}, [&](const Row& row) {
     model::DeviceUsage& device = devices[row.text(0)];
-    const Json limits = Json::parse(row.text(1));
-    const Json refused = Json::parse(row.text(2));
-    const Json would_refuse = Json::parse(row.text(3));
+    const Json& limits = parsed(row.text(1));
+    const Json& refused = parsed(row.text(2));
+    const Json& would_refuse = parsed(row.text(3));
     int column = 3;
     for (const Resource resource : kResources) {
       if (row.is_null(++column)) continue;
@@ -147,49 +161,61 @@ std::map<std::string, model::DeviceUsage> select_devices(Sqlite& database, std::
   return devices;
 }
 
-// The totals are as {"rxe0":{"qp":[CREATED,HELD_AT_END]}}, without the resources of which none was created.
+void insert_alias(Sqlite& database, const model::JobName& job) {
+  if (!job.alias.empty()) database.run("INSERT OR IGNORE INTO aliases VALUES (?, ?)", {job.alias, job.label()});
+}
+
+// The totals are as {"rxe0":{"qp":[CREATED,HELD_AT_END,HELD_SECONDS]}}, without the resources of which none was
+// created.
 void insert_details(Sqlite& database, std::int64_t id, const model::GroupReport& group) {
   Json totals;
   for (const auto& [device, usage] : group.devices) {
     for (const Resource resource : kResources) {
       const Usage figures = usage[resource].value_or(Usage());
       if (figures.created.value_or(0) != 0)
-        totals[device][key_of(resource)] = {*figures.created, figures.held_at_end.value_or(0)};
+        totals[device][key_of(resource)] = {*figures.created, figures.held_at_end.value_or(0),
+                                            figures.held_seconds.value_or(0)};
     }
   }
-  if (totals.is_null()) return;
-  database.run("INSERT INTO details VALUES (?, ?, ?)",
-               {id, to_text(totals), group.timeline ? SqlValue(to_text(*group.timeline)) : SqlValue()});
+  if (totals.is_null() && group.labels.empty() && !group.cpus && !group.overlaps) return;
+  database.run("INSERT INTO details VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+               {id, totals.is_null() ? SqlValue() : SqlValue(to_text(totals)),
+                group.timeline ? SqlValue(to_text(*group.timeline)) : SqlValue(), to_text(group.labels),
+                text_or_null(group.request), number_or_null(group.cpus), std::int64_t{group.overlaps},
+                text_or_null(group.job.alias)});
+  insert_alias(database, group.job);
+}
+
+void read_totals(Json totals, model::GroupReport& group) {
+  for (auto& [device, usage] : group.devices) {
+    for (const Resource resource : kResources) {
+      if (!usage[resource]) continue;
+      const Json& figures = totals[device][key_of(resource)];
+      const auto figure = [&](std::size_t index) { return figures.is_null() ? 0 : figures.at(index).get<Count>(); };
+      usage[resource]->created = figure(0);
+      usage[resource]->held_at_end = figure(1);
+      usage[resource]->held_seconds = figure(2);
+    }
+  }
 }
 
 void select_details(Sqlite& database, std::int64_t id, bool with_timeline, model::GroupReport& group) {
-  database.run("SELECT totals, timeline FROM details WHERE id = ?", {id}, [&](const Row& row) {
-    Json totals = Json::parse(row.text(0));
-    for (auto& [device, usage] : group.devices) {
-      for (const Resource resource : kResources) {
-        if (!usage[resource]) continue;
-        const Json& pair = totals[device][key_of(resource)];
-        usage[resource]->created = pair.is_null() ? 0 : pair.at(0).get<Count>();
-        usage[resource]->held_at_end = pair.is_null() ? 0 : pair.at(1).get<Count>();
-      }
-    }
-    if (with_timeline && !row.is_null(1)) group.timeline = Json::parse(row.text(1)).get<model::Timeline>();
-  });
+  // A record of an earlier release has none.
+  group.overlaps = group.kind != model::GroupKind::job && (!group.job.empty() || group.preset == "@user");
+  database.run("SELECT totals, timeline, labels, request, cpus, overlaps, alias FROM details WHERE id = ?", {id},
+               [&](const Row& row) {
+                 if (!row.is_null(0)) read_totals(Json::parse(row.text(0)), group);
+                 if (with_timeline && !row.is_null(1)) group.timeline = Json::parse(row.text(1)).get<model::Timeline>();
+                 Json::parse(row.text(2)).get_to(group.labels);
+                 group.request = row.text(3);
+                 if (!row.is_null(4)) group.cpus = row.number(4);
+                 group.overlaps = row.number(5) != 0;
+                 group.job.alias = row.text(6);
+               });
 }
 
 std::vector<model::RuleMatch> parse_rules(const std::string& text) {
   return Json::parse(text).get<std::vector<model::RuleMatch>>();
-}
-
-// Selects the newest rows of `table` that the query asks for.
-void run_query(Sqlite& database, std::string_view columns, std::string_view table, const Query& query,
-               const std::function<void(const Row&)>& visit) {
-  Filter filter(query);
-  filter.values.emplace_back(static_cast<std::int64_t>(query.limit));
-  // Without the "+", SQLite would read every row in order to save itself the sorting of a job's few.
-  database.run(fmt::format("SELECT {} FROM {} WHERE {} ORDER BY {}id DESC LIMIT ?", columns, table, filter.sql,
-                           query.job ? "+" : ""),
-               filter.values, visit);
 }
 
 // Our globs have only "*". SQLite's also have "?" and "[".
@@ -197,6 +223,31 @@ std::string sql_glob(std::string_view glob) {
   std::string escaped;
   for (const char c : glob) escaped += c == '?' || c == '[' ? std::string{'[', c, ']'} : std::string{c};
   return escaped;
+}
+
+// Selects the newest rows of `table` that the query asks for.
+void run_query(Sqlite& database, std::string_view columns, std::string_view table, const Query& query,
+               const std::function<void(const Row&)>& visit) {
+  const bool is_events = table == "events";
+  Filter filter(query);
+  // With "+", SQLite reads the rows in the order of their ids, and can stop at the limit.
+  if (query.since) filter.require(is_events ? "+last_time >= ?" : "+ended >= ?", {to_milliseconds(*query.since)});
+  if (query.device) {
+    filter.require(
+        is_events ? "device GLOB ?" : "EXISTS (SELECT 1 FROM peaks WHERE peaks.id = history.id AND device GLOB ?)",
+        {sql_glob(*query.device)});
+  }
+  if (query.after && query.repeated_after) {
+    filter.require("id > ? OR id IN (SELECT id FROM events WHERE last_time > ?)",
+                   {*query.after, to_milliseconds(*query.repeated_after)});
+  } else if (query.after) {
+    filter.require("id > ?", {*query.after});
+  }
+  filter.values.emplace_back(static_cast<std::int64_t>(query.limit));
+  // Without the "+", SQLite would read every row in order to save itself the sorting of a job's few.
+  database.run(fmt::format("SELECT {} FROM {} WHERE {} ORDER BY {}id DESC LIMIT ?", columns, table, filter.sql,
+                           query.job ? "+" : ""),
+               filter.values, visit);
 }
 
 std::size_t prune_table(Sqlite& database, const RecordTable& table, const Retention& retention, std::size_t most) {
@@ -228,7 +279,7 @@ void prepare_tables(Sqlite& database) {
   const auto has_column = [&](Resource resource) {
     return database.number("SELECT 1 FROM pragma_table_info('peaks') WHERE name = ?", {key_of(resource)}) != 0;
   };
-  const bool has_details = database.number("SELECT 1 FROM sqlite_master WHERE name = 'details'") != 0;
+  const bool has_details = database.number("SELECT 1 FROM sqlite_master WHERE name = 'aliases'") != 0;
   if (has_details && std::ranges::all_of(kResources, has_column)) return;
   // It must be chosen before the first table. With it, the file shrinks when records are deleted.
   database.run_script("PRAGMA auto_vacuum = FULL");
@@ -260,6 +311,7 @@ void insert(Sqlite& database, const model::Event& event) {
   }
   values.emplace_back(to_text(details));
   database.run(fmt::format("REPLACE INTO events VALUES ({})", placeholders(values.size())), values);
+  insert_alias(database, event.job);
 }
 
 template <>
@@ -299,14 +351,15 @@ void insert(Sqlite& database, const model::Finished& record) {
 template <>
 std::vector<model::Finished> select(Sqlite& database, const Query& query) {
   std::vector<model::Finished> records;
+  Parsed parsed;
   run_query(database, "id, started, ended, cgroup, job, sluid, uid, host, kind, preset, rules",
             "history CROSS JOIN profiles USING (profile)", query, [&](const Row& row) {
               model::GroupReport group{.path = row.text(3),
                                        .kind = model::group_kind_named(row.text(8)),
                                        .job = model::JobName::from_label(row.text(4), row.text(5)),
                                        .preset = row.text(9),
-                                       .rules = parse_rules(row.text(10)),
-                                       .devices = select_devices(database, row.number(0))};
+                                       .rules = parsed(row.text(10)).get<std::vector<model::RuleMatch>>(),
+                                       .devices = select_devices(database, row.number(0), parsed)};
               select_details(database, row.number(0), query.with_timelines, group);
               if (!row.is_null(1)) group.started = from_milliseconds(row.number(1));
               if (!row.is_null(6)) group.uid = static_cast<uid_t>(row.number(6));
@@ -355,6 +408,10 @@ std::size_t prune(Sqlite& database, const Retention& retention, std::size_t most
     for (const char* shared : {"profiles", "limit_sets"})
       database.run(
           fmt::format("DELETE FROM {} WHERE newest < ifnull((SELECT min(id) FROM history), newest + 1)", shared));
+    if (deleted == 0) return;
+    database.run(
+        "DELETE FROM aliases WHERE NOT EXISTS (SELECT 1 FROM history WHERE job = aliases.job)"
+        " AND NOT EXISTS (SELECT 1 FROM events WHERE job = aliases.job)");
   });
   return deleted;
 }

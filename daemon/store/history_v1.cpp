@@ -33,8 +33,9 @@ std::optional<Record> parse_record(const Row& row) {
 
 template <typename Record>
 std::vector<Record> Version1File::select(const Query& query) {
+  if (query.job && model::is_alias(*query.job)) return {};
   Filter filter(query);
-  filter.require("id > ?", {copied_[kTable<Record>]});
+  filter.require("id > ?", {std::max(copied_[kTable<Record>], query.after.value_or(0))});
   filter.values.emplace_back(static_cast<std::int64_t>(query.limit));
   std::vector<Record> records;
   database_.run(fmt::format("SELECT id, record FROM {} WHERE {} ORDER BY id DESC LIMIT ?", kTable<Record>, filter.sql),

@@ -10,15 +10,19 @@ namespace rdmacg::store {
 struct Query {
   std::optional<uid_t> uid;
   std::optional<std::string> cgroup;  // and those below it
-  std::optional<std::string> job;     // a number or a SLUID
+  std::optional<std::string> job;     // a number, a SLUID or an alias
   std::optional<pid_t> pid;           // only for events
   std::optional<std::int64_t> before;
-  std::size_t limit = 100;  // the newest so many
+  std::size_t limit = 100;            // the newest so many
+  std::optional<WallTime> since;      // ended, or last happened
+  std::optional<std::string> device;  // a glob
+  std::optional<std::int64_t> after;
+  std::optional<WallTime> repeated_after;  // only for events: these pass whatever their id
   bool with_timelines = false;
   std::set<std::string> device_globs;  // only for peaks: to sum up by, besides those of the recorded rules
 };
 
-// For an event that is not stored yet. Ignores `before` and `limit`.
+// For an event that is not stored yet. Ignores `before`, `after` and `limit`.
 bool selects(const Query& query, const model::Event& event);
 
 }  // namespace rdmacg::store

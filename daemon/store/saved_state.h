@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "host/devices.h"
 #include "ledger/peaks.h"
+#include "model/labels.h"
 #include "model/timeline.h"
 #include "policy/limit.h"
 
@@ -23,6 +24,7 @@ struct SavedDevice {
 struct SavedOverride {
   std::string device;
   policy::LimitSet limits;
+  bool is_rescue = false;
 };
 
 struct SavedGroup {
@@ -39,6 +41,16 @@ struct SavedGroup {
   std::optional<WallTime> started;
   std::optional<Count> cpus;
   std::vector<SavedOverride> overrides;
+  model::JobFacts facts;
+  std::optional<Count> first_cpus;
+};
+
+// For the cgroups that a job has yet to get.
+struct SavedJob {
+  std::string id;
+  std::string sluid;
+  std::uint64_t turn = 0;  // rises with each change of any job
+  model::JobFacts facts;
 };
 
 struct SavedBudget {
@@ -94,6 +106,11 @@ struct SavedState {
   std::map<GroupAndDevice, SavedBackstop> backstops;
   std::map<std::uint64_t, SavedAccount> accounts;
   std::map<std::uint64_t, model::Timeline> timelines;  // by group
+  std::map<std::string, SavedJob> jobs;
+
+  // From other files.
+  std::vector<model::LabelChange> spooled_labels;
+  bool is_disabled = false;
 };
 
 }  // namespace rdmacg::store

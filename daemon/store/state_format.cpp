@@ -8,7 +8,7 @@
 namespace rdmacg::store {
 namespace {
 
-// Format 2 has no timelines, and only the first three numbers of a tally.
+// Format 2 has no timelines or labels, and only the first three numbers of a tally.
 constexpr int kFormat = 3;
 
 // Lines are written as text and not through a document, since every open and refusal writes some.
@@ -51,6 +51,15 @@ PerResource<ledger::Tally> tallies_from(const Json& object) {
   return tallies;
 }
 
+model::JobFacts facts_from(const Json& record) {
+  return {record.value("labels", model::Labels()), text_field(record, "request")};
+}
+
+void put_facts(Json& record, const model::JobFacts& facts) {
+  if (!facts.labels.empty()) record["labels"] = facts.labels;
+  if (!facts.request.empty()) record["request"] = facts.request;
+}
+
 SavedGroup group_from(const Json& record) {
   SavedGroup group{.id = record.at("group"),
                    .cgroup_id = record.value("cgroup_id", record.at("group")),
@@ -63,9 +72,12 @@ SavedGroup group_from(const Json& record) {
                    .job = record.at("job"),
                    .users = record.at("users"),
                    .started = parse_time(record.at("started")),
-                   .cpus = optional_field<Count>(record, "cpus")};
+                   .cpus = optional_field<Count>(record, "cpus"),
+                   .facts = facts_from(record),
+                   .first_cpus = optional_field<Count>(record, "first_cpus")};
   for (const Json& saved : record.at("set")) {
-    group.overrides.push_back({saved.at("device"), policy::parse_assignments(saved.at("limits")).value()});
+    group.overrides.push_back(
+        {saved.at("device"), policy::parse_assignments(saved.at("limits")).value(), saved.contains("rescue")});
   }
   return group;
 }
@@ -93,6 +105,11 @@ void replay(SavedState& state, const Json& record) {
     const SavedBudget budget{record.at("budget"), record.at("on"), tallies_from(record.at("tallies")),
                              counts_from<std::optional<Count>>(record.at("entitled"))};
     state.budgets[{budget.group, budget.device}] = budget;
+  } else if (record.contains("labelled")) {
+    state.jobs[record.at("labelled")] = {record.at("labelled"), record.at("sluid"), record.at("turn"),
+                                         facts_from(record)};
+  } else if (record.contains("unlabelled")) {
+    state.jobs.erase(record.at("unlabelled").get<std::string>());
   } else if (record.contains("timeline")) {
     record.at("use").get_to(state.timelines[record.at("timeline")]);
   } else if (record.contains("backstop")) {
@@ -185,22 +202,33 @@ std::string line_of(const SavedGroup& group) {
   Json overrides = Json::array();
   for (const SavedOverride& each : group.overrides) {
     overrides.push_back({{"device", each.device}, {"limits", policy::to_assignments(each.limits)}});
+    if (each.is_rescue) overrides.back()["rescue"] = true;
   }
-  return to_text({{"group", group.id},
-                  {"cgroup_id", group.cgroup_id},
-                  {"parent", group.parent},
-                  {"name", group.name},
-                  {"run", group.is_run},
-                  {"gone", group.gone},
-                  {"root_only", group.root_only},
-                  {"direct", group.used_directly},
-                  {"job", group.job},
-                  {"users", group.users},
-                  {"started", group.started ? format_time(*group.started) : ""},
-                  {"cpus", or_null(group.cpus)},
-                  {"set", overrides}}) +
-         "\n";
+  Json record{{"group", group.id},
+              {"cgroup_id", group.cgroup_id},
+              {"parent", group.parent},
+              {"name", group.name},
+              {"run", group.is_run},
+              {"gone", group.gone},
+              {"root_only", group.root_only},
+              {"direct", group.used_directly},
+              {"job", group.job},
+              {"users", group.users},
+              {"started", group.started ? format_time(*group.started) : ""},
+              {"cpus", or_null(group.cpus)},
+              {"first_cpus", or_null(group.first_cpus)},
+              {"set", overrides}};
+  put_facts(record, group.facts);
+  return to_text(record) + "\n";
 }
+
+std::string line_of(const SavedJob& job) {
+  Json record{{"labelled", job.id}, {"sluid", job.sluid}, {"turn", job.turn}};
+  put_facts(record, job.facts);
+  return to_text(record) + "\n";
+}
+
+std::string job_ended_line(const std::string& job) { return fmt::format("{{\"unlabelled\":{}}}\n", quoted(job)); }
 
 std::string line_of(const SavedBudget& budget) {
   const std::string tallies = by_resource([&](Resource resource) {
@@ -241,6 +269,11 @@ std::string line_of(const SavedTimeline& timeline) {
 std::string dropped_line(std::uint64_t group) { return fmt::format("{{\"dropped\":true,\"in\":{}}}\n", group); }
 
 std::string ended_line(std::uint64_t account) { return fmt::format("{{\"ended\":{}}}\n", account); }
+
+std::string hierarchy_of_state(std::string_view text) {
+  const Json header = Json::parse(text.substr(0, text.find('\n')), nullptr, false);
+  return header.is_object() && header.value("hierarchy", Json()).is_string() ? text_field(header, "hierarchy") : "";
+}
 
 ParsedState parse_state(std::string_view text, const StateScope& scope) {
   const auto lines = split(text, "\n");

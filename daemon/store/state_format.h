@@ -18,6 +18,8 @@ std::string line_of(const SavedBudget& budget);
 std::string line_of(const SavedBackstop& backstop);
 std::string line_of(const SavedAccount& account);
 std::string line_of(const SavedTimeline& timeline);
+std::string line_of(const SavedJob& job);
+std::string job_ended_line(const std::string& job);
 std::string dropped_line(std::uint64_t group);
 std::string ended_line(std::uint64_t account);
 inline constexpr std::string_view kUnsafeBackstopLine = "{\"wrote_unsafe_backstop\":true}\n";
@@ -29,5 +31,8 @@ struct ParsedState {
 
 // Reads every format so far. The state of another scope is empty, and no problem.
 ParsedState parse_state(std::string_view text, const StateScope& scope);
+
+// The hierarchy that the state was saved for; empty if its first line is damaged.
+std::string hierarchy_of_state(std::string_view text);
 
 }  // namespace rdmacg::store

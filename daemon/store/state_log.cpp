@@ -52,6 +52,10 @@ void StateLog::drop_account(std::uint64_t id) {
   if (account_lines_.erase(id) != 0) tail_ += ended_line(id);
 }
 
+void StateLog::drop_job(const std::string& id) {
+  if (job_lines_.erase(id) != 0) tail_ += job_ended_line(id);
+}
+
 void StateLog::flush() {
   const std::string_view text = std::string_view(tail_).substr(flushed_);
   if (text.empty() || !bytes_until_rewrite_) return;
@@ -76,6 +80,7 @@ auto StateLog::lines_in_order(Self& self) {
   for (auto& [id, line] : self.device_lines_) lines.push_back(&line);
   for (auto& [key, line] : self.group_lines_) lines.push_back(&line);
   for (auto& [id, line] : self.account_lines_) lines.push_back(&line);
+  for (auto& [id, line] : self.job_lines_) lines.push_back(&line);
   std::ranges::sort(lines, {}, &Line::offset);
   return lines;
 }

@@ -31,11 +31,13 @@ class StateLog {
   }
   void put(const SavedTimeline& each) { put(group_lines_[{each.group, Kind::timeline, 0}], line_of(each)); }
   void put(const SavedAccount& account) { put(account_lines_[account.id], line_of(account)); }
+  void put(const SavedJob& job) { put(job_lines_[job.id], line_of(job)); }
   void put_unsafe_backstop() { put(unsafe_backstop_line_, kUnsafeBackstopLine); }
 
   // With its budgets, backstops and timeline.
   void drop_group(std::uint64_t id);
   void drop_account(std::uint64_t id);
+  void drop_job(const std::string& id);
 
   // Appends what was put and dropped since the last call.
   void flush();
@@ -72,6 +74,7 @@ class StateLog {
   std::map<std::uint32_t, Line> device_lines_;
   std::map<std::tuple<std::uint64_t, Kind, std::uint32_t>, Line> group_lines_;
   std::unordered_map<std::uint64_t, Line> account_lines_;
+  std::map<std::string, Line> job_lines_;
   Line unsafe_backstop_line_;
 
   Fd file_;

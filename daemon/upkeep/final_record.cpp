@@ -1,8 +1,6 @@
 #include "daemon/upkeep/final_record.h"
 
-#include <sys/utsname.h>
-
-#include "base/text.h"
+#include "base/files.h"
 
 namespace rdmacg::daemon {
 
@@ -12,11 +10,10 @@ std::optional<model::Finished> final_record(const Group& group, const GroupTree&
   const GroupRules rules = tree.rules_of(group);
   if (!is_recorded(group, rules)) return std::nullopt;
 
-  utsname host{};
-  uname(&host);
-  model::Finished record{
-      .host = from_bytes(host.nodename), .ended = wall_time(), .group = describe_group(group, rules)};
-  record.group.timeline = timelines.of(group).value_or(model::Timeline());
+  model::Finished record{.host = host_name(), .ended = wall_time(), .group = describe_group(group, rules)};
+  model::Timeline timeline = timelines.of(group).value_or(model::Timeline());
+  record.group.timeline = timeline;
+  const auto life = std::chrono::ceil<std::chrono::seconds>(std::max(record.ended, *group.started) - *group.started);
   Meter& meter = meters.main;
   meter.sample(group);
   host::RdmaLimits rdma_max = meters.backstop.rdma_max(group);
@@ -28,6 +25,8 @@ std::optional<model::Finished> final_record(const Group& group, const GroupTree&
     for (const Resource resource : kResources) {
       usage[resource].kernel_limit = rdma_max[device.name][resource];
       usage[resource].effective_limit = tighter(effective[resource], usage[resource].kernel_limit);
+      usage[resource].held_seconds =
+          model::held_seconds(timeline.devices[device.name][resource], static_cast<std::uint32_t>(life.count()));
       record.group.devices[device.name][resource] = usage[resource];
     }
   }

@@ -90,9 +90,9 @@ void PolicyKeeper::keep(std::vector<policy::Source> sources) {
   }
 }
 
-Result<std::shared_ptr<const Rulebook>> PolicyKeeper::read_all() {
+Result<LoadedPolicy> PolicyKeeper::read_loadable() const {
   Result<LoadedPolicy> loaded = from_files(place_);
-  if (!loaded) return tl::make_unexpected(loaded.error());
+  if (!loaded) return loaded;
   // What "auto" finds can change by itself, which is no reason to refuse new rules.
   const std::string setting = loaded->rulebook->policy().cgroup_hierarchy();
   if (setting != hierarchy_setting_ &&
@@ -100,13 +100,24 @@ Result<std::shared_ptr<const Rulebook>> PolicyKeeper::read_all() {
     return failure("a change of cgroup_hierarchy takes a restart of rdmacgd");
   }
   if (loaded->rulebook->policy().meter() != meter_) return failure("a change of meter takes a restart of rdmacgd");
+  return loaded;
+}
+
+void PolicyKeeper::preview(std::function<void(Result<std::shared_ptr<const Rulebook>>)> done) {
+  worker_.post([this] { return read_loadable().map([](const LoadedPolicy& loaded) { return loaded.rulebook; }); },
+               std::move(done));
+}
+
+Result<std::shared_ptr<const Rulebook>> PolicyKeeper::read_all() {
+  Result<LoadedPolicy> loaded = read_loadable();
+  if (!loaded) return tl::make_unexpected(loaded.error());
   log_warnings(*loaded->rulebook);
   is_stopgap_ = false;
   keep(std::move(loaded->sources));
   return loaded->rulebook;
 }
 
-void PolicyKeeper::reload(std::function<void(Result<>)> done) {
+void PolicyKeeper::reload(std::function<void(Result<bool>)> done) {
   worker_.post([this] { return read_all(); },
                [this, done = std::move(done)](const Result<std::shared_ptr<const Rulebook>>& rulebook) {
                  if (!rulebook) {
@@ -115,9 +126,10 @@ void PolicyKeeper::reload(std::function<void(Result<>)> done) {
                    return done(tl::make_unexpected(problem));
                  }
                  start_problem_.clear();
-                 upkeep_.apply_rulebook(*rulebook, [done, rules = (*rulebook)->rules().size()] {
-                   log(LOG_INFO, fmt::format("reloaded the policy: {} rules", rules));
-                   done({});
+                 const bool changed = (*rulebook)->fingerprint() != upkeep_.rulebook().fingerprint();
+                 upkeep_.apply_rulebook(*rulebook, [done, changed, rules = (*rulebook)->rules().size()] {
+                   log(LOG_INFO, fmt::format("reloaded the policy: {} rules{}", rules, changed ? "" : ", as before"));
+                   done(changed);
                  });
                });
 }

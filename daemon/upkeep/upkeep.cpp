@@ -48,6 +48,7 @@ bool Upkeep::step() {
   if (std::exchange(devices_version_, devices_.version()) != devices_.version()) {
     discovery_.revisit(tree_.root(), Discovery::Depth::limits);
   }
+  while (const Group* group = tree_.take_relabelled()) discovery_.revisit(*group, Discovery::Depth::limits);
   if (finish_one()) return true;
   const Discovery::Step step = discovery_.step();
   if (step.changed != nullptr) {
@@ -84,6 +85,15 @@ void Upkeep::apply_rulebook(std::shared_ptr<const Rulebook> rulebook, Source::Ca
   tree_.set_rulebook(std::move(rulebook));
   discovery_.revisit(tree_.root(), Discovery::Depth::in_use);
   discovery_.revisit(tree_.root(), Discovery::Depth::cgroups);
+  when_applied(std::move(done));
+}
+
+void Upkeep::apply_below(const Group& top, Source::Callback done) {
+  discovery_.revisit(top, Discovery::Depth::limits);
+  when_applied(std::move(done));
+}
+
+void Upkeep::when_applied(Source::Callback done) {
   awaiting_rules_.push_back(std::move(done));
   task_.set_enabled(true);
 }

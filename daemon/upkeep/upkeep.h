@@ -24,9 +24,14 @@ class Upkeep {
   // make work without end, so each of its stages waits two seconds at most.
   void catch_up(Source::Callback done);
 
+  [[nodiscard]] const Rulebook& rulebook() const { return *tree_.rulebook(); }
   // Calls back once the new limits bind every group that is known.
   void apply_rulebook(std::shared_ptr<const Rulebook> rulebook, Source::Callback done);
-  // They bind when this returns.
+  // The same for the limits of one group and those below it.
+  void apply_below(const Group& top, Source::Callback done);
+  // The same for the groups that have been labelled.
+  void when_applied(Source::Callback done);
+  // They bind the group itself when this returns.
   void apply_overrides(const Group& group, std::vector<policy::Rule> overrides);
 
  private:

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include <array>
 #include <climits>
@@ -10,6 +11,7 @@
 #include <memory>
 
 #include "base/fd.h"
+#include "base/text.h"
 
 namespace rdmacg {
 
@@ -86,6 +88,12 @@ std::vector<std::string> list_folder(const std::string& path, int folder, Entrie
     if (name != "." && name != ".." && (which == Entries::all || entry->d_type == DT_DIR)) names.emplace_back(name);
   }
   return names;
+}
+
+std::string host_name() {
+  utsname system{};
+  uname(&system);
+  return from_bytes(system.nodename);
 }
 
 void raise_descriptor_limit() {

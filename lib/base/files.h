@@ -35,4 +35,7 @@ std::vector<std::string> list_folder(const std::string& path, int folder = AT_FD
 // To the hard limit.
 void raise_descriptor_limit();
 
+// As text; see from_bytes.
+std::string host_name();
+
 }  // namespace rdmacg

@@ -122,7 +122,7 @@ static __always_inline bool claim(__u32 leaf, struct Call* call, struct Breach* 
 
 // Returns whether the gate must judge the command. Then the entry has a reference to its account.
 FUNCTION approach(struct Entry* entry) {
-  if (!entry || !is_in_charge(entry->thread) || !constants.layout.is_known) return false;
+  if (!entry || ONCE(shared.is_disabled) || !is_in_charge(entry->thread) || !constants.layout.is_known) return false;
   if (find_call(entry->thread)) drop_call(entry->thread, true);
   struct Account* account = account_at(entry->account = get_account(&entry->holding));
   if (!account) return false;
@@ -204,7 +204,7 @@ FUNCTION note_overrun(const struct Call* call) {
 FUNCTION count_gain(struct Call* call, __u32 kind, __s32 objects, __s64 bytes) {
   struct Account* account = call ? account_at(call->account) : 0;
   if (!account) return 0;
-  struct Change change = {kind, false, objects, objects, bytes, bytes};
+  struct Change change = {kind, false, false, objects, objects, bytes, bytes};
   const __s32 claimed_objects = call->command.action != kReregister;
   if (call->is_claimed && call->command.kind == kind && claimed_objects == objects) {
     change.used_objects = 0;
@@ -228,7 +228,7 @@ FUNCTION count_unannounced(__u64 object, __s32 sign) {
   struct Charge charge = {};
   if (!account) return 0;
   charge_of(slot, account, object, &charge);
-  struct Change change = {charge.kind, false, sign, sign};
+  struct Change change = {charge.kind, false, false, sign, sign};
   book(account, &change);
   if (sign < 0) drop_record(account, object);
   add(account->begun, 1);
@@ -293,7 +293,7 @@ static __always_inline int count_destroyed(__u64 thread, __u64 object) {
   if (!account || call->old_object != object) return count_unannounced(object, -1);
   drop_record(account, object);
   if (call->command.action == kReregister && call->old_kind == kMr) return call->is_replaced = true;
-  struct Change change = {call->old_kind, false, -1, -1, -call->old_bytes, -call->old_bytes};
+  struct Change change = {call->old_kind, false, false, -1, -1, -call->old_bytes, -call->old_bytes};
   call->is_done = true;
   ++account->successes;
   return book(account, &change);

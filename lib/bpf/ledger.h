@@ -14,7 +14,8 @@ struct Breach {
 // Objects of one kind, and bytes. Those of `used` are claimed, and those of `held` exist.
 struct Change {
   __u32 kind;
-  __u32 is_over;  // it took something past an enforced limit
+  __u16 is_over;          // it took something past an enforced limit
+  __u16 may_use_reserve;  // learnt on the way up
   __s32 used_objects;
   __s32 held_objects;
   __s64 used_bytes;
@@ -37,10 +38,15 @@ enum { kStride = 8, kStrides = (kMaxLevels + kStride - 1) / kStride };
 
 static __always_inline bool is_kind(__u32 key) { return key < kObjects || key == kUar; }
 
+// An index, since a branch would double the verifier's work at each level.
+static __always_inline __s64 limit_for(const struct Change* change, const struct Gauge* gauge) {
+  return gauge->limits[change->may_use_reserve & 1];
+}
+
 static __always_inline void change_gauge(__u32 slot, struct Node* node, struct Change* change, __u32 key, __s64 used,
                                          __s64 held) {
   struct Gauge* gauge = &node->of[below(key, kKeys)];
-  if (used != 0 && add(gauge->used, used) > gauge->limit && used > 0) change->is_over = true;
+  if (used != 0 && add(gauge->used, used) > limit_for(change, gauge) && used > 0) change->is_over = true;
   if (held == 0) return;
   const __s64 now = add(gauge->held, held);
   if (held < 0) return;
@@ -60,6 +66,7 @@ FUNCTION change_other_at(__u32 slot, struct Change* change) {
 static __always_inline __u32 change_at(__u32 slot, struct Change* change) {
   struct Node* node = node_at(slot);
   if (!node) return 0;
+  change->may_use_reserve |= node->may_use_reserve;
   change_gauge(slot, node, change, change->kind, change->used_objects, change->held_objects);
   if (change->kind == kUar) change_other_at(slot, change);
   if (is_kind(change->kind)) change_gauge(slot, node, change, kObjects, change->used_objects, change->held_objects);
@@ -80,14 +87,16 @@ static __always_inline int change_path(__u32 leaf, struct Change* change) {
 
 static __always_inline bool meets(__u32 slot, const struct Node* node, struct Change* claim, __u32 key, __s64 amount) {
   const struct Gauge* gauge = &node->of[below(key, kKeys)];
-  if (amount == 0 || gauge->limit == kNoLimit || ONCE(gauge->used) + amount <= gauge->limit) return false;
-  claim->breach = (struct Breach){slot, key, gauge->limit, gauge->held};
+  const __s64 limit = limit_for(claim, gauge);
+  if (amount == 0 || limit == kNoLimit || ONCE(gauge->used) + amount <= limit) return false;
+  claim->breach = (struct Breach){slot, key, limit, gauge->held};
   return true;
 }
 
 static __always_inline __u32 check_at(__u32 slot, struct Change* claim) {
   const struct Node* node = node_at(slot);
   if (!node) return 0;
+  claim->may_use_reserve |= node->may_use_reserve;
   if (!node->is_limited) return node->parent;
   const bool fails = meets(slot, node, claim, claim->kind, claim->used_objects) ||
                      (claim->kind == kUar && meets(slot, node, claim, kOther, claim->used_objects)) ||
@@ -166,6 +175,7 @@ FUNCTION is_within(__u32 slot, __u32 top) {
 FUNCTION find_full_at(__u32 slot, struct Change* claim) {
   const struct Node* node = node_at(slot);
   if (!node || !claim) return 0;
+  claim->may_use_reserve |= node->may_use_reserve;
   for (int key = 0; key < kKeys; ++key) {
     if (meets(slot, node, claim, key, 1)) return 0;
   }

@@ -42,10 +42,12 @@ FUNCTION set_limits(struct Node* node, const struct Limits* limits) {
   if (!node || !limits) return 0;
   __u64 lacking = 0;  // worked out without a branch, which would double the verifier's work for each key
   for (int key = 0; key < kKeys; ++key) {
-    node->of[key] = (struct Gauge){.limit = limits->enforced[key], .observed_limit = limits->observed[key]};
+    node->of[key] = (struct Gauge){.limits = {limits->enforced[key], limits->enforced[key]},
+                                   .observed_limit = limits->observed[key]};
     lacking |= limits->enforced[key] ^ kNoLimit;
   }
   node->is_limited = lacking != 0;
+  node->may_use_reserve = limits->may_use_reserve;
   return 0;
 }
 

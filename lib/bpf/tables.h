@@ -38,13 +38,14 @@ enum { kNodeQuota = 1024, kAccountQuota = 16384, kCallQuota = 4096, kRecordQuota
 struct Limits {
   __s64 enforced[kKeys];
   __s64 observed[kKeys];
+  __u64 may_use_reserve;
 };
 
 struct Gauge {
   __s64 used;  // objects, and creates that have passed the gate
   __s64 held;  // objects
   __s64 peak;
-  __s64 limit;
+  __s64 limits[2];  // the second for a process that may use the reserve; they differ only at the root
   __s64 observed_limit;
   __u64 refused;
   __u64 would_refuse;
@@ -65,8 +66,9 @@ struct Node {
   __u32 parent;
   __u32 paid_by;  // the guard whose quota it takes, if a user made the cgroup
   __u32 is_limited;
-  __u32 root_only;  // only root can make cgroups in it
-  __u32 is_used;    // an account has been opened here or below
+  __u32 root_only;        // only root can make cgroups in it
+  __u32 is_used;          // an account has been opened here or below
+  __u64 may_use_reserve;  // here and below
   // Of the accounts whose leaf it is:
   __s64 accounts;
   __u64 opened;
@@ -192,8 +194,10 @@ struct Shared {
   char owner[128];  // its runtime folder
   __u64 root_cgroup;
   __u32 hierarchy;
-  __u32 rules;       // which of the two is in force
-  __u64 gate_epoch;  // rises each time that the gates are attached
+  __u32 rules;  // which of the two is in force
+  __u32 wants_gates;
+  __u32 is_disabled;  // the kernel takes its time to detach the gates, and this opens them at once
+  __u64 gate_epoch;   // rises each time that the gates are attached
   __u64 survey;
   __u64 takings;            // rises each time that it takes reports
   struct Limits requested;  // for kMakeNode

@@ -1,6 +1,7 @@
 #include "ledger/budget.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "ledger/lease.h"
 
@@ -45,8 +46,12 @@ Total Budget::load_for_parent(Resource resource) const {
   return at_most(std::max(charge.granted, at_most(charge.load, limit)), cap(resource));
 }
 
-std::optional<Count> Budget::lease_ceiling(Resource resource) const {
-  return tighter(enforced_[resource], crossed_[resource] ? std::nullopt : observed_[resource]);
+std::optional<Count> Budget::limit_for(Resource resource, bool may_use_reserve) const {
+  return tighter(enforced_[resource], may_use_reserve ? std::nullopt : unreserved_[resource]);
+}
+
+std::optional<Count> Budget::lease_ceiling(Resource resource, bool may_use_reserve) const {
+  return tighter(limit_for(resource, may_use_reserve), crossed_[resource] ? std::nullopt : observed_[resource]);
 }
 
 std::optional<Count> Budget::effective_limit(Resource resource) const {
@@ -97,8 +102,11 @@ void Budget::set_kinds_capped(bool capped) {
 }
 
 Limits Budget::limits() const {
-  Limits limits{.enforced = enforced_};
-  for (const Resource resource : kResources) limits.observed[resource] = observed_[resource];
+  Limits limits{.enforced = enforced_, .may_use_reserve = may_use_reserve_};
+  for (const Resource resource : kResources) {
+    limits.observed[resource] = observed_[resource];
+    limits.unreserved[resource] = unreserved_[resource];
+  }
   return limits;
 }
 
@@ -108,9 +116,12 @@ void Budget::set_limits(const Limits& limits) {
   const std::optional<Count> objects = limits.enforced[Resource::hca_object];
   const bool new_cap = objects != enforced_[Resource::hca_object];
   if (new_cap) set_kinds_capped(false);
+  const bool same_right = std::exchange(may_use_reserve_, limits.may_use_reserve) == limits.may_use_reserve;
   for (const Resource resource : kResources) {
     const bool same_observed = limits.observed[resource] == observed_[resource];
-    if (same_observed && limits.enforced[resource] == enforced_[resource]) continue;
+    const bool same_reserve = same_right && limits.unreserved[resource] == unreserved_[resource];
+    if (same_observed && same_reserve && limits.enforced[resource] == enforced_[resource]) continue;
+    unreserved_.set(resource, limits.unreserved[resource]);
     if (!same_observed) crossed_[resource] = false;
     change_weight(resource, [&] {
       enforced_[resource] = limits.enforced[resource];
@@ -135,14 +146,15 @@ void Budget::find_overdrafts() {
 }
 
 std::optional<Count> Budget::headroom(Resource resource) {
+  const bool is_exempt = may_use_reserve();
   Budget* outermost = nullptr;
   for (Budget* budget = this; budget != nullptr; budget = budget->parent_) {
-    if (budget->enforced_[resource]) outermost = budget;
+    if (budget->limit_for(resource, is_exempt)) outermost = budget;
   }
   if (outermost != nullptr) outermost->recall(resource, Reach::loaded);
   std::optional<Count> result;
   for (const Budget* budget = this; budget != nullptr; budget = budget->parent_) {
-    if (const auto limit = budget->enforced_[resource]) {
+    if (const auto limit = budget->limit_for(resource, is_exempt)) {
       result = tighter(result, room(*limit, budget->charges_[resource].load));
     }
   }

@@ -13,6 +13,9 @@
 //   2. Credit is granted only while load stays within the limit, here and at every ancestor.
 //   3. A parent counts a child's load only up to the child's limit, or what was granted to it if that
 //      is more. Pages can lie, and a lie must take no more from neighbours than honest use could.
+//
+// A reserve is a second limit of the root. All load counts against it, but it refuses only the leases that may not
+// use the reserve.
 #pragma once
 
 #include <optional>
@@ -25,6 +28,9 @@ namespace rdmacg::ledger {
 struct Limits {
   PerResource<std::optional<Count>> enforced;
   PerResource<std::optional<Count>> observed;
+  PerResource<std::optional<Count>> unreserved;  // only of the root
+  bool may_use_reserve = false;                  // here and below
+
   bool operator==(const Limits&) const = default;
 };
 
@@ -88,7 +94,11 @@ class Budget {
   [[nodiscard]] Total granted_for_parent(Resource resource) const;
   [[nodiscard]] Total load_for_parent(Resource resource) const;
   // Where leases stop: the enforced limit, or an observed one that has not been crossed.
-  [[nodiscard]] std::optional<Count> lease_ceiling(Resource resource) const;
+  [[nodiscard]] std::optional<Count> lease_ceiling(Resource resource, bool may_use_reserve = false) const;
+  [[nodiscard]] std::optional<Count> limit_for(Resource resource, bool may_use_reserve) const;
+  [[nodiscard]] bool may_use_reserve() const {
+    return may_use_reserve_ || (parent_ != nullptr && parent_->may_use_reserve());
+  }
   [[nodiscard]] Budget* outermost_over_ceiling(Resource resource);
 
   // Takes back idle credit here and below.
@@ -132,6 +142,8 @@ class Budget {
   std::size_t ended_below_ = 0;  // since the last sample
   PerResource<std::optional<Count>> enforced_;
   Rare<std::optional<Count>> observed_;
+  Rare<std::optional<Count>> unreserved_;
+  bool may_use_reserve_ = false;
   PerResource<Charge> charges_;
   // No more of one kind can exist here than hca_object allows of all, so the parent counts no more.
   Count cap_ = kUnlimited;

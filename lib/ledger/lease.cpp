@@ -96,12 +96,14 @@ void Lease::publish(Resource resource) {
   bool observed = false;
   bool over_limit = false;
   bool over_ceiling = false;
+  const bool is_exempt = budget_.may_use_reserve();
   for (const Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
     const Total total = budget->charges_[resource].load;
-    const std::optional<Count> limit = budget->enforced_[resource];
-    const std::optional<Count> ceiling = budget->lease_ceiling(resource);
+    const std::optional<Count> limit = budget->limit_for(resource, is_exempt);
+    const std::optional<Count> ceiling = budget->lease_ceiling(resource, is_exempt);
     enforced |= limit.has_value();
-    observed |= budget->observed_[resource].has_value();
+    // A lease that may use the reserve must still be booked, since its load counts for the others.
+    observed |= budget->observed_[resource] || budget->unreserved_[resource];
     over_limit |= limit && total > *limit;
     over_ceiling |= ceiling && total > *ceiling;
   }
@@ -129,8 +131,12 @@ void Lease::extend(Resource resource, Count ticket) {
   // An ask names every resource of its create, so this one may have credit to spare already.
   Count spare = std::min(room(spare_credit(resource, ticket), wanted - ticket), kUnlimited - load(resource));
   for (const Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
-    if (const auto ceiling = budget->lease_ceiling(resource)) {
-      spare = std::min(spare, room(*ceiling, budget->charges_[resource].load) / 2);
+    // Only a lease that may use the reserve gets into it. Until one has, spare credit stays out of it.
+    const Total total = budget->charges_[resource].load;
+    const std::optional<Count> unreserved = budget->unreserved_[resource];
+    if (const auto ceiling =
+            budget->lease_ceiling(resource, unreserved && total > *unreserved && budget_.may_use_reserve())) {
+      spare = std::min(spare, room(*ceiling, total) / 2);
     }
   }
   book(resource, wanted + spare, std::max(wanted + spare, load(resource)));
@@ -148,9 +154,10 @@ std::optional<Overrun> Lease::try_fit(Budget& budget, Resource resource, Count t
 }
 
 std::optional<Overrun> Lease::find_refusal(const Amounts& tickets) {
+  const bool is_exempt = budget_.may_use_reserve();
   for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
     for (const Resource resource : kResources) {
-      const std::optional<Count> limit = budget->enforced_[resource];
+      const std::optional<Count> limit = budget->limit_for(resource, is_exempt);
       if (tickets[resource] == 0 || !limit) continue;
       if (const auto overrun = try_fit(*budget, resource, tickets[resource], *limit)) return overrun;
     }
@@ -187,7 +194,11 @@ Decision Lease::ask(const Amounts& asked) {
   for (const Resource resource : kResources) {
     if (tickets[resource] == 0) continue;
     if (const auto overrun = observe(resource, tickets[resource])) decision.observed.push_back(*overrun);
-    extend(resource, tickets[resource]);
+    if (budget_.may_use_reserve()) {
+      budget_.add_ungranted(resource, [&] { extend(resource, tickets[resource]); });  // it may take others' room
+    } else {
+      extend(resource, tickets[resource]);
+    }
     publish(resource);
   }
   return decision;

@@ -146,8 +146,8 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
   const auto slot = static_cast<std::uint32_t>(control.run(bpf::kMakeNode, {bpf::kTrialCgroup, 1}).out[0]);
   if (slot == 0) return failure("its table of cgroups is full");
   bpf::Node& node = tables.nodes()[slot];
-  for (bpf::Gauge& gauge : node.of) gauge.limit = gauge.observed_limit = bpf::kNoLimit;
-  node.of[bpf::kPd].limit = node.is_limited = 1;
+  for (bpf::Gauge& gauge : node.of) gauge.limits[0] = gauge.observed_limit = bpf::kNoLimit;
+  node.of[bpf::kPd].limits[0] = node.is_limited = 1;
   tables.shared().trial_node = slot;
 
   // The kernel can skip a hook, so one failure proves nothing.

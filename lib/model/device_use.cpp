@@ -4,6 +4,12 @@
 
 namespace rdmacg::model {
 
+void hide_others(uid_t viewer, std::vector<Holder>& holders) {
+  for (Holder& holder : holders) {
+    if (holder.identity && holder.identity->uid != viewer) holder.identity.reset();
+  }
+}
+
 void to_json(Json& json, const Holder& holder) {
   json = {{"count", holder.count}};
   if (!holder.identity) return;

@@ -34,6 +34,8 @@ struct Holder {
 
 inline constexpr std::size_t kListedHolders = 5;
 
+void hide_others(uid_t viewer, std::vector<Holder>& holders);
+
 // The kernel and firmware keep some entries for themselves.
 constexpr bool is_full(Count used, Count size) { return used >= size - size / 50; }
 constexpr bool is_nearly_full(Count used, Count size) { return used >= size - size / 10; }

@@ -12,7 +12,7 @@ constexpr std::array kCauseNames{"limit",       "terminated",   "observed",    "
                                  "firmware",    "device_fault", "bad_request", "bad_memory",    "network",
                                  "denied",      "unsupported",  "transient",   "error"};
 static_assert(kCauseNames.size() == static_cast<std::size_t>(Cause::error) + 1);
-constexpr std::array kOriginNames{"rule", "set", "run", "backstop"};
+constexpr std::array kOriginNames{"rule", "set", "run", "backstop", "request", "reserve"};
 constexpr std::array kPlaceNames{"other", "login", "service",   "user_service", "slurm",
                                  "pbs",   "lsf",   "container", "pod"};
 
@@ -25,7 +25,7 @@ void put_breach(Json& json, const Breach& breach) {
   if (breach.key) json["limit_key"] = key_of(*breach.key);
   json["rule"] = breach.origin ? Json(breach.origin->source) : Json();
   json["rule_cgroup"] = breach.origin ? or_null(breach.origin->pattern) : Json();
-  if (breach.origin) json["origin"] = kOriginNames.at(static_cast<std::size_t>(breach.origin->kind));
+  if (breach.origin) json["origin"] = name_of(breach.origin->kind);
 }
 
 LimitOrigin origin_fields(const Json& json) {
@@ -80,6 +80,13 @@ void read_diagnosis(const Json& json, Event& event) {
 
 const char* name_of(Cause cause) { return kCauseNames.at(static_cast<std::size_t>(cause)); }
 
+const char* name_of(LimitOrigin::Kind kind) { return kOriginNames.at(static_cast<std::size_t>(kind)); }
+
+void hide_others(uid_t viewer, Event& event) {
+  if (event.holders) hide_others(viewer, *event.holders);
+  event.kernel_log.clear();
+}
+
 bool is_harmless(const Event& event) {
   return event.cause == Cause::observed || event.cause == Cause::unsupported || event.cause == Cause::transient ||
          event.error == EOPNOTSUPP;
@@ -107,6 +114,7 @@ void to_json(Json& json, const Event& event) {
     json["error"] = std::strerror(*event.error);
   }
   if (event.holders) json["holders"] = *event.holders;
+  if (!event.host.empty()) json["host"] = event.host;
   put_diagnosis(json, event);
 }
 
@@ -130,6 +138,7 @@ void from_json(const Json& json, Event& event) {
   if (json.contains("limit")) event.breach = breach_fields(json);
   event.holders = optional_field<std::vector<Holder>>(json, "holders");
   read_diagnosis(json, event);
+  event.host = text_field(json, "host");
 }
 
 std::vector<std::pair<std::string, std::string>> plain_fields(const Event& event) {

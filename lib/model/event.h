@@ -42,7 +42,7 @@ const char* name_of(Cause cause);
 
 // Where a limit comes from.
 struct LimitOrigin {
-  enum class Kind { rule, set, run, backstop };
+  enum class Kind { rule, set, run, backstop, request, reserve };
 
   Kind kind = Kind::rule;
   std::string source;   // "FILE:LINE", or the command that made it
@@ -50,6 +50,8 @@ struct LimitOrigin {
 
   bool operator==(const LimitOrigin&) const = default;
 };
+
+const char* name_of(LimitOrigin::Kind kind);
 
 // The limit that a create met: one of ours, an rdma.max, a limit of the process, or the size of a table.
 struct Breach {
@@ -105,11 +107,16 @@ struct Event {
   std::optional<std::pair<Resource, TableUse>> table;  // if the error could mean that this has run out
   std::vector<std::string> kernel_log;                 // hidden from all but root
 
+  std::string host;  // only among the events of many nodes
+
   bool operator==(const Event&) const = default;
 };
 
 // Nothing failed, or middleware provokes such failures on purpose and goes on.
 bool is_harmless(const Event& event);
+
+// A user learns how much others hold, and not who they are. Nor do they get the kernel's log.
+void hide_others(uid_t viewer, Event& event);
 
 void to_json(nlohmann::json& json, const Event& event);
 void from_json(const nlohmann::json& json, Event& event);

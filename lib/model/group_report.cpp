@@ -17,25 +17,12 @@ void write_usage(ObjectWriter& object, const Usage& usage, bool is_live) {
   object.number("refused", usage.refused);
   if (usage.created) object.number("created", usage.created);
   if (usage.held_at_end && !is_live) object.number("held_at_end", usage.held_at_end);
+  if (usage.held_seconds) object.number("held_seconds", usage.held_seconds);
   if (usage.kernel_limit) object.number("kernel_limit", usage.kernel_limit);
   if (usage.observed_limit || usage.would_refuse != 0) {
     object.number("observed_limit", usage.observed_limit);
     object.number("would_refuse", usage.would_refuse);
   }
-}
-
-// A figure from a later release is ignored.
-void read_figure(Usage& usage, std::string_view key, Count value) {
-  if (key == "current") usage.current = value;
-  if (key == "peak") usage.peak = value;
-  if (key == "limit") usage.limit = value;
-  if (key == "effective_limit") usage.effective_limit = value;
-  if (key == "refused") usage.refused = value;
-  if (key == "observed_limit") usage.observed_limit = value;
-  if (key == "would_refuse") usage.would_refuse = value;
-  if (key == "kernel_limit") usage.kernel_limit = value;
-  if (key == "created") usage.created = value;
-  if (key == "held_at_end") usage.held_at_end = value;
 }
 
 Usage usage_from(const Json& json) {
@@ -51,6 +38,8 @@ void write_rule(JsonText& text, const RuleMatch& rule) {
     object.string("cgroup", rule.cgroup);
     object.string("device", rule.device);
     object.string("mode", mode_name(rule.observes));
+    if (!rule.match.empty()) object.member("match").append(to_text(rule.match));
+    if (rule.may_use_reserve) object.flag("may_use_reserve");
   });
 }
 
@@ -63,19 +52,30 @@ void write_rules(JsonText& text, const std::vector<RuleMatch>& rules) {
   text.push_back(']');
 }
 
-void write_device(ObjectWriter& device, const DeviceUsage& usage, bool is_live) {
+void write_device(ObjectWriter& device, const DeviceUsage& usage, bool is_live, bool brief) {
   for (const Resource resource : kResources) {
-    if (!usage[resource]) continue;
+    if (!usage[resource] || (brief && usage[resource]->is_blank())) continue;
     write_object(device.member(key_of(resource)),
                  [&](ObjectWriter& figures) { write_usage(figures, *usage[resource], is_live); });
   }
 }
 
-void write_group(ObjectWriter& object, const GroupReport& report, bool is_live) {
+void write_labels(JsonText& text, const Labels& labels) {
+  write_object(text, [&](ObjectWriter& object) {
+    for (const auto& [key, value] : labels) object.string_named(key, value);
+  });
+}
+
+void write_group(ObjectWriter& object, const GroupReport& report, bool is_live, bool brief = false) {
   object.string(is_live ? "path" : "cgroup", report.path);
   object.string("kind", name_of(report.kind));
   object.string_or_null("job", report.job.label());
   object.string_or_null("sluid", report.job.sluid);
+  if (!report.job.alias.empty()) object.string("alias", report.job.alias);
+  write_labels(object.member("labels"), report.labels);
+  if (!report.request.empty()) object.string("request", report.request);
+  if (report.cpus) object.number("cpus", report.cpus);
+  if (report.overlaps) object.flag("overlaps");
   object.number("uid", report.uid);
   object.string_or_null("started", report.started ? format_time(*report.started) : "");
   object.string_or_null("preset", report.preset);
@@ -84,7 +84,7 @@ void write_group(ObjectWriter& object, const GroupReport& report, bool is_live) 
   write_object(object.member("devices"), [&](ObjectWriter& devices) {
     for (const auto& entry : report.devices) {
       write_object(devices.member_named(entry.first),
-                   [&](ObjectWriter& device) { write_device(device, entry.second, is_live); });
+                   [&](ObjectWriter& device) { write_device(device, entry.second, is_live, brief); });
     }
   });
 }
@@ -100,7 +100,11 @@ GroupReport group_from(const Json& json, const char* path_key) {
                      .job = job_fields(json),
                      .uid = optional_field<uid_t>(json, "uid"),
                      .started = parse_time(text_field(json, "started")),
-                     .preset = text_field(json, "preset")};
+                     .preset = text_field(json, "preset"),
+                     .labels = json.value("labels", Labels()),
+                     .request = text_field(json, "request"),
+                     .cpus = optional_field<Count>(json, "cpus"),
+                     .overlaps = json.value("overlaps", false)};
   const std::string kind = text_field(json, "kind");
   report.kind = kind.empty() ? implied_kind(report) : group_kind_named(kind);
   json.at("rules").get_to(report.rules);
@@ -214,6 +218,20 @@ class StatusReader final : public nlohmann::json_sax<Json> {
 
 }  // namespace
 
+void read_figure(Usage& usage, std::string_view key, Count value) {
+  if (key == "current") usage.current = value;
+  if (key == "peak") usage.peak = value;
+  if (key == "limit") usage.limit = value;
+  if (key == "effective_limit") usage.effective_limit = value;
+  if (key == "refused") usage.refused = value;
+  if (key == "observed_limit") usage.observed_limit = value;
+  if (key == "would_refuse") usage.would_refuse = value;
+  if (key == "kernel_limit") usage.kernel_limit = value;
+  if (key == "created") usage.created = value;
+  if (key == "held_at_end") usage.held_at_end = value;
+  if (key == "held_seconds") usage.held_seconds = value;
+}
+
 const char* name_of(GroupKind kind) { return kKindNames.at(static_cast<std::size_t>(kind)); }
 
 GroupKind group_kind_named(std::string_view name) { return enum_named(kKindNames, name, GroupKind::cgroup); }
@@ -225,7 +243,8 @@ void to_json(Json& json, const RuleMatch& rule) {
 }
 
 void from_json(const Json& json, RuleMatch& rule) {
-  rule = {json.at("cgroup"), json.at("device"), json.at("mode") == mode_name(true)};
+  rule = {json.at("cgroup"), json.at("device"), json.at("mode") == mode_name(true), json.value("match", Match()),
+          json.value("may_use_reserve", false)};
 }
 
 std::string json_text(const GroupReport& report) {
@@ -245,12 +264,18 @@ void to_json(Json& json, const GroupReport& report) { json = Json::parse(json_te
 
 void from_json(const Json& json, GroupReport& report) { report = group_from(json, "path"); }
 
-void to_json(Json& json, const Finished& record) {
+std::string json_text(const Finished& record, bool brief) {
   JsonText text;
-  write_object(text, [&](ObjectWriter& object) { write_group(object, record.group, false); });
-  json = Json::parse(text.begin(), text.end());
-  json.update({{"id", record.id}, {"host", record.host}, {"ended", format_time(record.ended)}});
+  write_object(text, [&](ObjectWriter& object) {
+    object.number("id", record.id);
+    object.string("host", record.host);
+    object.string("ended", format_time(record.ended));
+    write_group(object, record.group, false, brief);
+  });
+  return fmt::to_string(text);
 }
+
+void to_json(Json& json, const Finished& record) { json = Json::parse(json_text(record, false)); }
 
 void from_json(const Json& json, Finished& record) {
   record = {json.at("id"), json.at("host"), time_field(json, "ended"), group_from(json, "cgroup")};

@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "model/job_name.h"
+#include "model/labels.h"
 #include "model/timeline.h"
 
 namespace rdmacg::model {
@@ -37,6 +38,7 @@ struct Usage {
   std::optional<Count> kernel_limit;  // its own rdma.max
   std::optional<Count> created;       // empty in older records
   std::optional<Count> held_at_end;   // by its contexts when they closed; only in the history
+  std::optional<Count> held_seconds;  // its use summed over its life; only in the history
 
   [[nodiscard]] bool has_own_limit() const { return limit || observed_limit || kernel_limit; }
   // A brief report leaves out a resource with no count and no limit of its own.
@@ -44,6 +46,9 @@ struct Usage {
 
   bool operator==(const Usage&) const = default;
 };
+
+// By its name in reports. A figure from a later release is ignored.
+void read_figure(Usage& usage, std::string_view key, Count value);
 
 // Empty where the report leaves a resource out.
 using DeviceUsage = PerResource<std::optional<Usage>>;
@@ -53,6 +58,8 @@ struct RuleMatch {
   std::string cgroup;
   std::string device;
   bool observes = false;
+  Match match;
+  bool may_use_reserve = false;
 
   bool operator==(const RuleMatch&) const = default;
 };
@@ -67,6 +74,12 @@ struct GroupReport {
   std::vector<RuleMatch> rules;
   std::map<std::string, DeviceUsage> devices;
   std::optional<Timeline> timeline;  // only if it was asked for
+  Labels labels;                     // with those of its ancestors
+  std::string request;
+  std::optional<Count> cpus;  // when it started
+  bool overlaps = false;      // its use is also that of other groups: it is a part of a job, or only holds others
+
+  [[nodiscard]] bool is_container() const { return preset == "@container" && !overlaps; }
 
   bool operator==(const GroupReport&) const = default;
 };
@@ -86,8 +99,10 @@ struct DeviceReport {
   PerResource<std::optional<Count>> tables;  // empty where the device reports no real size
 };
 
-// A report of a large node has hundreds of thousands of figures, so these two build no tree of them.
+// A report of a large node has hundreds of thousands of figures, so these build no tree of them.
 std::string json_text(const GroupReport& report);
+// `brief` leaves out the resources that are blank.
+std::string json_text(const Finished& record, bool brief);
 // Visits the groups of a whole reply to Status, and returns the reply without them.
 nlohmann::json parse_status_reply(std::string_view text, const std::function<void(GroupReport)>& visit);
 

@@ -38,10 +38,13 @@ inline WallTime time_field(const Json& object, const char* key) {
 inline void put_job(Json& object, const JobName& job) {
   object["job"] = or_null(job.label());
   object["sluid"] = or_null(job.sluid);
+  if (!job.alias.empty()) object["alias"] = job.alias;
 }
 
 inline JobName job_fields(const Json& object) {
-  return JobName::from_label(text_field(object, "job"), text_field(object, "sluid"));
+  JobName job = JobName::from_label(text_field(object, "job"), text_field(object, "sluid"));
+  job.alias = text_field(object, "alias");
+  return job;
 }
 
 inline const char* mode_name(bool observes) { return observes ? "observe" : "enforce"; }
@@ -76,10 +79,17 @@ class ObjectWriter {
 
   void string(std::string_view key, std::string_view value) {
     member(key);
-    if (!is_plain(value)) return append(to_text(std::string(value)));
-    text_.push_back('"');
-    append(value);
-    text_.push_back('"');
+    append_quoted(value);
+  }
+
+  void string_named(std::string_view name, std::string_view value) {
+    member_named(name);
+    append_quoted(value);
+  }
+
+  void flag(std::string_view key) {
+    member(key);
+    append("true");
   }
 
   void string_or_null(std::string_view key, std::string_view value) {
@@ -89,6 +99,13 @@ class ObjectWriter {
  private:
   static bool is_plain(std::string_view text) {
     return std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; });
+  }
+
+  void append_quoted(std::string_view value) {
+    if (!is_plain(value)) return append(to_text(std::string(value)));
+    text_.push_back('"');
+    append(value);
+    text_.push_back('"');
   }
 
   void append(std::string_view piece) {

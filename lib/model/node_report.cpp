@@ -71,13 +71,15 @@ void from_json(const Json& json, AuditReport& report) {
 void to_json(Json& json, const RuleReport& report) {
   json = {{"source", report.source},   {"cgroup", report.cgroup},
           {"device", report.device},   {"mode", mode_name(report.observes)},
-          {"matches", report.matches}, {"problem", or_null(report.problem)}};
+          {"matches", report.matches}, {"problem", or_null(report.problem)},
+          {"match", report.match}};
 }
 
 void from_json(const Json& json, RuleReport& report) {
-  report = {json.at("source"),  json.at("cgroup"),
-            json.at("device"),  json.at("mode") == mode_name(true),
-            json.at("matches"), optional_field<std::string>(json, "problem")};
+  report = {json.at("source"),           json.at("cgroup"),
+            json.at("device"),           json.at("mode") == mode_name(true),
+            json.at("matches"),          optional_field<std::string>(json, "problem"),
+            json.value("match", Match())};
 }
 
 void to_json(Json& json, const Description& description) {
@@ -95,6 +97,8 @@ void to_json(Json& json, const Description& description) {
           {"meter_problem", or_null(description.meter_problem)},
           {"meter_gates", or_null(description.meter_gates)},
           {"meter_overflows", description.meter_overflows},
+          {"disabled", description.is_disabled},
+          {"host", description.host},
           {"rules", description.rules},
           {"problems", Json::array()},
           {"troubles", Json::array()}};
@@ -117,6 +121,8 @@ void from_json(const Json& json, Description& description) {
   description.meter_problem = text_field(json, "meter_problem");
   description.meter_gates = text_field(json, "meter_gates");
   description.meter_overflows = json.value("meter_overflows", Count{0});
+  description.host = text_field(json, "host");
+  description.is_disabled = json.value("disabled", false);
   for (const Json& each : json.value("troubles", Json::array())) {
     description.troubles.push_back({each.at("subject"), each.at("message"), each.at("remedy")});
   }

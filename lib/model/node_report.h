@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "model/job_name.h"
+#include "model/labels.h"
 #include "protocol/resource.h"
 
 namespace rdmacg::model {
@@ -71,6 +72,7 @@ struct RuleReport {
   bool observes = false;
   Count matches = 0;
   std::optional<std::string> problem;  // why it does less than it says
+  Match match;
 };
 
 // Something wrong with the daemon's surroundings, which it is working around.
@@ -101,6 +103,8 @@ struct Description {
   std::string meter_problem;          // why the kernel meter is wanted and not running
   std::string meter_gates;            // how its gates are attached; empty while they are not
   Count meter_overflows = 0;          // the times that one of its tables was full
+  bool is_disabled = false;
+  std::string host;
 };
 
 void to_json(nlohmann::json& json, const ProcessReport& report);

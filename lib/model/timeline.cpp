@@ -28,6 +28,15 @@ Count use_at(const Series& series, std::uint32_t second) {
   return after == series.begin() ? 0 : after[-1].use;
 }
 
+Count held_seconds(const Series& series, std::uint32_t end) {
+  double sum = 0;
+  for (auto each = series.begin(); each != series.end() && each->second < end; ++each) {
+    const std::uint32_t until = each + 1 == series.end() ? end : std::min(end, each[1].second);
+    sum += static_cast<double>(each->use) * (until - each->second);
+  }
+  return static_cast<Count>(std::min(sum, static_cast<double>(kMaxCount / 2)));
+}
+
 void to_json(Json& json, const Timeline& timeline) {
   json = Json::object();
   for (const auto& [device, series] : timeline.devices) {

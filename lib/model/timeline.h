@@ -28,6 +28,9 @@ bool add_sample(Series& series, Point point);
 // The use at that second.
 Count use_at(const Series& series, std::uint32_t second);
 
+// The use of each second up to `end`, added up.
+Count held_seconds(const Series& series, std::uint32_t end);
+
 struct Timeline {
   std::map<std::string, PerResource<Series>> devices;
 

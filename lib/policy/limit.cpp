@@ -12,6 +12,7 @@ __extension__ using Wide = unsigned __int128;
 constexpr Count kWholeTable = 1'000'000;
 constexpr std::string_view kUnits = "kmgt";
 constexpr std::string_view kPerCpu = "/cpu";
+constexpr std::string_view kPerGpu = "/gpu";
 
 // A decimal number, kept exact: digits times ten to the exponent.
 struct Decimal {
@@ -162,9 +163,10 @@ Result<Limit> parse_limit(Resource resource, std::string_view text) {
     return failure("{} is not a limit; give a number, or \"max\" for no limit", quoted(text));
   }
   if (value.ends_with('%')) return parse_share(resource, trimmed(value.substr(0, value.size() - 1)));
-  const bool per_cpu = value.ends_with(kPerCpu);
-  return parse_count(resource, per_cpu ? value.substr(0, value.size() - kPerCpu.size()) : text).map([&](Count count) {
-    return Limit{per_cpu ? Limit::Kind::per_cpu : Limit::Kind::count, count};
+  using enum Limit::Kind;
+  const Limit::Kind kind = value.ends_with(kPerCpu) ? per_cpu : value.ends_with(kPerGpu) ? per_gpu : count;
+  return parse_count(resource, kind == count ? text : value.substr(0, value.rfind('/'))).map([&](Count amount) {
+    return Limit{kind, amount};
   });
 }
 
@@ -185,12 +187,30 @@ Result<LimitSet> parse_assignments(const std::vector<std::string>& assignments) 
   return limits;
 }
 
+Result<LimitSet> parse_request(std::string_view text) {
+  std::vector<std::string> assignments;
+  for (const std::string_view piece : split(text, ",")) {
+    // Joined again, "4,096" is rejected for what it is.
+    if (!assignments.empty() && is_digit(piece.front())) {
+      assignments.back() += fmt::format(",{}", piece);
+    } else if (!trimmed(piece).empty()) {
+      assignments.emplace_back(piece);
+    }
+  }
+  const auto limits = parse_assignments(assignments);
+  if (!limits && contains(limits.error(), "more than one ="))
+    return failure("put a comma between one KEY=VALUE and the next");
+  return limits;
+}
+
 std::string to_string(Resource resource, const Limit& limit) {
   switch (limit.kind) {
     case Limit::Kind::max:
       return "max";
     case Limit::Kind::per_cpu:
       return fmt::format("{}{}", exact_amount(resource, limit.value), kPerCpu);
+    case Limit::Kind::per_gpu:
+      return fmt::format("{}{}", exact_amount(resource, limit.value), kPerGpu);
     case Limit::Kind::share:
       return fmt::format("{}%", static_cast<double>(limit.value * 100) / kWholeTable);
     case Limit::Kind::count:
@@ -218,7 +238,10 @@ std::optional<Count> evaluate(const Limit& limit, Resource resource, const Sizes
     case Limit::Kind::count:
       return limit.value;
     case Limit::Kind::per_cpu:
-      return static_cast<Count>(std::min<Wide>(Wide{limit.value} * sizes.cpus(), kMaxCount));
+    case Limit::Kind::per_gpu:
+      return static_cast<Count>(
+          std::clamp<Wide>(Wide{limit.value} * (limit.kind == Limit::Kind::per_cpu ? sizes.cpus() : sizes.gpus),
+                           limit.least, kMaxCount));
     case Limit::Kind::share:
       if (const auto table = sizes.table(resource)) return static_cast<Count>(Wide{*table} * limit.value / kWholeTable);
       break;

@@ -1,6 +1,7 @@
 // The policy as a typed value, and what it comes to for one cgroup on one device.
 #pragma once
 
+#include "policy/labels.h"
 #include "policy/limit.h"
 
 namespace rdmacg::policy {
@@ -29,8 +30,17 @@ struct Rule {
   LimitSet backstop;
   std::optional<Count> terminate_after;  // zero cancels an earlier rule's value
   std::string source;                    // "FILE:LINE", or the command that made it
+  model::Match match;
+  LimitSet may_request;
+  std::optional<bool> may_use_reserve;
+  bool is_request = false;  // its limits are what a job asks for, and the rules before it bound them
 
-  [[nodiscard]] bool is_empty() const { return limits == LimitSet{} && backstop == LimitSet{} && !terminate_after; }
+  [[nodiscard]] bool is_empty() const {
+    return limits == LimitSet{} && backstop == LimitSet{} && may_request == LimitSet{} && !terminate_after &&
+           !may_use_reserve;
+  }
+  // Whether what it comes to depends on more than a cgroup's path and cpuset.
+  [[nodiscard]] bool needs_job_facts() const;
 };
 
 // An entry of "devices".
@@ -38,6 +48,7 @@ struct DeviceRule {
   std::string device = "*";
   PerResource<std::optional<Count>> capacity;
   std::string source;
+  LimitSet reserve;
 
   bool operator==(const DeviceRule&) const = default;
 };
@@ -89,6 +100,7 @@ struct Policy {
 std::string fingerprint(const Policy& policy);
 
 // What the entries that match the device come to. Each overrides earlier ones, key by key.
+// Its source is that of the last one with a reserve.
 DeviceRule merge_for(const std::vector<DeviceRule>& entries, std::string_view device);
 
 struct Setting {
@@ -101,9 +113,15 @@ struct Settings {
   PerResource<Setting> observed;
   PerResource<Setting> backstop;
   Setting terminate_after;
+  PerResource<Setting> may_request;
+  const Rule* may_use_reserve = nullptr;  // the rule that lets it
 };
 
-// `rules` are those that match the cgroup, in order. Each overrides earlier ones of its own mode.
+// What `rdmactl set CGROUP all=max` makes.
+Rule rescue_rule();
+bool is_rescue(const Rule& rule);
+
+// `rules` are those that fit the cgroup and its labels, in order. Each overrides earlier ones of its own mode.
 Settings resolve(const std::vector<const Rule*>& rules, std::string_view device, const Sizes& sizes);
 
 }  // namespace rdmacg::policy

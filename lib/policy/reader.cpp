@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bitset>
 #include <filesystem>
+#include <span>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -28,12 +29,16 @@ struct Shapes {
   Shape policy{"a policy",
                {"version", "rules", "devices", "mode", "meter", "on_daemon_loss", "cgroup_hierarchy",
                 "unsafe_backstops", "$schema"}};
-  Shape rule{"a rule", {"cgroup", "device", "limits", "mode", "backstop", "terminate_after"}};
-  Shape device{"an entry of \"devices\"", {"device", "capacity"}};
+  Shape rule{
+      "a rule",
+      {"cgroup", "device", "match", "limits", "mode", "backstop", "terminate_after", "may_request", "may_use_reserve"}};
+  Shape device{"an entry of \"devices\"", {"device", "capacity", "reserve"}};
+  Shape reserve{"\"reserve\"", resource_keys()};
+  Shape may_request{"\"may_request\"", resource_keys()};
   Shape capacity{"\"capacity\"", resource_keys()};
   Shape limits{"\"limits\"", resource_keys()};
   Shape backstop{"\"backstop\"", {"hca_handle", "hca_object"}};
-  Shape limit{"a limit", {"per_cpu"}};
+  Shape limit{"a limit", {"per_cpu", "per_gpu", "min"}};
 };
 
 // Stops at the first problem by throwing it; parse_file catches it.
@@ -111,7 +116,11 @@ class FileReader {
     if (&shape == &shapes_.rule && in(shapes_.limits)) return "; it belongs inside \"limits\"";
     if (&shape == &shapes_.rule && in(shapes_.policy)) return "; it belongs at the top level, beside \"rules\"";
     if (&shape == &shapes_.limits && in(shapes_.rule)) return "; it belongs in the rule, beside \"limits\"";
-    if (&shape == &shapes_.device && in(shapes_.limits)) return "; it belongs inside \"capacity\"";
+    if (&shape == &shapes_.device && in(shapes_.limits)) return "; it belongs inside \"capacity\" or \"reserve\"";
+    if (&shape == &shapes_.rule && (key == "partition" || key == "account" || key == "user" || key == "qos"))
+      return "; it belongs inside \"match\"";
+    if (&shape == &shapes_.limits && in(shapes_.limit))
+      return R"(; it belongs in a limit, as in "qp": {"per_cpu": 64, "min": 256})";
     if (&shape != &shapes_.device && key != "device" && in(shapes_.device))
       return "; it belongs in an entry of \"devices\"";
     return shape.keys == shapes_.limits.keys ? resource_suggestion(member.key) : suggestion(member.key, shape.keys);
@@ -137,12 +146,49 @@ class FileReader {
 
   [[nodiscard]] Limit read_limit(Resource resource, const JsonValue& value) const {
     if (value.type != JsonValue::Type::object) return check(value, parse_limit(resource, scalar(value)));
-    if (value.children.empty()) throw Problem{value.offset, fmt::format("{}: expected {{\"per_cpu\": N}}", value.key)};
-    Limit limit{Limit::Kind::per_cpu, 0};
-    each_member(value, shapes_.limit, [&](std::string_view, const JsonValue& count) {
-      limit.value = check(count, parse_count(resource, scalar(count)));
+    Limit limit;
+    each_member(value, shapes_.limit, [&](std::string_view key, const JsonValue& member) {
+      const Count count = check(member, parse_count(resource, scalar(member)));
+      if (key != "min" && limit.scales()) throw Problem{member.key_offset, "give per_cpu or per_gpu, not both"};
+      if (key != "min") limit.kind = key == "per_cpu" ? Limit::Kind::per_cpu : Limit::Kind::per_gpu;
+      (key == "min" ? limit.least : limit.value) = count;
     });
-    return limit;
+    if (limit.scales()) return limit;
+    throw Problem{value.offset, fmt::format(R"({}: expected {{"per_cpu": N}} or {{"per_gpu": N}})", value.key)};
+  }
+
+  static model::Match read_match(const JsonValue& object) {
+    if (object.type != JsonValue::Type::object) throw Problem{object.offset, "\"match\" must be an object in { }"};
+    if (object.children.size() > kMaxLabels)
+      throw Problem{object.offset, fmt::format("\"match\" has more than {} labels", kMaxLabels)};
+    model::Match match;
+    for (const JsonValue& member : object.children) {
+      const Result<std::string> key = parse_label_key(member.key);
+      if (!key) throw Problem{member.key_offset, key.error()};
+      if (*key == kNameLabel) throw Problem{member.key_offset, "a rule cannot match \"name\", because users choose it"};
+      if (match.contains(*key)) throw Problem{member.key_offset, fmt::format("duplicate key \"{}\"", *key)};
+      const bool is_list = member.type == JsonValue::Type::array;
+      if (is_list && (member.children.empty() || member.children.size() > kMaxGlobs)) {
+        throw Problem{member.offset, fmt::format("{}: expected 1 to {} values", *key, kMaxGlobs)};
+      }
+      for (const JsonValue& value : is_list ? std::span(member.children) : std::span(&member, 1)) {
+        const bool is_text = value.type == JsonValue::Type::string || value.type == JsonValue::Type::number;
+        const std::string_view glob = trimmed(value.text);
+        if (!is_text || glob.empty() || glob.size() > kMaxLabelBytes) {
+          throw Problem{value.offset, fmt::format("{}: expected a value or a glob of 1 to {} bytes, or a list of them",
+                                                  *key, kMaxLabelBytes)};
+        }
+        match[*key].emplace_back(glob);
+      }
+    }
+    return match;
+  }
+
+  static void check_reserve(Resource resource, const Limit& limit, const JsonValue& value) {
+    if (!can_have_capacity(resource))
+      throw Problem{value.key_offset, fmt::format("a device has no table of {}", key_of(resource))};
+    if (limit.kind == Limit::Kind::count || limit.kind == Limit::Kind::share) return;
+    throw Problem{value.offset, fmt::format(R"({}: a reserve is a number, or a share such as "5%")", key_of(resource))};
   }
 
   [[nodiscard]] LimitSet read_limits(const JsonValue& object, const Shape& shape) const {
@@ -150,9 +196,10 @@ class FileReader {
     each_member(object, shape, [&](std::string_view key, const JsonValue& value) {
       const Resource resource = *parse_resource(key);
       const Limit limit = read_limit(resource, value);
-      if (&shape == &shapes_.backstop && limit.value > kMaxBackstop) {
+      if (&shape == &shapes_.backstop && std::max(limit.value, limit.least) > kMaxBackstop) {
         throw Problem{value.offset, fmt::format("{}: the kernel takes at most {}", key, kMaxBackstop)};
       }
+      if (&shape == &shapes_.reserve) check_reserve(resource, limit, value);
       limits[resource] = limit;
     });
     return limits;
@@ -184,6 +231,7 @@ class FileReader {
       each_member(object, shapes_.device, [&](std::string_view key, const JsonValue& value) {
         if (key == "device") entry.device = check(value, parse_device_glob(scalar(value)));
         if (key == "capacity") entry.capacity = read_capacity(value);
+        if (key == "reserve") entry.reserve = read_limits(value, shapes_.reserve);
       });
     }
   }
@@ -201,6 +249,9 @@ class FileReader {
         if (key == "device") rule.device = check(value, parse_device_glob(scalar(value)));
         if (key == "limits") rule.limits = read_limits(value, shapes_.limits);
         if (key == "backstop") rule.backstop = read_limits(value, shapes_.backstop);
+        if (key == "match") rule.match = read_match(value);
+        if (key == "may_request") rule.may_request = read_limits(value, shapes_.may_request);
+        if (key == "may_use_reserve") rule.may_use_reserve = read_flag(value);
         if (key == "mode") rule.mode = read_mode(value);
         if (key == "terminate_after") rule.terminate_after = check(value, parse_count(Resource::qp, scalar(value)));
       });

@@ -8,6 +8,7 @@ namespace rdmacg::policy {
 inline constexpr std::size_t kMaxPatternBytes = 4096;
 inline constexpr std::size_t kMaxDropIns = 1024;
 inline constexpr std::size_t kMaxDeviceRules = 256;  // in one file
+inline constexpr std::size_t kMaxGlobs = 1024;       // for one label of a "match"
 
 // Each rule keeps its own mode. A file that is empty, or has only comments, has no rules.
 Result<File> parse_file(std::string_view text, const std::string& path);

@@ -63,6 +63,11 @@ Result<TypedLimits> parse_typed_limits(const std::vector<std::string>& arguments
   }
   if (words.size() > 1 && !contains(words[0], "=") && contains(words[1], "=") && !parse_resource(words[0]))
     return failure("\"{:.40}\" is not KEY=VALUE; if it is a device, put --device before it", words[0]);
+  if (std::ranges::any_of(words, [](const std::string& word) { return lower_case(word).starts_with("all="); })) {
+    if (words.size() > 1 || lower_case(words[0]) != "all=max") return failure("all takes only max, and stands alone");
+    typed.is_rescue = true;
+    return typed;
+  }
   return parse_assignments(words).map([&](const LimitSet& limits) { return TypedLimits{typed.device, limits}; });
 }
 

@@ -8,6 +8,7 @@ namespace rdmacg::policy {
 struct TypedLimits {
   std::optional<std::string> device;
   LimitSet limits;
+  bool is_rescue = false;  // all=max
 };
 
 // Takes "[DEVICE] KEY=VALUE...", which is also a line of the kernel's rdma.max. It does not matter how the shell

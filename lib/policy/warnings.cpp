@@ -38,8 +38,9 @@ bool has_backstop(const Rule& rule) { return std::ranges::any_of(rule.backstop.v
 // Whether `backstop` is less than `limit` whatever the number of CPUs and the size of the tables.
 bool is_below(const Limit& backstop, const Limit& limit) {
   using enum Limit::Kind;
-  const bool comparable = limit.kind == per_cpu ? backstop.kind != max : limit.kind == count && backstop.kind == count;
-  return comparable && backstop.value < limit.value;
+  const bool comparable =
+      backstop.kind == count ? limit.kind == count || limit.scales() : limit.scales() && backstop.kind == limit.kind;
+  return comparable && std::max(backstop.value, backstop.least) < limit.value;
 }
 
 // The last rule that sets a key, and its place in the order of rules.
@@ -65,7 +66,7 @@ Layers layers_of(const std::vector<const Rule*>& rules) {
   }
   std::size_t order = 0;
   for (const Rule* rule : rules) {
-    if (rule->mode == Mode::observe || !layers.contains({rule->cgroup, "*"})) continue;
+    if (rule->mode == Mode::observe || !rule->match.empty() || !layers.contains({rule->cgroup, "*"})) continue;
     Layer& layer = layers[{rule->cgroup, rule->device}];
     ++order;
     for (const Resource resource : kResources) {
@@ -111,7 +112,48 @@ Warnings size_warnings(const Rule& rule) {
   const auto& limit = rule.limits[Resource::mr_mem];
   if (!is_amount(limit) || limit->value == 0 || limit->value >= kLeastLikelyMemory) return {};
   return {fmt::format("mr_mem is only {} bytes{}; if you meant more, add a unit, as in \"64M\" or \"64G\"",
-                      limit->value, limit->kind == Limit::Kind::per_cpu ? " for each CPU" : "")};
+                      limit->value,
+                      !limit->scales()                      ? ""
+                      : limit->kind == Limit::Kind::per_cpu ? " for each CPU"
+                                                            : " for each GPU")};
+}
+
+Warnings job_warnings(const Rule& rule) {
+  Warnings found;
+  for (const auto& [key, globs] : rule.match) {
+    for (const std::string& glob : globs) {
+      if (contains(glob, ",")) {
+        found.push_back(
+            fmt::format(R"(the {} "{}" is read as one value; for several, write a list in [ ])", key, glob));
+      } else if (const auto piece = foreign_syntax(glob); piece || glob.starts_with('!')) {
+        found.push_back(fmt::format("'{}' in the {} \"{}\" is literal; only * is a wildcard",
+                                    piece.value_or("!").front(), key, glob));
+      }
+    }
+  }
+  for (const Resource resource : kResources) {
+    const auto& bound = rule.may_request[resource];
+    const auto& limit = rule.limits[resource];
+    if (bound && limit && is_below(*bound, *limit)) {
+      found.push_back(
+          fmt::format("may_request of {} is below its limit, so no job can ask for more", key_of(resource)));
+    }
+  }
+  return found;
+}
+
+Warnings reserve_warnings(const DeviceRule& entry) {
+  constexpr Count kAnySize = 1'000'000;
+  Warnings found;
+  for (const Resource resource : kResources) {
+    const auto& reserve = entry.reserve[resource];
+    if (!reserve || (reserve->kind == Limit::Kind::count && !entry.capacity[resource])) continue;
+    const Count size = entry.capacity[resource].value_or(kAnySize);
+    if (evaluate(*reserve, resource, {{}, [&](Resource /*table*/) { return size; }}) <= size / 2) continue;
+    found.push_back(fmt::format("{}: the reserve of {} is over half its table; a reserve is what jobs must leave free",
+                                entry.source, key_of(resource)));
+  }
+  return found;
 }
 
 Warnings no_effect_warnings(const Rule& rule, Mode top_level) {
@@ -172,9 +214,12 @@ Warnings warnings(const Policy& policy) {
     };
     add(pattern_warnings(*rule));
     add(size_warnings(*rule));
+    add(job_warnings(*rule));
     add(no_effect_warnings(*rule, top_level));
     if (const auto low = backstops.find(rule); low != backstops.end()) add(low->second);
   }
+  for (const DeviceRule& entry : policy.devices())
+    std::ranges::move(reserve_warnings(entry), std::back_inserter(found));
   // The packages choose the meter in a drop-in, which people do not expect.
   const File* last = nullptr;
   for (const File& file : policy.files) last = file.meter ? &file : last;

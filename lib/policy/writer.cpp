@@ -9,8 +9,10 @@ namespace {
 std::string quoted(const std::string& text) { return to_text(Json(text)); }
 
 std::string value_text(Resource resource, const Limit& limit) {
-  if (limit.kind == Limit::Kind::per_cpu) {
-    return fmt::format("{{ \"per_cpu\": {} }}", value_text(resource, {Limit::Kind::count, limit.value}));
+  if (limit.scales()) {
+    return fmt::format("{{ \"per_{}\": {}{} }}", limit.kind == Limit::Kind::per_cpu ? "cpu" : "gpu",
+                       value_text(resource, {Limit::Kind::count, limit.value}),
+                       limit.least == 0 ? "" : ", \"min\": " + value_text(resource, {Limit::Kind::count, limit.least}));
   }
   const std::string text = to_string(resource, limit);
   return parse_number<Count>(text) ? text : quoted(text);
@@ -26,11 +28,15 @@ std::string member_text(std::string_view key, const LimitSet& limits) {
 }
 
 std::string rule_text(const Rule& rule) {
-  return fmt::format("\n    {{ \"cgroup\": {}{}{}{}{}{} }}", quoted(rule.cgroup),
-                     rule.device == "*" ? "" : ", \"device\": " + quoted(rule.device),
-                     rule.mode == Mode::observe ? R"(, "mode": "observe")" : "", member_text("limits", rule.limits),
-                     member_text("backstop", rule.backstop),
-                     rule.terminate_after ? fmt::format(", \"terminate_after\": {}", *rule.terminate_after) : "");
+  std::string text = "\n    { \"cgroup\": " + quoted(rule.cgroup);
+  if (rule.device != "*") text += ", \"device\": " + quoted(rule.device);
+  if (!rule.match.empty()) text += ", \"match\": " + to_text(rule.match);
+  if (rule.mode == Mode::observe) text += R"(, "mode": "observe")";
+  text += member_text("limits", rule.limits) + member_text("may_request", rule.may_request) +
+          member_text("backstop", rule.backstop);
+  if (rule.terminate_after) text += fmt::format(", \"terminate_after\": {}", *rule.terminate_after);
+  if (rule.may_use_reserve) text += fmt::format(", \"may_use_reserve\": {}", *rule.may_use_reserve);
+  return text + " }";
 }
 
 std::string device_text(const DeviceRule& entry) {
@@ -38,7 +44,8 @@ std::string device_text(const DeviceRule& entry) {
   for (const Resource resource : kResources) {
     if (const auto size = entry.capacity[resource]) capacity[resource] = Limit{Limit::Kind::count, *size};
   }
-  return fmt::format("\n    {{ \"device\": {}{} }}", quoted(entry.device), member_text("capacity", capacity));
+  return fmt::format("\n    {{ \"device\": {}{}{} }}", quoted(entry.device), member_text("capacity", capacity),
+                     member_text("reserve", entry.reserve));
 }
 
 }  // namespace

@@ -20,6 +20,10 @@ inline constexpr const char* kDenyFlag = "deny-on-loss";
 // last.
 inline constexpr const char* kKernelMeterFlag = "kernel-meter";
 inline constexpr const char* kDenyRunsFlag = "deny-runs-on-loss";
+// Exists from `rdmactl disable` to `rdmactl enable`, here and in the state folder. Meanwhile, a flag that denies
+// waits under its name with this ending.
+inline constexpr const char* kDisabledFlag = "disabled";
+inline constexpr const char* kDisabledEnding = ".disabled";
 // The daemon sets this file's modification time to the present while it is working through requests, at least ten
 // times a second. A shim that has no answer yet can thus tell a busy daemon from one that is stopped or wedged.
 inline constexpr const char* kPulseFile = "pulse";

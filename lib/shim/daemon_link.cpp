@@ -179,7 +179,7 @@ class Exchange {
     if (may_return && the_link.outage == Outage::unreachable && pulse != the_link.pulse_at_outage) {
       the_link.outage = Outage::none;
     }
-    if (may_return && the_link.outage == Outage::none && patience_.lasts()) {
+    if (may_return && the_link.outage == Outage::none && !has_flag(kDisabledFlag) && patience_.lasts()) {
       const timespec pause{0, std::exchange(retry_ns_, std::min(2 * retry_ns_, kSliceNs))};
       syscall(SYS_nanosleep, &pause, nullptr);
       return kNotYet;

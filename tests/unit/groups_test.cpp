@@ -141,9 +141,9 @@ TEST_F(Groups, AJobIsOneThatRootMade) {
   cgroups_.make("/home", false);
   cgroups_.make("/home/slurmstepd.scope/job_13");
   start("");
-  EXPECT_EQ(tree_->find_job("12")->kind, model::GroupKind::job);
-  EXPECT_EQ(at("/system.slice/slurmstepd.scope/job_12/step_0").job_group(), tree_->find_job("12"));
-  EXPECT_EQ(tree_->find_job("77")->name, "sEKNKTV3WPV500");
+  EXPECT_EQ(tree_->find_jobs("12").at(0)->kind, model::GroupKind::job);
+  EXPECT_EQ(at("/system.slice/slurmstepd.scope/job_12/step_0").job_group(), tree_->find_jobs("12").at(0));
+  EXPECT_EQ(tree_->find_jobs("77").at(0)->name, "sEKNKTV3WPV500");
   EXPECT_EQ(at("/home/slurmstepd.scope/job_13").kind, model::GroupKind::cgroup);
 }
 

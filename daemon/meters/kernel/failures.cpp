@@ -37,6 +37,11 @@ model::Breach breach_at(const GroupTree& tree, const Group& group, const Device&
   model::Breach breach{limit, held, group.path};
   const ResolvedLimits limits = tree.rules_of(group).limits_on(device);
   const std::optional<ResolvedLimit>& ours = is_observed ? limits.observed[resource] : binding_limit(limits, resource);
+  // Where the reserve begins moves with the kernel's own use.
+  if (const auto& reserve = limits.unreserved[resource]; reserve && !is_observed && value_of(ours) != limit) {
+    breach.origin = *reserve->origin;
+    return breach;
+  }
   // The rules may have changed since the failure.
   if (!ours || (ours->is_provisional ? ours->value > limit : ours->value != limit)) return breach;
   breach.origin = *ours->origin;

@@ -29,6 +29,7 @@ bool take_over(const Loaded& loaded, const MeterParts& parts) {
   std::ranges::fill(shared.owner, 0);
   parts.runtime_dir.copy(&shared.owner[0], sizeof shared.owner - 1);
   shared.hierarchy = parts.hierarchy.number();
+  shared.is_disabled = parts.tree.is_disabled() ? 1 : 0;
   shared.daemon = loaded.control.identify();
   return is_ours;
 }
@@ -104,7 +105,12 @@ void KernelMeter::update_templates() {
 
 // The gates run in every read, write and ioctl on the node, so they are attached only while a limit needs them.
 void KernelMeter::update_gates() {
-  const bool wanted = tree_.rulebook()->enforces_limits() || !overridden_.empty();
+  bpf::Shared& shared = loaded_->shared();
+  shared.wants_gates = tree_.rulebook()->enforces_limits() || !overridden_.empty() ? 1 : 0;
+  const bool wanted = shared.wants_gates != 0 && !tree_.is_disabled();
+  // `rdmacgd --disable` may have taken the gates off behind our back.
+  const __u32 is_disabled = tree_.is_disabled() ? 1 : 0;
+  if (atomically(shared.is_disabled).exchange(is_disabled) != is_disabled) has_gates_.reset();
   if (std::exchange(has_gates_, wanted) == wanted) return;
   const bool had_gates = loader::has_gates(loaded_->generation());
   const std::string known_problem = std::exchange(gate_problem_, "");
@@ -119,26 +125,33 @@ void KernelMeter::update_gates() {
 }
 
 void KernelMeter::write_limits(const NodeMap::Binding& binding, bool only_tighter) const {
-  const bpf::Limits limits = kernel_limits(tree_.rules_of(*binding.group).limits_on(*binding.device));
+  const ResolvedLimits resolved = tree_.rules_of(*binding.group).limits_on(*binding.device);
+  const bpf::Limits limits = kernel_limits(resolved);
   bpf::Node& node = loaded_->node(binding.slot);
   bool is_limited = false;
-  for (std::size_t key = 0; key < bpf::kKeys; ++key) {
+  for (const Resource resource : kResources) {
+    const std::size_t key = index_of(resource);
     bpf::Gauge& gauge = node.of[key];
-    atomically(gauge.limit) = std::min(limits.enforced[key], only_tighter ? gauge.limit : bpf::kNoLimit);
+    const __s64 own = std::min(limits.enforced[key], only_tighter ? gauge.limits[1] : bpf::kNoLimit);
+    // A new reserve must not refuse a group before that has learnt that it may use it.
+    const __s64 unreserved = only_tighter ? gauge.limits[0] : kernel_limit(value_of(resolved.unreserved[resource]));
+    atomically(gauge.limits[0]) = std::min(own, unreserved);
+    atomically(gauge.limits[1]) = own;
     atomically(gauge.observed_limit) = limits.observed[key];
-    is_limited |= gauge.limit != bpf::kNoLimit;
+    is_limited |= gauge.limits[0] != bpf::kNoLimit;
   }
+  atomically(node.may_use_reserve) = limits.may_use_reserve | (only_tighter ? node.may_use_reserve : 0);
   atomically(node.is_limited) = is_limited ? 1 : 0;
 }
 
 // Whether a template could give it another limit than its own. Half the table is kept for cgroups that are in use.
 bool KernelMeter::needs_own_nodes(const Group& group) const {
-  if (!group.overrides.empty()) return true;
+  if (!group.overrides.empty() || (group.parent == nullptr && tree_.rulebook()->enforces_reserve())) return true;
   if (!group.made_by_root || nodes_.size() >= bpf::kMaxNodes / 2) return false;
-  // A cpuset that we cannot watch may not have been written yet.
-  if (template_problem_.empty() && (!tree_.rulebook()->follows_files() || !watches_cpusets_)) return false;
   const GroupRules rules = tree_.rules_of(group);
-  return template_problem_.empty() ? rules.has_per_cpu() : !rules.all().empty();
+  if (rules.is_particular()) return true;
+  // A cpuset that we cannot watch may not have been written yet.
+  return template_problem_.empty() ? watches_cpusets_ && rules.has_per_cpu() : !rules.all().empty();
 }
 
 void KernelMeter::apply(const Group& group, bool only_tighter) {
@@ -225,8 +238,12 @@ std::optional<model::Breach> KernelMeter::tightest_limit(const Group& group, con
                                                          Resource resource) const {
   const auto room = [](const model::Breach& breach) { return breach.limit - std::min(breach.limit, breach.held); };
   std::optional<model::Breach> tightest;
-  for (const Group* each = &group; each != nullptr; each = each->parent) {
-    const auto limit = value_of(binding_limit(tree_.rules_of(*each).limits_on(device), resource));
+  bool may_use_reserve = false;
+  for (const Group* each = &group; each != nullptr && !tree_.is_disabled(); each = each->parent) {
+    const ResolvedLimits limits = tree_.rules_of(*each).limits_on(device);
+    may_use_reserve |= limits.may_use_reserve != nullptr;
+    const auto limit = tighter(value_of(binding_limit(limits, resource)),
+                               may_use_reserve ? std::nullopt : value_of(limits.unreserved[resource]));
     if (!limit || each->is_run()) continue;
     const Count held = counts(*each, device).value_or(Counts())[resource].current;
     const model::Breach breach = breach_at(tree_, *each, device, resource, false, *limit, held);

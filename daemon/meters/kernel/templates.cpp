@@ -11,34 +11,41 @@ namespace {
 using Rules = std::vector<const policy::Rule*>;
 using Column = std::vector<bpf::Limits>;  // by outcome
 
-bpf::Limits limits_on(const Rules& rules, const Device& device, Count cpus) {
-  const policy::Settings settings = policy::resolve(
-      rules, device.name, {[cpus] { return cpus; }, [&](Resource resource) { return device.table_size(resource); }});
-  bpf::Limits limits{};
-  for (const Resource key : kResources) {
-    limits.enforced[index_of(key)] = kernel_limit(tighter(settings.enforced[key].value, settings.backstop[key].value));
-    limits.observed[index_of(key)] = kernel_limit(settings.observed[key].value);
-  }
-  return limits;
-}
+// The most that a cgroup could get, whatever its labels, its request and, without `device`, its device.
+bpf::Limits loosest_limits(const Rules& rules, const Device* device, Count cpus) {
+  const policy::Sizes sizes{
+      [cpus] { return cpus; },
+      [&](Resource resource) { return device == nullptr ? std::nullopt : device->table_size(resource); }, kMaxCount};
+  Rules possible = rules;
+  std::erase_if(possible, [&](const policy::Rule* rule) {
+    return device != nullptr && !glob_matches(rule->device, device->name);
+  });
+  const auto is_certain = [&](const policy::Rule& rule) {
+    return rule.match.empty() && (device != nullptr || rule.device == "*");
+  };
 
-// The most that a device of any name could get. Its tables are unknown, so a share is no limit.
-bpf::Limits loosest_limits(const Rules& rules, Count cpus) {
-  const policy::Sizes sizes{[cpus] { return cpus; }, [](Resource /*resource*/) { return std::optional<Count>(); }};
-  bpf::Limits limits = kernel_limits({});
+  bpf::Limits limits{};
+  for (const policy::Rule* rule : possible) {
+    if (rule->may_use_reserve && (*rule->may_use_reserve || is_certain(*rule)))
+      limits.may_use_reserve = *rule->may_use_reserve;
+  }
   for (const Resource key : kResources) {
-    const auto loosest = [&](policy::LimitSet policy::Rule::*set, policy::Mode mode) {
-      __s64 most = bpf::kNoLimit;
-      for (const policy::Rule* rule : rules) {
+    const auto loosest = [&](policy::LimitSet policy::Rule::*set, policy::Mode mode, __s64 most) {
+      for (const policy::Rule* rule : possible) {
         const std::optional<policy::Limit>& limit = (rule->*set)[key];
         if (!limit || rule->mode != mode) continue;
-        most = std::max(kernel_limit(policy::evaluate(*limit, key, sizes)), rule->device == "*" ? 0 : most);
+        const bool replaces = is_certain(*rule) && limit->kind != policy::Limit::Kind::per_gpu;
+        most = std::max(kernel_limit(policy::evaluate(*limit, key, sizes)), replaces ? 0 : most);
       }
       return most;
     };
-    limits.enforced[index_of(key)] = std::min(loosest(&policy::Rule::limits, policy::Mode::enforce),
-                                              loosest(&policy::Rule::backstop, policy::Mode::enforce));
-    limits.observed[index_of(key)] = loosest(&policy::Rule::limits, policy::Mode::observe);
+    const auto limit_in = [&](policy::Mode mode) {
+      return std::max(loosest(&policy::Rule::limits, mode, bpf::kNoLimit),
+                      loosest(&policy::Rule::may_request, mode, 0));
+    };
+    limits.enforced[index_of(key)] = std::min(limit_in(policy::Mode::enforce),
+                                              loosest(&policy::Rule::backstop, policy::Mode::enforce, bpf::kNoLimit));
+    limits.observed[index_of(key)] = limit_in(policy::Mode::observe);
   }
   return limits;
 }
@@ -62,11 +69,11 @@ Result<> write_templates(const Rulebook& rulebook, const std::vector<const Devic
     for (const std::size_t number : numbers) rules.push_back(rulebook.rules()[number].rule);
   }
   std::vector<Column> columns(1);
-  for (const Rules& rules : outcomes) columns[0].push_back(loosest_limits(rules, cpus));
+  for (const Rules& rules : outcomes) columns[0].push_back(loosest_limits(rules, nullptr, cpus));
   const std::size_t listed = std::min<std::size_t>(devices.size(), bpf::kMaxDevices - 1);
   for (std::size_t index = 0; index < listed && columns.size() * outcomes.size() <= bpf::kMaxTemplates; ++index) {
     Column column;
-    for (const Rules& rules : outcomes) column.push_back(limits_on(rules, *devices[index], cpus));
+    for (const Rules& rules : outcomes) column.push_back(loosest_limits(rules, devices[index], cpus));
     const auto same = std::ranges::find_if(columns, [&](const Column& each) { return are_same(each, column); });
     into.column_of[index] = static_cast<__u16>(same - columns.begin());
     if (same == columns.end()) columns.push_back(std::move(column));

@@ -9,6 +9,7 @@
 namespace rdmacg::daemon {
 
 // A limit that depends on the cgroup's cpuset is worked out for all `cpus` of the node, so it is never too low.
+// Nor is one that depends on labels or on a request.
 // If the policy does not fit, this fails and leaves rules that give no limit.
 Result<> write_templates(const Rulebook& rulebook, const std::vector<const Device*>& devices, Count cpus,
                          bpf::Rules& into);

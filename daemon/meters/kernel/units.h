@@ -46,7 +46,7 @@ inline __s64 kernel_limit(std::optional<Count> limit) {
 }
 
 inline bpf::Limits kernel_limits(const ResolvedLimits& resolved) {
-  bpf::Limits limits{};
+  bpf::Limits limits{.may_use_reserve = resolved.may_use_reserve != nullptr};
   for (const Resource resource : kResources) {
     limits.enforced[index_of(resource)] = kernel_limit(value_of(binding_limit(resolved, resource)));
     limits.observed[index_of(resource)] = kernel_limit(value_of(resolved.observed[resource]));

@@ -78,15 +78,18 @@ ledger::Budget& Budgets::budget(const Group& group, const Device& device) {
 
 void Budgets::apply(Entry& entry, const Group& group, ResolvedLimits resolved) const {
   const bool is_kernels = only_runs_ && !group.is_run();
-  if (is_kernels) resolved.enforced = resolved.observed = {};
+  if (is_kernels) resolved.observed = {};
+  if (is_kernels || tree_.is_disabled()) resolved.enforced = resolved.unreserved = {};
+  if (tree_.is_disabled()) resolved.terminate_after.reset();
   entry.budget.set_peaks_frozen(is_kernels);
-  ledger::Limits limits;
+  ledger::Limits limits{.may_use_reserve = resolved.may_use_reserve != nullptr};
   entry.origins.clear();
   for (const Resource resource : kResources) {
     if (const auto& limit = resolved.enforced[resource]) entry.origins.push_back({resource, false, limit->origin});
     if (const auto& limit = resolved.observed[resource]) entry.origins.push_back({resource, true, limit->origin});
     limits.enforced[resource] = value_of(resolved.enforced[resource]);
     limits.observed[resource] = value_of(resolved.observed[resource]);
+    limits.unreserved[resource] = value_of(resolved.unreserved[resource]);
   }
   entry.origins.shrink_to_fit();
   entry.terminate_after = resolved.terminate_after;
@@ -121,6 +124,10 @@ void Budgets::apply_limits(const Group& group, Keep keep) {
       const bool awaits_device = !old->origin && !limit && !device.tables && device.problem.empty();
       if (keep == Keep::tighter || awaits_device) limit = old;
     }
+    // A new reserve must not refuse a group before that has learnt that it may use it.
+    if (keep == Keep::tighter) limits.unreserved = {};
+    if (keep == Keep::tighter && entry.budget.limits().may_use_reserve)
+      limits.may_use_reserve = std::make_shared<model::LimitOrigin>();
     apply(entry, group, std::move(limits));
     save(key, entry.budget);
   }
@@ -165,6 +172,10 @@ std::optional<Counts> Budgets::counts(const Group& group, const Device& device) 
 model::Breach Budgets::breach_of(const ledger::Overrun& overrun, const Device& device, bool observed) const {
   const std::uint64_t group = overrun.budget->group();
   model::Breach breach{overrun.limit, overrun.held, tree_.by_id(group)->path};
+  if (!observed && overrun.budget->limits().enforced[overrun.resource] != overrun.limit) {
+    breach.origin = {model::LimitOrigin::Kind::reserve, device.rule.source, ""};
+    return breach;
+  }
   for (const Origin& each : entries_.at({group, device.id}).origins) {
     if (each.resource == overrun.resource && each.observed == observed && each.origin) breach.origin = *each.origin;
   }

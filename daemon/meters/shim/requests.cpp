@@ -131,7 +131,7 @@ Reply Requests::explain_kernels_failure(Account* account, const Peer& peer, cons
   }
 
   std::optional<Count> terminate_after;
-  for (const Group* each = tree_.by_id(failure.group); each != nullptr; each = each->parent) {
+  for (const Group* each = tree_.by_id(failure.group); each != nullptr && !tree_.is_disabled(); each = each->parent) {
     terminate_after = tighter(terminate_after, tree_.rules_of(*each).limits_on(*failure.device).terminate_after);
   }
   // A 0.1.0 shim sends no streak. This makes it ask before its next create.

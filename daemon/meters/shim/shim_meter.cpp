@@ -40,10 +40,16 @@ void ShimMeter::settle() {
 
 void ShimMeter::write_flags() const {
   const bool denies = tree_.rulebook()->denies_on_loss();
-  for (const auto& [name, is_set] : {std::pair{kDenyFlag, denies && !has_kernel_meter()},
-                                     {kDenyRunsFlag, denies && has_kernel_meter()},
-                                     {kKernelMeterFlag, has_kernel_meter()}}) {
-    const std::string flag = fmt::format("{}/{}", runtime_dir_, name);
+  const bool is_off = tree_.is_disabled();
+  const bool all = denies && !has_kernel_meter();
+  const bool runs = denies && has_kernel_meter();
+  for (const auto& [name, ending, is_set] : {std::tuple{kDenyFlag, "", all && !is_off},
+                                             {kDenyFlag, kDisabledEnding, all && is_off},
+                                             {kDenyRunsFlag, "", runs && !is_off},
+                                             {kDenyRunsFlag, kDisabledEnding, runs && is_off},
+                                             {kDisabledFlag, "", is_off},
+                                             {kKernelMeterFlag, "", has_kernel_meter()}}) {
+    const std::string flag = fmt::format("{}/{}{}", runtime_dir_, name, ending);
     if (!is_set) {
       unlink(flag.c_str());
     } else if (!Fd(open(flag.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644))) {

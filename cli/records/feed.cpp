@@ -1,0 +1,184 @@
+#include "cli/records/feed.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/fd.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "cli/output.h"
+#include "cli/records/lines.h"
+
+namespace rdmacg::cli {
+namespace {
+
+constexpr int kOpenFlags = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+
+struct LastEnd {
+  off_t size = 0;  // of the file up to there
+  std::optional<Cursor> cursor;
+};
+
+// Reads backwards, in pieces that overlap by more than such a line.
+LastEnd find_last_end(int fd) {
+  constexpr off_t kPiece = 1 << 16;
+  constexpr off_t kOverlap = 1 << 10;
+  const std::string mark = fmt::format("\n{}", kEndLineStart);
+  for (off_t end = lseek(fd, 0, SEEK_END); end > 0; end -= kPiece - kOverlap) {
+    const off_t start = std::max<off_t>(end - kPiece, 0);
+    std::string piece(static_cast<std::size_t>(end - start), '\0');
+    if (pread(fd, piece.data(), piece.size(), start) != std::ssize(piece))
+      throw Failure(system_failure("cannot read the feed").value());
+    piece.erase(piece.rfind('\n') + 1);
+    const std::size_t at = piece.rfind(mark);
+    if (at == std::string::npos) continue;
+    const std::size_t stop = piece.find('\n', at + 1);
+    const Json line = Json::parse(piece.substr(at, stop - at), nullptr, false);
+    const bool has_cursor = line.is_object() && line.value("cursor", Json()).is_string();
+    return {start + static_cast<off_t>(stop) + 1,
+            has_cursor ? Cursor::parse(text_field(line, "cursor")) : std::nullopt};
+  }
+  return {};
+}
+
+// One export, at the end of a file. What an earlier one left unfinished is cut off first.
+class Appender {
+ public:
+  // The file's folder may be a user's, so nothing but a plain file of theirs is written.
+  Appender(int folder, const std::string& name, uid_t owner, std::string first_line)
+      : name_(name), unwritten_(std::move(first_line)) {
+    fd_ = Fd(openat(folder, name.c_str(), O_RDWR | O_CREAT | O_EXCL | kOpenFlags, 0600));
+    if (fd_ && owner != geteuid() && fchown(fd_.get(), owner, -1) != 0) fail();
+    if (!fd_) fd_ = Fd(openat(folder, name.c_str(), O_RDWR | kOpenFlags));
+    struct stat file {};
+    if (!fd_ || fstat(fd_.get(), &file) != 0) fail();
+    if (!S_ISREG(file.st_mode) || file.st_nlink != 1 || (owner != geteuid() && file.st_uid != owner))
+      throw Failure(name + " is not a file of the feed");
+    if (flock(fd_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && owner == geteuid())
+      throw Failure("another export is writing " + name);
+    // A user could make theirs too long to search.
+    const off_t whole = file.st_size > off_t{1} << 32 ? file.st_size : find_last_end(fd_.get()).size;
+    if (ftruncate(fd_.get(), whole) != 0 || lseek(fd_.get(), whole, SEEK_SET) < 0) fail();
+  }
+
+  void add(std::string_view line) {
+    unwritten_ += line;
+    if (unwritten_.size() >= 1 << 16) flush();
+  }
+
+  void finish(std::string_view last_line) {
+    unwritten_ += last_line;
+    flush();
+    if (fsync(fd_.get()) != 0) fail();
+  }
+
+ private:
+  [[noreturn]] void fail() const { throw Failure(system_failure("cannot write {}", name_).value()); }
+
+  void flush() {
+    errno = ENOSPC;
+    if (write(fd_.get(), unwritten_.data(), unwritten_.size()) != std::ssize(unwritten_)) fail();
+    unwritten_.clear();
+  }
+
+  std::string name_;
+  Fd fd_;
+  std::string unwritten_;
+};
+
+class Feed {
+ public:
+  Feed(std::string folder, const NodeState& node)
+      : folder_(std::move(folder)),
+        name_(fmt::format("{}.{}.jsonl", node.host, format_time(node.time).substr(0, 7))),
+        first_line_(line_of(node)) {}
+
+  void add(const model::Finished& record) {
+    const std::string line = line_of(record, false);
+    add(line, record.group.uid, line);
+  }
+
+  void add(model::Event event) {
+    const std::string line = line_of(event);
+    model::hide_others(event.uid, event);
+    add(line, event.uid, line_of(event));
+  }
+
+  // The node's file has the cursor, so it comes last. Returns whether every user's was written.
+  bool finish(const std::string& last_line) {
+    for (auto& [uid, file] : of_users_) for_user(uid, [&](Appender& each) { each.finish(last_line); });
+    if (of_node_) of_node_->finish(last_line);
+    return std::ranges::all_of(of_users_, [](const auto& entry) { return entry.second.has_value(); });
+  }
+
+ private:
+  void add(const std::string& line, std::optional<uid_t> uid, const std::string& users_line) {
+    if (!of_node_) of_node_.emplace(AT_FDCWD, fmt::format("{}/{}", folder_, name_), geteuid(), first_line_);
+    of_node_->add(line);
+    if (geteuid() == 0 && uid.value_or(0) != 0) for_user(*uid, [&](Appender& file) { file.add(users_line); });
+  }
+
+  // One user's full quota must not stop the feed.
+  void for_user(uid_t uid, const std::function<void(Appender&)>& work) {
+    const auto [entry, is_new] = of_users_.try_emplace(uid);
+    const std::string path = user_folder(folder_, uid);
+    try {
+      if (is_new) {
+        if (mkdir(users_folder(folder_).c_str(), 0711) == 0) chmod(users_folder(folder_).c_str(), 0711);
+        const bool is_made = mkdir(path.c_str(), 0700) == 0;
+        const Fd folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | kOpenFlags));
+        if (!folder || (is_made && fchown(folder.get(), uid, -1) != 0))
+          throw Failure(system_failure("cannot make it theirs").value());
+        entry->second.emplace(folder.get(), name_, uid, first_line_);
+      }
+      if (entry->second) work(*entry->second);
+    } catch (const Failure& failure) {
+      entry->second.reset();
+      complain(fmt::format("{} lacks these records: {}", path, failure.what()));
+    }
+  }
+
+  std::string folder_;
+  std::string name_;
+  std::string first_line_;
+  std::optional<Appender> of_node_;
+  std::map<uid_t, std::optional<Appender>> of_users_;
+};
+
+// From the node's latest file that has one.
+Cursor cursor_in(const std::string& folder, const std::string& host) {
+  std::vector<std::string> names = list_folder(folder);
+  std::ranges::sort(names, std::greater());
+  for (const std::string& name : names) {
+    if (name.size() != host.size() + std::strlen(".2026-01.jsonl") || !glob_matches(host + ".*-*.jsonl", name))
+      continue;
+    const Fd fd(open(fmt::format("{}/{}", folder, name).c_str(), O_RDONLY | kOpenFlags));
+    if (const std::optional<Cursor> cursor = fd ? find_last_end(fd.get()).cursor : std::nullopt) return *cursor;
+  }
+  return {};
+}
+
+}  // namespace
+
+int append_to_feed(const std::string& folder, const std::optional<std::string>& node_name) {
+  // If a shared folder is not mounted, making it would hide that.
+  if (access((folder + "/.").c_str(), W_OK) != 0) throw Failure(system_failure("cannot write in {}", folder).value());
+  raise_descriptor_limit();
+  NodeState node;
+  read_daemon({.with_devices = true}, {.node = [&](NodeState& state) { node = std::move(state); }}, node_name);
+  if (node.host.empty() || node.host.starts_with('.') || contains(node.host, "/"))
+    throw Failure(fmt::format("no file can be named after \"{}\"", node.host));
+  const Result<> written = replace_file(fmt::format("{}/{}.devices.jsonl", folder, node.host),
+                                        line_of(node) + end_line(node.host, {}), 0600);
+  if (!written) throw Failure(written.error());
+
+  node.has_devices = false;
+  Feed feed(folder, node);
+  const Cursor cursor = read_daemon({.after = cursor_in(folder, node.host)},
+                                    {.finished = [&](model::Finished& record) { feed.add(record); },
+                                     .event = [&](model::Event& event) { feed.add(std::move(event)); }},
+                                    node_name);
+  return feed.finish(end_line(node.host, cursor)) ? 0 : kExitProblem;
+}
+
+}  // namespace rdmacg::cli

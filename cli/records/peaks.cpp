@@ -1,0 +1,128 @@
+#include "cli/records/peaks.h"
+
+#include "cli/groups.h"
+#include "cli/output.h"
+#include "cli/records/totals.h"
+#include "model/json_fields.h"
+
+namespace rdmacg::cli {
+namespace {
+
+// The newest so many are enough for a percentile.
+constexpr std::size_t kRecordsOfThisNode = 5000;
+constexpr std::size_t kRecordsOfEachNode = 1000;
+constexpr std::size_t kRecordsInAll = 100'000;
+constexpr std::size_t kNamedRefusals = 10;
+
+PeakRecord peaks_of(model::Finished& record) {
+  PeakRecord peaks{job_key(record)};
+  each_usage(record.group, [&](const std::string& device, Resource resource, const model::Usage& usage) {
+    if (usage.peak != 0 && (peaks.peaks.empty() || peaks.peaks.back().first != device))
+      peaks.peaks.emplace_back(device, PerResource<Count>());
+    if (usage.peak != 0) peaks.peaks.back().second[resource] = usage.peak;
+    peaks.was_refused |= usage.refused != 0;
+  });
+  record.group.devices.clear();
+  peaks.head = std::move(record);
+  return peaks;
+}
+
+}  // namespace
+
+std::string PeakRecord::name() const {
+  const std::string owner = owner_of(head.group);
+  return fmt::format("{}{}{}", head.group.kind == model::GroupKind::job ? "job " : "", name_of(head.group),
+                     owner == "-" ? "" : " of " + owner);
+}
+
+std::vector<std::string> Refusals::lines() const {
+  std::vector<std::string> lines{fmt::format("{} of {} would have been refused{}", refused.size(),
+                                             counted(jobs, "recent job"), refused.empty() ? "." : ":")};
+  for (const auto& [record, excess] : refused) {
+    if (lines.size() > kNamedRefusals) {
+      lines.push_back(fmt::format("  and {} more", refused.size() - kNamedRefusals));
+      break;
+    }
+    lines.push_back(fmt::format("  {}: {} {} on {}, with a limit of {}", record.name(), key_of(excess.resource),
+                                amount_text(excess.resource, excess.peak), excess.device,
+                                amount_text(excess.resource, excess.limit)));
+  }
+  if (without_cpus != 0)
+    lines.push_back(
+        fmt::format("The CPUs of {} are not on record, so no limit for each CPU was tried on those.", without_cpus));
+  return lines;
+}
+
+Json Refusals::json() const {
+  Json list = Json::array();
+  for (const auto& [record, excess] : refused) {
+    Json& entry = list.emplace_back(Json{{"host", record.head.host},
+                                         {"cgroup", record.head.group.path},
+                                         {"uid", or_null(record.head.group.uid)},
+                                         {"device", excess.device},
+                                         {"resource", key_of(excess.resource)},
+                                         {"peak", excess.peak},
+                                         {"limit", excess.limit},
+                                         {"source", excess.rule == nullptr ? "request" : excess.rule->source}});
+    model::put_job(entry, record.head.group.job);
+  }
+  return {{"jobs", jobs}, {"refused", list}};
+}
+
+Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
+  const policy::Replay replay(policy, [&](const std::string& device, Resource resource) {
+    return tables.contains(device) ? tables.at(device)[resource] : std::nullopt;
+  });
+  const bool needs_cpus = std::ranges::any_of(policy.rules(), [](const policy::Rule* rule) {
+    return policy::has_limit(rule->limits, [](auto kind) { return kind == policy::Limit::Kind::per_cpu; });
+  });
+  Refusals result;
+  std::set<std::string_view> jobs;
+  std::set<std::string_view> refused;
+  for (const PeakRecord& record : records) {
+    model::GroupReport group = record.head.group;
+    for (const auto& [device, peaks] : record.peaks) {
+      model::DeviceUsage& usage = group.devices[device];
+      for (const Resource resource : kResources) usage[resource] = model::Usage{.peak = peaks[resource]};
+    }
+    const std::optional<policy::Replay::Excess> excess = replay.excess_of(group);
+    if ((excess || !group.overlaps) && jobs.insert(record.key).second && needs_cpus && !group.cpus)
+      ++result.without_cpus;
+    if (excess && refused.insert(record.key).second) result.refused.emplace_back(record, *excess);
+  }
+  result.jobs = jobs.size();
+  std::ranges::stable_sort(result.refused, std::greater(), [](const auto& each) {
+    return static_cast<double>(each.second.peak) / static_cast<double>(each.second.limit + 1);
+  });
+  return result;
+}
+
+RecentPeaks read_peaks(const Arguments& arguments) {
+  Selection selection = selection_of(arguments);
+  selection.since = arguments.since.value_or(wall_time() - std::chrono::days(arguments.days));
+  selection.last = arguments.nodes ? kRecordsOfEachNode : kRecordsOfThisNode;
+  selection.with_devices = true;
+  RecentPeaks recent;
+  std::multimap<WallTime, PeakRecord> newest;
+  std::map<std::string, std::size_t> read_of_host;
+  const auto take = [&](model::Finished& record) {
+    recent.is_cut |= arguments.from.empty() && ++read_of_host[record.host] > selection.last - 1;
+    const WallTime ended = record.ended;
+    if (PeakRecord peaks = peaks_of(record); !peaks.peaks.empty()) newest.emplace(ended, std::move(peaks));
+    if (newest.size() <= kRecordsInAll) return;
+    newest.erase(newest.begin());
+    recent.is_cut = true;
+  };
+  const auto note_sizes = [&](NodeState& node) {
+    for (const model::DeviceUse& device : node.devices) {
+      PerResource<std::optional<Count>>& sizes = recent.tables[device.name];
+      for (const Resource resource : kResources)
+        sizes[resource] = tighter(sizes[resource], device.tables[resource].capacity);
+    }
+  };
+  recent.coverage = read_records(arguments, selection, {.finished = take, .running = take, .node = note_sizes});
+  while (!newest.empty()) recent.records.push_back(std::move(newest.extract(newest.begin()).mapped()));
+  return recent;
+}
+
+}  // namespace rdmacg::cli

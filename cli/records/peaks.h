@@ -1,0 +1,42 @@
+// The peaks of recent jobs, against which suggest and reload --dry-run try a policy.
+#pragma once
+
+#include "cli/records/sources.h"
+#include "policy/replay.h"
+
+namespace rdmacg::cli {
+
+// A record with only the peaks of its devices, which takes a tenth of the memory.
+struct PeakRecord {
+  std::string key;  // of its job
+  model::Finished head;
+  std::vector<std::pair<std::string, PerResource<Count>>> peaks;
+  bool was_refused = false;
+
+  // "job 17 of alice"
+  [[nodiscard]] std::string name() const;
+};
+
+struct Refusals {
+  std::size_t jobs = 0;  // that were replayed
+  std::size_t without_cpus = 0;
+  std::vector<std::pair<PeakRecord, policy::Replay::Excess>> refused;  // one for each job, the worst first
+
+  [[nodiscard]] std::vector<std::string> lines() const;
+  [[nodiscard]] Json json() const;
+};
+
+struct RecentPeaks {
+  std::vector<PeakRecord> records;
+  std::map<std::string, PerResource<std::optional<Count>>> tables;  // by device, the least on any node
+  Coverage coverage;
+  bool is_cut = false;  // there were more than are read
+
+  // The policy must outlive the result.
+  [[nodiscard]] Refusals refusals_under(const policy::Policy& policy) const;
+};
+
+// Of running jobs, and of those that ended in the arguments' days.
+RecentPeaks read_peaks(const Arguments& arguments);
+
+}  // namespace rdmacg::cli

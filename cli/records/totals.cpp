@@ -1,0 +1,25 @@
+#include "cli/records/totals.h"
+
+#include <fmt/format.h>
+
+#include "cli/groups.h"
+
+namespace rdmacg::cli {
+
+std::string job_key(const model::Finished& record) {
+  const model::GroupReport& group = record.group;
+  if (group.kind == model::GroupKind::job) return group.job.label();
+  return fmt::format("{} {} {}", group.path, record.host, record.id);
+}
+
+void Totals::add(const model::Finished& record) {
+  each_usage(record.group, [&](const std::string& /*device*/, Resource resource, const model::Usage& usage) {
+    peaks[resource] = std::max(peaks[resource], usage.peak);
+    hours[resource] += static_cast<double>(usage.held_seconds.value_or(0)) / 3600;
+    refusals = std::min(refusals + usage.refused, kMaxCount);
+  });
+  started = std::min(started, record.group.started.value_or(record.ended));
+  ended = std::max(ended, record.ended);
+}
+
+}  // namespace rdmacg::cli

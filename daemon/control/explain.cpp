@@ -1,0 +1,112 @@
+#include "daemon/control/explain.h"
+
+#include "model/json_fields.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+std::string written_text(Resource resource, const policy::Limit& limit) {
+  return policy::to_string(resource, limit) +
+         (limit.least == 0 ? "" : ", min " + policy::format_amount(resource, limit.least));
+}
+
+// The limits of a group and of its ancestors on one device, innermost first.
+class Binding {
+ public:
+  Binding(const Device& device, Meters meters, Json& list) : device_(device), meters_(meters), list_(list) {}
+
+  void add(const Group& group, const ResolvedLimits& limits, bool is_target) {
+    const Counts counts = meters_.main.counts(group, device_).value_or(Counts());
+    host::RdmaLimits rdma_max = meters_.backstop.rdma_max(group);
+    may_use_reserve_ |= limits.may_use_reserve != nullptr;
+    for (const Resource resource : kResources) {
+      const auto add_entry = [&](const char* kind, Count value) -> Json& {
+        return list_.emplace_back(Json{{"device", device_.name},
+                                       {"resource", key_of(resource)},
+                                       {"cgroup", group.path},
+                                       {"kind", kind},
+                                       {"value", value},
+                                       {"held", counts[resource].current},
+                                       {"origin", "rdma.max"}});
+      };
+      const auto add_ours = [&](const char* kind, const std::optional<ResolvedLimit>& limit) {
+        if (!limit) return;
+        Json& entry = add_entry(kind, limit->value);
+        entry.update({{"origin", name_of(limit->origin->kind)}, {"source", limit->origin->source}});
+        if (limit->written.kind != policy::Limit::Kind::count)
+          entry["written"] = written_text(resource, limit->written);
+      };
+      add_ours("limit", limits.enforced[resource]);
+      add_ours("observed", limits.observed[resource]);
+      if (is_target) add_ours("may_request", limits.may_request[resource]);
+      if (!may_use_reserve_) add_ours("reserve", limits.unreserved[resource]);
+      // Under the shim's meter, only a backstop that has been written binds.
+      const std::optional<Count> in_kernel = rdma_max[device_.name][resource];
+      const bool is_ours = in_kernel && in_kernel == value_of(limits.backstop[resource]);
+      if (is_ours || meters_.main.kind() == model::MeterKind::kernel) add_ours("backstop", limits.backstop[resource]);
+      if (in_kernel && !is_ours) add_entry("limit", *in_kernel);
+    }
+    terminate_after = tighter(terminate_after, limits.terminate_after);
+  }
+
+  [[nodiscard]] bool may_use_reserve() const { return may_use_reserve_; }
+
+  std::optional<Count> terminate_after;
+
+ private:
+  const Device& device_;
+  Meters meters_;
+  Json& list_;
+  bool may_use_reserve_ = false;
+};
+
+Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList& devices, Meters meters) {
+  Json limits = Json::array();
+  Json may_use_reserve = Json::array();
+  std::optional<Count> terminate_after;
+  for (const Device* device : devices.listed()) {
+    Binding binding(*device, meters, limits);
+    for (const Group* each = &group; each != nullptr; each = each->parent) {
+      binding.add(*each, tree.rules_of(*each).limits_on(*device), each == &group || each == group.job_group());
+    }
+    if (binding.may_use_reserve()) may_use_reserve.push_back(device->name);
+    terminate_after = tighter(terminate_after, binding.terminate_after);
+  }
+  Json misfits = Json::array();
+  for (const Group* each = &group; each != nullptr; each = each->parent) {
+    const GroupRules rules = tree.rules_of(*each);
+    for (const policy::Rule* rule : rules.misfits()) {
+      const std::string key = policy::misfit(rule->match, each->labels());
+      misfits.push_back({{"source", rule->source}, {"label", key}, {"wanted", rule->match.at(key)}});
+    }
+  }
+  Json result{{"cgroup", group.path},
+              {"labels", group.labels()},
+              {"request", or_null((group.job_group() != nullptr ? *group.job_group() : group).facts.request)},
+              {"limits", std::move(limits)},
+              {"may_use_reserve", std::move(may_use_reserve)},
+              {"terminate_after", or_null(terminate_after)},
+              {"unmatched", std::move(misfits)}};
+  model::put_job(result, group.job_name());
+  return result;
+}
+
+}  // namespace
+
+void explain(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meters meters,
+             const Call& call) {
+  std::vector<std::uint64_t> ids;
+  for (const Group* group : targets.live_groups(call)) ids.push_back(group->id);
+  if (ids.empty()) throw invalid_parameter("cgroup");
+  meters.main.sample(tree.root());
+  call.in_steps([&tree, &devices, meters, ids, next = std::size_t{0}, list = ListReply(call, "cgroups")]() mutable {
+    if (next == ids.size()) {
+      list.end({{"meter", name_of(meters.main.kind())}, {"disabled", tree.is_disabled()}});
+      return false;
+    }
+    if (const Group* group = tree.by_id(ids[next++])) list.add(explanation_of(*group, tree, devices, meters));
+    return true;
+  });
+}
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "daemon/control/targets.h"
+#include "daemon/devices/device_list.h"
+#include "daemon/meters/meter.h"
+
+namespace rdmacg::daemon {
+
+// Answers Explain: every limit that binds a group, and where each comes from.
+void explain(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meters meters, const Call& call);
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,65 @@
+#include "daemon/control/labels.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+model::LabelChange change_of(const Call& call) {
+  return valid(policy::checked(
+      {parameter<std::string>(call, "job").value_or(""), parameter<std::string>(call, "sluid").value_or(""),
+       parameter<model::Labels>(call, "labels").value_or(model::Labels()),
+       parameter<model::Labels>(call, "defaults").value_or(model::Labels()), parameter<std::string>(call, "request"),
+       parameter<bool>(call, "replace").value_or(false), parameter<bool>(call, "ended").value_or(false)}));
+}
+
+// For each resource of which the group gets less than it asked for, the least that it gets on any device.
+Json bounds_met(const GroupRules& rules, const DeviceList& devices) {
+  PerResource<std::optional<Count>> least;
+  for (const Device* device : devices.listed()) {
+    const ResolvedLimits limits = rules.limits_on(*device);
+    for (const Resource resource : kResources) {
+      const std::optional<ResolvedLimit>& limit = limits.enforced[resource];
+      const bool is_requested = limit && limit->origin->kind == model::LimitOrigin::Kind::request;
+      if (is_requested && limit->value < rules.asked_for(*device, resource).value_or(0))
+        least[resource] = tighter(least[resource], limit->value);
+    }
+  }
+  Json bounds = Json::object();
+  for (const Resource resource : kResources) {
+    if (least[resource]) bounds[key_of(resource)] = *least[resource];
+  }
+  return bounds;
+}
+
+}  // namespace
+
+void label(const Targets& targets, GroupTree& tree, const DeviceList& devices, Upkeep& upkeep, const Call& call) {
+  const model::LabelChange change = change_of(call);
+  const Group* group = nullptr;
+  bool changed = false;
+  if (cgroup_parameter(call)) {
+    group = targets.live_groups(call).front();
+    const model::JobFacts facts = change.applied_to(group->facts);
+    if (facts.labels.size() > policy::kMaxLabels)
+      throw call_error("Invalid", fmt::format("a cgroup has at most {} labels", policy::kMaxLabels));
+    changed = tree.label(*group, facts);
+  } else {
+    if (change.job.empty()) throw invalid_parameter("job");
+    // Such a name is itself a label, so it can only be that of a running job.
+    if (model::is_alias(change.job)) group = targets.live_groups(call).front();
+    changed = valid(tree.label_job(change));
+    for (const Group* each : group == nullptr ? tree.find_jobs(change.job) : std::vector<const Group*>()) group = each;
+  }
+
+  const store::SavedJob* known = tree.known_jobs().find({change.job});
+  const model::JobFacts facts = group != nullptr   ? model::JobFacts{group->labels(), group->facts.request}
+                                : known != nullptr ? known->facts
+                                                   : model::JobFacts();
+  const Json reply{{"cgroup", group == nullptr ? Json() : Json(group->path)},
+                   {"labels", facts.labels},
+                   {"request", or_null(facts.request)},
+                   {"changed", changed},
+                   {"bounded", group == nullptr ? Json::object() : bounds_met(tree.rules_of(*group), devices)}};
+  upkeep.when_applied([call, reply = Json(reply)] { call.reply(reply); });
+}
+
+}  // namespace rdmacg::daemon

@@ -1,0 +1,80 @@
+#include "daemon/control/reload.h"
+
+#include "daemon/groups/tree_walk.h"
+#include "model/json_fields.h"
+#include "policy/writer.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+// A device as it is, and as the new policy would have it.
+using DevicePairs = std::vector<std::pair<const Device*, Device>>;
+
+void add_changes(const Group& group, const GroupRules& now, const GroupRules& then, const DevicePairs& devices,
+                 const Meter& meter, ListReply& list) {
+  using Kind = std::pair<const char*, ResolvedLimits::Set ResolvedLimits::*>;
+  constexpr std::array kKinds{Kind{"limit", &ResolvedLimits::enforced}, Kind{"observed", &ResolvedLimits::observed},
+                              Kind{"backstop", &ResolvedLimits::backstop},
+                              Kind{"reserve", &ResolvedLimits::unreserved}};
+  for (const auto& [device, changed_device] : devices) {
+    const std::optional<Counts> counts = meter.counts(group, *device);
+    if (!counts && group.parent != nullptr) continue;
+    const ResolvedLimits before = now.limits_on(*device);
+    const ResolvedLimits after = then.limits_on(changed_device);
+    for (const auto& [kind, set] : kKinds) {
+      for (const Resource resource : kResources) {
+        const std::optional<ResolvedLimit>& limit = (after.*set)[resource];
+        if (value_of((before.*set)[resource]) == value_of(limit)) continue;
+        Json change{{"cgroup", group.path},
+                    {"device", device->name},
+                    {"resource", key_of(resource)},
+                    {"kind", kind},
+                    {"before", or_null(value_of((before.*set)[resource]))},
+                    {"after", or_null(value_of(limit))},
+                    {"held", counts ? (*counts)[resource].current : 0},
+                    {"source", limit ? Json(limit->origin->source) : Json()}};
+        model::put_job(change, group.job);
+        list.add(change);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void reload(PolicyKeeper& policy, const GroupTree& tree, Reserves& reserves, const Call& call) {
+  policy.reload([&tree, &reserves, call](const Result<bool>& changed) {
+    if (!changed) return call.fail(call_error("Invalid", changed.error()));
+    reserves.sample(
+        [call, reply = Json{{"rules", tree.rulebook()->rules().size()}, {"changed", *changed}}] { call.reply(reply); });
+  });
+}
+
+void preview_reload(PolicyKeeper& policy, const GroupTree& tree, const DeviceList& devices, Meter& meter,
+                    const Call& call) {
+  policy.preview([&tree, &devices, &meter, call](const Result<std::shared_ptr<const Rulebook>>& read) {
+    if (!read) return call.fail(call_error("Invalid", read.error()));
+    DevicePairs pairs;
+    for (const Device* device : devices.listed()) {
+      pairs.emplace_back(device, *device).second.rule = policy::merge_for((*read)->policy().devices(), device->name);
+    }
+    meter.sample(tree.root());
+    call.in_steps([&tree, &meter, pairs, rulebook = *read, walk = TreeWalk(tree, tree.root()),
+                   list = ListReply(call, "limits")]() mutable {
+      const Group* group = walk.next();
+      if (group == nullptr) {
+        list.end({{"rules", rulebook->rules().size()},
+                  {"changed", rulebook->fingerprint() != tree.rulebook()->fingerprint()},
+                  {"policy_before", policy::to_file_text(tree.rulebook()->policy().merged())},
+                  {"policy_after", policy::to_file_text(rulebook->policy().merged())}});
+      } else if (group->parent != nullptr && (group->gone || !group->started || group->is_run())) {
+        walk.skip_children();
+      } else {
+        add_changes(*group, tree.rules_of(*group), tree.rules_under(*rulebook, *group), pairs, meter, list);
+      }
+      return group != nullptr;
+    });
+  });
+}
+
+}  // namespace rdmacg::daemon

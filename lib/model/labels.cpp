@@ -1,0 +1,32 @@
+#include "model/labels.h"
+
+#include "base/json.h"
+
+namespace rdmacg::model {
+
+JobFacts LabelChange::applied_to(JobFacts facts) const {
+  if (replace) facts = {};
+  for (const auto& [key, value] : labels) facts.labels[key] = value;
+  facts.labels.insert(defaults.begin(), defaults.end());
+  std::erase_if(facts.labels, [](const auto& label) { return label.second.empty(); });
+  facts.request = request.value_or(facts.request);
+  return facts;
+}
+
+void to_json(Json& json, const LabelChange& change) {
+  json = {{"job", or_null(change.job)},  {"sluid", or_null(change.sluid)},     {"labels", change.labels},
+          {"defaults", change.defaults}, {"request", or_null(change.request)}, {"replace", change.replace},
+          {"ended", change.ended}};
+}
+
+void from_json(const Json& json, LabelChange& change) {
+  change = {text_field(json, "job"),
+            text_field(json, "sluid"),
+            optional_field<Labels>(json, "labels").value_or(Labels()),
+            optional_field<Labels>(json, "defaults").value_or(Labels()),
+            optional_field<std::string>(json, "request"),
+            optional_field<bool>(json, "replace").value_or(false),
+            optional_field<bool>(json, "ended").value_or(false)};
+}
+
+}  // namespace rdmacg::model

@@ -1,0 +1,82 @@
+#include "policy/labels.h"
+
+#include "base/text.h"
+#include "model/job_name.h"
+#include "policy/limit.h"
+
+namespace rdmacg::policy {
+namespace {
+
+Result<model::Labels> checked_labels(const model::Labels& labels) {
+  if (labels.size() > kMaxLabels) return failure("a cgroup has at most {} labels", kMaxLabels);
+  model::Labels clean;
+  for (const auto& [typed, text] : labels) {
+    const Result<std::string> key = parse_label_key(typed);
+    if (!key) return tl::make_unexpected(key.error());
+    const std::string value(trimmed(text));
+    if (value.size() > kMaxLabelBytes) return failure("{}: a label has at most {} bytes", *key, kMaxLabelBytes);
+    if (*key == "gpus" && !value.empty() && !parse_number<std::uint16_t>(value)) {
+      return failure("gpus: \"{:.40}\" is not a number of GPUs", value);
+    }
+    if (!clean.emplace(*key, value).second) return failure("{} is given twice", *key);
+  }
+  return clean;
+}
+
+}  // namespace
+
+Result<std::string> parse_label_key(std::string_view key) {
+  std::string name = lower_case(trimmed(key));
+  if (name.empty() || name.size() > kMaxLabelKeyBytes ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-.") != std::string::npos) {
+    return failure("\"{:.40}\" is no name for a label; use up to {} letters, digits, dots, dashes and underscores", key,
+                   kMaxLabelKeyBytes);
+  }
+  return name;
+}
+
+Result<model::LabelChange> checked(model::LabelChange change) {
+  for (const std::string* name : {&change.job, &change.sluid}) {
+    if (name->size() > kMaxLabelKeyBytes || contains(*name, "/") || name->starts_with('.') ||
+        printable(*name) != *name) {
+      return failure("no job can be called \"{:.40}\"", *name);
+    }
+  }
+  for (model::Labels* labels : {&change.labels, &change.defaults}) {
+    Result<model::Labels> clean = checked_labels(*labels);
+    if (!clean) return tl::make_unexpected(clean.error());
+    *labels = std::move(*clean);
+  }
+  if (!change.request) return change;
+  return parse_request(*change.request).map([&](const LimitSet& limits) {
+    change.request = join(to_assignments(limits), ",");
+    return change;
+  });
+}
+
+Count gpus_of(const model::Labels& labels) { return parse_number<Count>(model::label_of(labels, "gpus")).value_or(0); }
+
+std::string alias_of(const model::Labels& labels) {
+  for (const char* key : {"array", "het"}) {
+    if (std::string name = model::label_of(labels, key); model::is_alias(name) && !name.ends_with('*')) return name;
+  }
+  return "";
+}
+
+std::string misfit(const model::Match& match, const model::Labels& labels) {
+  for (const auto& [key, globs] : match) {
+    const auto label = labels.find(key);
+    const auto fits = [&](const std::string& glob) { return glob_matches(glob, label->second); };
+    if (label == labels.end() || std::ranges::none_of(globs, fits)) return key;
+  }
+  return "";
+}
+
+std::string match_text(const model::Match& match) {
+  std::vector<std::string> parts;
+  parts.reserve(match.size());
+  for (const auto& [key, globs] : match) parts.push_back(fmt::format("{}={}", key, join(globs, "|")));
+  return join(parts, ", ");
+}
+
+}  // namespace rdmacg::policy

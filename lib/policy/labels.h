@@ -1,0 +1,34 @@
+// What a label may be, and whether a rule's "match" fits.
+#pragma once
+
+#include "base/result.h"
+#include "model/labels.h"
+#include "protocol/resource.h"
+
+namespace rdmacg::policy {
+
+inline constexpr std::size_t kMaxLabels = 32;
+inline constexpr std::size_t kMaxLabelKeyBytes = 64;
+inline constexpr std::size_t kMaxLabelBytes = 256;
+
+// Users choose it, so no rule may depend on it.
+inline constexpr const char* kNameLabel = "name";
+
+// In lower case.
+Result<std::string> parse_label_key(std::string_view key);
+
+// With its keys and its request each in their one spelling.
+Result<model::LabelChange> checked(model::LabelChange change);
+
+// 0 without the label.
+Count gpus_of(const model::Labels& labels);
+// Such as "4_1", or empty.
+std::string alias_of(const model::Labels& labels);
+
+// The first label of `match` that does not fit, or empty. One that is missing does not fit.
+std::string misfit(const model::Match& match, const model::Labels& labels);
+
+// "partition=gpu*, account=phys|chem"
+std::string match_text(const model::Match& match);
+
+}  // namespace rdmacg::policy

@@ -1,0 +1,46 @@
+#include "policy/replay.h"
+
+#include "base/text.h"
+
+namespace rdmacg::policy {
+
+Replay::Replay(const Policy& policy, Tables tables)
+    : rules_(policy.rules()), devices_(policy.devices()), tables_(std::move(tables)) {
+  for (std::size_t number = 0; number < rules_.size(); ++number) matcher_.add(rules_[number]->cgroup, number);
+}
+
+std::optional<Replay::Excess> Replay::excess_of(const model::GroupReport& group) const {
+  Matcher::State state = matcher_.root();
+  for (const std::string_view name : split(group.path, "/")) state = matcher_.step(state, name, !group.preset.empty());
+  std::vector<const Rule*> rules;
+  for (const std::size_t number : matcher_.rules(state)) {
+    if (misfit(rules_[number]->match, group.labels).empty()) rules.push_back(rules_[number]);
+  }
+  if (rules.empty()) return std::nullopt;
+  const Rule request{.limits = parse_request(group.request).value_or(LimitSet()), .is_request = true};
+  rules.push_back(&request);
+
+  const auto factor = [](const Excess& each) {
+    return static_cast<double>(each.peak) / static_cast<double>(each.limit + 1);
+  };
+  std::optional<Excess> worst;
+  for (const auto& entry : group.devices) {
+    const std::string& device = entry.first;
+    const auto size_of = [&](Resource table) {
+      const std::optional<Count> capacity = merge_for(devices_, device).capacity[table];
+      return capacity ? capacity : tables_(device, table);
+    };
+    const Settings settings =
+        resolve(rules, device, {[&] { return group.cpus.value_or(kMaxCount); }, size_of, gpus_of(group.labels)});
+    for (const Resource resource : kResources) {
+      const Count peak = entry.second[resource] ? entry.second[resource]->peak : 0;
+      for (const auto& [limit, rule] : {settings.enforced[resource], settings.backstop[resource]}) {
+        const Excess excess{device, resource, peak, limit.value_or(kMaxCount), rule == &request ? nullptr : rule};
+        if (peak > excess.limit && (!worst || factor(excess) > factor(*worst))) worst = excess;
+      }
+    }
+  }
+  return worst;
+}
+
+}  // namespace rdmacg::policy

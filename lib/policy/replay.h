@@ -1,0 +1,37 @@
+// What a policy would have done to jobs that are on record.
+#pragma once
+
+#include "model/group_report.h"
+#include "policy/matcher.h"
+#include "policy/policy.h"
+
+namespace rdmacg::policy {
+
+class Replay {
+ public:
+  // The size of a device's table, as the device gives it.
+  using Tables = std::function<std::optional<Count>(const std::string& device, Resource resource)>;
+
+  // The policy must outlive it.
+  Replay(const Policy& policy, Tables tables);
+
+  struct Excess {
+    std::string device;
+    Resource resource;
+    Count peak;
+    Count limit;
+    const Rule* rule;  // null if the job's request gave the limit
+  };
+
+  // Of the group's own enforced limits that its peaks passed, the one passed by the largest factor.
+  // A limit for each CPU is passed by no group whose CPUs are not on record.
+  [[nodiscard]] std::optional<Excess> excess_of(const model::GroupReport& group) const;
+
+ private:
+  std::vector<const Rule*> rules_;
+  std::vector<DeviceRule> devices_;
+  Tables tables_;
+  Matcher matcher_;
+};
+
+}  // namespace rdmacg::policy
