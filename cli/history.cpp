@@ -186,6 +186,8 @@ int events(const Arguments& arguments) {
         read_records(arguments, selection, {.event = [&](model::Event& event) { list.push_back(std::move(event)); }});
   } else {
     list = newest_events(arguments, std::size_t{arguments.last} + 1);
+    // A failure whose cause had to be looked for is stored after later ones.
+    std::ranges::stable_sort(list, {}, &model::Event::time);
   }
   const bool is_cut = cut_short(list, arguments.last);
   if (arguments.json) {

@@ -23,6 +23,9 @@ set(CPACK_PACKAGING_INSTALL_PREFIX /usr)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 set(CPACK_COMPONENTS_ALL main shim library dev)
+if(TARGET rdmacg-spank)
+  list(APPEND CPACK_COMPONENTS_ALL slurm)
+endif()
 set(CPACK_PRE_BUILD_SCRIPTS ${sources}/stage.cmake)
 
 function(describe_package component deb rpm description)
@@ -33,7 +36,10 @@ endfunction()
 describe_package(MAIN rdmacg rdmacg
 "Charges queue pairs, memory regions and other RDMA objects to cgroups, refuses
 the one too many, and says afterwards what happened. This package has the
-daemon, rdmactl, and the files for Slurm and Prometheus.")
+daemon, rdmactl, the guides, and the files for Prometheus.")
+describe_package(SLURM rdmacg-slurm rdmacg-slurm
+"The SPANK plugin that labels Slurm jobs for rdmacg, adds the option --rdma, and
+tells a job why it was refused. It fits the Slurm release it was built with.")
 describe_package(SHIM rdmacg-shim rdmacg-shim
 "The library that is preloaded into jobs to meter them. It needs only the C
 library, so a container image can carry it alone.")
@@ -54,6 +60,9 @@ set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_DEV_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS "rdmacg-shim (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS ibverbs-providers)
+set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS "clustershell, rdmacg-slurm")
+# A login node needs the plugin for --rdma, and no daemon.
+set(CPACK_DEBIAN_SLURM_PACKAGE_SUGGESTS rdmacg)
 set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "librdmacg0 (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${sources}/deb/main/conffiles ${scripts}/deb/main/preinst
                                             ${scripts}/deb/main/postinst ${scripts}/deb/main/prerm ${sources}/deb/main/postrm)
@@ -77,7 +86,7 @@ set(CPACK_RPM_MAIN_POST_UNINSTALL_SCRIPT_FILE ${sources}/rpm/main-postun)
 set(CPACK_RPM_SHIM_PRE_UNINSTALL_SCRIPT_FILE ${scripts}/rpm/shim-preun)
 # Folders that belong to other packages.
 set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION
-    /usr/sbin /usr/lib/systemd /usr/lib/systemd/system /usr/lib/systemd/system-preset /usr/share/licenses /usr/share/pkgconfig
+    /usr/sbin /usr/lib/systemd /usr/lib/systemd/system /usr/lib/systemd/system-preset /usr/share/licenses /usr/share/pkgconfig /usr/share/doc
     /usr/share/man /usr/share/man/man1 /usr/share/man/man5 /usr/share/man/man7 /usr/share/man/man8
     /usr/share/bash-completion /usr/share/bash-completion/completions /usr/share/zsh /usr/share/zsh/site-functions)
 

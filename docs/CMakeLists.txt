@@ -1,3 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.md)
+install(FILES ${sources} DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/rdmacg COMPONENT main)
+
 find_program(LOWDOWN lowdown)
 if(NOT LOWDOWN)
   message(STATUS "lowdown was not found, so the manual pages are left out")
@@ -5,7 +8,6 @@ if(NOT LOWDOWN)
 endif()
 
 # A page whose title is NAME(SECTION) is also that manual page.
-file(GLOB sources CONFIGURE_DEPENDS *.md)
 set(converter ${PROJECT_SOURCE_DIR}/packaging/man_page.cmake)
 set(pages)
 foreach(source IN LISTS sources)

@@ -25,7 +25,9 @@ _rdmactl() {
   for ((i = 1; i < cword; i++)); do
     case ${words[i]} in
       --job) has_target=1 && ((++i)) ;;
-      --limit | --device | --pid | --output | --delay | --headroom | --days | --terminate-after | --last | -n) ((++i)) ;;
+      --limit | --device | --pid | --output | --user | -u | --by | --only | --from | --to) ((++i)) ;;
+      --delay | --headroom | --percentile | --days | --since | --terminate-after | --last | -n | --top) ((++i)) ;;
+      --nodes | -w | --node | --timeout | --after | --request) ((++i)) ;;
       --) [[ $command != run ]] || { ((++i)); break; } ;;
       -*) ;;
       *)
@@ -48,8 +50,13 @@ _rdmactl() {
     --device) _rdmactl_live devices; return ;;
     --limit) _rdmactl_assignment; return ;;
     --pid) _pids; return ;;
-    --output) _filedir; return ;;
-    --delay | --headroom | --days | --terminate-after | --last | -n) return ;;
+    --output | --from) _filedir; return ;;
+    --to) _filedir -d; return ;;
+    --user | -u) _rdmactl_offer < <(compgen -u); return ;;
+    --by) _rdmactl_offer < <(printf '%s\n' user account partition job node); return ;;
+    --only) _rdmactl_offer < <(printf '%s\n' finished running events devices); return ;;
+    --delay | --headroom | --percentile | --days | --since | --terminate-after | --last | -n | --top) return ;;
+    --nodes | -w | --node | --timeout | --after | --request) return ;;
   esac
   if [[ $cur == -* ]]; then
     _rdmactl_offer < <("${words[0]}" ${command:+"$command"} --help | sed -nE 's/^  (-.,)?(--[a-z-]+).*/\2/p')
@@ -60,7 +67,7 @@ _rdmactl() {
     check,) _filedir json ;;
     set,1) _rdmactl_assignment ;;
     unset,1) _rdmactl_live resources ;;
-    reload,* | devices,* | audit,* | doctor,*) ;;
+    reload,* | devices,* | audit,* | doctor,* | disable,* | enable,*) ;;
     *,)
       _rdmactl_live cgroups
       __ltrim_colon_completions "$cur"

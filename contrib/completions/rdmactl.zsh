@@ -40,15 +40,17 @@ _rdmactl() {
       --device*) specs+=('--device:device:{_rdmactl_live devices}') ;;
       --limit*) specs+=('*--limit:limit:_rdmactl_assignment') ;;
       --pid*) specs+=('--pid:process:_pids') ;;
-      --output*) specs+=('--output:file:_files') ;;
-      *' '[A-Z]) specs+=("${entry%% *}:number: ") ;;
+      --output* | --from* | '--to '*) specs+=("${entry%% *}:file:_files") ;;
+      --user*) specs+=('--user:user:_users') ;;
+      --by*) specs+=('--by:row:(user account partition job node)') ;;
+      *' '[A-Z]) specs+=("${entry%% *}:value: ") ;;
       *) specs+=(${entry%% *}) ;;
     esac
   done
   case $command in
     run) specs+=('(-)1:command:_command_names -e' '*:: :_normal') ;;
     check) specs+=('1:policy:_files -g "*.json"') ;;
-    reload | devices | audit | doctor) ;;
+    reload | devices | audit | doctor | disable | enable) ;;
     *) specs+=('1:cgroup:_rdmactl_target' '*:key:_rdmactl_after_target') ;;
   esac
   _arguments -S $specs

@@ -13,6 +13,18 @@ tests:
           - exp_labels: {severity: critical, instance: down}
             exp_annotations: {summary: rdmacgd does not answer on down; run rdmactl doctor}
 
+  - name: a node that was left disabled alerts
+    interval: 1m
+    input_series:
+      - {series: 'rdmacg_disabled{instance="forgotten"}', values: 1x70}
+      - {series: 'rdmacg_disabled{instance="mended"}', values: 1x30 0x39}
+    alert_rule_test:
+      - alertname: RdmacgDisabled
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: forgotten}
+            exp_annotations: {summary: No RDMA limit is enforced on forgotten; run rdmactl enable}
+
   - name: only our own file counts as stale
     interval: 1m
     input_series:

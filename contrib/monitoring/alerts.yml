@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: "RDMA metrics of {{ $labels.instance }} are out of date; see systemctl status rdmacg-metrics"
 
+      - alert: RdmacgDisabled
+        expr: rdmacg_disabled == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "No RDMA limit is enforced on {{ $labels.instance }}; run rdmactl enable"
+
       - alert: RdmacgDeviceNearlyFull
         expr: rdmacg_device_usage / (rdmacg_device_capacity > 0) > 0.85
         for: 2m

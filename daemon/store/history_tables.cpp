@@ -165,6 +165,11 @@ void insert_alias(Sqlite& database, const model::JobName& job) {
   if (!job.alias.empty()) database.run("INSERT OR IGNORE INTO aliases VALUES (?, ?)", {job.alias, job.label()});
 }
 
+// What is taken for a record without details, as are all those of earlier releases.
+bool seems_to_overlap(const model::GroupReport& group) {
+  return group.kind != model::GroupKind::job && (!group.job.empty() || group.preset == "@user");
+}
+
 // The totals are as {"rxe0":{"qp":[CREATED,HELD_AT_END,HELD_SECONDS]}}, without the resources of which none was
 // created.
 void insert_details(Sqlite& database, std::int64_t id, const model::GroupReport& group) {
@@ -177,7 +182,7 @@ void insert_details(Sqlite& database, std::int64_t id, const model::GroupReport&
                                             figures.held_seconds.value_or(0)};
     }
   }
-  if (totals.is_null() && group.labels.empty() && !group.cpus && !group.overlaps) return;
+  if (totals.is_null() && group.labels.empty() && !group.cpus && group.overlaps == seems_to_overlap(group)) return;
   database.run("INSERT INTO details VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                {id, totals.is_null() ? SqlValue() : SqlValue(to_text(totals)),
                 group.timeline ? SqlValue(to_text(*group.timeline)) : SqlValue(), to_text(group.labels),
@@ -200,8 +205,7 @@ void read_totals(Json totals, model::GroupReport& group) {
 }
 
 void select_details(Sqlite& database, std::int64_t id, bool with_timeline, model::GroupReport& group) {
-  // A record of an earlier release has none.
-  group.overlaps = group.kind != model::GroupKind::job && (!group.job.empty() || group.preset == "@user");
+  group.overlaps = seems_to_overlap(group);
   database.run("SELECT totals, timeline, labels, request, cpus, overlaps, alias FROM details WHERE id = ?", {id},
                [&](const Row& row) {
                  if (!row.is_null(0)) read_totals(Json::parse(row.text(0)), group);

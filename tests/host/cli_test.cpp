@@ -12,7 +12,11 @@ using Words = std::vector<std::string>;
 TEST(Cli, WrongUsageIsTwoAndSaysWhatIsWrong) {
   const Daemon absent("{}");
   for (const auto& [words, complaint] : std::vector<std::pair<Words, std::string>>{
-           {{}, "Examples:"},
+           {{"--bogus"}, "rdmactl --help"},
+           {{"report", "--by", "colour"}, "--by"},
+           {{"history", "--since", "lately"}, "neither a span"},
+           {{"why", "-w", "a", "--from", "b"}, "excludes"},
+           {{"label", "--job", "1", "gpus=many"}, "gpus"},
            {{"stauts"}, R"(did you mean "status"?)"},
            {{"status", "--bogus"}, "rdmactl status --help"},
            {{"status", "/a", "--job", "1"}, "excludes"},
@@ -31,8 +35,8 @@ TEST(Cli, WrongUsageIsTwoAndSaysWhatIsWrong) {
 
 TEST(Cli, WithoutADaemonItSaysHowToStartOne) {
   const Daemon absent("{}");
-  for (const char* command :
-       {"status", "ps", "top", "reload", "why", "events", "history", "audit", "suggest", "metrics"}) {
+  for (const char* command : {"status", "ps", "top", "reload", "why", "events", "history", "audit", "suggest",
+                              "metrics", "report", "export", "devices"}) {
     const Outcome outcome = absent.ctl({command});
     EXPECT_EQ(outcome.status, 1) << command;
     EXPECT_THAT(outcome.err, HasSubstr("systemctl start rdmacgd")) << command;

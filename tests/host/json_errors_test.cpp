@@ -24,8 +24,8 @@ void expect_error(const Daemon& daemon, Words words, int status, const std::stri
 
 TEST(JsonErrors, WithoutADaemon) {
   const Daemon absent("{}");
-  for (const char* command :
-       {"status", "ps", "top", "reload", "why", "events", "history", "audit", "suggest", "metrics"})
+  for (const char* command : {"status", "ps", "top", "reload", "why", "events", "history", "audit", "suggest",
+                              "metrics", "report", "devices"})
     expect_error(absent, {command}, 1, "rdmacgd is not running");
   for (const Words& words : {Words{"set", "/a", "qp=1"},
                              {"unset", "/a"},
@@ -44,7 +44,7 @@ TEST(JsonErrors, ForAJobThatDoesNotExist) {
 
 TEST(JsonErrors, ForWrongUsage) {
   const Daemon absent("{}");
-  expect_error(absent, {}, 2, "rdmactl --help");
+  expect_error(absent, {"--bogus"}, 2, "rdmactl --help");
   expect_error(absent, {"stauts"}, 2, "unknown command");
   expect_error(absent, {"history", "--last", "-1"}, 2, "--last");
   expect_error(absent, {"set", "/a", "qp=-1"}, 2, "negative");

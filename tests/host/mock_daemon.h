@@ -37,8 +37,9 @@ class MockDaemon {
   void start_pulse() {
     const std::string path = runtime_dir() + "/" + kPulseFile;
     write_file(path, "");
-    pulse_ = std::jthread([path](const std::stop_token& stop) {
-      for (time_t second = 1'000'000; !stop.stop_requested(); --second) {
+    pulse_ = std::jthread([this, path](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        const time_t second = --second_;
         const std::array times{timespec{second, 0}, timespec{second, 0}};
         utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
         std::this_thread::sleep_for(std::chrono::milliseconds(50));
@@ -70,6 +71,7 @@ class MockDaemon {
   TempDir folder_;
   Fd socket_{socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
   Fd client_;
+  time_t second_ = 1'000'000;
   std::jthread pulse_;
 };
 

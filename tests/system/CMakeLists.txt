@@ -4,7 +4,7 @@ pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/guest-tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-foreach(source programs/pyverbs_objects.py programs/self_sizing.c ../../docs/daemon.md ../../docs/rollout.md
+foreach(source programs/pyverbs_objects.py programs/self_sizing.c programs/ask_prometheus.py ../../docs/daemon.md ../../docs/rollout.md
                ../../docs/slurm.md)
   configure_file(${source} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} COPYONLY)
 endforeach()
@@ -33,6 +33,7 @@ endforeach()
 
 add_executable(system-tests backstop_test.cpp causes_test.cpp chaos_test.cpp devices_test.cpp explain_test.cpp guest.cpp interface_test.cpp
                             installed.cpp kernel_faults_test.cpp kernel_meter_test.cpp kernel_site_test.cpp lifetime_test.cpp limits_test.cpp never_silent_test.cpp presets_test.cpp programs_test.cpp
+                            monitoring_test.cpp off_switch_test.cpp policy_change_test.cpp reserve_test.cpp screens_test.cpp slurm_plugin_test.cpp
                             records_test.cpp recovery_test.cpp released_files_test.cpp released_programs_test.cpp site_test.cpp)
 target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_support rdmacg_loader rdmacg_policy
                                            rdmacg_standin_paths GTest::gmock_main)

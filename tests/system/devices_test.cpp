@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "loader/mapped_tables.h"
-#include "tests/system/guest.h"
+#include "tests/system/storage.h"
 
 namespace rdmacg::test {
 namespace {
@@ -35,25 +35,6 @@ class Devices : public Guest {
                                  [&](auto key) { return ours[key]["used"] == theirs[key]; });
     });
     return testing::AssertionResult(agrees) << ours << theirs;
-  }
-};
-
-// An NVMe-oF target and a host that is connected to it, both in this kernel.
-class NvmeOverFabrics {
- public:
-  NvmeOverFabrics() {
-    must_run(R"(set -e; modprobe -d /.modules -a nvmet-rdma nvme-rdma
-mountpoint -q /sys/kernel/config || mount -t configfs none /sys/kernel/config
-cd /sys/kernel/config/nvmet; mkdir subsystems/store ports/1; echo 1 >subsystems/store/attr_allow_any_host
-cd ports/1; echo rdma >addr_trtype; echo ipv4 >addr_adrfam; echo 192.0.2.1 >addr_traddr; echo 4420 >addr_trsvcid
-ln -s /sys/kernel/config/nvmet/subsystems/store subsystems/
-echo transport=rdma,traddr=192.0.2.1,trsvcid=4420,nqn=store,nr_io_queues=1,queue_size=16 >/dev/nvme-fabrics)");
-  }
-  NvmeOverFabrics(const NvmeOverFabrics&) = delete;
-  NvmeOverFabrics& operator=(const NvmeOverFabrics&) = delete;
-  ~NvmeOverFabrics() {
-    shell(R"(for each in /sys/class/nvme/*; do echo 1 >$each/delete_controller; done; cd /sys/kernel/config/nvmet
-rm ports/1/subsystems/store; rmdir ports/1 subsystems/store; cd /; rmmod nvme_rdma nvmet_rdma)");
   }
 };
 
@@ -95,7 +76,7 @@ TEST_F(Devices, ATableThatJobsWithAndWithoutTheShimFill) {
   const Outcome doctor = daemon_.ctl({"doctor"});
   EXPECT_EQ(doctor.status, 1);
   EXPECT_THAT(doctor.out, HasSubstr("700 of 700 ah in use (100%)"));
-  EXPECT_THAT(daemon_.ctl({"top"}).out, HasSubstr("700 of 700 ah in use (100%)"));
+  EXPECT_THAT(daemon_.ctl({"top"}).out, ContainsRegex("rxe0 +ah .*100%"));
   EXPECT_THAT(daemon_.ctl({"metrics"}).out,
               AllOf(HasSubstr("rdmacg_device_usage{device=\"rxe0\",resource=\"ah\"} 700\n"),
                     HasSubstr("rdmacg_device_capacity{device=\"rxe0\",resource=\"ah\"} 700\n")));

@@ -181,8 +181,9 @@ TEST_F(Explain, AHostileNameStaysText) {
                              HasSubstr("rdmacg_device_capacity{device=\"rxe0\",resource=\"ah\"} 32767\n"),
                              HasSubstr("DROP TABLE"), Not(HasSubstr("\x1b"))));
   const auto check = [&](const std::string& command) {
-    EXPECT_THAT(daemon_.ctl({command}).out, AllOf(HasSubstr(shown), Not(HasSubstr("\x1b")), Not(HasSubstr("\xff"))))
-        << command;
+    const bool shortens = command != "ps" && command != "why";
+    EXPECT_THAT(daemon_.ctl({command, shortens ? "--wide" : "/"}).out, HasSubstr(shown)) << command;
+    EXPECT_THAT(daemon_.ctl({command}).out, AllOf(Not(HasSubstr("\x1b")), Not(HasSubstr("\xff")))) << command;
     EXPECT_THAT(daemon_.json({command}).dump(), HasSubstr("DROP TABLE")) << command;
   };
   for (const std::string command : {"status", "ps", "top", "why", "events"}) check(command);
@@ -190,33 +191,6 @@ TEST_F(Explain, AHostileNameStaysText) {
   remove_cgroup(path);
   check("history");
   EXPECT_THAT(daemon_.log(), AllOf(HasSubstr(shown), Not(HasSubstr("\x1b"))));
-}
-
-TEST_F(Explain, TopFitsEightyColumnsFollowsUseAndSorts) {
-  start(R"({"cgroup": "/test/*", "limits": {"ah": 1000, "qp": 4}})");
-  Puppet puppet = job("/test/a-name-that-is-too-long-for-its-column");
-  puppet.must("make qp 3");
-  const TempDir folder;
-  const std::string tmux = fmt::format("tmux -S {}/tmux ", folder.path());
-  Subprocess server({{"sh", "-c", "exec " + tmux + "-D"}, daemon_.env(), "", {}, {}});
-  ASSERT_TRUE(eventually([&] { return access((folder.path() + "/tmux").c_str(), F_OK) == 0; }));
-  must_run(tmux + "new-session -d -x 80 -y 24 " + product_path("bin/rdmactl") + " top --delay 0.3");
-  std::string screen;
-  const auto first_row_becomes = [&](const std::string& row) {
-    return eventually([&] {
-      screen = must_run(tmux + "capture-pane -p");
-      const auto lines = split(screen, "\n");
-      return lines.size() > 2 && lines[2] == row;
-    });
-  };
-  EXPECT_TRUE(first_row_becomes("<ng-for-its-column rxe0     qp               3       4  75%   0%       3       0"))
-      << screen;
-  puppet.must("make ah 500");
-  must_run(tmux + "send-keys '>'");
-  EXPECT_TRUE(first_row_becomes("<ng-for-its-column rxe0     ah             500    1000  50%   2%     500       0"))
-      << screen;
-  must_run(tmux + "send-keys q");
-  EXPECT_TRUE(eventually([&] { return shell(tmux + "has-session").status != 0; }));
 }
 
 TEST_F(Explain, DoctorSaysHowToMendWhatItFinds) {

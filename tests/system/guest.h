@@ -23,6 +23,12 @@ std::string program(const std::string& name);
 std::string cgroup_dir(const std::string& cgroup);
 std::size_t count_lines(const std::string& text, const std::string& containing);
 
+// A resource's figures, without the totals of its life.
+inline Json against_limits(Json usage) {
+  for (const char* total : {"created", "held_at_end", "held_seconds"}) usage.erase(total);
+  return usage;
+}
+
 // The script's stdout; throws if it fails.
 std::string must_run(const std::string& script);
 

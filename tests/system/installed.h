@@ -51,19 +51,22 @@ class Slurm : public Installed {
     install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})", has_kernel_meter() ? R"("meter": "kernel",)" : "");
   }
   ~Slurm() override {
-    shell("systemctl stop test-slurmd '*slurmstepd.scope'; rm -f /etc/slurm/plugstack.conf /etc/ld.so.preload");
+    shell(
+        "systemctl stop test-slurmd '*slurmstepd.scope'; rm -f /etc/slurm/plugstack.conf /etc/slurm/gres.conf "
+        "/etc/ld.so.preload");
   }
 
-  // The page's first block is the set-up, and its second adds the task prolog.
-  static std::string documented(std::size_t block) {
-    return std::regex_replace(code_blocks("slurm.md", "ini").at(block), std::regex("/usr/"), product_path(""));
+  // The page's blocks for slurm.conf are the set-up, the optional scripts, and the task prolog.
+  static std::string documented(std::size_t block, const char* language = "ini") {
+    return std::regex_replace(code_blocks("slurm.md", language).at(block), std::regex("/usr/"), product_path(""));
   }
 
   // Only slurmd and its jobs see `preloaded` as /etc/ld.so.preload.
-  void start_slurm(const std::string& settings, const std::string& preloaded) const {
+  void start_slurm(const std::string& settings, const std::string& preloaded, const std::string& plugins = "") const {
     write_file(folder_.path() + "/preload", preloaded);
     write_file("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nConstrainCores=yes\n");
-    write_file("/etc/slurm/plugstack.conf", "required " + program("libspank-container.so") + "\n");
+    write_file("/etc/slurm/plugstack.conf", "required " + program("libspank-container.so") + "\n" + plugins);
+    write_file("/etc/slurm/gres.conf", "Name=gpu File=/dev/tty[1-3]\n");
     write_file("/etc/slurm/slurm.conf", fmt::format(R"(ClusterName=test
 SlurmctldHost=node0
 SlurmUser=root
@@ -75,7 +78,8 @@ MpiDefault=none
 MessageTimeout=60
 SlurmdParameters=config_overrides
 {1}
-NodeName=node0 CPUs=2
+GresTypes=gpu
+NodeName=node0 CPUs=2 Gres=gpu:3
 PartitionName=all Nodes=node0 Default=YES
 )",
                                                     folder_.path(), settings));

@@ -51,18 +51,27 @@ class Interface : public Guest {
 
 TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   write_file(daemon_.runtime_dir() + "/state.jsonl", "damaged\n");
-  start(R"({"cgroup": "@slurm-job", "limits": {"qp": 2}, "backstop": {"hca_object": 30}},
+  start(R"({"cgroup": "@slurm-job", "limits": {"qp": 2}, "backstop": {"hca_object": 30}, "terminate_after": 999},
+           {"cgroup": "@slurm-job", "match": {"account": "a"}, "may_request": {"pd": "1%"}, "may_use_reserve": true},
+           {"cgroup": "@slurm-job", "match": {"account": "b"}, "limits": {"qp": 3}},
            {"cgroup": "@slurm-job", "mode": "observe", "limits": {"mr": 1}},
            {"cgroup": "/", "device": "absent", "limits": {"qp": 1}},
            {"cgroup": "/", "backstop": {"hca_object": 1000}})",
         R"("unsafe_backstops": true,)");
+  expect_typed("Label", {{"job", "7"}, {"labels", {{"account", "a"}, {"array", "6_1"}}}, {"request", "pd=9"}});
   Connection follower(fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM);
   follower.reply_to(R"({"method": "io.rdmacg.ListEvents", "more": true})");
   {
     const std::vector<Puppet> puppets = fill_the_node();
-    for (const char* method : {"Status", "ListProcesses", "ListEvents", "Audit", "Describe", "Reload"}) {
+    for (const char* method :
+         {"Status", "ListProcesses", "ListEvents", "Audit", "Describe", "Reload", "ListDevices", "Disable", "Enable"}) {
       expect_typed(method);
     }
+    expect_typed("Explain", {{"job", "7"}});
+    expect_typed("Explain", {{"job", "sEKNKTV3WPV500"}});
+    expect_typed("Label", {{"job", "7"}, {"request", "pd=99999999"}});
+    write_policy(R"({"cgroup": "@slurm-job", "limits": {"qp": 1}})");
+    expect_typed("PreviewReload");
     expect_typed("Status", {{"job", "7"}, {"brief", true}});
     EXPECT_THAT(check_.faults("ListEvents", follower.next_message()), IsEmpty());
     for (const char* method : {"Status", "ListProcesses", "ListEvents", "Describe", "Reload"}) {
@@ -74,7 +83,7 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   }
   expect_typed("Unset", {{"cgroup", "/test"}});
   remove_cgroup("/test");
-  expect_typed("ListHistory");
+  expect_typed("ListHistory", {{"timeline", true}});
   for (const bool by_cgroup : {false, true}) expect_typed("ListPeaks", {{"by_cgroup", by_cgroup}});
 
   expect_typed("Status", {{"cgroup", "/test"}});

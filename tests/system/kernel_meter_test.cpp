@@ -54,7 +54,7 @@ TEST_F(Kernel, ANewJobIsLimitedWhileNoDaemonRunsAndIsExplainedAfterwards) {
   EXPECT_THAT(daemon_.ctl({"why", "--job", "7"}, kAlice).out, AllOf(HasSubstr("4 of 4"), HasSubstr("@slurm-job")));
   const Json history = daemon_.json({"history", "--job", "7"}, kAlice).at("history");
   ASSERT_THAT(history, SizeIs(1));
-  EXPECT_EQ(history[0]["devices"]["rxe0"]["qp"],
+  EXPECT_EQ(against_limits(history[0]["devices"]["rxe0"]["qp"]),
             (Json{{"peak", 4}, {"limit", 4}, {"effective_limit", 4}, {"refused", 1}}));
   EXPECT_EQ(daemon_.ctl({"history", "--job", "8"}).status, 1);
 }
@@ -121,14 +121,15 @@ TEST_F(Kernel, GatesAreAttachedOnlyWhileALimitIsEnforced) {
 TEST_F(Kernel, ItEnforcesABackstopOnAnyKernel) {
   start(R"({"cgroup": "/test/*", "device": "rxe0", "backstop": {"hca_object": 7}})");
   EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(5));
-  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr(R"(Raise hca_object in the "backstop" at)"));
+  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr(R"("hca_object" in the "backstop")"));
   EXPECT_EQ(daemon_.ctl({"audit"}).status, 0);
-  ctl({"set", "/test/job", "hca_object=100"});
   EXPECT_EQ(figure("/test/job", "hca_object", "limit"), 7);
-  EXPECT_EQ(job("/test/job/step")("make ah"), done(1));
-  EXPECT_EQ(figure("/test/job/step", "hca_object", "effective_limit"), 7);
+  ctl({"set", "/test/job", "hca_object=10"});
+  EXPECT_EQ(job("/test/job/step")("make ah 99"), refused_after(8));
   remove_cgroup("/test/job");
-  EXPECT_TRUE(eventually([&] { return contains(daemon_.ctl({"history"}).out, "hca_object 7 of 7 (1 refused)"); }));
+  EXPECT_TRUE(eventually([&] {
+    return contains(daemon_.ctl({"history", "/test/job"}).out, "hca_object 10 of 10 (2 refused)");
+  }));
 }
 
 TEST_F(Kernel, ANodeWithoutTheShimIsHealthy) {

@@ -16,9 +16,9 @@ TEST_F(KernelInstalled, TheDaemonHasNoCapabilityForItAndItsLimitsOutliveTheDaemo
   must_run(product_path("sbin/rdmacgd") + " --unload-meter");
   install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})", R"("meter": "auto",)");
   EXPECT_EQ(installed_json("status")["meter"], "kernel");
-  // CAP_DAC_OVERRIDE, CAP_SYS_PTRACE and CAP_CHECKPOINT_RESTORE
+  // CAP_DAC_OVERRIDE, CAP_SYS_PTRACE, CAP_SYSLOG and CAP_CHECKPOINT_RESTORE
   EXPECT_THAT(must_run("cat /proc/$(systemctl show -P MainPID rdmacgd)/status"),
-              HasSubstr("CapBnd:\t0000010000080002"));
+              HasSubstr("CapBnd:\t0000010400080002"));
   Puppet running = as_unit("test-running", {program("puppet")});
   EXPECT_EQ(running("make qp 9"), refused_after(3));
   must_run("systemctl stop rdmacgd.socket rdmacgd");

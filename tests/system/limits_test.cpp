@@ -28,8 +28,12 @@ TEST_P(EachKind, AdmitsExactlyTheLimit) {
   EXPECT_EQ(puppet(fmt::format("make {}", make)), refused_after(0));
   EXPECT_EQ(told(puppet), fmt::format("rdmacg: refused {0} on rxe0: /test/job holds {1} of {1} (see: rdmactl why)\n",
                                       resource, unit == 1 ? "5" : "20K"));
-  EXPECT_EQ(daemon_.usage("/test/job", "rxe0", resource),
-            (Json{{"current", limit}, {"peak", limit}, {"limit", limit}, {"effective_limit", limit}, {"refused", 2}}));
+  EXPECT_EQ(daemon_.usage("/test/job", "rxe0", resource), (Json{{"current", limit},
+                                                                {"peak", limit},
+                                                                {"limit", limit},
+                                                                {"effective_limit", limit},
+                                                                {"refused", 2},
+                                                                {"created", limit}}));
   EXPECT_EQ(our_counts("/test/job"), kernel_counts("/test/job"));
 
   puppet.must(fmt::format("free {}", make));

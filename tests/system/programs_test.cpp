@@ -1,6 +1,5 @@
 // Real programs, unmodified, by every route to the kernel.
 #include "base/text.h"
-#include "policy/limit.h"
 #include "tests/system/guest.h"
 
 namespace rdmacg::test {
@@ -145,12 +144,8 @@ TEST_F(Programs, MpiPassesUnderTheSuggestedPolicyAndEndsPromptlyAtHalf) {
   EXPECT_THAT(enforced.err, Not(HasSubstr("rdmacg")));
 
   Json policy = Json::parse(suggested.out);
-  for (auto& [key, limit] : policy["rules"][0]["limits"].items()) {
-    limit = policy::parse_count(policy::parse_resource(key).value(),
-                                limit.is_string() ? limit.get<std::string>() : limit.dump())
-                .value() /
-            2;
-  }
+  const long peak = daemon_.json({"history"})["history"][0]["devices"]["rxe0"]["qp"]["peak"];
+  policy["rules"][0]["limits"]["qp"] = peak / 2;
   policy["rules"][0]["terminate_after"] = 100;
   daemon_.write_policy(policy.dump());
   ctl({"reload"});

@@ -34,7 +34,7 @@ TEST_P(EachLoss, LeavesCountsLimitsPeaksAndRefusalsAsTheyWere) {
   EXPECT_TRUE(holds("/test/job", {2, 4}));
   EXPECT_EQ(daemon_.usage("/test/job", "rxe0", "ah"), before["parameters"]["cgroups"][2]["devices"]["rxe0"]["ah"]);
   EXPECT_EQ(daemon_.usage("/test/job", "rxe0", "mr"),
-            (Json{{"current", 0}, {"peak", 2}, {"limit", 2}, {"effective_limit", 2}, {"refused", 1}}));
+            (Json{{"current", 0}, {"peak", 2}, {"limit", 2}, {"effective_limit", 2}, {"refused", 1}, {"created", 2}}));
   EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(3));
   // Only a new lifeline can tell of this.
   idle.must("free hca_handle");
@@ -138,7 +138,7 @@ TEST_F(Recovery, AJobThatEndsUnseenStillReachesTheHistory) {
     daemon_.start();
     const Json history = daemon_.json({"history"})["history"];
     ASSERT_EQ(history.size(), 1);
-    EXPECT_EQ(history[0]["devices"]["rxe0"]["ah"],
+    EXPECT_EQ(against_limits(history[0]["devices"]["rxe0"]["ah"]),
               (Json{{"peak", 5}, {"limit", 5}, {"effective_limit", 5}, {"refused", 1}}));
     daemon_.stop(SIGKILL);
   }

@@ -22,7 +22,8 @@ TEST_F(Installed, UnitsLimitAServiceThroughRestartsAndAreHardened) {
     Json usage;
     ASSERT_TRUE(eventually([&] { return shell(rdmactl("status")).status == 0; })) << fault;
     usage = installed_json("status " + unit)["cgroups"][0]["devices"]["rxe0"];
-    EXPECT_EQ(usage["qp"], (Json{{"current", 3}, {"peak", 3}, {"limit", 3}, {"effective_limit", 3}, {"refused", 1}}))
+    EXPECT_EQ(against_limits(usage["qp"]),
+              (Json{{"current", 3}, {"peak", 3}, {"limit", 3}, {"effective_limit", 3}, {"refused", 1}}))
         << fault;
     EXPECT_EQ(usage["hca_handle"]["current"], 2) << fault;
     puppet.must("free hca_handle");
@@ -93,7 +94,7 @@ TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimMeetsTheBackstop) {
 }
 
 TEST_F(Slurm, TheDocumentedSetUpLimitsJobsAndHarmsNeitherAContainerNorANodeWithoutADevice) {
-  start_slurm(documented(0), product_path("lib/librdmacg-shim.so"));
+  start_slurm(documented(0) + documented(1), product_path("lib/librdmacg-shim.so"));
   EXPECT_EQ(prepared(srun({program("puppet")}))("make qp 9"), refused_after(4));
 
   const std::string ours = fmt::format("/etc/ld.so.preload:/run/rdmacg:{}", product_path(""));
@@ -108,7 +109,7 @@ TEST_F(Slurm, TheDocumentedSetUpLimitsJobsAndHarmsNeitherAContainerNorANodeWitho
 }
 
 TEST_F(Slurm, JobsGetABudgetEachFromOneRule) {
-  start_slurm(documented(0) + documented(1), "");
+  start_slurm(documented(0) + documented(1) + documented(2), "");
   Puppet greedy = prepared(srun({program("puppet")}));
   Puppet modest = prepared(srun({program("puppet")}));
   EXPECT_EQ(greedy("make qp 9"), refused_after(4));
@@ -123,7 +124,7 @@ TEST_F(Slurm, JobsGetABudgetEachFromOneRule) {
   const Json first = installed_json("history --job 1")["history"].at(0);
   EXPECT_EQ(first["uid"], 65534);
   EXPECT_EQ(first["devices"]["rxe0"]["qp"]["refused"], 1);
-  EXPECT_EQ(installed_json("history --job 2")["history"].at(0)["devices"]["rxe0"]["qp"],
+  EXPECT_EQ(against_limits(installed_json("history --job 2")["history"].at(0)["devices"]["rxe0"]["qp"]),
             (Json{{"peak", 3}, {"limit", 4}, {"effective_limit", 4}, {"refused", 0}}));
   EXPECT_THAT(run({{product_path("bin/rdmactl"), "why", "--job", "1"}, {}, "", 65534, {}}).out,
               HasSubstr("the rule for @slurm-job"));
@@ -150,9 +151,9 @@ exec bwrap --dev-bind / / --tmpfs /run --tmpfs {} "$@" {})",
 TEST_F(Installed, TheRollOutGuideAndThePythonClientWorkAsWritten) {
   install("");
   const std::vector<std::string> steps = code_blocks("rollout.md", "sh");
-  ASSERT_EQ(steps.size(), 5);
+  ASSERT_EQ(steps.size(), 8);
   const auto follow = [&](std::size_t step) {
-    must_run(fmt::format("set -e; PATH={}:$PATH\n{}", product_path("bin"), steps[step]));
+    return must_run(fmt::format("set -e; job=2; PATH={}:$PATH\n{}", product_path("bin"), steps[step]));
   };
   const auto slurm_job = [](const std::string& name) {
     return prepared({{product_path("bin/rdmactl"), "run", program("puppet")},
@@ -162,15 +163,28 @@ TEST_F(Installed, TheRollOutGuideAndThePythonClientWorkAsWritten) {
                      {}});
   };
   follow(0);
-  slurm_job("job_1").must("make qp 4");
+  slurm_job("job_1").must("make ah 200");
   remove_cgroup("/test");
-  for (const std::size_t step : {1, 2, 3}) follow(step);
+  EXPECT_THAT(follow(1), testing::ContainsRegex("1501 +1 +1 .* 200 "));
+  follow(2);
   Puppet larger = slurm_job("job_2");
-  EXPECT_EQ(larger("make qp 9"), refused_after(6));
+  larger.must("make ah 310");
+  EXPECT_THAT(follow(3), testing::ContainsRegex("job 2 +rxe0 +ah +limit +310 +- +300 OVER"));
+  EXPECT_EQ(larger("make ah"), done());
+  follow(4);
+  EXPECT_EQ(larger("make ah"), refused_after(0));
+  larger.must("make qp 6");
   EXPECT_THAT(run({.argv = {"/usr/bin/python3", "-c", code_blocks("daemon.md", "python").at(0)}}).out,
               HasSubstr("/job_2 {'rxe0': 6"));
-  follow(4);
-  EXPECT_EQ(larger("make qp 9"), Answer{9});
+  EXPECT_THAT(follow(5), testing::AllOf(HasSubstr("refused ah"), HasSubstr("50-limits.json"), HasSubstr("reserve")));
+  EXPECT_EQ(larger("make ah 9"), done(9));
+
+  Puppet next = slurm_job("job_3");
+  EXPECT_EQ(next("make ah 999"), refused_after(300));
+  follow(6);
+  EXPECT_EQ(next("make ah 9"), done(9));
+  follow(7);
+  EXPECT_EQ(next("make ah"), refused_after(0));
 }
 
 using Site = Guest;

@@ -143,7 +143,7 @@ TEST(PolicyErrors, WrongKeysAndValuesNameLineColumnAndCause) {
       {with_limits(R"("qp": "none")"), R"(2:7: qp: "none" is not a limit; give a number, or "max" for no limit)"},
       {with_limits(R"("qp": null)"), "2:7: qp: expected a number or text in quotes, not null"},
       {with_limits(R"("qp": "101%")"), "2:7: qp: a share is a number from 0% to 100%"},
-      {with_limits(R"("qp": {})"), R"(2:7: qp: expected {"per_cpu": N})"},
+      {with_limits(R"("qp": {})"), R"(2:7: qp: expected {"per_cpu": N} or {"per_gpu": N})"},
       {with_limits(R"("qp": {"percpu": 1})"), R"(2:8: unknown key "percpu" in a limit; did you mean "per_cpu"?)"},
       {with_limits(R"("mr_mem": "1X")"),
        R"(2:11: mr_mem: "1X" has an unknown unit; use K, M, G or T (powers of 1024))"},

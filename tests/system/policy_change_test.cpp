@@ -1,0 +1,133 @@
+// Labels, and the commands that make a change of policy safe.
+#include "base/text.h"
+#include "tests/system/guest.h"
+
+namespace rdmacg::test {
+namespace {
+
+using testing::AllOf;
+using testing::ContainsRegex;
+
+std::string job_path(long number) { return fmt::format("/test/slurmstepd.scope/job_{}", number); }
+
+class Labels : public Guest {
+ protected:
+  Labels() {
+    start(R"({"cgroup": "@slurm-job", "limits": {"ah": 3}, "may_request": {"ah": 20}},
+{"cgroup": "@slurm-job", "match": {"partition": "gpu*", "account": ["a", "b"]}, "limits": {"ah": {"per_gpu": 4, "min": 6}}})");
+  }
+};
+
+TEST_F(Labels, ApplyBeforeTheFirstVerbAndOutliveARestartAndTheJob) {
+  ctl({"label", "--job", "1", "partition=gpu2", "account=b", "gpus=2"});
+  ctl({"label", "--job", "2", "partition=gpu2", "account=b", "gpus=1"});
+  ctl({"label", "--job", "3", "partition=gpu2", "account=c", "gpus=2"});
+  ctl({"label", "--job", "4", "--request", "ah=99"});
+  daemon_.stop(SIGKILL);
+  ctl({"label", "--job", "5", "--request", "ah=9"});
+  daemon_.start();
+  for (const auto& [number, limit] : {std::pair{1, 8}, {2, 6}, {3, 3}, {4, 20}, {5, 9}})
+    EXPECT_EQ(job(job_path(number) + "/step_0", kAlice)("make ah 99"), refused_after(limit)) << number;
+
+  EXPECT_EQ(daemon_.ctl({"label", "--job", "3", "account=a"}, kAlice).status, 1);
+  EXPECT_THAT(daemon_.ctl({"explain", "--job", "3"}, kAlice).out,
+              AllOf(HasSubstr("account=c"), ContainsRegex("ah +limit +3 .*policy.json:2"), HasSubstr("to be a or b")));
+  EXPECT_EQ(daemon_.ctl({"explain", "--job", "3"}, kBob).status, 1);
+  EXPECT_EQ(daemon_.json({"explain", job_path(1) + "/step_0"})["cgroups"][0]["labels"]["gpus"], "2");
+  remove_cgroup("/test");
+  EXPECT_EQ(daemon_.json({"history", "--job", "1"})["history"][0]["labels"]["account"], "b");
+  EXPECT_EQ(daemon_.json({"report", "--by", "account", "--top", "9"})["rows"].size(), 3);
+}
+
+using PolicyChange = Guest;
+
+TEST_F(PolicyChange, ADryRunNamesWhoIsOverAndWhoWouldHaveBeenAndChangesNothing) {
+  start(R"({"cgroup": "@slurm-job", "limits": {"ah": 50}})");
+  EXPECT_EQ(daemon_.json({"reload"})["changed"], false);
+  job(job_path(1)).must("make ah 30");
+  job(job_path(2)).must("make ah 5");
+  remove_cgroup("/test");
+  Puppet running = job(job_path(3));
+  running.must("make ah 20");
+
+  write_policy(R"({"cgroup": "@slurm-job", "limits": {"ah": 10}})");
+  const Json tried = daemon_.json({"reload", "--dry-run"});
+  ASSERT_EQ(tried["over"].size(), 1) << tried;
+  EXPECT_EQ(tried["over"][0]["job"], "3");
+  EXPECT_EQ(tried["replay"]["jobs"], 3);
+  ASSERT_EQ(tried["replay"]["refused"].size(), 2);
+  EXPECT_EQ(tried["replay"]["refused"][0]["job"], "1");
+  EXPECT_EQ(running("make ah"), done());
+  EXPECT_EQ(daemon_.json({"reload"})["changed"], true);
+  EXPECT_EQ(running("make ah"), refused_after(0));
+}
+
+TEST_F(PolicyChange, OneSetLiftsTheLimitsOfAJobAndItsSteps) {
+  start(R"({"cgroup": "@slurm-job", "limits": {"ah": 2}, "backstop": {"hca_object": 8}},
+           {"cgroup": "/test/*/*/step_*", "limits": {"qp": 1}})",
+        R"("unsafe_backstops": true,)");
+  Puppet puppet = job(job_path(1) + "/step_0");
+  EXPECT_EQ(puppet("make ah 9"), refused_after(2));
+  ctl({"set", "--job", "1", "all=max"});
+  EXPECT_EQ(puppet("make ah 9"), done(9));
+  EXPECT_EQ(puppet("make qp 9"), done(9));
+  EXPECT_EQ(job(job_path(2))("make ah 9"), refused_after(2));
+}
+
+class Suggest : public Guest {
+ protected:
+  // Each rank has a context and a few queues, and an address for every other.
+  Answer run_ranks(long ranks, long leaked = 0) {
+    const std::string path = job_path(++jobs_);
+    Answer last;
+    {
+      Puppet puppet = job(path);
+      for (const auto& [kind, count] : {std::pair{"pd", ranks - 1},
+                                        {"qp", 10 * ranks},
+                                        {"ah", 2 * ranks * ranks + leaked},
+                                        {"hca_handle", ranks - 1}}) {
+        if (count != 0 && last.error == 0) last = puppet(fmt::format("make {} {}", kind, count));
+      }
+    }
+    remove_cgroup(path);
+    return last;
+  }
+
+  long jobs_ = 0;
+};
+
+TEST_F(Suggest, PassesAJobTwiceAsWideAsAnySeenAndStopsTheLeaker) {
+  start();
+  for (const long ranks : {1, 1, 2, 4, 4, 8, 12, 16}) ASSERT_EQ(run_ranks(ranks).error, 0);
+  ASSERT_EQ(run_ranks(4, 9000).error, 0);
+  const Outcome suggested = daemon_.ctl({"suggest"});
+  EXPECT_THAT(suggested.err, AllOf(HasSubstr("outliers left out: job 9"), HasSubstr("1 of 9 recent jobs would")));
+  Json policy = Json::parse(suggested.out);
+  write_policy(to_text(policy["rules"].at(0)));
+  ctl({"reload"});
+  EXPECT_EQ(run_ranks(32).error, 0) << suggested.out;
+  EXPECT_EQ(run_ranks(4, 9000).error, ENOMEM) << suggested.out;
+}
+
+using Exports = Guest;
+
+TEST_F(Exports, ShowAUserNoMoreThanTheNodeWould) {
+  start(R"({"cgroup": "/test", "limits": {"ah": 10}})");
+  {
+    Puppet bob = job(job_path(77001), kBob);
+    bob.must("make ah 8");
+    EXPECT_EQ(job(job_path(55001), kAlice)("make ah 9"), refused_after(2));
+  }
+  remove_cgroup("/test");
+  const TempDir feed;
+  ctl({"export", "--to", feed.path()});
+  EXPECT_THAT(daemon_.ctl({"why", "--job", "55001", "--from", feed.path()}).out, HasSubstr("77001"));
+  const std::string readable =
+      run({{"sh", "-c", "cat $0/*.jsonl $0/users/1501/* $0/users/1502/*", feed.path()}, {}, "", kAlice, {}}).out;
+  for (const std::string& text : {readable, daemon_.ctl({"export"}, kAlice).out,
+                                  daemon_.ctl({"why", "--job", "55001", "--from", feed.path()}, kAlice).out})
+    EXPECT_THAT(text, AllOf(HasSubstr("55001"), Not(HasSubstr("job_77001"))));
+}
+
+}  // namespace
+}  // namespace rdmacg::test

@@ -1,0 +1,71 @@
+// Room that processes leave for storage.
+#include "tests/system/kernel.h"
+#include "tests/system/storage.h"
+
+namespace rdmacg::test {
+namespace {
+
+using testing::AllOf;
+
+constexpr const char* kStorage = R"({"cgroup": "/test/storage", "may_use_reserve": true})";
+
+using KernelReserve = Kernel;
+
+TEST_F(KernelReserve, RacingJobsStopAtExactlyTheReserveOfTheRealTableAndStorageTakesTheRest) {
+  start(kStorage, R"("devices": [{"device": "rxe0", "reserve": {"ah": 2767}}],)");
+  std::vector<Puppet> racers;
+  for (const char* name : {"/test/a", "/test/b", "/test/c", "/test/d"}) racers.push_back(job(name));
+  for (Puppet& racer : racers) racer.write_line("make ah 40000");
+  long taken = 0;
+  for (Puppet& racer : racers) {
+    const Answer answer = racer.answer();
+    EXPECT_EQ(answer.error, ENOMEM);
+    taken += answer.count;
+  }
+  EXPECT_EQ(taken, 30000);
+  EXPECT_EQ(kernel_counts("/test")[1], 30000 + 2 * std::ssize(racers));
+  EXPECT_THAT(daemon_.ctl({"why", "/test/a"}).out, HasSubstr("reserve"));
+
+  Puppet storage = job("/test/storage");
+  // It ends at the driver's own answer to a full table.
+  EXPECT_EQ(storage("make ah 9999"), (Answer{2767, EINVAL}));
+  EXPECT_EQ(daemon_.json({"devices", "--device", "rxe0"})["devices"][0]["resources"]["ah"]["reserve"], 2767);
+  storage.must("free ah 2767");
+  EXPECT_EQ(racers[0]("make ah"), refused_after(0));
+}
+
+using Reserve = Guest;
+
+TEST_F(Reserve, TheKernelsOwnQpsCountTowardsIt) {
+  start(kStorage, R"("devices": [{"device": "rxe0", "capacity": {"qp": 40}, "reserve": {"qp": "25%"}}],)");
+  const auto qp = [&] { return daemon_.json({"devices", "--device", "rxe0"})["devices"][0]["resources"]["qp"]; };
+  const auto in_the_kernel = [] { return Json::parse(must_run("rdma -j res show rxe0")).at(0)["qp"].get<long>(); };
+  Puppet puppet = job("/test/job");
+  const long at_first = in_the_kernel();
+  EXPECT_EQ(puppet("make qp 99"), refused_after(30 - at_first));
+  puppet.must("free qp 99");
+
+  const NvmeOverFabrics client;
+  const long with_client = in_the_kernel();
+  ASSERT_GE(with_client, at_first + 4);
+  ASSERT_TRUE(eventually([&] { return qp()["kernel"] == with_client; })) << qp();
+  EXPECT_EQ(puppet("make qp 99"), refused_after(30 - with_client));
+  EXPECT_EQ(in_the_kernel(), 30);
+  EXPECT_EQ(job("/test/storage")("make qp 10"), done(10));
+}
+
+TEST_F(Reserve, OneSetRescuesAJobAndTheShimsMeterOwnsUpToItsGap) {
+  start("", R"("devices": [{"device": "rxe0", "capacity": {"ah": 50}, "reserve": {"ah": 20}}],)");
+  Puppet puppet = job("/test/job");
+  EXPECT_EQ(puppet("make ah 99"), refused_after(30));
+  EXPECT_THAT(daemon_.ctl({"why"}).out, AllOf(HasSubstr("reserve"), HasSubstr("rdmactl set /test/job all=max")));
+  EXPECT_EQ(contains(daemon_.ctl({"doctor"}).out, "reserve"), !has_kernel_meter());
+  ctl({"set", "/test/job", "all=max"});
+  EXPECT_EQ(puppet("make ah 5"), done(5));
+  EXPECT_EQ(job("/test/other")("make ah"), refused_after(0));
+  ctl({"unset", "/test/job"});
+  EXPECT_EQ(puppet("make ah"), refused_after(0));
+}
+
+}  // namespace
+}  // namespace rdmacg::test

@@ -1,0 +1,111 @@
+// Real Slurm, with nothing of ours in it but the line in plugstack.conf.
+#include "base/text.h"
+#include "tests/system/installed.h"
+
+namespace rdmacg::test {
+namespace {
+
+using testing::AllOf;
+
+class SlurmPlugin : public Slurm {
+ protected:
+  SlurmPlugin() : Slurm(chosen_metering()) {
+    write_file("/etc/rdmacg/policy.d/rules.json", R"({"rules": [
+      {"cgroup": "@slurm-job", "limits": {"ah": 3}, "may_request": {"ah": 20}},
+      {"cgroup": "@slurm-job", "match": {"partition": "big"}, "limits": {"ah": 7}},
+      {"cgroup": "@slurm-job", "limits": {"ah": {"per_gpu": 5}}},
+      {"cgroup": "@slurm-job", "match": {"user": "root"}, "limits": {"ah": 50}},
+      {"cgroup": "@slurm-job", "match": {"account": "rich"}, "limits": {"ah": 60}},
+      {"cgroup": "@slurm-job", "match": {"array": "999_*"}, "limits": {"ah": 70}}]})");
+    must_run(rdmactl("reload"));
+    start_slurm(documented(0) +
+                    "PartitionName=big Nodes=node0\nSchedulerParameters=bf_interval=1,batch_sched_delay=0,"
+                    "sched_interval=1\nAuthInfo=cred_expire=5\n",
+                "", documented(0, "text"));
+    folder_.write("take", fmt::format("#!/bin/sh\nprintf 'open rxe0\\nmake pd\\nmake ah 99\\n' | {} | tail -n 1\n",
+                                      program("puppet")));
+    must_run("chmod 755 " + folder_.path("take"));
+  }
+
+  // As the jobs' owner. `./take` prints how many address handles it got, and the errno.
+  Outcome user(const std::string& script) const {
+    return run({.argv = {"sh", "-c", fmt::format("cd {} && {}", folder_.path(), script)}, .uid = 65534});
+  }
+
+  static std::string got(int count) { return fmt::format("{} {}\n", count, ENOMEM); }
+
+  static Json records(const std::string& job, std::size_t count) {
+    Json history;
+    EXPECT_TRUE(eventually([&] {
+      return (history = installed_json("history --job '" + job + "'")["history"]).size() == count;
+    })) << job
+        << history << shell("squeue").out;
+    return history;
+  }
+};
+
+TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
+  const Outcome plain = user("srun ./take");
+  EXPECT_EQ(plain.out, got(3));
+  EXPECT_THAT(plain.err, AllOf(HasSubstr("rdmacg on node0: refused ah on rxe0"), HasSubstr("--rdma=ah=")));
+  EXPECT_EQ(user("srun -p big ./take").out, got(7));
+  EXPECT_EQ(user("srun --gres=gpu:2 ./take").out, got(10));
+
+  const Outcome within = user("srun --rdma=ah=12 ./take");
+  EXPECT_EQ(within.out, got(12));
+  EXPECT_THAT(within.err, Not(HasSubstr("asks for more")));
+  const Outcome beyond = user("salloc --rdma=ah=500 srun ./take");
+  EXPECT_EQ(beyond.out, got(20));
+  EXPECT_THAT(beyond.err, HasSubstr("asks for more than this job may; it runs with ah=20"));
+  const Outcome mistyped = user("sbatch --rdma=ahs=5 take");
+  EXPECT_NE(mistyped.status, 0);
+  EXPECT_THAT(mistyped.err, HasSubstr(R"(did you mean "ah"?)"));
+
+  // Both at submission and in a step.
+  const std::string forged =
+      "env SLURM_JOB_PARTITION=big SLURM_JOB_USER=root USER=root SLURM_JOB_ACCOUNT=rich SLURM_JOB_GPUS=0,1,2 "
+      "SPANK_SLURM_JOB_PARTITION=big SLURM_ARRAY_JOB_ID=999 SLURM_ARRAY_TASK_ID=1 SLURM_HET_JOB_ID=1 ";
+  const Outcome forger = user(fmt::format("{0} salloc -p all {0} srun ./take", forged));
+  EXPECT_EQ(forger.out, got(3)) << forger.err;
+
+  const Outcome content = user("srun true");
+  EXPECT_EQ(content.out + content.err, "");
+  const std::string lacking = fmt::format("CONTAINER_LACKS=/run/rdmacg:{} ", product_path(""));
+  const Outcome contained = user("srun sh -c 'echo $LD_PRELOAD' && " + lacking + "srun ls -A " + product_path(""));
+  EXPECT_EQ(contained.out + contained.err, product_path("lib/librdmacg-shim.so\n"));
+
+  must_run("systemctl stop rdmacgd.socket rdmacgd");
+  const Outcome alone = user("srun echo ran");
+  EXPECT_EQ(alone.status, 0);
+  EXPECT_EQ(alone.out + alone.err, "ran\n");
+}
+
+TEST_F(SlurmPlugin, BatchJobsGoByTheirOwnNamesAndTheirOutputSaysWhy) {
+  ASSERT_EQ(user("sbatch --parsable --array=1-2 -J sweep -o %A_%a.out --rdma=ah=500 take").out, "1\n");
+  records("1_*", 2);
+  const Json first = records("1_1", 1).at(0);
+  EXPECT_EQ(first["labels"]["name"], "sweep");
+  EXPECT_EQ(first["labels"]["user"], "nobody");
+  // The last task of an array keeps its number.
+  EXPECT_EQ(records("1", 1).at(0)["alias"], "1_2");
+  EXPECT_THAT(read_value(folder_.path("1_1.out")),
+              AllOf(HasSubstr(got(20)), HasSubstr("it runs with ah=20"), HasSubstr("rdmacg on node0: refused ah")));
+  EXPECT_THAT(user(rdmactl("why --job 1_1")).out, HasSubstr("job 1_1"));
+
+  ASSERT_EQ(user("sbatch --parsable -o het.out -n1 : -n1 -p big --wrap 'srun --het-group=1 ./take'").out, "3\n");
+  EXPECT_EQ(records("3+1", 1).at(0)["devices"]["rxe0"]["ah"]["peak"], 7) << read_value(folder_.path("het.out"));
+
+  ASSERT_EQ(
+      user(R"(sbatch --parsable --requeue -o again.out --wrap './take; [ -e once ] || { touch once; sleep 600; }')")
+          .out,
+      "5\n");
+  ASSERT_TRUE(eventually([&] { return access(folder_.path("once").c_str(), F_OK) == 0; }));
+  must_run("scontrol requeue 5");
+  EXPECT_EQ(records("5", 2).at(1)["labels"]["partition"], "all");
+  const Json rows = installed_json("report --by job --job 5")["rows"];
+  ASSERT_EQ(rows.size(), 1);
+  EXPECT_EQ(rows[0]["refusals"], 2);
+}
+
+}  // namespace
+}  // namespace rdmacg::test
