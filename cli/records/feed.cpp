@@ -57,9 +57,12 @@ class Appender {
     if (flock(fd_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && owner == geteuid())
       throw Failure("another export is writing " + name);
     // A user could make theirs too long to search.
-    const off_t whole = file.st_size > off_t{1} << 32 ? file.st_size : find_last_end(fd_.get()).size;
-    if (ftruncate(fd_.get(), whole) != 0 || lseek(fd_.get(), whole, SEEK_SET) < 0) fail();
+    last_end_ = owner != geteuid() && file.st_size > off_t{1} << 32 ? LastEnd{file.st_size} : find_last_end(fd_.get());
+    if (last_end_.size != file.st_size && ftruncate(fd_.get(), last_end_.size) != 0) fail();
+    if (lseek(fd_.get(), last_end_.size, SEEK_SET) < 0) fail();
   }
+
+  [[nodiscard]] const LastEnd& last_end() const { return last_end_; }
 
   void add(std::string_view line) {
     unwritten_ += line;
@@ -83,6 +86,7 @@ class Appender {
 
   std::string name_;
   Fd fd_;
+  LastEnd last_end_;
   std::string unwritten_;
 };
 
@@ -145,15 +149,18 @@ class Feed {
   std::map<uid_t, std::optional<Appender>> of_users_;
 };
 
-// From the node's latest file that has one.
+// From the node's latest file that has one. What follows it is cut off, also in last month's file, and is written
+// again.
 Cursor cursor_in(const std::string& folder, const std::string& host) {
   std::vector<std::string> names = list_folder(folder);
   std::ranges::sort(names, std::greater());
   for (const std::string& name : names) {
     if (name.size() != host.size() + std::strlen(".2026-01.jsonl") || !glob_matches(host + ".*-*.jsonl", name))
       continue;
-    const Fd fd(open(fmt::format("{}/{}", folder, name).c_str(), O_RDONLY | kOpenFlags));
-    if (const std::optional<Cursor> cursor = fd ? find_last_end(fd.get()).cursor : std::nullopt) return *cursor;
+    const std::string path = fmt::format("{}/{}", folder, name);
+    const LastEnd end = Appender(AT_FDCWD, path, geteuid(), "").last_end();
+    if (end.cursor) return *end.cursor;
+    if (end.size == 0) unlink(path.c_str());
   }
   return {};
 }

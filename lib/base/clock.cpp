@@ -46,7 +46,7 @@ std::optional<WallTime> parse_moment(std::string_view text, WallTime now) {
   if (const auto span = parse_span(word)) {
     return now - std::min(*span, std::chrono::floor<std::chrono::seconds>(now.time_since_epoch()));
   }
-  if (typed.ends_with('Z')) return parse_time(typed);
+  if (typed.ends_with('Z') && contains(typed, ".")) return parse_time(typed);
   const auto local = [](std::tm parts) {
     parts.tm_isdst = -1;
     return WallTime(std::chrono::seconds(mktime(&parts)));
@@ -61,7 +61,12 @@ std::optional<WallTime> parse_moment(std::string_view text, WallTime now) {
     std::tm parts{};
     const char* end = strptime(typed.c_str(), format, &parts);
     // "01-02-03" could be any of three dates.
-    if (end != nullptr && *end == '\0' && typed.find('-') == 4) return local(parts);
+    if (end == nullptr || typed.find('-') != 4) continue;
+    std::tm in_utc = parts;
+    const std::time_t seconds = timegm(&in_utc);
+    if (in_utc.tm_mon != parts.tm_mon) continue;  // such as 30 February
+    if (*end == '\0') return local(parts);
+    if (std::string_view(end) == "Z") return WallTime(std::chrono::seconds(seconds));
   }
   return std::nullopt;
 }

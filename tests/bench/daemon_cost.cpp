@@ -94,12 +94,13 @@ void measure_scale() {
   Fleet small("small", 102, 100);
   Fleet large("large", 1024, 1000);
 
-  std::this_thread::sleep_for(2s);
+  // Timelines are sampled less often as use stays the same.
+  std::this_thread::sleep_for(130s);
   const long before = large.times_scheduled();
-  std::this_thread::sleep_for(10s);
+  std::this_thread::sleep_for(120s);
   const long wake_ups = large.times_scheduled() - before;
-  print_row("Daemon with 4,096 contexts in 1,024 cgroups under 1,000 rules, idle for 10 s", "", "",
-            fmt::format("{} wake-ups", wake_ups), "none", wake_ups == 0);
+  print_row("Daemon with 4,096 contexts in 1,024 cgroups under 1,000 rules, idle for 2 minutes", "", "",
+            fmt::format("{} wake-ups", wake_ups), "one a minute", wake_ups <= 2);
 
   compare(
       {"Its CPU time for a grant", "a tenth of that size", 101, 1.5}, [&] { return large.grant(); },

@@ -26,6 +26,7 @@ constexpr std::array kParts{
     Part{"host", "fairness", measure_fairness},
     Part{"host", "history", measure_history},
     Part{"host", "metrics", measure_metrics},
+    Part{"host", "fleet", measure_fleet},
     Part{"guest", "verbs", measure_real_verbs},
     Part{"guest", "data-path", measure_data_path},
     Part{"guest", "status", measure_status},

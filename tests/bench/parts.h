@@ -12,6 +12,7 @@ void measure_scale();
 void measure_fairness();
 void measure_history();
 void measure_metrics();
+void measure_fleet();
 void measure_real_verbs();
 void measure_data_path();
 void measure_status();

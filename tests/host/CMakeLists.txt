@@ -45,7 +45,7 @@ target_compile_options(cli-tests PRIVATE -O0)
 add_dependencies(cli-tests rdmacg-shim rdmacgd rdmactl)
 add_test(NAME cli COMMAND cli-tests)
 
-add_executable(report-tests history_test.cpp json_errors_test.cpp)
+add_executable(report-tests fleet_test.cpp history_test.cpp json_errors_test.cpp)
 target_link_libraries(report-tests PRIVATE rdmacg_test_history rdmacg_test_support GTest::gmock_main)
 target_compile_definitions(report-tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(report-tests PRIVATE -O0)

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "tests/support/interface_check.h"
 #include "tests/system/guest.h"
 
 namespace rdmacg::test {
@@ -12,6 +13,12 @@ using testing::AllOf;
 
 class Causes : public Guest {
  protected:
+  void TearDown() override {
+    InterfaceCheck check(read_value(product_path("share/rdmacg/io.rdmacg.varlink")));
+    for (const char* method : {"ListEvents", "ListDevices"})
+      EXPECT_THAT(check.faults(method, call(daemon_.runtime_dir(), method)), testing::IsEmpty());
+  }
+
   Json events_of(const Puppet& puppet) {
     return daemon_.json({"events", "--pid", std::to_string(puppet.pid())})["events"];
   }

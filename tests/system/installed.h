@@ -52,7 +52,7 @@ class Slurm : public Installed {
   }
   ~Slurm() override {
     shell(
-        "systemctl stop test-slurmd '*slurmstepd.scope'; rm -f /etc/slurm/plugstack.conf /etc/slurm/gres.conf "
+        "systemctl stop 'test-slurmd*' '*slurmstepd.scope'; rm -f /etc/slurm/plugstack.conf /etc/slurm/gres.conf "
         "/etc/ld.so.preload");
   }
 
@@ -71,7 +71,8 @@ class Slurm : public Installed {
 SlurmctldHost=node0
 SlurmUser=root
 StateSaveLocation={0}/state
-SlurmdSpoolDir={0}/spool
+SlurmdSpoolDir={0}/spool-%n
+SlurmdPidFile={0}/%n.pid
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 MpiDefault=none
@@ -83,7 +84,7 @@ NodeName=node0 CPUs=2 Gres=gpu:3
 PartitionName=all Nodes=node0 Default=YES
 )",
                                                     folder_.path(), settings));
-    must_run(fmt::format(R"(set -e; cd {}; chmod 777 .; mkdir -p state spool /run/munge /var/log/munge /var/lib/munge
+    must_run(fmt::format(R"(set -e; cd {}; chmod 777 .; mkdir -p state /run/munge /var/log/munge /var/lib/munge
 head -c 128 /dev/urandom >key; chmod 600 key
 systemd-run -q --unit test-munge munged -F --force --key-file $PWD/key
 until munge -n >/dev/null 2>&1; do sleep 0.3; done
@@ -91,7 +92,8 @@ systemd-run -q --unit test-slurmctld slurmctld -D
 systemd-run -q --unit test-slurmd -p Delegate=yes -p LimitMEMLOCK=infinity \
   -p BindReadOnlyPaths=$PWD/preload:/etc/ld.so.preload slurmd -D)",
                          folder_.path()));
-    if (!eventually([] { return shell("sinfo -h -o %t").out == "idle\n"; })) throw std::runtime_error("no idle node");
+    if (!eventually([] { return shell("sinfo -h -p all -o %t").out == "idle\n"; }))
+      throw std::runtime_error("no idle node");
   }
 
   static Spawn srun(std::vector<std::string> argv, Environment env = {}) {

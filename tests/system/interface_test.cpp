@@ -55,6 +55,7 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
            {"cgroup": "@slurm-job", "match": {"account": "a"}, "may_request": {"pd": "1%"}, "may_use_reserve": true},
            {"cgroup": "@slurm-job", "match": {"account": "b"}, "limits": {"qp": 3}},
            {"cgroup": "@slurm-job", "mode": "observe", "limits": {"mr": 1}},
+           {"cgroup": "/test/slurmstepd.scope", "limits": {"qp": 99}},
            {"cgroup": "/", "device": "absent", "limits": {"qp": 1}},
            {"cgroup": "/", "backstop": {"hca_object": 1000}})",
         R"("unsafe_backstops": true,)");
@@ -72,7 +73,7 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
     expect_typed("Label", {{"job", "7"}, {"request", "pd=99999999"}});
     write_policy(R"({"cgroup": "@slurm-job", "limits": {"qp": 1}})");
     expect_typed("PreviewReload");
-    expect_typed("Status", {{"job", "7"}, {"brief", true}});
+    expect_typed("Status", {{"job", "7"}, {"brief", true}, {"timeline", true}});
     EXPECT_THAT(check_.faults("ListEvents", follower.next_message()), IsEmpty());
     for (const char* method : {"Status", "ListProcesses", "ListEvents", "Describe", "Reload"}) {
       EXPECT_THAT(check_.faults(method, call_as(kAlice, daemon_.runtime_dir(), method)), IsEmpty());
@@ -90,11 +91,14 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   expect_typed("Set", {{"cgroup", "/"}, {"limits", {{"qps", "1"}}}});
   must_run(fmt::format("cd $(dirname {}); rm -r policy.d; touch policy.d", daemon_.policy_path()));
   expect_typed("Set", {{"cgroup", "/"}, {"limits", {{"qp", "1"}}}, {"save", true}});
-  // These take the stand-in for the kernel or the kernel meter, so other tests check them.
+  must_run(fmt::format("mkdir -p {}/disabled/in-the-way", daemon_.state_dir()));
+  for (const char* method : {"Disable", "Enable"}) expect_typed(method);
+  // Other tests check these: they take the stand-in for the kernel, the kernel meter, or another cause of failure.
   EXPECT_THAT(check_.unseen(),
               ElementsAre("Audit.errors", "Audit.unknown_commands", "Describe.meter_gates", "Describe.meter_problem",
-                          "UnknownCommand.command", "UnknownCommand.description", "UnknownCommand.device",
-                          "UnknownCommand.pid"));
+                          "Event.hard_limit", "Event.kernel_log", "Event.place", "Event.table", "Event.unit",
+                          "Table.ceiling", "Table.resource", "UnknownCommand.command", "UnknownCommand.description",
+                          "UnknownCommand.device", "UnknownCommand.pid"));
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ scrape_configs: [{{job_name: node, static_configs: [{{targets: ["127.0.0.1:19100
       << seen << server.err();
   std::set<std::string> expected{"RdmacgRefusals firing ", "RdmacgRefusals firing 7", "RdmacgNearLimit pending 7",
                                  "RdmacgDeviceNearlyFull pending "};
-  if (!has_kernel_meter()) expected.insert("RdmacgUnmeteredHolders pending ");
+  if (!has_kernel_meter()) expected.insert({"RdmacgUnmeteredHolders pending ", "RdmacgAuditMismatch pending "});
   EXPECT_TRUE(ask_until([&] { return alerts() == expected; })) << testing::PrintToString(alerts());
 
   const std::string unmetered_count = has_kernel_meter() ? "0" : "1";
@@ -62,7 +62,8 @@ scrape_configs: [{{job_name: node, static_configs: [{{targets: ["127.0.0.1:19100
       {"Fullest device table", {{"value", "0.9"}}},
       {"Running jobs that were refused", {{"value", "1"}}},
       {"Unmetered processes", {{"value", unmetered_count}}},
-      {"Audit mismatches", {{"value", "0"}}},
+      // The kernel counts that process's context and its objects, and we do not.
+      {"Audit mismatches", {{"value", has_kernel_meter() ? "0" : "2"}}},
       {"Fullest table of each kind", {{"resource", "ah"}, {"value", "0.9"}}},
       {"Refusals", {{"resource", "ah"}}},
       {"Fullest devices", {{"device", "rxe0"}, {"resource", "ah"}, {"value", "0.9"}}},

@@ -51,7 +51,7 @@ TEST_P(OffSwitch, DisableLetsEveryRefusedJobGoOnAndEnableRestoresEveryLimit) {
   EXPECT_EQ(ruled("make qp"), done());
   EXPECT_EQ(figure("/test/ruled", "qp"), 12);
   EXPECT_EQ(daemon_.json({"status"})["disabled"], true);
-  EXPECT_THAT(daemon_.ctl({"status"}).err, HasSubstr("disabled"));
+  EXPECT_THAT(daemon_.ctl({"status"}).out, HasSubstr("rdmactl enable"));
   EXPECT_THAT(daemon_.ctl({"doctor"}).out, HasSubstr("rdmactl enable"));
   EXPECT_THAT(daemon_.ctl({"metrics"}).out, HasSubstr("\nrdmacg_disabled 1\n"));
 

@@ -12,18 +12,20 @@ class SlurmPlugin : public Slurm {
   SlurmPlugin() : Slurm(chosen_metering()) {
     write_file("/etc/rdmacg/policy.d/rules.json", R"({"rules": [
       {"cgroup": "@slurm-job", "limits": {"ah": 3}, "may_request": {"ah": 20}},
-      {"cgroup": "@slurm-job", "match": {"partition": "big"}, "limits": {"ah": 7}},
+      {"cgroup": "@slurm-job", "match": {"partition": ["big", "far"]}, "limits": {"ah": 7}},
       {"cgroup": "@slurm-job", "limits": {"ah": {"per_gpu": 5}}},
       {"cgroup": "@slurm-job", "match": {"user": "root"}, "limits": {"ah": 50}},
       {"cgroup": "@slurm-job", "match": {"account": "rich"}, "limits": {"ah": 60}},
       {"cgroup": "@slurm-job", "match": {"array": "999_*"}, "limits": {"ah": 70}}]})");
     must_run(rdmactl("reload"));
     start_slurm(documented(0) +
+                    "NodeName=node1 NodeHostname=node0 Port=6819 CPUs=2\nPartitionName=far Nodes=node1\n"
                     "PartitionName=big Nodes=node0\nSchedulerParameters=bf_interval=1,batch_sched_delay=0,"
                     "sched_interval=1\nAuthInfo=cred_expire=5\n",
                 "", documented(0, "text"));
-    folder_.write("take", fmt::format("#!/bin/sh\nprintf 'open rxe0\\nmake pd\\nmake ah 99\\n' | {} | tail -n 1\n",
-                                      program("puppet")));
+    folder_.write("take",
+                  fmt::format("#!/bin/sh\nprintf 'open rxe0\\nmake pd\\nmake cq\\nmake ah 99\\n' | {} | tail -n 1\n",
+                              program("puppet")));
     must_run("chmod 755 " + folder_.path("take"));
   }
 
@@ -68,14 +70,15 @@ TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
   const Outcome forger = user(fmt::format("{0} salloc -p all {0} srun ./take", forged));
   EXPECT_EQ(forger.out, got(3)) << forger.err;
 
-  const Outcome content = user("srun true");
+  const Outcome content = user("srun -Q true");
   EXPECT_EQ(content.out + content.err, "");
   const std::string lacking = fmt::format("CONTAINER_LACKS=/run/rdmacg:{} ", product_path(""));
-  const Outcome contained = user("srun sh -c 'echo $LD_PRELOAD' && " + lacking + "srun ls -A " + product_path(""));
+  const Outcome contained =
+      user("srun -Q sh -c 'echo $LD_PRELOAD' && " + lacking + "srun -Q ls -A " + product_path(""));
   EXPECT_EQ(contained.out + contained.err, product_path("lib/librdmacg-shim.so\n"));
 
   must_run("systemctl stop rdmacgd.socket rdmacgd");
-  const Outcome alone = user("srun echo ran");
+  const Outcome alone = user("srun -Q echo ran");
   EXPECT_EQ(alone.status, 0);
   EXPECT_EQ(alone.out + alone.err, "ran\n");
 }
@@ -92,7 +95,10 @@ TEST_F(SlurmPlugin, BatchJobsGoByTheirOwnNamesAndTheirOutputSaysWhy) {
               AllOf(HasSubstr(got(20)), HasSubstr("it runs with ah=20"), HasSubstr("rdmacg on node0: refused ah")));
   EXPECT_THAT(user(rdmactl("why --job 1_1")).out, HasSubstr("job 1_1"));
 
-  ASSERT_EQ(user("sbatch --parsable -o het.out -n1 : -n1 -p big --wrap 'srun --het-group=1 ./take'").out, "3\n");
+  // The parts of a heterogeneous job cannot share a node.
+  must_run("systemd-run -q --unit test-slurmd-far -p Delegate=yes slurmd -D -N node1");
+  ASSERT_TRUE(eventually([] { return shell("sinfo -h -p far -o %t").out == "idle\n"; }));
+  ASSERT_EQ(user("sbatch --parsable -o het.out -n1 : -n1 -p far --wrap 'srun --het-group=1 ./take'").out, "3\n");
   EXPECT_EQ(records("3+1", 1).at(0)["devices"]["rxe0"]["ah"]["peak"], 7) << read_value(folder_.path("het.out"));
 
   ASSERT_EQ(

@@ -1,6 +1,7 @@
 find_package(rapidcheck REQUIRED)
 
-add_executable(unit-tests command_test.cpp events_test.cpp fair_share_test.cpp group_report_test.cpp groups_test.cpp
+add_executable(unit-tests command_test.cpp events_test.cpp fair_share_test.cpp fit_test.cpp job_rules_test.cpp
+                          group_report_test.cpp groups_test.cpp
                           hierarchy_test.cpp history_test.cpp kernel_tables_test.cpp layers_test.cpp ledger_test.cpp
                           policy_test.cpp policy_warnings_test.cpp state_log_test.cpp text_test.cpp typed_limits_test.cpp
                           ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
