@@ -116,7 +116,9 @@ TEST_F(Exports, ShowAUserNoMoreThanTheNodeWould) {
   {
     Puppet bob = job(job_path(77001), kBob);
     bob.must("make ah 8");
-    EXPECT_EQ(job(job_path(55001), kAlice)("make ah 9"), refused_after(2));
+    Puppet alice = job(job_path(55001), kAlice);
+    EXPECT_EQ(alice("make ah 9"), refused_after(2));
+    ctl({"why"});  // the holders are looked up while they live
   }
   remove_cgroup("/test");
   const TempDir feed;

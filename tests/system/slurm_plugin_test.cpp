@@ -19,13 +19,12 @@ class SlurmPlugin : public Slurm {
       {"cgroup": "@slurm-job", "match": {"array": "999_*"}, "limits": {"ah": 70}}]})");
     must_run(rdmactl("reload"));
     start_slurm(documented(0) +
-                    "NodeName=node1 NodeHostname=node0 Port=6819 CPUs=2\nPartitionName=far Nodes=node1\n"
+                    "NodeName=node1 NodeAddr=127.0.0.1 Port=6819 CPUs=2\nPartitionName=far Nodes=node1\n"
                     "PartitionName=big Nodes=node0\nSchedulerParameters=bf_interval=1,batch_sched_delay=0,"
                     "sched_interval=1\nAuthInfo=cred_expire=5\n",
                 "", documented(0, "text"));
-    folder_.write("take",
-                  fmt::format("#!/bin/sh\nprintf 'open rxe0\\nmake pd\\nmake cq\\nmake ah 99\\n' | {} | tail -n 1\n",
-                              program("puppet")));
+    folder_.write("take", fmt::format("#!/bin/sh\nprintf 'open rxe0\\nprepare\\nmake ah 99\\n' | {} | tail -n 1\n",
+                                      program("puppet")));
     must_run("chmod 755 " + folder_.path("take"));
   }
 
@@ -49,7 +48,8 @@ class SlurmPlugin : public Slurm {
 TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
   const Outcome plain = user("srun ./take");
   EXPECT_EQ(plain.out, got(3));
-  EXPECT_THAT(plain.err, AllOf(HasSubstr("rdmacg on node0: refused ah on rxe0"), HasSubstr("--rdma=ah=")));
+  EXPECT_THAT(plain.err,
+              AllOf(testing::ContainsRegex("rdmacg on node0: .*refused ah on rxe0"), HasSubstr("--rdma=ah=")));
   EXPECT_EQ(user("srun -p big ./take").out, got(7));
   EXPECT_EQ(user("srun --gres=gpu:2 ./take").out, got(10));
 
@@ -92,7 +92,8 @@ TEST_F(SlurmPlugin, BatchJobsGoByTheirOwnNamesAndTheirOutputSaysWhy) {
   // The last task of an array keeps its number.
   EXPECT_EQ(records("1", 1).at(0)["alias"], "1_2");
   EXPECT_THAT(read_value(folder_.path("1_1.out")),
-              AllOf(HasSubstr(got(20)), HasSubstr("it runs with ah=20"), HasSubstr("rdmacg on node0: refused ah")));
+              AllOf(HasSubstr(got(20)), HasSubstr("it runs with ah=20"),
+                    testing::ContainsRegex("rdmacg on node0: .*refused ah on rxe0")));
   EXPECT_THAT(user(rdmactl("why --job 1_1")).out, HasSubstr("job 1_1"));
 
   // The parts of a heterogeneous job cannot share a node.
