@@ -99,6 +99,11 @@ int set(const Arguments& arguments) {
   } else if (arguments.save) {
     print_line("Saved in " + text_field(reply, "saved_to"));
   }
+  if (arguments.save && arguments.job) {
+    complain(
+        fmt::format("this rule is for that one job, and stays in the file after it; to remove it: rdmactl unset {}",
+                    shell_word(text_field(reply, "cgroup"))));
+  }
 
   if (optional_field<bool>(reply, "observed").value_or(false)) {
     complain("the policy's top-level mode is observe, so this limit is saved but not enforced");

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <thread>
+
 #include "base/text.h"
 #include "base/unix_socket.h"
 #include "protocol/shim_message.h"
@@ -13,6 +15,7 @@ namespace {
 constexpr std::size_t kPage = 500;
 constexpr std::string_view kMethodNotFound = "org.varlink.service.MethodNotFound";
 constexpr std::string_view kInvalidParameter = "org.varlink.service.InvalidParameter";
+constexpr std::string_view kBacklogIsFull = "rdmacgd does not answer";
 
 timeval the_patience{30, 0};
 
@@ -20,7 +23,7 @@ Result<Fd> connect_to_daemon() {
   // Not blocking, since connecting to a stopped daemon can wait for ever.
   auto socket = connect_unix(fmt::format("{}/{}", runtime_dir(), kControlSocket), SOCK_STREAM | SOCK_NONBLOCK);
   if (socket) return socket;
-  if (errno == EAGAIN) return failure("rdmacgd does not answer ({})", socket.error());
+  if (errno == EAGAIN) return failure("{} ({})", kBacklogIsFull, socket.error());
   return failure("rdmacgd is not running ({}); start it with \"systemctl start rdmacgd\", or run \"rdmacgd\" as root",
                  socket.error());
 }
@@ -99,6 +102,22 @@ Json call(std::string_view method, const Json& parameters) {
   Json result;
   converse(method, parameters, Replies::one, [&](Json reply) { result = std::move(reply); });
   return result;
+}
+
+Json call_insistently(std::string_view method, const Json& parameters) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(the_patience.tv_sec);
+  for (;; std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+    const bool is_last_try = std::chrono::steady_clock::now() > end;
+    try {
+      return call(method, parameters);
+    } catch (const NoDaemon& error) {
+      if (is_last_try || !contains(error.what(), kBacklogIsFull)) throw;
+    } catch (const Declined& error) {
+      const bool is_turned_away = contains(error.what(), kTooManyConnections);
+      if (error.name == kMethodNotFound || (is_turned_away && is_last_try)) throw NoDaemon(error.what());
+      if (!is_turned_away) throw;
+    }
+  }
 }
 
 std::string call_for_text(std::string_view method, const Json& parameters) {

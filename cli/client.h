@@ -23,6 +23,9 @@ struct Declined : Failure {
 
 // `method` is one of io.rdmacg's, without that prefix.
 Json call(std::string_view method, const Json& parameters = Json::object());
+// Tries again, for as long as its patience, while the daemon has no room for the connection. One that is too old to
+// know the method counts as none.
+Json call_insistently(std::string_view method, const Json& parameters = Json::object());
 // The whole reply, unparsed.
 std::string call_for_text(std::string_view method, const Json& parameters);
 

@@ -180,7 +180,8 @@ void check_files(Findings& findings, const Result<policy::Policy>& files,
 void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules) {
   for (const model::RuleReport& rule : rules) {
     const std::string name = fmt::format("the rule for {} at {}", rule.cgroup, rule.source);
-    if (rule.matches == 0) {
+    // With labels to match, it is usual for no such job to be running.
+    if (rule.matches == 0 && rule.match.empty()) {
       findings.warn("policy", name + " matches no cgroup now",
                     "if it should, compare it with a job's /proc/self/cgroup");
     }

@@ -19,7 +19,7 @@ Table::Cell origin_lines(const Json& limit, const std::string& target) {
   if (origin == "request") first += ": " + text_field(limit, "source");
   if (limit.contains("written")) first += fmt::format(" ({})", text_field(limit, "written"));
   Table::Cell lines{first};
-  if (kind == "reserve") lines.emplace_back("shared by all processes");
+  if (kind == "reserve") lines.emplace_back("all processes together stop here");
   if (kind != "reserve" && cgroup != target) lines.push_back("on " + cgroup);
   return lines;
 }
@@ -54,6 +54,14 @@ void print_explanation(const Json& group) {
   print_folded("Labels: ", labels.empty() ? "none" : labels_text(labels), 2);
   if (!group.at("request").is_null()) print_line("Request: " + text_field(group, "request"));
   print_limits(group);
+  for (const Json& set : group.at("set")) {
+    print_folded("",
+                 fmt::format("rdmactl set gave {} {}{}.",
+                             set.at("cgroup") == group.at("cgroup") ? "it" : text_field(set, "cgroup"),
+                             join(set.at("limits").get<std::vector<std::string>>(), " "),
+                             set.at("device") == "*" ? "" : " on " + text_field(set, "device")),
+                 2);
+  }
   if (const auto devices = group.at("may_use_reserve").get<std::vector<std::string>>(); !devices.empty()) {
     print_line(fmt::format("It may use the reserve of {}.", join(devices, ", ")));
   }
@@ -61,8 +69,9 @@ void print_explanation(const Json& group) {
     print_line(fmt::format("A process with the shim is ended after {} in a row.", counted(*streak, "refusal")));
   }
   for (const Json& rule : group.at("unmatched")) {
+    const std::string wanted = join(rule.at("wanted").get<std::vector<std::string>>(), " or ");
     print_line(fmt::format("The rule at {} does not apply: it wants {} to be {}.", text_field(rule, "source"),
-                           text_field(rule, "label"), join(rule.at("wanted").get<std::vector<std::string>>(), " or ")));
+                           text_field(rule, "label"), wanted.empty() ? "something else" : wanted));
   }
 }
 

@@ -36,13 +36,21 @@ std::vector<std::string> middleware_advice(Resource resource) {
   }
 }
 
+bool is_its_job(const std::string& group, const Event& event) {
+  const std::string name = group.substr(group.rfind('/') + 1);
+  return !event.job.empty() && (name == "job_" + event.job.id || name == event.job.label() || name == event.job.sluid);
+}
+
 // Nothing for a cgroup that has gone.
 void advise_set(Explanation& result, const Event& event, const Situation& situation, const std::string& group,
                 Resource key) {
   if (situation.has_ended && (group == event.cgroup || (!event.job.empty() && contains(group, event.job.label()))))
     return;
-  result.advice.push_back(fmt::format("For this cgroup now, as root{}: rdmactl set {} {}=N",
-                                      event.host.empty() ? "" : " on " + event.host, shell_word(group), key_of(key)));
+  const bool is_job = is_its_job(group, event);
+  result.advice.push_back(fmt::format("For this {} now, as root{}: rdmactl set {} {}=N", is_job ? "job" : "cgroup",
+                                      event.host.empty() ? "" : " on " + event.host,
+                                      is_job ? "--job " + shell_word(event.job.label()) : shell_word(group),
+                                      key_of(key)));
 }
 
 std::string lasting_advice(Resource key, const model::LimitOrigin& origin, bool is_backstop) {
@@ -75,12 +83,14 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
   const std::string group = breach.cgroup.value_or(event.cgroup);
   Explanation result;
   result.cause =
-      fmt::format("{}. {}{} may hold {} {} ({}) on {}; it held {} and {} more {} wanted.",
+      fmt::format("{}. {} may hold {} {} ({}) on {}; it held {} and {} more {} wanted.",
                   event.cause == Cause::observed ? "Nothing failed, but an observed rdmacg limit would have refused it"
                                                  : "An rdmacg limit refused it",
-                  group == event.cgroup ? "" : "The ancestor ", group, amount_text(event.resource, breach.limit),
-                  info_of(event.resource).plural, key, event.device, amount_text(event.resource, breach.held),
-                  amount_text(event.resource, event.amount),
+                  is_its_job(group, event) ? "Job " + event.job.shown()
+                  : group == event.cgroup  ? group
+                                           : "The ancestor " + group,
+                  amount_text(event.resource, breach.limit), info_of(event.resource).plural, key, event.device,
+                  amount_text(event.resource, breach.held), amount_text(event.resource, event.amount),
                   event.amount == 1 || event.resource == Resource::mr_mem ? "was" : "were");
   const auto& origin = breach.origin;
   if (origin) {
@@ -98,7 +108,9 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
     result.advice.push_back(fmt::format("Ask for more when you submit the job: --rdma={}=N, up to {}.", key,
                                         amount_text(event.resource, situation.may_request)));
   } else if (origin && origin->kind == Kind::request) {
-    result.advice.emplace_back(R"(A job gets no more than the "may_request" of its rule; root can raise that.)");
+    result.advice.emplace_back(fmt::format(
+        R"(A job gets no more than its rules give in "limits" or "may_request". Root can allow more {} in "may_request".)",
+        key));
   }
   if (origin && origin->kind == Kind::run) {
     result.advice.push_back(fmt::format("Raise {} in the --limit of rdmactl run.", key));

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/fd.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/output.h"
@@ -45,14 +46,18 @@ model::LabelChange typed_change(const Arguments& arguments) {
 
 Json label_job(const model::LabelChange& change) {
   const std::filesystem::path file = fmt::format("{}/{}/{}", runtime_dir(), model::kLabelSpool, change.job);
-  // A daemon that was only slow has left the file. The next one reads it, so it must have every change.
-  const bool has_file =
-      change.ended ? unlink(file.c_str()) == 0 : access(file.c_str(), F_OK) == 0 && spool(file, change);
   try {
-    return call("Label", change);
+    return call_insistently("Label", change);
   } catch (const NoDaemon& error) {
     if (model::is_alias(change.job)) throw;
-    if (has_file || change.ended) return nullptr;
+    if (change.ended) {
+      // The kernel meter keeps the job for the next daemon, which will want its labels. But that may never come.
+      constexpr std::size_t kMostKept = 1024;
+      if (!has_runtime_flag(kKernelMeterFlag) || list_folder(file.parent_path()).size() > kMostKept)
+        unlink(file.c_str());
+      return nullptr;
+    }
+    // The daemon reads it when it starts, and before the job's next change.
     const bool was_absent = !daemon_absence().empty();
     if (const Result<> kept = spool(file, change); !kept)
       throw Failure(fmt::format("{}, and {}", error.what(), kept.error()));

@@ -48,6 +48,7 @@ class Parser {
       const bool is_for_slurm = !words.empty() && words.front() == "__slurm";
       const int status = is_for_slurm ? slurm_stage({words.begin() + 1, words.end()}) : execute(words, to_run);
       if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Failure("cannot write the output");
+      if (status != 0) hint_at_target();
       return status;
     } catch (const std::exception& error) {
       // Wrong usage leaves the flags unread, so look for the word itself.
@@ -56,6 +57,7 @@ class Parser {
       const bool is_run = app_.got_subcommand("run");
       if (as_json) print_json_line(error_json(error.what()), is_run ? stderr : stdout);
       if (!as_json || !is_run) complain(error.what());
+      if (!is_run) hint_at_target();
       const auto* failure = dynamic_cast<const Failure*>(&error);
       return failure != nullptr ? failure->status : kExitProblem;
     }
@@ -63,6 +65,15 @@ class Parser {
 
  private:
   using Command = int (*)(const Arguments&);
+
+  void hint_at_target() const {
+    const bool has_words = !arguments_.words.empty() && !arguments_.job && !app_.got_subcommand("run");
+    const std::string target = arguments_.cgroup.value_or(has_words ? arguments_.words.front() : "");
+    if (!target.empty() && is_digit(target.front()) && target.find_first_not_of("0123456789_+*") == std::string::npos)
+      complain(fmt::format("that was taken for a cgroup; for a job, write --job {}", shell_word(target)));
+    if (arguments_.job && arguments_.job->find_first_of(",[") != std::string::npos)
+      complain("--job takes one job, or a whole array as '4_*'");
+  }
 
   int execute(const std::vector<std::string>& words, const std::vector<std::string>& to_run) {
     try {
@@ -236,6 +247,8 @@ class Parser {
         with_target(add(suggest, "suggest", "Print a policy that fits the recorded peaks",
                         "  rdmactl suggest > suggested.json\n  rdmactl suggest --headroom 50 -w 'node[1-500]'")));
     command->add_option("--headroom", arguments_.headroom_percent, "Percent to add to each peak")
+        ->transform(
+            [](const std::string& text) { return text.ends_with('%') ? text.substr(0, text.size() - 1) : text; })
         ->check(CLI::Range(0, 10000))
         ->capture_default_str();
     command->add_option("--percentile", arguments_.percentile, "Leave out jobs far above this one; 100 keeps all")

@@ -15,7 +15,7 @@ int throw_switch(const Arguments& arguments, bool is_disabled) {
   // A daemon that is only slow still gets the call, and both ways lead to the same end.
   set_patience(std::chrono::seconds(is_disabled ? 2 : 10));
   try {
-    const std::string problem = text_field(call(is_disabled ? "Disable" : "Enable"), "problem");
+    const std::string problem = text_field(call_insistently(is_disabled ? "Disable" : "Enable"), "problem");
     if (!problem.empty()) problems.push_back(problem + ", so this will not outlast a reboot");
   } catch (const NoDaemon&) {
     has_answered = false;

@@ -79,7 +79,18 @@ int try_reload(const Arguments& arguments) {
   const auto files = policy::load(path, policy::IfMissing::go_on);
   if (!files) throw Failure(files.error());
   print_warnings(path, *files);
-  const Refusals refusals = read_peaks(arguments).refusals_under(*files);
+  const RecentPeaks recent = read_peaks(arguments);
+  Refusals refusals = recent.refusals_under(*files);
+  // Those whom only the change would refuse matter most.
+  std::set<std::string> refused_already;
+  if (const auto file = policy::parse_file(before, "the policy in force")) {
+    const policy::Policy in_force{{*file}};
+    for (const auto& [record, excess] : recent.refusals_under(in_force).refused) refused_already.insert(record.key);
+  }
+  const auto old = std::ranges::stable_partition(
+      refusals.refused, [&](const auto& each) { return !refused_already.contains(each.first.key); });
+  Json replay = refusals.json();
+  replay["newly_refused"] = refusals.refused.size() - old.size();
   const auto changes = reply.at("limits").get<std::vector<Json>>();
   std::vector<Json> over;
   std::ranges::copy_if(changes, std::back_inserter(over), is_over);
@@ -91,7 +102,7 @@ int try_reload(const Arguments& arguments) {
                 {"removed", lines_only_in(before, after)},
                 {"limits", changes},
                 {"over", over},
-                {"replay", refusals.json()}});
+                {"replay", replay}});
     return 0;
   }
   if (reply.at("changed") == false) print_line("The files say the same as the policy in force.");
@@ -105,6 +116,7 @@ int try_reload(const Arguments& arguments) {
   if (!over.empty()) print_line("A job that is OVER keeps what it holds, and could create no more of it.");
   print_line("");
   for (const std::string& line : refusals.lines()) print_line(line);
+  if (!old.empty()) print_line(fmt::format("The policy in force would refuse the last {} of those too.", old.size()));
   print_line("This was a dry run; nothing has changed.");
   return 0;
 }

@@ -62,7 +62,8 @@ void label_at_prolog(const Words& words) {
 // The tasks wait for this, so the job's limits are exact before their first verb.
 void label_at_start(const Words& words) {
   const std::string& request = words.at(2);
-  model::LabelChange change{.job = words.at(1), .request = usable_request(request)};
+  // One step's request must not take away what the job asked for.
+  model::LabelChange change{.job = words.at(1), .request = usable_request(request), .raise = true};
   // It is empty only for a step that has no output.
   const std::string name = label_value(trimmed(words.at(3)));
   if (!words.at(3).empty()) change.defaults[policy::kNameLabel] = name.empty() ? "-" : name;

@@ -67,11 +67,11 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       meters_{main_meter_, backstop_},
       upkeep_(cgroups_, cgroups_.fd(), devices_, tree_, meters_, timelines_, history_),
       sampler_(tree_, devices_, main_meter_, timelines_, tables_),
-      reserves_(tree_, devices_, main_meter_, tables_),
+      reserves_(tree_, devices_, main_meter_, tables_, upkeep_),
       off_switch_(options.state_dir, tree_, upkeep_),
       policy_(options.policy_place(), std::move(policy), hierarchy_, upkeep_),
       control_({hierarchy_, devices_, tree_, meters_, tables_, timelines_, recorder_, history_, state_, upkeep_,
-                policy_, reserves_, off_switch_, kernel_worker_}),
+                policy_, reserves_, off_switch_, kernel_worker_, runtime_.path()}),
       // Whoever removes the folder gets a moment to finish.
       runtime_notices_(Source::on_io(runtime_.fd(), EPOLLIN,
                                      [this] {

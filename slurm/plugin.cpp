@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
+#include <sstream>
+#include <utility>
 
 #include "helper.h"
 
@@ -105,12 +107,26 @@ int harmlessly(const Work& work) noexcept {
   return ESPANK_SUCCESS;
 }
 
+bool drops_a_key(const std::string& earlier, const std::string& later) {
+  std::istringstream assignments(earlier);
+  for (std::string each; std::getline(assignments, each, ',');) {
+    if (("," + later).find("," + each.substr(0, each.find('=') + 1)) == std::string::npos) return true;
+  }
+  return false;
+}
+
 // A mistyped request is refused at submission, where rdmactl is there to tell. On the node it is only ignored.
 int take_request(int /*value*/, const char* text, int is_remote) {
   constexpr int kWrongUsage = 2;
   bool is_valid = true;
   harmlessly([&] {
-    state.request = text == nullptr ? "" : text;
+    const std::string earlier = std::exchange(state.request, text == nullptr ? "" : text);
+    // Slurm sends only the last one on. Inside a job, the earlier one is the job's own, and stays.
+    const bool is_new_job = spank_context() == S_CTX_ALLOCATOR || own_variable("SLURM_JOB_ID").empty();
+    if (is_remote == 0 && is_new_job && drops_a_key(earlier, state.request)) {
+      slurm_info("rdmacg: --rdma=%s replaces --rdma=%s; to keep both, join them with a comma", state.request.c_str(),
+                 earlier.c_str());
+    }
     const Answer answer = is_remote != 0 ? Answer() : rdmactl({"check", state.request});
     is_valid = answer.status != kWrongUsage || answer.lines.empty();
     if (!is_valid) slurm_error("--rdma: %s", answer.lines.front().c_str());
@@ -181,6 +197,14 @@ std::string others_in(const std::string& list, std::string_view separators) {
   return others;
 }
 
+void take_out_of(spank_t spank, const char* name, std::string_view separators) {
+  const std::string list = job_variable(spank, name);
+  if (list.find(state.shim) == std::string::npos) return;
+  const std::string others = others_in(list, separators);
+  others.empty() ? spank_unsetenv(spank, name)
+                 : spank_setenv(spank, name, others.substr(0, others.size() - 1).c_str(), 1);
+}
+
 // Apptainer passes LD_PRELOAD into the image, so the shim and the daemon's folder must follow it.
 void bind_for_apptainer(spank_t spank) {
   const std::string apptainers = others_in(job_variable(spank, "APPTAINER_BIND"), ",");
@@ -196,8 +220,7 @@ void bind_for_apptainer(spank_t spank) {
 // and loses it here if it cannot see it.
 void load_shim(spank_t spank) {
   if (!state.loads_shim || (state.shim + state.runtime_dir).find_first_of(" :,") != std::string::npos) return;
-  const std::string preloaded = job_variable(spank, "LD_PRELOAD");
-  std::string others = others_in(preloaded, ": ");
+  const std::string others = others_in(job_variable(spank, "LD_PRELOAD"), ": ");
   // A second copy would charge everything twice.
   if (others.find(kShimName) != std::string::npos) return;
   if (access(state.shim.c_str(), R_OK) == 0 && access((state.runtime_dir + "/shim.sock").c_str(), F_OK) == 0) {
@@ -205,9 +228,10 @@ void load_shim(spank_t spank) {
     spank_setenv(spank, "LD_PRELOAD", (others + state.shim).c_str(), 1);
     if (state.runtime_dir != "/run/rdmacg") spank_setenv(spank, "RDMACG_RUNTIME_DIR", state.runtime_dir.c_str(), 1);
     if (state.binds_for_apptainer) bind_for_apptainer(spank);
-  } else if (preloaded.find(state.shim) != std::string::npos) {
-    others.empty() ? spank_unsetenv(spank, "LD_PRELOAD")
-                   : spank_setenv(spank, "LD_PRELOAD", others.substr(0, others.size() - 1).c_str(), 1);
+  } else {
+    take_out_of(spank, "LD_PRELOAD", ": ");
+    // Apptainer fails if it cannot bind them.
+    for (const char* name : {"APPTAINER_BIND", "SINGULARITY_BIND"}) take_out_of(spank, name, ",");
   }
 }
 

@@ -134,6 +134,7 @@ LineReader::Kind LineReader::read(std::string_view line, const Visitor& visitor)
       json["type"].get(type) != simdjson::SUCCESS)
     return Kind::damaged;
   if (type == "end") return Kind::end;
+  if (type != "finished" && type != "running" && type != "event" && type != "node") return Kind::damaged;
   const auto& take_job = type == "running" ? visitor.running : visitor.finished;
   std::optional<model::Finished> job;
   std::optional<model::Event> event;

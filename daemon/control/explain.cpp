@@ -60,7 +60,8 @@ class Binding {
   bool may_use_reserve_ = false;
 };
 
-Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList& devices, Meters meters) {
+Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList& devices, Meters meters,
+                    bool is_for_admin) {
   Json limits = Json::array();
   Json may_use_reserve = Json::array();
   std::optional<Count> terminate_after;
@@ -73,11 +74,20 @@ Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList&
     terminate_after = tighter(terminate_after, binding.terminate_after);
   }
   Json misfits = Json::array();
+  Json set = Json::array();
   for (const Group* each = &group; each != nullptr; each = each->parent) {
+    for (const policy::Rule& rule : each->overrides) {
+      set.push_back({{"cgroup", each->path},
+                     {"device", rule.device},
+                     {"limits", policy::is_rescue(rule) ? std::vector<std::string>{"all=max"}
+                                                        : policy::to_assignments(rule.limits)}});
+    }
     const GroupRules rules = tree.rules_of(*each);
     for (const policy::Rule* rule : rules.misfits()) {
       const std::string key = policy::misfit(rule->match, each->labels());
-      misfits.push_back({{"source", rule->source}, {"label", key}, {"wanted", rule->match.at(key)}});
+      misfits.push_back({{"source", rule->source},
+                         {"label", key},
+                         {"wanted", is_for_admin ? rule->match.at(key) : std::vector<std::string>()}});
     }
   }
   Json result{{"cgroup", group.path},
@@ -86,6 +96,7 @@ Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList&
               {"limits", std::move(limits)},
               {"may_use_reserve", std::move(may_use_reserve)},
               {"terminate_after", or_null(terminate_after)},
+              {"set", std::move(set)},
               {"unmatched", std::move(misfits)}};
   model::put_job(result, group.job_name());
   return result;
@@ -99,12 +110,13 @@ void explain(const Targets& targets, const GroupTree& tree, const DeviceList& de
   for (const Group* group : targets.live_groups(call)) ids.push_back(group->id);
   if (ids.empty()) throw invalid_parameter("cgroup");
   meters.main.sample(tree.root());
-  call.in_steps([&tree, &devices, meters, ids, next = std::size_t{0}, list = ListReply(call, "cgroups")]() mutable {
+  call.in_steps([&tree, &devices, meters, ids, is_admin = call.peer.is_admin(), next = std::size_t{0},
+                 list = ListReply(call, "cgroups")]() mutable {
     if (next == ids.size()) {
       list.end({{"meter", name_of(meters.main.kind())}, {"disabled", tree.is_disabled()}});
       return false;
     }
-    if (const Group* group = tree.by_id(ids[next++])) list.add(explanation_of(*group, tree, devices, meters));
+    if (const Group* group = tree.by_id(ids[next++])) list.add(explanation_of(*group, tree, devices, meters, is_admin));
     return true;
   });
 }

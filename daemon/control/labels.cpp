@@ -1,5 +1,7 @@
 #include "daemon/control/labels.h"
 
+#include "daemon/store/label_spool.h"
+
 namespace rdmacg::daemon {
 namespace {
 
@@ -8,7 +10,8 @@ model::LabelChange change_of(const Call& call) {
       {parameter<std::string>(call, "job").value_or(""), parameter<std::string>(call, "sluid").value_or(""),
        parameter<model::Labels>(call, "labels").value_or(model::Labels()),
        parameter<model::Labels>(call, "defaults").value_or(model::Labels()), parameter<std::string>(call, "request"),
-       parameter<bool>(call, "replace").value_or(false), parameter<bool>(call, "ended").value_or(false)}));
+       parameter<bool>(call, "replace").value_or(false), parameter<bool>(call, "ended").value_or(false),
+       parameter<bool>(call, "raise").value_or(false)}));
 }
 
 // For each resource of which the group gets less than it asked for, the least that it gets on any device.
@@ -32,13 +35,14 @@ Json bounds_met(const GroupRules& rules, const DeviceList& devices) {
 
 }  // namespace
 
-void label(const Targets& targets, GroupTree& tree, const DeviceList& devices, Upkeep& upkeep, const Call& call) {
+void label(const Targets& targets, GroupTree& tree, const DeviceList& devices, Upkeep& upkeep,
+           const std::string& runtime_dir, const Call& call) {
   const model::LabelChange change = change_of(call);
   const Group* group = nullptr;
   bool changed = false;
   if (cgroup_parameter(call)) {
     group = targets.live_groups(call).front();
-    const model::JobFacts facts = change.applied_to(group->facts);
+    const model::JobFacts facts = policy::applied(change, group->facts);
     if (facts.labels.size() > policy::kMaxLabels)
       throw call_error("Invalid", fmt::format("a cgroup has at most {} labels", policy::kMaxLabels));
     changed = tree.label(*group, facts);
@@ -46,6 +50,9 @@ void label(const Targets& targets, GroupTree& tree, const DeviceList& devices, U
     if (change.job.empty()) throw invalid_parameter("job");
     // Such a name is itself a label, so it can only be that of a running job.
     if (model::is_alias(change.job)) group = targets.live_groups(call).front();
+    // An earlier call for this job may not have got through.
+    for (const model::LabelChange& earlier : store::take_spooled_labels(runtime_dir, change.job))
+      std::ignore = tree.label_job(earlier);
     changed = valid(tree.label_job(change));
     for (const Group* each : group == nullptr ? tree.find_jobs(change.job) : std::vector<const Group*>()) group = each;
   }

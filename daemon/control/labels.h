@@ -5,6 +5,7 @@
 
 namespace rdmacg::daemon {
 
-void label(const Targets& targets, GroupTree& tree, const DeviceList& devices, Upkeep& upkeep, const Call& call);
+void label(const Targets& targets, GroupTree& tree, const DeviceList& devices, Upkeep& upkeep,
+           const std::string& runtime_dir, const Call& call);
 
 }  // namespace rdmacg::daemon

@@ -145,8 +145,10 @@ class Control::Methods {
        [this](const Call& call) {
          preview_reload(parts_.policy, parts_.tree, parts_.devices, parts_.meters.main, call);
        }},
-      {"io.rdmacg.Label", kRootLabels, "cgroup job sluid labels defaults request replace ended",
-       [this](const Call& call) { label(targets_, parts_.tree, parts_.devices, parts_.upkeep, call); }},
+      {"io.rdmacg.Label", kRootLabels, "cgroup job sluid labels defaults request raise replace ended",
+       [this](const Call& call) {
+         label(targets_, parts_.tree, parts_.devices, parts_.upkeep, parts_.runtime_dir, call);
+       }},
       {"io.rdmacg.Disable", kRootSwitches, "", [this](const Call& call) { set_disabled(parts_, true, call); }},
       {"io.rdmacg.Enable", kRootSwitches, "", [this](const Call& call) { set_disabled(parts_, false, call); }},
       {"io.rdmacg.Explain", kAnyone, "cgroup job",

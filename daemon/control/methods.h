@@ -24,6 +24,7 @@ struct ControlParts {
   Reserves& reserves;
   OffSwitch& off_switch;
   Worker& worker;
+  const std::string& runtime_dir;
 };
 
 // Serves control.sock.

@@ -6,6 +6,7 @@
 #include <list>
 
 #include "base/text.h"
+#include "protocol/shim_message.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -16,8 +17,7 @@ constexpr std::size_t kPieceBytes = 24 << 10;
 
 Listener::Terms terms() {
   const std::size_t connections = descriptor_share(kMaxConnectionsPerUser, 16);
-  const CallError error =
-      call_error("Failed", fmt::format("this user has {} connections to rdmacgd, the most that it takes", connections));
+  const CallError error = call_error("Failed", fmt::format("this user has {} {}", connections, kTooManyConnections));
   return {.connections_per_user = connections,
           .longest_pause = std::chrono::seconds(5),
           .pauses_lone_user = true,

@@ -14,7 +14,7 @@ class TableWatch {
   TableWatch(const host::Hierarchy& hierarchy, std::string state_dir);
 
   // Answers come in the order of the questions.
-  void count(std::shared_ptr<const DeviceCount> count, std::function<void(model::DeviceUse)> done);
+  void count(const std::shared_ptr<const DeviceCount>& count, std::function<void(model::DeviceUse)> done);
   // Is told of each answer, whoever asked.
   void on_each_count(std::function<void(const Device&, const model::DeviceUse&)> listener) {
     listener_ = std::move(listener);

@@ -39,7 +39,7 @@ Result<bool> GroupTree::label_job(const model::LabelChange& change) {
     const store::SavedJob* known = known_jobs_.find(name);
     store::SavedJob& job = jobs.emplace_back(known != nullptr ? *known : store::SavedJob{name.label()});
     if (!change.sluid.empty()) job.sluid = change.sluid;
-    job.facts = change.applied_to(group != nullptr ? group->facts : job.facts);
+    job.facts = policy::applied(change, group != nullptr ? group->facts : job.facts);
     if (job.facts.labels.size() > policy::kMaxLabels) return failure("a job has at most {} labels", policy::kMaxLabels);
   }
   bool changed = false;

@@ -10,10 +10,10 @@
 
 namespace rdmacg::store {
 
-std::vector<model::LabelChange> take_spooled_labels(const std::string& runtime_dir) {
+std::vector<model::LabelChange> take_spooled_labels(const std::string& runtime_dir, const std::string& job) {
   const std::string folder = fmt::format("{}/{}", runtime_dir, model::kLabelSpool);
   std::vector<model::LabelChange> changes;
-  for (const std::string& name : list_folder(folder)) {
+  for (const std::string& name : job.empty() ? list_folder(folder) : std::vector{job}) {
     const std::string path = fmt::format("{}/{}", folder, name);
     const std::string text = read_file(path).value_or("");
     unlink(path.c_str());

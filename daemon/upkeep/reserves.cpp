@@ -4,8 +4,10 @@
 
 namespace rdmacg::daemon {
 
-Reserves::Reserves(const GroupTree& tree, DeviceList& devices, Meter& meter, TableWatch& tables)
-    : tree_(tree), devices_(devices), meter_(meter), tables_(tables), after_each_turn_([this] { after_turn(); }) {
+Reserves::Reserves(const GroupTree& tree, DeviceList& devices, Meter& meter, TableWatch& tables, Upkeep& upkeep)
+    : tree_(tree), devices_(devices), meter_(meter), tables_(tables), upkeep_(upkeep), after_each_turn_([this] {
+        after_turn();
+      }) {
   tables_.on_each_count([this](const Device& device, const model::DeviceUse& use) { take(device, use); });
 }
 
@@ -32,7 +34,10 @@ void Reserves::take(const Device& device, const model::DeviceUse& use) {
   if (const Resource shared = host::table_of(use.driver, Resource::fmr); shared != Resource::fmr) {
     outside[shared] += use.tables[Resource::fmr].used;
   }
-  if (devices_.set_outside_use(device.id, outside) && device.has_reserve()) meter_.apply_limits(tree_.root());
+  if (!devices_.set_outside_use(device.id, outside) || !device.has_reserve()) return;
+  // During a reload, storage may not have learnt yet that it may use the reserve.
+  const auto apply = [this] { meter_.apply_limits(tree_.root()); };
+  upkeep_.is_settled() ? apply() : upkeep_.when_applied(apply);
 }
 
 }  // namespace rdmacg::daemon

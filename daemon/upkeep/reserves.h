@@ -5,13 +5,13 @@
 
 #include "daemon/devices/device_list.h"
 #include "daemon/devices/table_watch.h"
-#include "daemon/meters/meter.h"
+#include "daemon/upkeep/upkeep.h"
 
 namespace rdmacg::daemon {
 
 class Reserves {
  public:
-  Reserves(const GroupTree& tree, DeviceList& devices, Meter& meter, TableWatch& tables);
+  Reserves(const GroupTree& tree, DeviceList& devices, Meter& meter, TableWatch& tables, Upkeep& upkeep);
 
   // Calls back once a new sample binds.
   void sample(const Source::Callback& done);
@@ -24,6 +24,7 @@ class Reserves {
   DeviceList& devices_;
   Meter& meter_;
   TableWatch& tables_;
+  Upkeep& upkeep_;
   std::optional<std::uint64_t> sampled_version_;  // of the devices
   Clock::time_point next_sample_;
   AfterEachTurn after_each_turn_;

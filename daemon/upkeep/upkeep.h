@@ -31,6 +31,10 @@ class Upkeep {
   void apply_below(const Group& top, Source::Callback done);
   // The same for the groups that have been labelled.
   void when_applied(Source::Callback done);
+  // Whether every group has been given the limits of the rules and devices as they are now.
+  [[nodiscard]] bool is_settled() const {
+    return devices_version_ == devices_.version() && discovery_.has_revisited_all();
+  }
   // They bind the group itself when this returns.
   void apply_overrides(const Group& group, std::vector<policy::Rule> overrides);
 

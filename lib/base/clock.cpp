@@ -36,7 +36,13 @@ std::optional<WallTime> parse_time(const std::string& text) {
   if (end == nullptr) return std::nullopt;
   const std::string_view rest = end;
   const int milliseconds = rest.starts_with('.') ? parse_number<int>(rest.substr(1, 3)).value_or(0) : 0;
-  return WallTime(std::chrono::seconds(timegm(&parts)) + std::chrono::milliseconds(milliseconds));
+  const std::size_t zone_at = rest.find_first_not_of(".0123456789");
+  std::tm zone{};
+  if (zone_at != std::string_view::npos && rest.substr(zone_at) != "Z") {
+    end = strptime(end + zone_at, "%z", &zone);
+    if (end == nullptr || *end != '\0') return std::nullopt;
+  }
+  return WallTime(std::chrono::seconds(timegm(&parts) - zone.tm_gmtoff) + std::chrono::milliseconds(milliseconds));
 }
 
 std::optional<WallTime> parse_moment(std::string_view text, WallTime now) {

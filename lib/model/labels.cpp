@@ -4,19 +4,15 @@
 
 namespace rdmacg::model {
 
-JobFacts LabelChange::applied_to(JobFacts facts) const {
-  if (replace) facts = {};
-  for (const auto& [key, value] : labels) facts.labels[key] = value;
-  facts.labels.insert(defaults.begin(), defaults.end());
-  std::erase_if(facts.labels, [](const auto& label) { return label.second.empty(); });
-  facts.request = request.value_or(facts.request);
-  return facts;
-}
-
 void to_json(Json& json, const LabelChange& change) {
-  json = {{"job", or_null(change.job)},  {"sluid", or_null(change.sluid)},     {"labels", change.labels},
-          {"defaults", change.defaults}, {"request", or_null(change.request)}, {"replace", change.replace},
-          {"ended", change.ended}};
+  json = {{"job", or_null(change.job)},
+          {"sluid", or_null(change.sluid)},
+          {"labels", change.labels},
+          {"defaults", change.defaults},
+          {"request", or_null(change.request)},
+          {"replace", change.replace},
+          {"ended", change.ended},
+          {"raise", change.raise}};
 }
 
 void from_json(const Json& json, LabelChange& change) {
@@ -26,7 +22,8 @@ void from_json(const Json& json, LabelChange& change) {
             optional_field<Labels>(json, "defaults").value_or(Labels()),
             optional_field<std::string>(json, "request"),
             optional_field<bool>(json, "replace").value_or(false),
-            optional_field<bool>(json, "ended").value_or(false)};
+            optional_field<bool>(json, "ended").value_or(false),
+            optional_field<bool>(json, "raise").value_or(false)};
 }
 
 }  // namespace rdmacg::model

@@ -36,14 +36,13 @@ struct LabelChange {
   std::optional<std::string> request;
   bool replace = false;  // the job starts afresh
   bool ended = false;    // no further cgroup of the job will come
-
-  [[nodiscard]] JobFacts applied_to(JobFacts facts) const;
+  bool raise = false;    // the request adds to the one that is there
 };
 
 void to_json(nlohmann::json& json, const LabelChange& change);
 void from_json(const nlohmann::json& json, LabelChange& change);
 
-// Below the runtime folder. While no daemon runs, each job's changes wait there in a file, one to a line.
+// Below the runtime folder. A job's changes that the daemon did not get wait there in a file, one to a line.
 inline constexpr const char* kLabelSpool = "labels";
 
 }  // namespace rdmacg::model

@@ -34,7 +34,7 @@ Count held_seconds(const Series& series, std::uint32_t end) {
     const std::uint32_t until = each + 1 == series.end() ? end : std::min(end, each[1].second);
     sum += static_cast<double>(each->use) * (until - each->second);
   }
-  return static_cast<Count>(std::min(sum, static_cast<double>(kMaxCount / 2)));
+  return static_cast<Count>(std::min(sum, static_cast<double>(kMaxCount) / 2));
 }
 
 void to_json(Json& json, const Timeline& timeline) {

@@ -54,6 +54,25 @@ Result<model::LabelChange> checked(model::LabelChange change) {
   });
 }
 
+model::JobFacts applied(const model::LabelChange& change, model::JobFacts facts) {
+  if (change.replace) facts = {};
+  for (const auto& [key, value] : change.labels) facts.labels[key] = value;
+  facts.labels.insert(change.defaults.begin(), change.defaults.end());
+  std::erase_if(facts.labels, [](const auto& label) { return label.second.empty(); });
+  if (!change.request) return facts;
+  LimitSet request = change.raise ? parse_request(facts.request).value_or(LimitSet()) : LimitSet();
+  const LimitSet asked = parse_request(*change.request).value_or(LimitSet());
+  for (const Resource resource : kResources) {
+    std::optional<Limit>& old = request[resource];
+    const std::optional<Limit>& now = asked[resource];
+    // Limits of two forms cannot be compared here, and the earlier one is what the job's other steps rely on.
+    if (now && (!old || now->kind == Limit::Kind::max || (now->kind == old->kind && now->value > old->value)))
+      old = now;
+  }
+  facts.request = join(to_assignments(request), ",");
+  return facts;
+}
+
 Count gpus_of(const model::Labels& labels) { return parse_number<Count>(model::label_of(labels, "gpus")).value_or(0); }
 
 std::string alias_of(const model::Labels& labels) {

@@ -20,6 +20,8 @@ Result<std::string> parse_label_key(std::string_view key);
 // With its keys and its request each in their one spelling.
 Result<model::LabelChange> checked(model::LabelChange change);
 
+model::JobFacts applied(const model::LabelChange& change, model::JobFacts facts);
+
 // 0 without the label.
 Count gpus_of(const model::Labels& labels);
 // Such as "4_1", or empty.

@@ -165,6 +165,9 @@ Result<Limit> parse_limit(Resource resource, std::string_view text) {
   if (value.ends_with('%')) return parse_share(resource, trimmed(value.substr(0, value.size() - 1)));
   using enum Limit::Kind;
   const Limit::Kind kind = value.ends_with(kPerCpu) ? per_cpu : value.ends_with(kPerGpu) ? per_gpu : count;
+  if (kind == count && contains(value, "/") && is_digit(value.front()) && !is_digit(value.back())) {
+    return failure("{} is not a limit; one for each CPU or GPU ends in /cpu or /gpu", quoted(text));
+  }
   return parse_count(resource, kind == count ? text : value.substr(0, value.rfind('/'))).map([&](Count amount) {
     return Limit{kind, amount};
   });
@@ -197,7 +200,7 @@ Result<LimitSet> parse_request(std::string_view text) {
       assignments.emplace_back(piece);
     }
   }
-  const auto limits = parse_assignments(assignments);
+  auto limits = parse_assignments(assignments);
   if (!limits && contains(limits.error(), "more than one ="))
     return failure("put a comma between one KEY=VALUE and the next");
   return limits;

@@ -120,14 +120,21 @@ Warnings size_warnings(const Rule& rule) {
 
 Warnings job_warnings(const Rule& rule) {
   Warnings found;
+  const std::vector<std::string> usual{"user", "account", "partition", "qos", "array", "gpus", "het"};
   for (const auto& [key, globs] : rule.match) {
+    if (const std::string hint = suggestion(key, usual);
+        key.size() > 4 && std::ranges::count(usual, key) == 0 && contains(hint, "did you mean")) {
+      found.push_back(fmt::format("the Slurm plugin sets no label \"{}\"{}", key, hint));
+    }
     for (const std::string& glob : globs) {
-      if (contains(glob, ",")) {
+      if (key == "user" && parse_number<Count>(glob)) {
+        found.push_back(fmt::format("the label user is a name, and {} looks like a uid", glob));
+      } else if (contains(glob, ",")) {
         found.push_back(
             fmt::format(R"(the {} "{}" is read as one value; for several, write a list in [ ])", key, glob));
-      } else if (const auto piece = foreign_syntax(glob); piece || glob.starts_with('!')) {
+      } else if (const auto piece = foreign_syntax(glob); piece || contains("!<>", glob.substr(0, 1))) {
         found.push_back(fmt::format("'{}' in the {} \"{}\" is literal; only * is a wildcard",
-                                    piece.value_or("!").front(), key, glob));
+                                    piece ? piece->front() : glob.front(), key, glob));
       }
     }
   }

@@ -103,6 +103,11 @@ TEST_F(Fleet, AFileThatIsCutShortIsNamedAndTheRestIsRead) {
   }
 }
 
+TEST_F(Fleet, ALineOfNoKnownTypeIsNamed) {
+  export_all();
+  EXPECT_THAT(sh("sed 2s/finished/Finished/ n3.jsonl | rdmactl report --from -").err, HasSubstr("line 2 is damaged"));
+}
+
 TEST_F(Fleet, ACursorAndAFeedRepeatNoFinishedJob) {
   export_all();
   EXPECT_THAT(succeed("RDMACG_RUNTIME_DIR=n3 rdmactl export --after \"$(tail -n 1 n3.jsonl | jq -r .cursor)\""),

@@ -68,6 +68,7 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
          {"Status", "ListProcesses", "ListEvents", "Audit", "Describe", "Reload", "ListDevices", "Disable", "Enable"}) {
       expect_typed(method);
     }
+    expect_typed("Set", {{"job", "7"}, {"limits", {{"srq", "9"}}}});
     expect_typed("Explain", {{"job", "7"}});
     expect_typed("Explain", {{"job", "sEKNKTV3WPV500"}});
     expect_typed("Label", {{"job", "7"}, {"request", "pd=99999999"}});

@@ -31,12 +31,42 @@ TEST_F(Labels, ApplyBeforeTheFirstVerbAndOutliveARestartAndTheJob) {
 
   EXPECT_EQ(daemon_.ctl({"label", "--job", "3", "account=a"}, kAlice).status, 1);
   EXPECT_THAT(daemon_.ctl({"explain", "--job", "3"}, kAlice).out,
-              AllOf(HasSubstr("account=c"), ContainsRegex("ah +limit +3 .*policy.json:2"), HasSubstr("to be a or b")));
+              AllOf(HasSubstr("account=c"), ContainsRegex("ah +limit +3 .*policy.json:2"),
+                    HasSubstr("account to be something else")));
+  EXPECT_THAT(daemon_.ctl({"explain", "--job", "3"}).out, HasSubstr("account to be a or b"));
   EXPECT_EQ(daemon_.ctl({"explain", "--job", "3"}, kBob).status, 1);
   EXPECT_EQ(daemon_.json({"explain", job_path(1) + "/step_0"})["cgroups"][0]["labels"]["gpus"], "2");
   remove_cgroup("/test");
   EXPECT_EQ(daemon_.json({"history", "--job", "1"})["history"][0]["labels"]["account"], "b");
   EXPECT_EQ(daemon_.json({"report", "--by", "account", "--top", "9"})["rows"].size(), 3);
+}
+
+TEST_F(Labels, ThatTheDaemonDidNotGetComeWithTheJobsNextStep) {
+  const std::string folder = daemon_.runtime_dir();
+  daemon_.signal(SIGSTOP);
+  must_run(fmt::format("mv {0}/control.sock {0}/aside", folder));
+  ctl({"__slurm", "prolog", "1", "", "mr=7", "alice", "a", "gpu", "", "0,1,2", ""});
+  must_run(fmt::format("mv {0}/aside {0}/control.sock", folder));
+  daemon_.signal(SIGCONT);
+  ctl({"__slurm", "start", "1", "qp=9", "name", ""});
+  EXPECT_EQ(job(job_path(1))("make ah 99"), refused_after(12));
+  EXPECT_EQ(daemon_.json({"explain", "--job", "1"})["cgroups"][0]["request"], "qp=9,mr=7");
+}
+
+class KernelLabels : public Guest {
+ protected:
+  KernelLabels() : Guest("/test", Metering::kernel) {}
+};
+
+TEST_F(KernelLabels, AJobThatNoDaemonSawGetsTheLoosestLimitAndKeepsItsLabels) {
+  start(R"({"cgroup": "@slurm-job", "limits": {"ah": 3}, "may_request": {"ah": 20}})");
+  daemon_.stop();
+  ctl({"label", "--job", "1", "array=7_2"});
+  EXPECT_EQ(job(job_path(1))("make ah 99"), refused_after(20));
+  remove_cgroup("/test");
+  ctl({"__slurm", "epilog", "1"});
+  daemon_.start();
+  EXPECT_EQ(daemon_.json({"history", "--job", "7_2"})["history"].size(), 1);
 }
 
 using PolicyChange = Guest;
@@ -59,6 +89,8 @@ TEST_F(PolicyChange, ADryRunNamesWhoIsOverAndWhoWouldHaveBeenAndChangesNothing) 
   EXPECT_EQ(tried["replay"]["refused"][0]["job"], "1");
   EXPECT_EQ(running("make ah"), done());
   EXPECT_EQ(daemon_.json({"reload"})["changed"], true);
+  EXPECT_EQ(tried["replay"]["newly_refused"], 2);
+  EXPECT_EQ(daemon_.json({"reload", "--dry-run"})["replay"]["newly_refused"], 0);
   EXPECT_EQ(running("make ah"), refused_after(0));
 }
 
@@ -69,6 +101,8 @@ TEST_F(PolicyChange, OneSetLiftsTheLimitsOfAJobAndItsSteps) {
   Puppet puppet = job(job_path(1) + "/step_0");
   EXPECT_EQ(puppet("make ah 9"), refused_after(2));
   ctl({"set", "--job", "1", "all=max"});
+  EXPECT_THAT(daemon_.ctl({"explain", "--job", "1"}).out, HasSubstr("rdmactl set gave it all=max"));
+  EXPECT_THAT(daemon_.ctl({"explain", "1"}).err, HasSubstr("write --job 1"));
   EXPECT_EQ(puppet("make ah 9"), done(9));
   EXPECT_EQ(puppet("make qp 9"), done(9));
   EXPECT_EQ(job(job_path(2))("make ah 9"), refused_after(2));

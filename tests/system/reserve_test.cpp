@@ -54,6 +54,22 @@ TEST_F(Reserve, TheKernelsOwnQpsCountTowardsIt) {
   EXPECT_EQ(job("/test/storage")("make qp 10"), done(10));
 }
 
+TEST_F(Reserve, HoldsThroughReloads) {
+  start("", R"("devices": [{"device": "rxe0", "capacity": {"ah": 50}, "reserve": {"ah": 20}}],)");
+  Puppet puppet = job("/test/job");
+  EXPECT_EQ(puppet("make ah 99"), refused_after(30));
+  // So that a reload takes many turns of the daemon's loop.
+  for (int number = 0; number < 200; ++number) cgroup(fmt::format("/test/idle{}", number));
+  Subprocess reloads(
+      {{"sh", "-c", "for n in 1 2 3 4 5; do $0 set --save '/test/*' qp=$n; done", product_path("bin/rdmactl")},
+       daemon_.env(),
+       "",
+       {},
+       {}});
+  while (reloads.running()) ASSERT_EQ(puppet("make ah 9"), refused_after(0));
+  EXPECT_EQ(reloads.wait(), 0);
+}
+
 TEST_F(Reserve, OneSetRescuesAJobAndTheShimsMeterOwnsUpToItsGap) {
   start("", R"("devices": [{"device": "rxe0", "capacity": {"ah": 50}, "reserve": {"ah": 20}}],)");
   Puppet puppet = job("/test/job");

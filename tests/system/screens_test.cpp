@@ -76,7 +76,7 @@ TEST_F(Screens, TheHogIsInTheFirstRowAndEveryListFitsEightyColumns) {
                   .shows(AllOf(HasSubstr("nobody"), Not(red))));
 
   const auto lines_of = [&](const std::vector<std::string>& words) {
-    const std::string text = daemon_.ctl(words).out;
+    std::string text = daemon_.ctl(words).out;
     for (const std::string_view line : split(text, "\n")) {
       EXPECT_LE(std::ranges::count_if(line, [](char c) { return (c & 0xc0) != 0x80; }), 80) << line;
     }

@@ -59,6 +59,9 @@ TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
   const Outcome beyond = user("salloc --rdma=ah=500 srun ./take");
   EXPECT_EQ(beyond.out, got(20));
   EXPECT_THAT(beyond.err, HasSubstr("asks for more than this job may; it runs with ah=20"));
+  const Outcome twice = user("salloc --rdma=qp=1 --rdma=ah=9 srun --rdma=ah=4,cq=5 ./take");
+  EXPECT_EQ(twice.out, got(9));
+  EXPECT_EQ(count_lines(twice.err, "replaces --rdma="), 1) << twice.err;
   const Outcome mistyped = user("sbatch --rdma=ahs=5 take");
   EXPECT_NE(mistyped.status, 0);
   EXPECT_THAT(mistyped.err, HasSubstr(R"(did you mean "ah"?)"));
@@ -73,8 +76,9 @@ TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
   const Outcome content = user("srun -Q true");
   EXPECT_EQ(content.out + content.err, "");
   const std::string lacking = fmt::format("CONTAINER_LACKS=/run/rdmacg:{} ", product_path(""));
-  const Outcome contained =
-      user("srun -Q sh -c 'echo $LD_PRELOAD' && " + lacking + "srun -Q ls -A " + product_path(""));
+  const Outcome contained = user("srun -Q sh -c 'echo $LD_PRELOAD' && " + lacking +
+                                 "APPTAINER_BIND=" + product_path("lib/librdmacg-shim.so,/run/rdmacg") +
+                                 " srun -Q sh -c 'printf %s $LD_PRELOAD$APPTAINER_BIND'");
   EXPECT_EQ(contained.out + contained.err, product_path("lib/librdmacg-shim.so\n"));
 
   must_run("systemctl stop rdmacgd.socket rdmacgd");

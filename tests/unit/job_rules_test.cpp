@@ -5,6 +5,7 @@
 #include "policy/labels.h"
 #include "policy/reader.h"
 #include "policy/replay.h"
+#include "policy/warnings.h"
 #include "policy/writer.h"
 
 namespace rdmacg::policy {
@@ -68,9 +69,27 @@ TEST(JobRules, AMistakeIsNamed) {
   EXPECT_FALSE(parse_file(R"({"devices": [{"reserve": {"hca_object": 1}}]})", "p.json"));
 }
 
+TEST(JobRules, ALikelyMistakeInAMatchIsWarnedOf) {
+  const auto warned = [](const char* match) {
+    return warnings(Policy{
+        {parse_file(fmt::format(R"({{"rules": [{{"cgroup": "/a", "limits": {{"qp": 1}}, "match": {{{}}}}}]}})", match),
+                    "p.json")
+             .value()}});
+  };
+  for (const char* match : {R"("partiton": "a")", R"("gpus": ">0")", R"("user": 1000)", R"("qos": "a,b")"})
+    EXPECT_EQ(warned(match).size(), 1) << match;
+  EXPECT_THAT(warned(R"("tier": "gold*", "project": "x", "gpus": 4)"), testing::IsEmpty());
+}
+
 TEST(Requests, AreReadAsPeopleTypeThem) {
   EXPECT_EQ(parse_request("QP=8192, mr_mem=128 GiB,"), parse_request("mr_mem=128G,qp=8192"));
   for (const char* text : {"qp=4,096", "qp=1 mr=2", "qp", "qp=-1"}) EXPECT_FALSE(parse_request(text)) << text;
+}
+
+TEST(Requests, OfAStepOnlyAddToThatOfTheJob) {
+  const model::JobFacts job{.request = "qp=100,mr=5"};
+  EXPECT_EQ(applied({.request = "cq=1,qp=50,mr=9", .raise = true}, job).request, "cq=1,qp=100,mr=9");
+  EXPECT_EQ(applied({.request = "cq=1"}, job).request, "cq=1");
 }
 
 TEST(Labels, HaveLimits) {
@@ -86,6 +105,7 @@ TEST(Moments, AreSpansOrTimes) {
   EXPECT_EQ(parse_moment("7d", now), now - 168h);
   EXPECT_EQ(parse_moment("90 Min", now), now - 90min);
   EXPECT_EQ(parse_moment("2026-03-08T11:00Z", now), now - 1h);
+  EXPECT_EQ(parse_time("2026-03-08T17:30:00.000+05:30"), now);
   for (const char* text : {"", "7", "-1d", "2026-02-30", "99999999999999999999d"})
     EXPECT_FALSE(parse_moment(text, now)) << text;
 }

@@ -124,8 +124,14 @@ void Budgets::apply_limits(const Group& group, Keep keep) {
       const bool awaits_device = !old->origin && !limit && !device.tables && device.problem.empty();
       if (keep == Keep::tighter || awaits_device) limit = old;
     }
-    // A new reserve must not refuse a group before that has learnt that it may use it.
-    if (keep == Keep::tighter) limits.unreserved = {};
+    // The old reserve stays for now: a new one must not refuse a group before that has learnt that it may use it.
+    if (keep == Keep::tighter) {
+      const ledger::Limits old = entry.budget.limits();
+      for (const Resource resource : kResources) {
+        const std::optional<Count>& most = old.unreserved[resource];
+        limits.unreserved[resource] = most ? std::optional(ResolvedLimit{*most}) : std::nullopt;
+      }
+    }
     if (keep == Keep::tighter && entry.budget.limits().may_use_reserve)
       limits.may_use_reserve = std::make_shared<model::LimitOrigin>();
     apply(entry, group, std::move(limits));
