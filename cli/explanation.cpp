@@ -171,7 +171,7 @@ void advise_on_table(Explanation& result, const Event& event, const Situation& s
         R"(End process {}. It has no shim, so no limit binds it; with "meter": "auto" in the policy, limits bind every process.)",
         largest->pid));
   } else {
-    result.advice.push_back(fmt::format("{}, or cap it, as root: rdmactl set {} {}=N",
+    result.advice.push_back(fmt::format("{}. To stop it from taking more, as root: rdmactl set {} {}=N",
                                         largest == nullptr
                                             ? "Have the largest holder ended (root sees it in rdmactl devices)"
                                             : "End the largest holder",
@@ -220,12 +220,17 @@ Explanation unknown(const Event& event) {
   Explanation result{fmt::format(
       "The cause is unknown. The kernel or the driver gave {} (errno {}). No limit that rdmacg can see explains it.",
       std::strerror(error), error)};
+  if (event.verb == "modify_qp" && error == EINVAL) {
+    result.advice.emplace_back(
+        "Check that the queue pair takes each step from RESET to INIT, RTR and RTS, and that attr_mask has "
+        "exactly the attributes of that step. ibv_modify_qp(3) lists them.");
+  }
   if (event.table) result.cause += " The table has room by the driver's figure, though firmware can refuse early.";
   result.advice.push_back(
       fmt::format("Compare the request with ibv_devinfo -v -d {}, and give this text to whoever supports the program "
                   "or the adapter.",
                   shell_word(event.device)));
-  if (event.kernel_log.empty())
+  if (event.kernel_log.empty() && geteuid() != 0)
     result.advice.emplace_back("The driver may have logged more: root sees that here, or in dmesg.");
   return result;
 }
@@ -272,6 +277,7 @@ Explanation explain_cause(const Event& event, const Situation& situation) {
 Explanation explain(const Event& event, const Situation& situation) {
   Explanation result = explain_cause(event, situation);
   if (!event.breach || event.cause == Cause::shut_out || event.cause == Cause::process_limit) return result;
+  if (event.cause == Cause::memlock && event.breach->held == 0) return result;  // no cache holds anything
   std::ranges::move(middleware_advice(event.cause == Cause::memlock ? Resource::mr_mem : event.resource),
                     std::back_inserter(result.advice));
   return result;

@@ -85,6 +85,7 @@ Overview read_overview(const Arguments& arguments) {
   const std::string glob = arguments.device.value_or("*");
   Overview overview{device_uses(), {}, live.node.has_kernel_meter, live.node.is_disabled};
   std::erase_if(overview.devices, [&](const model::DeviceUse& device) { return !glob_matches(glob, device.name); });
+  if (arguments.device && overview.devices.empty()) throw Failure("no device matches " + glob);
   std::ranges::stable_sort(overview.devices, std::greater(), [](const model::DeviceUse& device) {
     return fullness(device.tables[fullest_table(device)]);
   });

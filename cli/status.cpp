@@ -32,7 +32,10 @@ std::string refused_text(const model::Usage& usage) {
 }
 
 bool is_selected(const model::GroupReport& group, const Arguments& arguments) {
-  return (!arguments.user || group.uid == arguments.user) && (!arguments.since || group.started >= arguments.since);
+  // A cgroup that only holds others counts other users' objects too.
+  const bool is_shared = group.overlaps && group.job.empty() && group.preset.empty();
+  return (!arguments.user || (group.uid == arguments.user && !is_shared)) &&
+         (!arguments.since || group.started >= arguments.since);
 }
 
 bool is_selected(const std::string& device, const Arguments& arguments) {
@@ -97,7 +100,9 @@ void print_tree(const std::vector<model::GroupReport>& groups, const Arguments& 
                      (has_alias ? " (" + group.job.alias + ")" : "")};
     table.add(std::move(rows.cells));
   }
-  depths.empty() ? print_line("No cgroup that was asked for holds anything now.") : table.print();
+  depths.empty() ? print_line(filter_parameters(arguments).empty() ? "No cgroup holds anything now."
+                                                                   : "No cgroup that was asked for holds anything now.")
+                 : table.print();
   if (zeros != 0)
     print_line(fmt::format("Left out: {} with no use and no refusal; --all shows every row.", counted(zeros, "row")));
 }
@@ -128,6 +133,9 @@ int status(const Arguments& arguments) {
     for (const std::string& line : peak_lines(groups.front())) print_line("rdmacg: peaks on " + line);
     return 0;
   }
+  const auto is_asked_for = [&](const std::string& device) { return is_selected(device, arguments); };
+  if (arguments.device && std::ranges::none_of(host::device_names(), is_asked_for))
+    throw Failure("no device matches " + *arguments.device);
   if (node.is_disabled) print_line("Limits are disabled: nothing is refused until rdmactl enable.");
   if (groups.empty()) {
     print_folded("", fmt::format("No cgroup has a limit or has used RDMA.{}",

@@ -1,9 +1,13 @@
 // Chooses the events that tell the most, and prints each with all that a ticket needs.
 #include "cli/why.h"
 
+#include <sys/utsname.h>
+
 #include <set>
 
+#include "base/files.h"
 #include "base/text.h"
+#include "base/version.h"
 #include "cli/client.h"
 #include "cli/devices.h"
 #include "cli/explanation.h"
@@ -82,7 +86,7 @@ std::vector<std::string> holder_lines(const model::Event& event) {
   if (event.cause == model::Cause::limit && event.holders && event.breach && lines.size() < model::kListedHolders &&
       named < event.breach->held) {
     lines.push_back(amount_text(resource, event.breach->held - named) +
-                    " by processes that rdmacg looked for too late to name");
+                    " by processes that rdmacg looked for too late to name, such as one that ended at its refusal");
   }
   if (event.table && event.table->second.kernel != 0) lines.push_back(kernel_text(resource, event.table->second));
   return lines;
@@ -97,20 +101,27 @@ std::string request_text(const model::Event& event) {
                      event.driver.empty() ? "" : ", driver " + event.driver);
 }
 
+// A terminal would break a long line in the middle of a word. A ticket's text is better left whole.
+void print_prose(std::string_view first, std::string_view text) {
+  isatty(STDOUT_FILENO) != 0 ? print_folded(first, text, 4) : print_line(fmt::format("{}{}", first, text));
+}
+
 void print_story(const Story& story) {
   const model::Event& event = story.event;
   print_line(fmt::format("{} {}{}[{}] in {}{}", local_time(event.last_time), event.host.empty() ? "" : event.host + " ",
                          event.command, event.pid, event.job.empty() ? "" : "job " + event.job.shown() + ", ",
                          event.cgroup));
   print_line(fmt::format("  {}{}", event.message, event.total > 1 ? fmt::format(" ({} times)", event.total) : ""));
-  print_line("  " + story.explanation.cause);
+  print_prose("  ", story.explanation.cause);
   if (!event.verb.empty()) print_line("  Request: " + request_text(event));
   if (event.table) print_line("  Device: " + table_text(event.device, event.table->first, event.table->second));
-  for (const std::string& holder : holder_lines(event)) print_line("  Held: " + holder);
-  for (const std::string& line : story.growth) print_line("  " + line);
+  for (const std::string& holder : holder_lines(event)) print_prose("  Held: ", holder);
+  for (const std::string& line : story.growth) print_prose("  ", line);
   for (const std::string& line : event.kernel_log) print_line("  Kernel log: " + line);
+  if (!event.kernel_log.empty())
+    print_line("  The kernel logged that within a second, possibly about another process.");
   if (!story.explanation.advice.empty()) print_line("  What to change:");
-  for (const std::string& line : story.explanation.advice) print_line("  - " + line);
+  for (const std::string& line : story.explanation.advice) print_prose("  - ", line);
 }
 
 Json story_json(const Story& story) {
@@ -188,6 +199,9 @@ void print_silence(const Silence& silence, const std::string& target, bool has_k
   if (!silence.reached.empty()) return;
   print_line("A create that fails before it reaches the device leaves no record. If one failed, suspect:");
   for (const std::string& line : unseen_causes()) print_line("- " + line);
+  print_line(
+      "Of other verbs, only ibv_modify_qp and ibv_rereg_mr are recorded. To look for a leak, use rdmactl history "
+      "--timeline.");
 }
 
 // One failure makes others on other nodes, so the first is the one to read. Of the rest, each kind is told once.
@@ -199,8 +213,19 @@ int why_on_many_nodes(const Arguments& arguments) {
   std::set<std::string> ended_on;
   Visitor visitor{.event = [&](model::Event& event) { events.push_back(std::move(event)); },
                   .node = [&](NodeState& node) { has_kernel_meter[node.host] = node.meter == "kernel"; }};
-  if (arguments.job) visitor.finished = [&](model::Finished& record) { ended_on.insert(record.host); };
+  bool is_running = false;
+  if (arguments.job) {
+    visitor.finished = [&](model::Finished& record) { ended_on.insert(record.host); };
+    visitor.running = [&](model::Finished& /*record*/) { is_running = true; };
+  }
   const Coverage coverage = read_records(arguments, selection, visitor);
+  if (arguments.job && events.empty() && ended_on.empty() && !is_running) {
+    std::ignore = coverage.complain();
+    throw Failure(
+        fmt::format("no record of {}{} on {}{}", target_name(arguments), geteuid() == 0 ? "" : " that you may see",
+                    counted(coverage.hosts.size(), "node"),
+                    arguments.from.empty() ? "" : "; exports have a running job only once it has been refused"));
+  }
   std::ranges::stable_sort(
       events, {}, [](const model::Event& event) { return std::pair(rank_of(event) == Rank::harmless, event.time); });
 
@@ -290,6 +315,11 @@ int why(const Arguments& arguments) {
     print_line("These limits make creates fail before they reach the device:");
   }
   for (const std::string& line : silence.reached) print_line("- " + line);
+  if (utsname node{}; !chosen.empty() && uname(&node) == 0) {
+    print_line("");
+    print_line(fmt::format("This is {}, with Linux {} and rdmacg {} on the {} meter.", host_name(), &node.release[0],
+                           kVersion, kernel_meter ? "kernel" : "shim's"));
+  }
   return 0;
 }
 

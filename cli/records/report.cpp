@@ -248,6 +248,8 @@ int report(const Arguments& arguments) {
     print_report_csv(sums, entries);
   } else {
     all == 0 ? print_line("No such job has ended.") : print_report_table(sums, entries);
+    print_line(all == 0 ? "For running jobs, see rdmactl top."
+                        : "QP to MR_MEM are the highest peak of one job. Running jobs are left out.");
     if (entries.size() < all)
       print_line(fmt::format("These are the first {} of {} rows; --all shows them all.", entries.size(), all));
   }

@@ -127,7 +127,11 @@ class Stream {
 std::vector<std::string> files_in(const std::string& folder) {
   std::vector<std::string> files;
   for (const std::string& name : list_folder(folder)) {
-    if (!name.starts_with('.') && lower_case(name).ends_with(".jsonl"))
+    // A compressed one is listed so that it is named as missing.
+    const auto has_ending = [&](const char* ending) {
+      return lower_case(name).ends_with(std::string(".jsonl") + ending);
+    };
+    if (!name.starts_with('.') && std::ranges::any_of(std::array{"", ".gz", ".xz", ".zst", ".bz2"}, has_ending))
       files.push_back(fmt::format("{}/{}", folder, name));
   }
   std::ranges::sort(files);
@@ -142,7 +146,11 @@ std::vector<Coverage::Gap> read_files(const std::vector<std::string>& names, Mer
     std::error_code ignored;
     const std::vector<std::string> files =
         std::filesystem::is_directory(name, ignored) ? files_in(name) : std::vector{name};
-    if (files.empty()) gaps.push_back({from_bytes(name), "it has no .jsonl file that you may read"});
+    if (files.empty())
+      gaps.push_back(
+          {from_bytes(name), geteuid() == 0
+                                 ? "it has no .jsonl file"
+                                 : "it has no .jsonl file that you may read; yours come after a job that used RDMA"});
     for (const std::string& file : files) {
       const Fd fd(file == "-" ? dup(STDIN_FILENO) : open(file.c_str(), O_RDONLY | O_CLOEXEC));
       Stream stream;
@@ -235,6 +243,8 @@ Coverage read_fleet(const Arguments& arguments, const Selection& selection, cons
   coverage.gaps = arguments.nodes ? ask_nodes(arguments, export_command(selection, visitor), left_out, merger)
                                   : read_files(arguments.from, merger);
   coverage.hosts = merger.finish();
+  // An empty table would say that nothing has happened.
+  if (coverage.hosts.empty() && !arguments.json && coverage.complain() != 0) throw Failure("so there is no answer");
   return coverage;
 }
 
@@ -247,11 +257,20 @@ Json Coverage::added_to(Json report) const {
 }
 
 int Coverage::complain() const {
-  std::map<std::string, std::vector<std::string>> by_problem;
-  for (const Gap& gap : gaps) by_problem[gap.problem].push_back(gap.source);
+  // The nodes of a rack that is down have one message, but for their names in it.
+  std::map<std::string, std::vector<const Gap*>> by_problem;
+  for (const Gap& gap : gaps) {
+    std::string problem = gap.problem;
+    if (const std::size_t at = problem.find(gap.source); at != std::string::npos) problem.erase(at, gap.source.size());
+    by_problem[problem].push_back(&gap);
+  }
   std::fflush(stdout);
-  for (const auto& [problem, sources] : by_problem) cli::complain(fmt::format("{}: {}", join(sources, ","), problem));
-  if (!gaps.empty())
+  for (const auto& [problem, alike] : by_problem) {
+    std::vector<std::string> sources;
+    for (const Gap* gap : alike) sources.push_back(gap->source);
+    cli::complain(fmt::format("{}: {}", join(sources, ","), alike.front()->problem));
+  }
+  if (!gaps.empty() && !hosts.empty())
     cli::complain(fmt::format("so this answer is incomplete; it rests on {}", counted(hosts.size(), "node")));
   return gaps.empty() ? 0 : kExitProblem;
 }

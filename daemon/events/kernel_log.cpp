@@ -74,7 +74,7 @@ std::vector<std::string> KernelLog::lines_about(const Device& device, const Devi
   read_lines(4 * kKeptLines);
   std::vector<std::string> found;
   for (const Line& line : lines_) {
-    if (line.time > moment - 2s && line.time < moment + 1s && is_about(line.text, device, devices))
+    if (line.time > moment - 500ms && line.time < moment + 1s && is_about(line.text, device, devices))
       found.push_back(line.text);
   }
   found.erase(found.begin(), found.end() - static_cast<std::ptrdiff_t>(std::min(found.size(), kLinesInEvent)));

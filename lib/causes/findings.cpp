@@ -28,7 +28,7 @@ constexpr const char* kPeerMemory =
 constexpr const char* kHostCopies =
     "Or copy through host memory. NCCL: NCCL_NET_GDR_LEVEL=LOC. UCX: UCX_IB_GPU_DIRECT_RDMA=no.";
 constexpr const char* kGidSettings =
-    "Choose a GID index that the port has. UCX: UCX_IB_GID_INDEX. NCCL: NCCL_IB_GID_INDEX. libfabric: "
+    "The GID index is a setting. UCX: UCX_IB_GID_INDEX. NCCL: NCCL_IB_GID_INDEX. libfabric: "
     "FI_VERBS_GID_IDX. "
     "perftest: -x.";
 constexpr const char* kDoorbellSetting =
@@ -82,11 +82,26 @@ std::vector<Finding> of_the_process() {
 
 std::vector<Finding> of_the_request() {
   return {
-      {"cq_size", Cause::bad_request, {create_cq}, {}, "", long_cq, kTooLarge, {kAskForLess, kQueueSettings}},
+      {"cq_size",
+       Cause::bad_request,
+       {create_cq},
+       {},
+       "",
+       long_cq,
+       kTooLarge,
+       {kAskForLess, "Middleware sizes a completion queue by the queues that share it.", kQueueSettings}},
       {"qp_size", Cause::bad_request, {create_qp}, {}, "", long_qp, kTooLarge, {kAskForLess, kQueueSettings}},
       {"qp_sge", Cause::bad_request, {create_qp}, {}, "", wide_qp, kTooLarge, {kAskForLess}},
       {"srq_size", Cause::bad_request, {create_srq}, {}, "", long_srq, kTooLarge, {kAskForLess, kQueueSettings}},
       {"srq_sge", Cause::bad_request, {create_srq}, {}, "", wide_srq, kTooLarge, {kAskForLess}},
+      {"negative_length",
+       Cause::bad_request,
+       {reg_mr, rereg_mr, devx_umem_reg},
+       {},
+       "",
+       wrapping_range,
+       "No range is that long. The program's arithmetic has most likely overflowed.",
+       {"Find where the program works out that length."}},
       {"mr_size",
        Cause::bad_request,
        {reg_mr, reg_dmabuf_mr},
@@ -189,7 +204,8 @@ std::vector<Finding> of_memory() {
        "",
        inaccessible,
        "The CPU cannot reach that memory, so the kernel cannot pin it. GPU memory needs peermem or dma-buf.",
-       {kPeerMemory, kHostCopies, "If it is not GPU memory, make it accessible with mprotect first."}},
+       {"If it is not GPU memory, the range may run past its buffer into a guard page: check the length.", kPeerMemory,
+        kHostCopies}},
       {"read_only",
        Cause::bad_memory,
        pins,
@@ -256,6 +272,14 @@ std::vector<Finding> of_addresses() {
        "GID indexes follow the IP addresses of the port's interfaces, so they differ between nodes and between "
        "containers.",
        {kGidSettings, "If the address is missing, give the interface one. rdma link names the interface of {}."}},
+      {"unset_peer",
+       Cause::bad_request,
+       addresses,
+       {},
+       "",
+       unset_peer,
+       "The program never filled it in.",
+       {"Check that the two ends exchanged their addresses, and that the peer chose a GID index that is not empty."}},
       {"gid_family",
        Cause::network,
        addresses,
@@ -263,7 +287,7 @@ std::vector<Finding> of_addresses() {
        "",
        mixed_families,
        "The two ends of a RoCE connection need GIDs of the same kind.",
-       {kGidSettings}},
+       {"Of the indexes above, choose an IPv4 one at both ends, or an IPv6 one at both ends.", kGidSettings}},
       {"port_down",
        Cause::network,
        addresses,

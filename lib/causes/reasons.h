@@ -77,6 +77,13 @@ inline Reason long_mr(const Facts& facts) {
   return above(facts, {Field::length}, "max_mr_size", is_on_demand ? 0 : facts.device.max_mr_size);
 }
 
+inline Reason wrapping_range(const Facts& facts) {
+  const Count length = facts.request[Field::length].value_or(0);
+  const bool is_on_demand = (facts.request[Field::access].value_or(0) & IBV_ACCESS_ON_DEMAND) != 0;
+  return when(length > kMaxCount && !is_on_demand, "its length is {:#x}, which is {} as a signed number", length,
+              static_cast<std::int64_t>(length));
+}
+
 // No device reports this one.
 template <Count Most>
 Reason inline_above(const Facts& facts) {
@@ -212,6 +219,10 @@ inline Reason empty_gid(const Facts& facts) {
   return fmt::format("GID index {} is {}; the port has {}", *index,
                      *index < facts.port->gid_table_size ? "empty" : "past the end of the table",
                      usable_gids(*facts.port));
+}
+
+inline Reason unset_peer(const Facts& facts) {
+  return when(facts.request.peer() == host::Gid{}, "the peer's GID is all zeros");
 }
 
 inline Reason mixed_families(const Facts& facts) {

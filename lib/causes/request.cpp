@@ -134,7 +134,7 @@ model::Request Request::for_event() const {
   model::Request request;
   for (const auto& [field, value] : values_) {
     auto& shown = request[name_of(field)] = std::min(value, kMaxCount);
-    if (std::ranges::count(kHexFields, field) != 0) shown = fmt::format("{:#x}", value);
+    if (value > kMaxCount || std::ranges::count(kHexFields, field) != 0) shown = fmt::format("{:#x}", value);
     if (field == Field::qp_type) shown = qp_type_name(value);
   }
   if (const auto gid = peer()) request[name_of(Field::dgid_start)] = host::gid_text(*gid);

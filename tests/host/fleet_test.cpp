@@ -103,6 +103,18 @@ TEST_F(Fleet, AFileThatIsCutShortIsNamedAndTheRestIsRead) {
   }
 }
 
+TEST_F(Fleet, WhatCouldNotBeReadIsNeverAnAllClear) {
+  export_all();
+  for (const auto& [script, complaint] : {std::pair{"rdmactl why --job 99 --from .", "no record of job 99"},
+                                          {"rdmactl report -w 'down[1-3]'", "down1,down2,down3: "},
+                                          {"gzip n?.jsonl; rdmactl report --from .", "it is compressed"}}) {
+    const Outcome outcome = sh(script);
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_THAT(outcome.err, HasSubstr(complaint));
+  }
+}
+
 TEST_F(Fleet, ALineOfNoKnownTypeIsNamed) {
   export_all();
   EXPECT_THAT(sh("sed 2s/finished/Finished/ n3.jsonl | rdmactl report --from -").err, HasSubstr("line 2 is damaged"));

@@ -109,6 +109,8 @@ Answer try_mistake(const Words& words) {
       {"srq-sge", [](Number n) { return make_srq(1, n); }},
       {"access", [](Number n) { return pin(mapping(1), kPage, static_cast<int>(n)); }},
       {"protection", [](Number n) { return pin(mapping(1, static_cast<int>(n)), kPage); }},
+      {"negative-length", [](Number n) { return pin(mapping(1), -std::size_t{n}); }},
+      {"connect-unset", [](Number) { return connect_qp([](ibv_ah_attr& to) { to.grh.dgid = {}; }); }},
       {"past-the-end", pin_past_the_end},
       {"short-file", pin_short_file},
       {"device-memory", pin_device_memory},

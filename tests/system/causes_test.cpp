@@ -55,6 +55,8 @@ constexpr std::array kMistakes{
     Mistake{"protection 0", "no_access", "load nvidia-peermem"},
     Mistake{"device-memory", "device_memory", "is a device's memory, mapped from mem"},  // GDRCopy
     Mistake{"past-the-end 4", "unmapped", "16K into the range"},                         // Assise
+    Mistake{"negative-length 4096", "negative_length", "0xfffffffffffff000, which is -4096 as a signed number"},
+    Mistake{"connect-unset", "unset_peer", "the peer's GID is all zeros"},
     Mistake{"short-file 4", "file_mapping", "a shared mapping of the file memfd:segment"},
     Mistake{"peer 5", "peer_silent", "no answer came from 192.0.2.5 from 192.0.2.1 (GID index 1, on net0)"},
     Mistake{"connect-peer 6", "peer_silent", "failed to connect or modify a qp on rxe0: the address did not resolve"},

@@ -83,7 +83,8 @@ TEST_F(Screens, TheHogIsInTheFirstRowAndEveryListFitsEightyColumns) {
     return text;
   };
   EXPECT_THAT(lines_of({"status"}), AllOf(HasSubstr("107"), Not(ContainsRegex(" 0 +- +0 +0\n"))));
-  EXPECT_THAT(lines_of({"status", "--user", "nobody"}), AllOf(HasSubstr("106"), Not(HasSubstr("107"))));
+  EXPECT_THAT(lines_of({"status", "--user", "nobody"}),
+              AllOf(HasSubstr("106"), Not(HasSubstr("107")), Not(HasSubstr("hca_object"))));
   EXPECT_THAT(lines_of({"events", "--device", "spare0"}), HasSubstr("job 102"));
   EXPECT_THAT(lines_of({"events", "--device", "rxe*"}), HasSubstr("No events"));
   jobs_.clear();
