@@ -1,4 +1,5 @@
 // report: who used most.
+#include <deque>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -44,17 +45,16 @@ struct ReportRow {
 
 class Report {
  public:
-  using Entry = std::pair<const std::string, ReportRow>;
+  using Entry = std::pair<std::string, ReportRow>;
 
   explicit Report(std::string by) : by_(std::move(by)), is_by_job_(by_ == "job") {}
 
   void add(const model::Finished& record) {
     if (record.group.overlaps) return;
     const std::string job = job_key(record);
-    const auto [entry, is_new] = rows_.try_emplace(is_by_job_      ? job
-                                                   : by_ == "node" ? record.host
-                                                                   : fact_of(record.group, by_));
-    ReportRow& row = entry->second;
+    const std::size_t known = rows_.size();
+    ReportRow& row = row_of(is_by_job_ ? job : by_ == "node" ? record.host : fact_of(record.group, by_));
+    const bool is_new = rows_.size() != known;
     const std::uint32_t node = names_(record.host);
     if (is_new) row = {.nodes = 1, .first_node = node, .number = static_cast<std::uint32_t>(rows_.size())};
     row.totals.add(record);
@@ -65,18 +65,28 @@ class Report {
     }
   }
 
-  // The one that used most comes first.
-  [[nodiscard]] std::vector<const Entry*> sorted() const {
-    std::vector<const Entry*> entries;
-    entries.reserve(rows_.size());
-    for (const Entry& entry : rows_) entries.push_back(&entry);
-    const auto use = [](const Entry* entry) {
-      return std::pair(entry->second.totals.hours[Resource::hca_object],
-                       entry->second.totals.peaks[Resource::hca_object]);
+  [[nodiscard]] std::size_t size() const { return rows_.size(); }
+
+  // Those that used most. Their figures are copied, since a million rows do not fit in a cache.
+  [[nodiscard]] std::vector<const Entry*> first(std::size_t count) const {
+    struct Rank {
+      std::pair<double, Count> use;
+      const Entry* entry;
     };
-    std::ranges::sort(entries, [&](const Entry* a, const Entry* b) {
-      return use(a) != use(b) ? use(a) > use(b) : a->first < b->first;
-    });
+    std::vector<Rank> ranks;
+    ranks.reserve(rows_.size());
+    for (const Entry& entry : rows_) {
+      const Totals& totals = entry.second.totals;
+      ranks.push_back({{totals.hours[Resource::hca_object], totals.peaks[Resource::hca_object]}, &entry});
+    }
+    const auto is_before = [](const Rank& a, const Rank& b) {
+      return a.use != b.use ? a.use > b.use : a.entry->first < b.entry->first;
+    };
+    const auto end = ranks.begin() + static_cast<std::ptrdiff_t>(std::min(count, ranks.size()));
+    std::nth_element(ranks.begin(), end, ranks.end(), is_before);
+    std::sort(ranks.begin(), end, is_before);
+    std::vector<const Entry*> entries;
+    std::transform(ranks.begin(), end, std::back_inserter(entries), [](const Rank& rank) { return rank.entry; });
     return entries;
   }
 
@@ -101,6 +111,34 @@ class Report {
   [[nodiscard]] const std::string& by() const { return by_; }
 
  private:
+  struct Slot {
+    std::uint32_t hash = 0;
+    std::uint32_t row = 0;  // counted from 1
+  };
+
+  // With a million rows, a std::unordered_map spends a quarter of the whole time on cache misses. This has one for each
+  // row.
+  ReportRow& row_of(const std::string& key) {
+    const auto place_of = [this](std::uint32_t hash, const auto& is_wanted) -> Slot& {
+      std::size_t at = hash % slots_.size();
+      while (slots_[at].row != 0 && !(slots_[at].hash == hash && is_wanted(slots_[at].row - 1)))
+        at = (at + 1) % slots_.size();
+      return slots_[at];
+    };
+    if (2 * rows_.size() >= slots_.size()) {
+      for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+        if (slot.row != 0) place_of(slot.hash, [](std::size_t /*row*/) { return false; }) = slot;
+      }
+    }
+    const auto hash = static_cast<std::uint32_t>(std::hash<std::string>()(key));
+    Slot& slot = place_of(hash, [&](std::size_t row) { return rows_[row].first == key; });
+    if (slot.row == 0) {
+      rows_.emplace_back(key, ReportRow());
+      slot = {hash, static_cast<std::uint32_t>(rows_.size())};
+    }
+    return rows_[slot.row - 1].second;
+  }
+
   static std::string fact_of(const model::GroupReport& group, const std::string& name) {
     if (name == "alias") return group.job.alias;
     return name == "user" && group.uid ? owner_of(group) : model::label_of(group.labels, name);
@@ -113,7 +151,8 @@ class Report {
   std::string by_;
   bool is_by_job_;
   Names names_;
-  std::unordered_map<std::string, ReportRow> rows_;
+  std::deque<Entry> rows_;
+  std::vector<Slot> slots_{64};
   std::unordered_set<std::uint64_t> later_nodes_;
   std::unordered_set<std::uint64_t> jobs_;
 };
@@ -238,10 +277,9 @@ int report(const Arguments& arguments) {
   Report sums(arguments.by);
   const Coverage coverage = read_records(arguments, selection_of(arguments),
                                          {.finished = [&](model::Finished& record) { sums.add(record); }});
-  Entries entries = sums.sorted();
-  const std::size_t all = entries.size();
-  entries.resize(std::min<std::size_t>(
-      all, arguments.most.value_or(arguments.json || arguments.csv || arguments.all ? all : kShownRows)));
+  const std::size_t all = sums.size();
+  const Entries entries =
+      sums.first(arguments.most.value_or(arguments.json || arguments.csv || arguments.all ? all : kShownRows));
   if (arguments.json) {
     print_report_json(sums, entries, coverage.added_to({{"truncated", entries.size() < all}}));
   } else if (arguments.csv) {

@@ -101,8 +101,7 @@ TEST_F(Causes, TheDriversLinesAreForRootAlone) {
   Puppet puppet = job("/test/job", kAlice);
   must_run("echo 'infiniband rxe1: about another' >/dev/kmsg; echo 'infiniband rxe0: in its own words' >/dev/kmsg");
   EXPECT_NE(puppet("try cqe 49152").error, 0);
-  EXPECT_THAT(why(puppet),
-              AllOf(HasSubstr("Kernel log: infiniband rxe0: in its own words"), Not(HasSubstr("another"))));
+  EXPECT_THAT(why(puppet), AllOf(HasSubstr("Kernel log: infiniband rxe0: in its own words"), Not(HasSubstr("rxe1"))));
   EXPECT_THAT(why(puppet, kAlice), AllOf(HasSubstr("max_cqe"), Not(HasSubstr("own words"))));
   EXPECT_THAT(daemon_.json({"events"}, kAlice).dump(), Not(HasSubstr("own words")));
 }

@@ -126,8 +126,10 @@ TEST_F(Explain, HistoryHasHostOwnerTimesPeaksAndRefusals) {
   EXPECT_EQ(record["host"], "node0");
   EXPECT_EQ(record["uid"], kAlice);
   EXPECT_LT(record["started"], record["ended"]);
+  Json qp = record["devices"]["rxe0"]["qp"];
+  EXPECT_EQ(qp.erase("held_seconds"), 1);
   EXPECT_EQ(
-      record["devices"]["rxe0"]["qp"],
+      qp,
       (Json{{"peak", 2}, {"limit", 2}, {"effective_limit", 2}, {"refused", 1}, {"created", 2}, {"held_at_end", 2}}));
 }
 

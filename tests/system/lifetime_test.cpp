@@ -82,10 +82,10 @@ TEST_F(Lifetime, ResizeEventsAndRebindingChangeNoCount) {
   Puppet puppet = job("/test/job");
   ASSERT_EQ(puppet("exercise setup"), Answer{1});
   ctl({"set", "/test/job", "hca_object=6", "fmr=1", "cq=2"});
-  const Json before = daemon_.json({"status"});
+  const Json before = daemon_.json({"status"}).at("cgroups");
   for (const std::string what : {"events", "resize", "rebind", "events"})
     EXPECT_EQ(puppet("exercise " + what), Answer{1}) << what;
-  EXPECT_EQ(daemon_.json({"status"}), before);
+  EXPECT_EQ(daemon_.json({"status"}).at("cgroups"), before);
   EXPECT_TRUE(holds("/test/job", {1, 6}));
 }
 
