@@ -2,7 +2,7 @@
 //
 //   check  REQUEST
 //   prolog JOB SLUID REQUEST USER ACCOUNT PARTITION QOS GPU_LIST HET_LEADER
-//   start  JOB REQUEST NAME ARRAY
+//   start  JOB REQUEST NAME ARRAY JOBS_REQUEST
 //   end    JOB STEP UID START_SECONDS HAS_FAILED
 //   epilog JOB
 #include <grp.h>
@@ -64,6 +64,8 @@ void label_at_start(const Words& words) {
   const std::string& request = words.at(2);
   // One step's request must not take away what the job asked for.
   model::LabelChange change{.job = words.at(1), .request = usable_request(request), .raise = true};
+  if (const auto of_job = usable_request(words.size() > 5 ? words[5] : ""))
+    change.request = policy::applied(change, {.request = *of_job}).request;
   // It is empty only for a step that has no output.
   const std::string name = label_value(trimmed(words.at(3)));
   if (!words.at(3).empty()) change.defaults[policy::kNameLabel] = name.empty() ? "-" : name;

@@ -1,7 +1,7 @@
 // The SPANK plugin; docs/slurm.md describes it. It needs only Slurm's header and the standard library.
 //
 // What a rule can match comes from slurmd's prolog environment, or from the controller's launch of a batch script. A
-// job's own environment gives only its name. Every hook returns success, whatever has happened.
+// job's own environment gives only its name and its request. Every hook returns success, whatever has happened.
 #include <dlfcn.h>
 
 #include <cstdint>
@@ -35,6 +35,9 @@ constexpr std::uint32_t kBatchStep = 0xfffffffb;
 constexpr std::uint32_t kInteractiveStep = 0xfffffffa;
 constexpr std::uint32_t kNoValue = 0xfffffffe;
 constexpr const char* kShimName = "librdmacg-shim.so";
+// The --rdma of sbatch or salloc. Slurm would hide it from a node whose first step has one of its own. With this
+// prefix, it passes --export=NONE.
+constexpr const char* kJobsRequest = "SLURM_RDMACG_REQUEST";
 
 // Each of Slurm's processes loads the plugin anew, and a slurmstepd serves one step.
 struct State {
@@ -121,6 +124,7 @@ int take_request(int /*value*/, const char* text, int is_remote) {
   bool is_valid = true;
   harmlessly([&] {
     const std::string earlier = std::exchange(state.request, text == nullptr ? "" : text);
+    if (spank_context() == S_CTX_ALLOCATOR) setenv(kJobsRequest, state.request.c_str(), 1);
     // Slurm sends only the last one on. Inside a job, the earlier one is the job's own, and stays.
     const bool is_new_job = spank_context() == S_CTX_ALLOCATOR || own_variable("SLURM_JOB_ID").empty();
     if (is_remote == 0 && is_new_job && drops_a_key(earlier, state.request)) {
@@ -165,7 +169,8 @@ void start_step(spank_t spank) {
   // The step for adopted logins has no output, and its labels are the prolog's.
   const bool has_output = item(spank, S_JOB_STEPID) <= kBatchStep;
   const Answer answer = rdmactl({"start", std::to_string(item(spank, S_JOB_ID)), has_output ? state.request : "",
-                                 has_output ? " " + job_variable(spank, "SLURM_JOB_NAME") : "", array});
+                                 has_output ? " " + job_variable(spank, "SLURM_JOB_NAME") : "", array,
+                                 has_output ? job_variable(spank, kJobsRequest) : ""});
   if (item(spank, S_JOB_NODEID) != 0) return;
   for (const std::string& line : answer.lines) slurm_spank_log("rdmacg: %s", line.c_str());
 }
@@ -242,6 +247,7 @@ using namespace rdmacg::slurm;
 
 int slurm_spank_init(spank_t spank, int ac, char** argv) {
   return harmlessly([&] {
+    if (spank_context() == S_CTX_ALLOCATOR) unsetenv(kJobsRequest);
     spank_option_register(spank, &option);
     state.started = std::time(nullptr);
     read_settings(ac, argv);

@@ -275,7 +275,7 @@ std::vector<Finding> of_addresses() {
       {"unset_peer",
        Cause::bad_request,
        addresses,
-       {},
+       {EINVAL, ENETUNREACH, EHOSTUNREACH, ETIMEDOUT},
        "",
        unset_peer,
        "The program never filled it in.",

@@ -170,7 +170,7 @@ TEST_F(Causes, ABackstopIsShownWithItsRefusalsAndOneSetLiftsIt) {
   EXPECT_EQ(puppet("make pd 9").count, 3);
   EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("rdmactl set /test/job hca_object=N"));
   EXPECT_EQ(figure("/test/job", "hca_object", "refused"), 1);
-  EXPECT_THAT(daemon_.ctl({"status", "/test/job"}).out, testing::ContainsRegex("hca_object +5 +5 +5 "));
+  EXPECT_THAT(daemon_.ctl({"status", "/test/job"}).out, testing::ContainsRegex(R"(hca_object +5 +\[?5]? +5 +1)"));
   ctl({"set", "/test/job", "hca_object=max"});
   EXPECT_EQ(puppet("make pd 9"), done(9));
 }

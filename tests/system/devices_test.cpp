@@ -112,7 +112,9 @@ TEST_F(Devices, ALeakIsDrawnAndNamedAlsoAfterARestartAndTheJobsEnd) {
   EXPECT_EQ(used["qp"]["created"], 12);
   EXPECT_EQ(used["qp"]["held_at_end"], 0);
   EXPECT_EQ(used["mr"]["held_at_end"], 50);
-  EXPECT_THAT(daemon_.ctl({"history", "/test/job", "--timeline"}).out, ContainsRegex("\n mr  .*(#|█).* 50 +50 +50\n"));
+  // The last step may come after the last sample.
+  EXPECT_THAT(daemon_.ctl({"history", "/test/job", "--timeline"}).out,
+              ContainsRegex("\n mr  .*(▂|▄).*(▅|▇|█).* 50 +50 +50\n"));
   EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("The use of mr by /test/job only ever rose"));
 }
 
