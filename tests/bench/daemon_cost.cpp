@@ -11,6 +11,20 @@ namespace {
 using namespace std::chrono_literals;
 using test::Daemon;
 
+// A number from the status file of a process, or of a thread below it.
+long field(pid_t process, std::string_view label, const std::string& below = "") {
+  const std::string text = read_value(fmt::format("/proc/{}/{}status", process, below));
+  return std::stol(text.substr(text.find(fmt::format("\n{}:", label)) + label.size() + 2));
+}
+
+// Each ends with a thread going to sleep. Being preempted is no wake-up.
+long wake_ups_of(pid_t process) {
+  long total = 0;
+  for (const std::string& thread : list_folder(fmt::format("/proc/{}/task", process)))
+    total += field(process, "voluntary_ctxt_switches", "task/" + thread + "/");
+  return total;
+}
+
 // A daemon and its jobs: one in each cgroup, with four contexts that hold a PD each. Their common parent
 // allows not one PD more, so that a refusal recalls every lease.
 class Fleet {
@@ -65,20 +79,7 @@ class Fleet {
     return job;
   }
 
-  // A number from the status file of the daemon, or of a thread below it.
-  [[nodiscard]] long field(std::string_view label, const std::string& below = "") const {
-    const std::string text = read_value(fmt::format("/proc/{}/{}status", daemon_.pid(), below));
-    return std::stol(text.substr(text.find(fmt::format("\n{}:", label)) + label.size() + 2));
-  }
-
-  [[nodiscard]] long times_scheduled() const {
-    long total = 0;
-    for (const std::string& thread : list_folder(fmt::format("/proc/{}/task", daemon_.pid()))) {
-      for (const char* label : {"voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"})
-        total += field(label, "task/" + thread + "/");
-    }
-    return total;
-  }
+  [[nodiscard]] pid_t daemon() const { return daemon_.pid(); }
 
  private:
   double daemon_time(const std::function<void()>& work) { return cpu_time_of(daemon_.pid(), work); }
@@ -94,13 +95,19 @@ void measure_scale() {
   Fleet small("small", 102, 100);
   Fleet large("large", 1024, 1000);
 
-  // Timelines are sampled less often as use stays the same.
-  std::this_thread::sleep_for(130s);
-  const long before = large.times_scheduled();
+  Daemon unused(roomy_policy(), standin_env());
+  unused.start();
+  Job(job_env(unused))("open rxe0 1");
+
+  // What the start leaves to do is over by then.
+  std::this_thread::sleep_for(70s);
+  const std::array before{wake_ups_of(unused.pid()), wake_ups_of(large.daemon())};
   std::this_thread::sleep_for(120s);
-  const long wake_ups = large.times_scheduled() - before;
+  const std::array wake_ups{wake_ups_of(unused.pid()) - before[0], wake_ups_of(large.daemon()) - before[1]};
+  print_row("Daemon after its last context has closed, for 2 minutes", "", "", fmt::format("{} wake-ups", wake_ups[0]),
+            "none", wake_ups[0] == 0);
   print_row("Daemon with 4,096 contexts in 1,024 cgroups under 1,000 rules, idle for 2 minutes", "", "",
-            fmt::format("{} wake-ups", wake_ups), "one a minute", wake_ups <= 2);
+            fmt::format("{} wake-ups", wake_ups[1]), "one a minute", wake_ups[1] <= 2);
 
   compare(
       {"Its CPU time for a grant", "a tenth of that size", 101, 1.5}, [&] { return large.grant(); },
@@ -111,7 +118,9 @@ void measure_scale() {
   compare(
       {"For `status`", "a tenth of that size", 31, 10}, [&] { return large.status(); }, [&] { return small.status(); });
 
-  const auto mebibytes = [&](std::string_view label) { return static_cast<double>(large.field(label)) / 1024; };
+  const auto mebibytes = [&](std::string_view label) {
+    return static_cast<double>(field(large.daemon(), label)) / 1024;
+  };
   print_row("Its peak resident memory through all that", "",
             fmt::format("at rest {:.1f} MiB its own, {:.1f} the jobs' pages, {:.1f} code", mebibytes("RssAnon"),
                         mebibytes("RssShmem"), mebibytes("RssFile")),
