@@ -79,8 +79,6 @@ struct GroupReport {
   std::optional<Count> cpus;  // when it started
   bool overlaps = false;      // its use is also that of other groups: it is a part of a job, or only holds others
 
-  [[nodiscard]] bool is_container() const { return preset == "@container" && !overlaps; }
-
   bool operator==(const GroupReport&) const = default;
 };
 
