@@ -87,10 +87,11 @@ int try_reload(const Arguments& arguments) {
     const policy::Policy in_force{{*file}};
     for (const auto& [record, excess] : recent.refusals_under(in_force).refused) refused_already.insert(record.key);
   }
-  const auto old = std::ranges::stable_partition(
-      refusals.refused, [&](const auto& each) { return !refused_already.contains(each.first.key); });
+  const auto is_new = [&](const auto& each) { return !refused_already.contains(each.first.key); };
+  const auto old = static_cast<std::size_t>(
+      refusals.refused.end() - std::stable_partition(refusals.refused.begin(), refusals.refused.end(), is_new));
   Json replay = refusals.json();
-  replay["newly_refused"] = refusals.refused.size() - old.size();
+  replay["newly_refused"] = refusals.refused.size() - old;
   const auto changes = reply.at("limits").get<std::vector<Json>>();
   std::vector<Json> over;
   std::ranges::copy_if(changes, std::back_inserter(over), is_over);
@@ -116,7 +117,7 @@ int try_reload(const Arguments& arguments) {
   if (!over.empty()) print_line("A job that is OVER keeps what it holds, and could create no more of it.");
   print_line("");
   for (const std::string& line : refusals.lines()) print_line(line);
-  if (!old.empty()) print_line(fmt::format("The policy in force would refuse the last {} of those too.", old.size()));
+  if (old != 0) print_line(fmt::format("The policy in force would refuse the last {} of those too.", old));
   print_line("This was a dry run; nothing has changed.");
   return 0;
 }
