@@ -55,7 +55,13 @@ class Job {
     socket_ = {};
     Sandbox::run_until_idle();
     page_->ended = 1;
-    require(sandbox_.call("Describe").at("contexts") == 0, "the account ends");
+    // Work on the daemon's threads can still be under way at the first question.
+    bool has_ended = false;
+    for (int tries = 0; tries < 100 && !has_ended; ++tries) {
+      if (tries != 0) Sandbox::run_until_idle(std::chrono::milliseconds(10));
+      has_ended = sandbox_.call("Describe").at("contexts") == 0;
+    }
+    require(has_ended, "the account ends");
     const Fd asker = sandbox_.connect(kShimSocket, SOCK_SEQPACKET);
     const std::string question =
         bytes_of({.type = RequestType::headroom, .resource = static_cast<std::uint32_t>(Resource::qp)}) + "fuzz0";
