@@ -96,7 +96,6 @@ const model::GroupReport& best_named(const Job& job) {
 void print_list(const std::vector<const Job*>& jobs, bool with_nodes) {
   using enum Table::Style;
   std::vector<Table::Column> columns{{"JOB", name}, {"USER"}, {"ENDED"}, {"TIME", number}};
-  const std::array shown{Resource::qp, Resource::cq, Resource::mr, Resource::ah, Resource::mr_mem};
   for (const char* title : {"QP", "CQ", "MR", "AH", "MR_MEM", "REFUSED"}) columns.push_back({title, number});
   if (with_nodes) columns.insert(columns.begin() + 2, {"NODES", number});
   Table table(columns);
@@ -106,8 +105,7 @@ void print_list(const std::vector<const Job*>& jobs, bool with_nodes) {
     std::vector<std::string> row{name_of(group),
                                  shortened(owner_of(group), std::max<std::size_t>(line_width(), 78) - 70),
                                  local_time(totals.ended).substr(5, 11), span_text(totals.ended - totals.started)};
-    for (const Resource resource : shown)
-      row.push_back(totals.peaks[resource] == 0 ? "-" : compact_amount(resource, totals.peaks[resource]));
+    totals.add_peak_cells(row);
     row.push_back(compact_amount(Resource::other, totals.refusals));
     if (with_nodes) row.insert(row.begin() + 2, std::to_string(job->hosts.size()));
     table.add_plain(row);
@@ -118,10 +116,7 @@ void print_list(const std::vector<const Job*>& jobs, bool with_nodes) {
 void print_details(const Job& job) {
   const model::GroupReport& group = best_named(job);
   const std::string where = job.hosts.size() == 1 ? *job.hosts.begin() : counted(job.hosts.size(), "node");
-  print_folded("",
-               fmt::format("{}{} of {} on {}", group.kind == model::GroupKind::job ? "job " : "", name_of(group),
-                           owner_of(group), where),
-               2);
+  print_folded("", fmt::format("{} of {} on {}", title_of(group), owner_of(group), where), 2);
   print_line(fmt::format("  {} to {} ({})", local_time(job.totals.started), local_time(job.totals.ended),
                          span_text(job.totals.ended - job.totals.started)));
   if (!group.labels.empty()) print_folded("  ", labels_text(group.labels), 4);

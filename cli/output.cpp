@@ -69,6 +69,10 @@ std::string name_of(const model::GroupReport& group) {
   return group.kind == model::GroupKind::job ? group.job.shown() : group.path;
 }
 
+std::string title_of(const model::GroupReport& group) {
+  return (group.kind == model::GroupKind::job ? "job " : "") + name_of(group);
+}
+
 std::string compact_amount(Resource resource, Count amount) {
   if (resource == Resource::mr_mem || amount < 100'000) return amount_text(resource, amount);
   const char* unit = "kMGTPE";

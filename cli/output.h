@@ -30,6 +30,8 @@ std::string user_name(uid_t uid);
 std::string owner_of(const model::GroupReport& group);
 // A job as its owner knows it, or else the path.
 std::string name_of(const model::GroupReport& group);
+// The same in a sentence: "job 17", or the path.
+std::string title_of(const model::GroupReport& group);
 
 // In six columns at most: "99999", "131k", "1.5G".
 std::string compact_amount(Resource resource, Count amount);

@@ -51,10 +51,6 @@ std::string chart(const model::Series& series, std::uint32_t seconds, Count peak
   return text;
 }
 
-std::string name_of(const Life& life) {
-  return (life.group.kind == model::GroupKind::job ? "job " : "") + cli::name_of(life.group);
-}
-
 }  // namespace
 
 std::optional<Life> life_at(const std::string& job, const std::string& cgroup, WallTime time) {
@@ -80,7 +76,7 @@ std::optional<Life> life_at(const std::string& job, const std::string& cgroup, W
 void print_timeline(const Life& life) {
   const model::GroupReport& group = life.group;
   const std::uint32_t seconds = seconds_into(life, life.ended.value_or(wall_time()));
-  print_line(fmt::format("{}{}", name_of(life), group.uid ? " of " + user_name(*group.uid) : ""));
+  print_line(fmt::format("{}{}", title_of(life.group), group.uid ? " of " + user_name(*group.uid) : ""));
   print_line(fmt::format("From {} for {}{}", group.started ? local_time(*group.started) : "-", duration_text(seconds),
                          life.ended ? "" : ", and still running"));
   if (!group.timeline) return print_line("No timeline was kept of it.");
@@ -109,7 +105,7 @@ std::optional<std::string> growth_line(const Life& life, const std::string& devi
   if (series.size() >= kLeastSamples && std::ranges::is_sorted(series, {}, &model::Point::use)) {
     return fmt::format(
         "The use of {} by {} only ever rose, from {} to {} in {}, as with a leak. See: rdmactl history {} --timeline",
-        key_of(resource), name_of(life), amount_text(resource, series.front().use),
+        key_of(resource), title_of(life.group), amount_text(resource, series.front().use),
         amount_text(resource, series.back().use), duration_text(series.back().second - series.front().second),
         life.group.kind == model::GroupKind::job ? "--job " + shell_word(life.group.job.label())
                                                  : shell_word(life.group.path));
@@ -120,7 +116,7 @@ std::optional<std::string> growth_line(const Life& life, const std::string& devi
   if (usage.created < kLeastCreated || usage.created != (life.ended ? usage.held_at_end : usage.current))
     return std::nullopt;
   return fmt::format("The use of {} by {} only ever rose: it created {}, and destroyed none.", key_of(resource),
-                     name_of(life), amount_text(resource, usage.created));
+                     title_of(life.group), amount_text(resource, usage.created));
 }
 
 }  // namespace rdmacg::cli

@@ -31,8 +31,7 @@ PeakRecord peaks_of(model::Finished& record) {
 
 std::string PeakRecord::name() const {
   const std::string owner = owner_of(head.group);
-  return fmt::format("{}{}{}", head.group.kind == model::GroupKind::job ? "job " : "", name_of(head.group),
-                     owner == "-" ? "" : " of " + owner);
+  return fmt::format("{}{}", title_of(head.group), owner == "-" ? "" : " of " + owner);
 }
 
 std::vector<std::string> Refusals::lines() const {

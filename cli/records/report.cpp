@@ -181,9 +181,7 @@ void print_report_table(const Report& report, const Entries& entries) {
         key.empty() ? "-" : key,
         is_by_job ? shortened(report.facts_of(*entry).at(1).second, 10) : std::to_string(row.jobs),
         std::to_string(row.nodes)};
-    for (const Resource resource : {Resource::qp, Resource::cq, Resource::mr, Resource::ah, Resource::mr_mem}) {
-      cells.push_back(row.totals.peaks[resource] == 0 ? "-" : compact_amount(resource, row.totals.peaks[resource]));
-    }
+    row.totals.add_peak_cells(cells);
     const double hours = std::min(row.totals.hours[Resource::hca_object], 1e18);
     cells.push_back(hours < 1000 ? fmt::format("{:.1f}", hours)
                                  : compact_amount(Resource::other, static_cast<Count>(hours)));

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "cli/groups.h"
+#include "cli/output.h"
 
 namespace rdmacg::cli {
 
@@ -20,6 +21,11 @@ void Totals::add(const model::Finished& record) {
   });
   started = std::min(started, record.group.started.value_or(record.ended));
   ended = std::max(ended, record.ended);
+}
+
+void Totals::add_peak_cells(std::vector<std::string>& row) const {
+  for (const Resource resource : {Resource::qp, Resource::cq, Resource::mr, Resource::ah, Resource::mr_mem})
+    row.push_back(peaks[resource] == 0 ? "-" : compact_amount(resource, peaks[resource]));
 }
 
 }  // namespace rdmacg::cli

@@ -16,6 +16,8 @@ struct Totals {
   WallTime ended;
 
   void add(const model::Finished& record);
+  // Appends the columns QP, CQ, MR, AH and MR_MEM of a table.
+  void add_peak_cells(std::vector<std::string>& row) const;
 };
 
 }  // namespace rdmacg::cli

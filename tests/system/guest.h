@@ -29,6 +29,18 @@ inline Json against_limits(Json usage) {
   return usage;
 }
 
+// All run the command at once, and each must end at a refusal. Returns how many objects they made together.
+inline long race_until_refused(std::vector<Puppet>& puppets, const std::string& command) {
+  for (Puppet& puppet : puppets) puppet.write_line(command);
+  long total = 0;
+  for (Puppet& puppet : puppets) {
+    const Answer answer = puppet.answer();
+    EXPECT_EQ(answer.error, ENOMEM);
+    total += answer.count;
+  }
+  return total;
+}
+
 // The script's stdout; throws if it fails.
 std::string must_run(const std::string& script);
 

@@ -64,16 +64,7 @@ TEST_F(Limits, RegisteredBytesAreTheKernelsPinnedPages) {
 
 class Race : public Guest {
  protected:
-  long race(std::vector<Puppet>& puppets) {
-    for (Puppet& puppet : puppets) puppet.write_line("race ah 4");
-    long total = 0;
-    for (Puppet& puppet : puppets) {
-      const Answer answer = puppet.answer();
-      EXPECT_EQ(answer.error, ENOMEM);
-      total += answer.count;
-    }
-    return total;
-  }
+  static long race(std::vector<Puppet>& puppets) { return race_until_refused(puppets, "race ah 4"); }
 
   std::vector<Puppet> eight_jobs() {
     start(R"({"cgroup": "/test", "limits": {"ah": 100}})");

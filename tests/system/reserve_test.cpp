@@ -15,14 +15,7 @@ TEST_F(KernelReserve, RacingJobsStopAtExactlyTheReserveOfTheRealTableAndStorageT
   start(kStorage, R"("devices": [{"device": "rxe0", "reserve": {"ah": 2767}}],)");
   std::vector<Puppet> racers;
   for (const char* name : {"/test/a", "/test/b", "/test/c", "/test/d"}) racers.push_back(job(name));
-  for (Puppet& racer : racers) racer.write_line("make ah 40000");
-  long taken = 0;
-  for (Puppet& racer : racers) {
-    const Answer answer = racer.answer();
-    EXPECT_EQ(answer.error, ENOMEM);
-    taken += answer.count;
-  }
-  EXPECT_EQ(taken, 30000);
+  EXPECT_EQ(race_until_refused(racers, "make ah 40000"), 30000);
   EXPECT_EQ(kernel_counts("/test")[1], 30000 + 2 * std::ssize(racers));
   EXPECT_THAT(daemon_.ctl({"why", "/test/a"}).out, HasSubstr("reserve"));
 
