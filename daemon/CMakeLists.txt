@@ -2,34 +2,15 @@ file(READ control/io.rdmacg.varlink INTERFACE_TEXT)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS control/io.rdmacg.varlink)
 configure_file(control/interface_text.h.in ${GENERATED_DIR}/daemon/control/interface_text.h @ONLY)
 
-add_library(rdmacg_daemon STATIC
-  control/audit.cpp control/changes.cpp control/describe.cpp control/devices.cpp control/events.cpp
-  control/explain.cpp control/history_methods.cpp control/labels.cpp control/methods.cpp control/reload.cpp
-  control/status.cpp control/targets.cpp control/varlink_server.cpp
-  devices/census.cpp devices/device_list.cpp devices/holdings.cpp devices/table_watch.cpp
-  events/diagnosis.cpp events/event_log.cpp events/inquiries.cpp events/journal.cpp events/kernel_log.cpp
-  events/recorder.cpp
-  groups/cgroupfs.cpp groups/discovery.cpp groups/group_labels.cpp groups/group_rules.cpp groups/group_tree.cpp
-  groups/known_jobs.cpp groups/overrides.cpp groups/reports.cpp groups/rulebook.cpp groups/timelines.cpp
-  io/event_loop.cpp io/listener.cpp io/log.cpp io/poller.cpp io/worker.cpp
-  meters/backstop.cpp meters/node_count.cpp
-  meters/kernel/failures.cpp meters/kernel/kernel_meter.cpp meters/kernel/loaded.cpp meters/kernel/node_map.cpp
-  meters/kernel/recounter.cpp meters/kernel/templates.cpp
-  meters/main/main_meter.cpp
-  meters/shim/accounts.cpp meters/shim/blind_spots.cpp meters/shim/budgets.cpp meters/shim/message.cpp
-  meters/shim/recovery.cpp meters/shim/requests.cpp meters/shim/server.cpp meters/shim/shim_meter.cpp
-  store/filter.cpp store/history.cpp store/history_file.cpp store/history_tables.cpp store/history_v1.cpp
-  store/ceilings_file.cpp store/label_spool.cpp store/last_policy.cpp store/sqlite.cpp store/state_format.cpp
-  store/state_log.cpp
-  upkeep/final_record.cpp upkeep/off_switch.cpp upkeep/policy_keeper.cpp upkeep/reserves.cpp upkeep/sampler.cpp upkeep/upkeep.cpp
-  daemon.cpp offline_switch.cpp runtime_folder.cpp)
+file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM sources main.cpp options.cpp)
+add_library(rdmacg_daemon STATIC ${sources})
 target_include_directories(rdmacg_daemon PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(rdmacg_daemon PUBLIC rdmacg_causes rdmacg_ledger rdmacg_loader rdmacg_model rdmacg_policy
                                            PkgConfig::systemd PkgConfig::sqlite Threads::Threads)
 
 add_executable(rdmacgd main.cpp options.cpp)
 # One part for each folder, so that a change does not compile the whole daemon again.
-get_target_property(sources rdmacg_daemon SOURCES)
 set_target_properties(rdmacg_daemon PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
   string(REGEX MATCH "^(control|events|groups|meters|store)" folder ${source})

@@ -31,10 +31,8 @@ foreach(bits 32 64)
   set_target_properties(raw-client-${bits} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 endforeach()
 
-add_executable(system-tests backstop_test.cpp causes_test.cpp chaos_test.cpp devices_test.cpp explain_test.cpp guest.cpp interface_test.cpp
-                            installed.cpp kernel_faults_test.cpp kernel_meter_test.cpp kernel_site_test.cpp lifetime_test.cpp limits_test.cpp never_silent_test.cpp presets_test.cpp programs_test.cpp
-                            monitoring_test.cpp off_switch_test.cpp policy_change_test.cpp reserve_test.cpp screens_test.cpp slurm_plugin_test.cpp
-                            records_test.cpp recovery_test.cpp released_files_test.cpp released_programs_test.cpp site_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(system-tests ${sources})
 target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_support rdmacg_loader rdmacg_policy
                                            rdmacg_standin_paths GTest::gmock_main)
 # They spend their time waiting for other processes, and compile in half the time this way.

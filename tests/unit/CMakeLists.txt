@@ -1,10 +1,8 @@
 find_package(rapidcheck REQUIRED)
 
-add_executable(unit-tests command_test.cpp events_test.cpp fair_share_test.cpp fit_test.cpp job_rules_test.cpp
-                          group_report_test.cpp groups_test.cpp
-                          hierarchy_test.cpp history_test.cpp kernel_tables_test.cpp layers_test.cpp ledger_test.cpp
-                          policy_test.cpp policy_warnings_test.cpp state_log_test.cpp text_test.cpp typed_limits_test.cpp
-                          ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
+file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM sources lease_race_test.cpp)
+add_executable(unit-tests ${sources} ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
 target_compile_definitions(unit-tests PRIVATE EXAMPLES_DIR="${PROJECT_SOURCE_DIR}/config/examples"
                                               DAEMON_DIR="${PROJECT_SOURCE_DIR}/daemon" SANITIZERS="${RDMACG_SANITIZE}")
 target_compile_options(unit-tests PRIVATE -O0)
