@@ -211,7 +211,7 @@ void check_meter(Findings& findings, const model::Description& daemon) {
                                                  : fmt::format("its {} gates enforce the limits", daemon.meter_gates)));
   }
   if (daemon.meter_problem.empty()) {
-    return findings.ok("meter", R"(only processes with the shim are metered; "meter": "auto" covers all)");
+    return findings.ok("meter", R"(only processes with the shim are metered, because the policy has "meter": "shim")");
   }
   const std::string message =
       "only processes with the shim are metered, because the kernel meter is not running: " + daemon.meter_problem;

@@ -4,14 +4,14 @@ set(sources ${PROJECT_SOURCE_DIR}/packaging)
 set(scripts ${PROJECT_BINARY_DIR}/packaging)
 
 # Both formats' scripts share these steps.
-file(READ ${sources}/choose-meter.sh CHOOSE_METER)
+file(READ ${sources}/forget-meter-file.sh FORGET_METER_FILE)
 file(READ ${sources}/forget-daemon.sh FORGET_DAEMON)
 file(READ ${sources}/forget-shim.sh FORGET_SHIM)
 file(READ ${sources}/warn-of-backstops.sh WARN_OF_BACKSTOPS)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources}/forget-daemon.sh ${sources}/forget-shim.sh
-                                                               ${sources}/choose-meter.sh ${sources}/warn-of-backstops.sh)
-foreach(script deb/main/preinst deb/main/postinst deb/main/prerm deb/shim/prerm rpm/main-pre rpm/main-post
-               rpm/main-preun rpm/shim-preun)
+                                                               ${sources}/forget-meter-file.sh ${sources}/warn-of-backstops.sh)
+foreach(script deb/main/preinst deb/main/postinst deb/main/prerm deb/main/postrm deb/shim/prerm rpm/main-pre
+               rpm/main-post rpm/main-preun rpm/shim-preun)
   configure_file(${sources}/${script}.in ${scripts}/${script} @ONLY)
 endforeach()
 
@@ -65,7 +65,7 @@ set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS "clustershell, rdmacg-slurm")
 set(CPACK_DEBIAN_SLURM_PACKAGE_SUGGESTS rdmacg)
 set(CPACK_DEBIAN_DEV_PACKAGE_DEPENDS "librdmacg0 (= ${PROJECT_VERSION})")
 set(CPACK_DEBIAN_MAIN_PACKAGE_CONTROL_EXTRA ${sources}/deb/main/conffiles ${scripts}/deb/main/preinst
-                                            ${scripts}/deb/main/postinst ${scripts}/deb/main/prerm ${sources}/deb/main/postrm)
+                                            ${scripts}/deb/main/postinst ${scripts}/deb/main/prerm ${scripts}/deb/main/postrm)
 set(CPACK_DEBIAN_SHIM_PACKAGE_CONTROL_EXTRA ${scripts}/deb/shim/prerm ${sources}/deb/triggers)
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_CONTROL_EXTRA ${sources}/deb/library/shlibs ${sources}/deb/triggers)
 

@@ -77,7 +77,7 @@ struct Policy {
   [[nodiscard]] OnLoss on_daemon_loss() const { return last(&File::on_daemon_loss).value_or(OnLoss::allow); }
   [[nodiscard]] std::string cgroup_hierarchy() const { return last(&File::cgroup_hierarchy).value_or("auto"); }
   [[nodiscard]] bool unsafe_backstops() const { return last(&File::unsafe_backstops).value_or(false); }
-  [[nodiscard]] MeterChoice meter() const { return last(&File::meter).value_or(MeterChoice::shim); }
+  [[nodiscard]] MeterChoice meter() const { return last(&File::meter).value_or(MeterChoice::automatic); }
 
   // The rules of all files, in order.
   [[nodiscard]] std::vector<const Rule*> rules() const;

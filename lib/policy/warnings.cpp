@@ -227,7 +227,6 @@ Warnings warnings(const Policy& policy) {
   }
   for (const DeviceRule& entry : policy.devices())
     std::ranges::move(reserve_warnings(entry), std::back_inserter(found));
-  // The packages choose the meter in a drop-in, which people do not expect.
   const File* last = nullptr;
   for (const File& file : policy.files) last = file.meter ? &file : last;
   for (const File& file : policy.files) {

@@ -48,8 +48,8 @@ namespace {
 
 constexpr int kInputsPerDaemon = 500;
 
-// No backstop: that is the one thing that the daemon writes outside its own folders.
-constexpr const char* kPolicy = R"({"rules": [
+// Any other meter would load programs into the host's kernel.
+constexpr const char* kPolicy = R"({"meter": "shim", "rules": [
   {"cgroup": "/", "limits": {"qp": 4, "cq": {"per_cpu": 2}, "mr_mem": "1M", "hca_handle": 1}, "terminate_after": 3},
   {"cgroup": "/", "limits": {"mr": 2, "ah": "50%"}, "mode": "observe"},
   {"cgroup": "/job*", "limits": {"qp": 2}}]})";

@@ -47,7 +47,8 @@ TEST(PolicyInput, CheckIsQuietOnceTheRiskOfABackstopIsAccepted) {
 }
 
 TEST(PolicyInput, CheckWarnsOfABackstopOnAKernelThatItCouldCrash) {
-  const Daemon absent(with_rule(R"("cgroup": "/a", "backstop": {"hca_object": 9})"));
+  const Daemon absent(R"({"meter": "shim", "rules": [
+    {"cgroup": "/a", "backstop": {"hca_object": 9}}]})");
   // With this personality every kernel calls itself 2.6.
   const Outcome outcome = run({.argv = {product_path("bin/rdmactl"), "check", absent.policy_path()},
                                .before_exec = [] { personality(UNAME26); }});

@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <future>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "base/unix_socket.h"
 #include "protocol/shim_message.h"
@@ -77,7 +78,19 @@ Daemon::Daemon(std::string_view policy, Environment extra_env) : extra_env_(std:
   std::filesystem::create_directory(state_dir());
 }
 
+// Release 0.1.0 has only the shim's meter, and rejects the key.
+void Daemon::choose_meter() const {
+  const bool is_settled = builds_.daemon == Build::released || contains(read_value(policy_path()), R"("meter")");
+  if (is_settled) {
+    std::error_code absent;
+    std::filesystem::remove(shim_choice_path(), absent);
+  } else {
+    write_file(shim_choice_path(), R"({"meter": "shim"})");
+  }
+}
+
 void Daemon::start() {
+  choose_meter();
   process_.emplace(Spawn{.argv = {path_in(builds_.daemon, "sbin/rdmacgd"), "--policy", policy_path(), "--runtime-dir",
                                   runtime_dir(), "--state-dir", state_dir()},
                          .env = extra_env_,

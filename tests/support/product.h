@@ -29,7 +29,8 @@ Json call(const std::string& runtime_dir, const std::string& method, Json parame
 // The same without parameters, as another user.
 Json call_as(uid_t uid, const std::string& runtime_dir, const std::string& method);
 
-// A daemon with folders of its own.
+// A daemon with folders of its own. Unless its policy names a meter, a drop-in gives it the shim's: the default would
+// load programs into the kernel of whichever machine runs the test.
 class Daemon {
  public:
   explicit Daemon(std::string_view policy, Environment extra_env = {});
@@ -49,6 +50,7 @@ class Daemon {
 
   void write_policy(std::string_view text) const { write_file(policy_path(), text); }
   [[nodiscard]] std::string policy_path() const { return folder_.path() + "/policy.json"; }
+  [[nodiscard]] std::string shim_choice_path() const { return folder_.path() + "/policy.d/00-shim.json"; }
   [[nodiscard]] std::string runtime_dir() const { return folder_.path() + "/run"; }
   [[nodiscard]] std::string state_dir() const { return folder_.path() + "/state"; }
 
@@ -65,6 +67,7 @@ class Daemon {
 
  private:
   [[nodiscard]] const Subprocess& process() const;
+  void choose_meter() const;
 
   TempDir folder_;
   Environment extra_env_;

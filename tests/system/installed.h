@@ -30,8 +30,11 @@ class Installed : public Guest {
         "/run/rdmacg /etc/rdmacg /var/lib/rdmacg");
   }
 
-  static void install(const std::string& rules, const std::string& settings = "") {
-    write_file("/etc/rdmacg/policy.json", fmt::format(R"({{"version": 1, {} "rules": [{}]}})", settings, rules));
+  // The kernel meter is the default, so only the shim's is asked for.
+  void install(const std::string& rules, const std::string& settings = "") const {
+    write_file("/etc/rdmacg/policy.json",
+               fmt::format(R"({{"version": 1, {}{} "rules": [{}]}})", has_kernel_meter() ? "" : R"("meter": "shim",)",
+                           settings, rules));
     must_run(fmt::format("cp {}/* /run/systemd/system/ && systemctl daemon-reload && systemctl start rdmacgd",
                          product_path("lib/systemd/system")));
   }
@@ -48,7 +51,7 @@ class Installed : public Guest {
 class Slurm : public Installed {
  protected:
   explicit Slurm(Metering metering = Metering::shim) : Installed(metering) {
-    install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})", has_kernel_meter() ? R"("meter": "kernel",)" : "");
+    install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})");
   }
   ~Slurm() override {
     shell(

@@ -12,9 +12,9 @@ class KernelInstalled : public Installed {
   KernelInstalled() : Installed(Metering::kernel) {}
 };
 
-TEST_F(KernelInstalled, TheDaemonHasNoCapabilityForItAndItsLimitsOutliveTheDaemon) {
+TEST_F(KernelInstalled, APolicyOfOnlyRulesBindsWithNoShimNoCapabilityAndNoDaemon) {
   must_run(product_path("sbin/rdmacgd") + " --unload-meter");
-  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})", R"("meter": "auto",)");
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})");
   EXPECT_EQ(installed_json("status")["meter"], "kernel");
   // CAP_DAC_OVERRIDE, CAP_SYS_PTRACE, CAP_SYSLOG and CAP_CHECKPOINT_RESTORE
   EXPECT_THAT(must_run("cat /proc/$(systemctl show -P MainPID rdmacgd)/status"),
@@ -33,7 +33,7 @@ TEST_F(KernelInstalled, TheDaemonHasNoCapabilityForItAndItsLimitsOutliveTheDaemo
 TEST_F(KernelInstalled, WithoutBpfAutoFallsBackAndSaysWhy) {
   must_run(product_path("sbin/rdmacgd") + " --unload-meter");
   write_file("/run/systemd/system/rdmacg-meter@.service.d/no-bpf.conf", "[Service]\nSystemCallFilter=~bpf\n");
-  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})", R"("meter": "auto",)");
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})");
   EXPECT_EQ(installed_json("status")["meter"], "shim");
   EXPECT_THAT(must_run(rdmactl("doctor")), HasSubstr("the kernel does not take the programs: Operation not permitted"));
   EXPECT_EQ(as_unit("test-job", {product_path("bin/rdmactl"), "run", program("puppet")})("make qp 9"),
@@ -72,8 +72,7 @@ TEST_F(KernelSlurm, OpenMpiOverUcxStopsAtExactlyEachLimit) {
   std::vector<std::string> argv(words.begin(), words.end());
   argv.push_back(program("mpi-sends"));
   const Outcome roomy = [&] {
-    write_file("/etc/rdmacg/policy.json",
-               R"({"meter": "kernel", "rules": [{"cgroup": "@slurm-job", "limits": {"qp": 99}}]})");
+    write_file("/etc/rdmacg/policy.json", R"({"rules": [{"cgroup": "@slurm-job", "limits": {"qp": 99}}]})");
     must_run(rdmactl("reload"));
     return run(srun(argv, ucx));
   }();
@@ -82,8 +81,7 @@ TEST_F(KernelSlurm, OpenMpiOverUcxStopsAtExactlyEachLimit) {
   int number = 1;
   for (const auto& [key, limit] : {std::pair{"qp", 2}, {"cq", 2}, {"mr", 2}, {"pd", 1}, {"srq", 1}, {"ah", 1}}) {
     write_file("/etc/rdmacg/policy.json",
-               fmt::format(R"({{"meter": "kernel", "rules": [{{"cgroup": "@slurm-job", "limits": {{"{}": {}}}}}]}})",
-                           key, limit));
+               fmt::format(R"({{"rules": [{{"cgroup": "@slurm-job", "limits": {{"{}": {}}}}}]}})", key, limit));
     must_run(rdmactl("reload"));
     const std::string job = fmt::format(" --job {}", ++number);
     Subprocess mpi(srun(argv, ucx));

@@ -105,7 +105,10 @@ TEST_F(ReleasedRdmactl, ChangesLimits) {
   EXPECT_EQ((*puppet_)("make qp 9"), refused_after(1));
   EXPECT_THAT(prints({"set", "--save", kJob, "--device", "rxe0", "qp=7"}), HasSubstr("zz-rdmactl.json"));
   EXPECT_EQ((*puppet_)("make qp 9"), refused_after(2));
+  // The released rdmactl cannot read a file that chooses a meter.
+  must_run(fmt::format("mv {0} {0}.off", daemon_.shim_choice_path()));
   EXPECT_EQ(daemon_.json({"check", daemon_.policy_path()}).at("policy").at("rules").size(), 2);
+  must_run(fmt::format("mv {0}.off {0}", daemon_.shim_choice_path()));
   ctl({"unset", kJob});
   EXPECT_EQ(figure(kJob, "qp", "limit"), 4);
   write_policy(R"({"cgroup": "@slurm-job", "limits": {"qp": 8}})");

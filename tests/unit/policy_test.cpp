@@ -404,7 +404,8 @@ TEST(PolicyAssembly, FingerprintFollowsTheMeaning) {
   for (const char* setting : {R"({"mode": "observe"})", R"({"on_daemon_loss": "deny"})",
                               R"({"unsafe_backstops": true})", R"({"cgroup_hierarchy": "pids"})"})
     EXPECT_NE(of({{"p", with_limits(R"("mr_mem": 1024)")}, {"q", setting}}), plain) << setting;
-  EXPECT_EQ(of({}), "a9ef18f68c9c80ba");
+  EXPECT_EQ(of({}), of({{"p", R"({"meter": "auto"})"}}));
+  EXPECT_EQ(of({{"p", R"({"meter": "shim"})"}}), "a9ef18f68c9c80ba");
 }
 
 // On a cgroup with 8 CPUs, and a device with 1001 QPs and no other table.

@@ -22,11 +22,16 @@ std::string about_pattern(const std::string& cgroup, const std::string& device =
   return join(pattern_warnings({.cgroup = cgroup, .device = device}), "\n");
 }
 
+TEST(MeterChoice, APolicyOfOnlyRulesAsksForTheKernelMeter) {
+  const Source rules{"policy.json", R"({"rules": [{"cgroup": "/a", "limits": {"qp": 1}}]})"};
+  EXPECT_EQ(assemble({rules}).value().meter(), MeterChoice::automatic);
+}
+
 TEST(MeterChoice, ADropInThatOverridesItIsNamed) {
   const auto with = [](const char* main) {
-    return warnings(assemble({{"policy.json", main}, {"00-meter.json", R"({"meter": "auto"})"}}).value());
+    return warnings(assemble({{"policy.json", main}, {"10-site.json", R"({"meter": "auto"})"}}).value());
   };
-  EXPECT_THAT(with(R"({"meter": "Shim"})"), testing::ElementsAre(testing::HasSubstr("because 00-meter.json sets it")));
+  EXPECT_THAT(with(R"({"meter": "Shim"})"), testing::ElementsAre(testing::HasSubstr("because 10-site.json sets it")));
   EXPECT_THAT(with(R"({"meter": "AUTO"})"), testing::IsEmpty());
 }
 
@@ -114,7 +119,7 @@ TEST(PolicyWarnings, UnsafeKernelConcernsOnlyBackstopsThatWouldBeWritten) {
   const Lines rules{R"("cgroup": "/a", "limits": {"qp": 1})", R"("cgroup": "/a", "backstop": {"hca_handle": 0})",
                     R"("cgroup": "/a", "backstop": {"hca_object": "max"})",
                     R"("cgroup": "/a", "backstop": {"hca_object": 1}, "mode": "observe")"};
-  const Lines found = unsafe_kernel_warnings(policy_of(rules));
+  const Lines found = unsafe_kernel_warnings(policy_of(rules, R"("meter": "shim",)"));
   ASSERT_EQ(found.size(), 1);
   EXPECT_TRUE(found[0].starts_with("p:2: this backstop will not be written")) << found[0];
   EXPECT_EQ(unsafe_kernel_warnings(policy_of(rules, R"("unsafe_backstops": true,)")), Lines{});
