@@ -11,6 +11,7 @@
 #include "daemon/offline_switch.h"
 #include "loader/loader.h"
 #include "loader/pins.h"
+#include "loader/remains.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -42,10 +43,15 @@ int load_meter() {
   return loaded ? 0 : 1;
 }
 
-// With no daemon running, nobody else would tell the shims.
+// With no daemon running, nobody else would tell the shims, or keep what the meter has counted.
 Result<int> unload_meter() {
   if (const auto tables = loader::MappedTables::open(); tables && tables->shared().owner[0] != 0) {
     unlink(fmt::format("{}/{}", &tables->shared().owner[0], kKernelMeterFlag).c_str());
+  }
+  if (const Result<Fd> no_daemon = lock_kernel_meter()) {
+    for (const Result<>& kept : {loader::retire_older_meter(), loader::retire_meter()}) {
+      if (!kept) log(LOG_ERR, kept.error());
+    }
   }
   return loader::unload().map([] { return 0; });
 }

@@ -72,10 +72,15 @@ const Device* DeviceList::by_number(dev_t number) {
   if (find_listed() == devices_.end()) refresh();
   if (const auto found = find_listed(); found != devices_.end()) return &*found;
   if (!host::is_verbs_number(number)) return nullptr;
-  const std::string name = fmt::format("char-{}-{}", major(number), minor(number));
-  const auto hidden = std::ranges::find(devices_, name, &Device::name);
-  return hidden != devices_.end() ? &*hidden : &add(name, {});
+  return &named(name_by_number(number));
 }
+
+const Device& DeviceList::named(const std::string& name) {
+  const auto known = std::ranges::find(devices_, name, &Device::name);
+  return known != devices_.end() ? *known : add(name, {});
+}
+
+std::string DeviceList::name_by_number(dev_t number) { return fmt::format("char-{}-{}", major(number), minor(number)); }
 
 void DeviceList::read_announcements() {
   bool concerns_us = false;

@@ -23,6 +23,9 @@ class DeviceList {
 
   // Null if the number is not an RDMA device's. One that is hidden in another network namespace is named after it.
   const Device* by_number(dev_t number);
+  // It is made, and not listed, if there is none.
+  const Device& named(const std::string& name);
+  static std::string name_by_number(dev_t number);
 
   // Rises with each change that can alter a limit: a device comes, goes, is renamed or answers.
   [[nodiscard]] std::uint64_t version() const { return version_; }

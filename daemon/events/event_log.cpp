@@ -12,12 +12,17 @@ using Duration = std::chrono::microseconds;
 
 // An event stays open for repeats this long, and is announced at least this often while they last.
 constexpr Duration kLongestInterval = 60s;
-// With this many events open, a user's further ones are merged across processes, then across cgroups.
+// With this many events open, a user's further ones are merged across processes, then across the cgroups of each
+// workload.
 constexpr std::size_t kMergeProcessesAt = 256;
 constexpr std::size_t kMergeCgroupsAt = 1024;
 
 // The clock may have been set back, which must not keep an event waiting.
 bool is_past(WallTime time, WallTime now) { return time <= now || time > now + kLongestInterval; }
+
+void sign_receipts(const Failure& failure, std::int64_t event, Count total) {
+  for (const Receipt& receipt : failure.receipts) receipt.sign(event, total += receipt.occurrences);
+}
 
 }  // namespace
 
@@ -34,13 +39,17 @@ EventLog::Key EventLog::key_of(const Failure& failure, const std::string& findin
   auto& [uid, pid, group, device, resource, cause, row, detail] = key;
   const std::size_t open = per_user_.contains(uid) ? per_user_.at(uid) : 0;
   if (open >= kMergeProcessesAt && !open_.contains(key)) pid = 0;
-  if (open >= kMergeCgroupsAt && !open_.contains(key)) group = detail = 0;
+  if (open >= kMergeCgroupsAt && !open_.contains(key)) {
+    group = failure.workload;
+    detail = 0;
+  }
   return key;
 }
 
 bool EventLog::add_repeat(const Failure& failure, const std::string& finding) {
   const auto open = open_.find(key_of(failure, finding));
-  if (open == open_.end()) return false;
+  if (open == open_.end() || failure.replays != 0) return false;
+  sign_receipts(failure, open->second.event.id, open->second.event.total);
   open->second.event.total += failure.occurrences;
   open->second.event.last_time = clock_() - failure.age;
   return true;
@@ -48,9 +57,12 @@ bool EventLog::add_repeat(const Failure& failure, const std::string& finding) {
 
 void EventLog::add(const Failure& failure, model::Event event) {
   const WallTime now = clock_();
-  event.time = event.last_time = now - failure.age;
+  event.last_time = now - failure.age;
+  event.time = event.last_time - failure.span;
+  event.count = event.total = failure.occurrences;
+  if ((event.id = failure.replays) != 0) return outlets_.replay(event);
   event.id = last_id_ = std::max(last_id_ + 1, now.time_since_epoch().count());
-  event.total = failure.occurrences;
+  sign_receipts(failure, event.id, 0);
   const Key key = key_of(failure, event.finding);
   Open& open = open_[key] = {.event = std::move(event)};
   ++per_user_[failure.uid];

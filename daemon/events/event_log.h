@@ -15,6 +15,8 @@ class EventLog {
     std::function<void(const model::Event&)> store;
     // Gets a new event at once and its repeats at growing intervals. `count` is the occurrences since the last call.
     std::function<void(const model::Event&)> announce;
+    // Gets an earlier daemon's event, which that may not have stored.
+    std::function<void(const model::Event&)> replay;
   };
 
   EventLog(std::function<WallTime()> clock, Outlets outlets) : clock_(std::move(clock)), outlets_(std::move(outlets)) {}

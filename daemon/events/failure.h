@@ -1,6 +1,8 @@
 // What a meter reports: a create that failed, or that an observed limit would have refused.
 #pragma once
 
+#include <functional>
+
 #include "daemon/devices/holdings.h"
 #include "daemon/groups/reports.h"
 #include "host/process.h"
@@ -13,6 +15,12 @@ struct Witness {
   host::ProcessLimit locked_memory;
   host::ProcessLimit descriptors;
   Count device_use = 0;  // of the resource, by all processes; only the kernel meter knows it
+};
+
+// Tells a meter which event has counted some occurrences, and the event's total with them.
+struct Receipt {
+  Count occurrences;
+  std::function<void(std::int64_t event, Count total)> sign;
 };
 
 struct Failure {
@@ -30,6 +38,7 @@ struct Failure {
   uid_t uid = 0;
   std::string command;  // as the meter knows it, in case the process has ended
   std::uint64_t group = 0;
+  std::uint64_t workload = 0;  // the id of that group's
   std::string cgroup;
   model::JobName job;
   const Device* device = nullptr;
@@ -43,8 +52,11 @@ struct Failure {
   Count streak = 0;                     // for `terminated`: refusals in a row
 
   Count occurrences = 1;
-  std::chrono::microseconds age{};  // of the last
+  std::chrono::microseconds age{};   // of the last
+  std::chrono::microseconds span{};  // from the first to the last
   std::optional<Witness> witness;
+  std::vector<Receipt> receipts;
+  std::int64_t replays = 0;  // an earlier daemon's event, whose total `occurrences` is
 };
 
 // The kernel's controller refuses with EAGAIN, and only what takes a handle.

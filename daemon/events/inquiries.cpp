@@ -11,7 +11,8 @@ using namespace std::chrono_literals;
 // A process that spins costs this many diagnoses in this time at most, for each kind and errno.
 constexpr std::size_t kMostVariants = 16;
 constexpr auto kFindingLasts = 1s;
-// With this many of those, a user's further failures are taken together across processes and cgroups.
+// With this many of those, a user's further failures are taken together across the processes and cgroups of
+// each workload.
 constexpr std::size_t kMostKeysOfUser = 256;
 
 // The ranks of a job fail together, and share one count of the node.
@@ -53,7 +54,7 @@ Inquiries::Cases& Inquiries::cases_like(const Failure& failure) {
           failure.device->id, failure.resource, static_cast<std::uint8_t>(failure.error)};
   if (!cases_.contains(key) && ++per_user_[failure.uid] > kMostKeysOfUser) {
     std::get<1>(key) = 0;
-    std::get<2>(key) = 0;
+    std::get<2>(key) = failure.workload;
   }
   Cases& similar = cases_[key];
   std::erase_if(similar, is_over);
@@ -68,7 +69,9 @@ bool Inquiries::add_repeat(const Cases& similar, const Failure& failure) {
   Case& known = same == similar.end() ? *similar.back() : **same;
   if (known.finding) return log_.add_repeat(failure, *known.finding);
   known.failure.occurrences += failure.occurrences;
-  known.last = Clock::now() - failure.age;
+  known.failure.receipts.insert(known.failure.receipts.end(), failure.receipts.begin(), failure.receipts.end());
+  const Clock::time_point before = std::exchange(known.last, Clock::now() - failure.age);
+  known.failure.span += std::chrono::duration_cast<std::chrono::microseconds>(std::max(known.last, before) - before);
   return true;
 }
 
@@ -84,14 +87,14 @@ std::shared_ptr<const DeviceCount> Inquiries::count_of(const Device& device) {
 // A shim waits for this, so its process and its objects are still there.
 void Inquiries::add(Failure failure, const Group& group) {
   Cases& similar = cases_like(failure);
-  if (add_repeat(similar, failure)) return;
+  if (failure.replays == 0 && add_repeat(similar, failure)) return;
   see_process(failure);
   const auto made = std::make_shared<Case>(Case{.evidence = {place_of(group)}, .last = Clock::now() - failure.age});
   made->count = count_of(*failure.device);
   made->evidence.lacks_doorbell = lacking_doorbells_.contains(failure.pid);
   if (failure.resource == Resource::uar) lacking_doorbells_[failure.pid] = Clock::now();
   made->failure = std::move(failure);
-  similar.push_back(made);
+  if (made->failure.replays == 0) similar.push_back(made);
   waiting_.push_back(made);
   if (running_.empty()) start_.fire_within({});
 }
@@ -142,6 +145,7 @@ void Inquiries::conclude(Case& each) {
   each.finding = event.finding;
   each.expires = Clock::now() + kFindingLasts;
   if (!log_.add_repeat(failure, event.finding)) log_.add(failure, std::move(event));
+  failure.receipts.clear();
 }
 
 void Inquiries::when_done(Source::Callback callback) {

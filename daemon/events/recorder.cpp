@@ -5,12 +5,14 @@
 namespace rdmacg::daemon {
 
 Recorder::Recorder(DeviceList& devices, TableWatch& tables, store::History& history)
-    : log_(wall_time, {.store = [&history](const model::Event& event) { history.put(event); },
+    : history_(history),
+      log_(wall_time, {.store = [&history](const model::Event& event) { history.put(event); },
                        .announce =
                            [this](const model::Event& event) {
                              write_to_journal(event);
                              std::erase_if(followers_, [&](const Follower& each) { return !each.tell(event); });
-                           }}),
+                           },
+                       .replay = [&history](const model::Event& event) { history.replay(event); }}),
       inquiries_(devices, tables, log_, [this] { tick_soon(); }),
       timer_(Source::timer([this] {
         if (const auto next = log_.tick()) timer_.fire_within(*next);
@@ -47,6 +49,10 @@ void Recorder::when_stored(Source::Callback callback) {
     log_.store_all();
     callback();
   });
+}
+
+void Recorder::when_on_disk(Source::Callback callback) {
+  when_stored([this, callback = std::move(callback)] { history_.when_written(callback); });
 }
 
 void Recorder::follow(Follower follower) {

@@ -27,6 +27,8 @@ class Recorder {
 
   // Calls back when the history has every event so far, with its cause and its latest count.
   void when_stored(Source::Callback callback);
+  // The same, once those and every finished group so far would outlast this daemon.
+  void when_on_disk(Source::Callback callback);
 
   // `tell` gets each event from now on, with `count` the occurrences since it was last told, until it returns false.
   struct Follower {
@@ -38,6 +40,7 @@ class Recorder {
  private:
   void tick_soon();
 
+  store::History& history_;
   EventLog log_;
   Inquiries inquiries_;
   std::vector<Follower> followers_;

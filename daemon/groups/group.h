@@ -13,6 +13,21 @@
 
 namespace rdmacg::daemon {
 
+// What a meter saw of a cgroup until it was removed, whether or not a daemon was running.
+struct Ending {
+  struct Figures {
+    std::optional<Count> limit;
+    std::optional<Count> effective_limit;
+    std::optional<Count> observed_limit;
+    double held_seconds = 0;
+    WallTime peak_time;
+  };
+
+  WallTime since;  // when the meter began to count for it
+  WallTime time;
+  std::map<std::uint32_t, PerResource<Figures>> devices;  // by id
+};
+
 // A cgroup that the daemon follows, or the processes of one `rdmactl run` below one. Only the GroupTree
 // writes it. Meters keep what they know of a group themselves, under its id.
 struct Group {
@@ -48,6 +63,8 @@ struct Group {
   std::optional<WallTime> started;  // when the first one was
   std::optional<Count> first_cpus;  // at that time, if the history may keep it
   bool used_directly = false;
+  std::shared_ptr<const Ending> ending;
+  std::optional<WallTime> ended;  // as its record has it
 
   bool is_saved = false;  // in the state log
   // Worked out when first needed.
@@ -68,6 +85,16 @@ struct Group {
   [[nodiscard]] const Group* container() const {
     const Group* outer = parent == nullptr ? nullptr : parent->container();
     return outer == nullptr && preset == "@container" ? this : outer;
+  }
+
+  // The outermost job, container or user's slice that it is part of, or else the innermost cgroup that root made.
+  [[nodiscard]] const Group& workload() const {
+    const Group* found = this;
+    while (found->is_run() || !found->made_by_root) found = found->parent;
+    for (const Group* each = found; each != nullptr; each = each->parent) {
+      if (!each->preset.empty()) found = each;
+    }
+    return *found;
   }
 
   // With those of its ancestors.

@@ -291,7 +291,8 @@ void GroupTree::save(const Group& group) {
                           .started = group.started,
                           .cpus = group.cpus,
                           .facts = group.facts,
-                          .first_cpus = group.first_cpus};
+                          .first_cpus = group.first_cpus,
+                          .ended = group.ended};
   for (const policy::Rule& rule : group.overrides)
     saved.overrides.push_back({rule.device, rule.limits, policy::is_rescue(rule)});
   state_.put(saved);
@@ -321,6 +322,7 @@ Group* GroupTree::restore_group(const store::SavedState& saved, std::uint64_t id
   group->started = record.started;
   group->cpus = record.cpus;
   group->first_cpus = record.first_cpus;
+  group->ended = record.ended;
   if (record.facts != model::JobFacts{}) set_facts(*group, record.facts);
   for (const store::SavedOverride& each : record.overrides) {
     group->overrides.push_back(
@@ -374,9 +376,21 @@ const Group* GroupTree::take_finished() {
   return nullptr;
 }
 
+WallTime GroupTree::fix_end(const Group& group) {
+  const WallTime ended = group.ended.value_or(group.ending ? group.ending->time : clock_());
+  own(group).ended = ended;
+  save(group);
+  state_.flush();
+  return ended;
+}
+
+// A cgroup that was renamed, and has been used again, may have taken the id.
+void GroupTree::drop_saved(std::uint64_t id) {
+  if (const Group* group = by_id(id); group == nullptr || !group->is_saved) state_.drop_group(id);
+}
+
 void GroupTree::destroy(const Group& group) {
   Group& parent = *group.parent;
-  state_.drop_group(group.id);
   runs_.erase(group.key());
   by_id_.erase(group.id);
   parent.children.erase(parent.children.find(group.key()));

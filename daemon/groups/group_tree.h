@@ -50,6 +50,7 @@ class GroupTree {
   // The same, and the group stays until the context has closed.
   void context_opened(const Group& group, uid_t user);
   void context_closed(const Group& group);
+  static void note_ending(const Group& group, Ending ending) { own(group).ending = std::make_shared<Ending>(std::move(ending)); }
 
   [[nodiscard]] const std::shared_ptr<const Rulebook>& rulebook() const { return rulebook_; }
   // Every group's limits may have changed then. They are not listed: the caller walks the tree.
@@ -86,7 +87,11 @@ class GroupTree {
   // A group that has gone and has no contexts, after all its children. Call destroy() on it before the next.
   const Group* take_finished();
   [[nodiscard]] bool has_news() const { return !found_.empty() || !finished_.empty() || !relabelled_.empty(); }
+  // Chooses the end for its record, and saves that at once. A record that is made again is then known for a repeat.
+  WallTime fix_end(const Group& group);
+  // It stays in the state log until drop_saved(), so that a daemon which is killed before then makes its record again.
   void destroy(const Group& group);
+  void drop_saved(std::uint64_t id);
 
  private:
   Group& add(Group& parent, std::uint64_t id, const std::string& name, bool is_run);

@@ -15,6 +15,8 @@ using daemon::Worker;
 using Status = HistoryFile::Status;
 
 constexpr std::size_t kMaxWaitingRecords = 4096;
+constexpr std::size_t kMaxAwaiting = 16384;
+constexpr auto kLongestBusy = 1min;
 constexpr std::size_t kMaxQueries = 256;
 constexpr std::size_t kMaxScans = 16;
 constexpr auto kTidyDelay = 1s;
@@ -40,15 +42,33 @@ class History::Queue {
     if (status.lost != 0) log(LOG_ERR, fmt::format("{} records of history are lost: {}", status.lost, status.problem));
   }
 
-  void put(model::Event event) {
-    if (waiting_.events.contains(event.id) || has_room()) waiting_.events[event.id] = std::move(event);
+  void put(model::Event event, bool is_replayed) {
+    const auto known = waiting_.events.find(event.id);
+    if (known != waiting_.events.end() ? known->second.total <= event.total : has_room(waiting_.events.size())) {
+      if (is_replayed) waiting_.replayed_events.insert(event.id);
+      waiting_.events[event.id] = std::move(event);
+    }
     if (!is_writing()) flush();
   }
 
-  void put(model::Finished record) {
+  void put(model::Finished record, bool is_replayed) {
     record.id = last_id_ = std::max(last_id_ + 1, wall_time().time_since_epoch().count());
-    if (has_room()) waiting_.finished.push_back(std::move(record));
+    if (is_replayed) waiting_.replayed_finished.insert(record.id);
+    if (has_room(waiting_.finished.size())) waiting_.finished.push_back(std::move(record));
+    if (unwritten_++ == 0) unwritten_since_ = daemon::Clock::now();
     if (!is_writing()) flush();
+  }
+
+  void when_written(Source::Callback callback) {
+    if (waiting_.size() == 0 && !is_writing() && !is_behind_) return callback();
+    awaiting_.push_back({flushes_ + (waiting_.size() != 0 ? 1 : 0), std::move(callback)});
+    if (awaiting_.size() > kMaxAwaiting) call_first();
+  }
+
+  // A file that fails or hangs must not hold up the daemon's other work.
+  [[nodiscard]] bool is_busy() const {
+    return unwritten_ >= kMaxWaitingRecords / 2 && problem_.empty() &&
+           daemon::Clock::now() < unwritten_since_ + kLongestBusy;
   }
 
   template <typename Record>
@@ -98,10 +118,16 @@ class History::Queue {
   }
 
  private:
-  [[nodiscard]] bool is_writing() const { return writes_ != 0; }
+  [[nodiscard]] bool is_writing() const { return flushed_ != flushes_; }
 
-  bool has_room() {
-    if (waiting_.size() < kMaxWaitingRecords) return true;
+  void call_first() {
+    const Source::Callback callback = std::move(awaiting_.front().second);
+    awaiting_.pop_front();
+    callback();
+  }
+
+  bool has_room(std::size_t waiting) {
+    if (waiting < kMaxWaitingRecords) return true;
     count_lost(1, path_ + " is too slow");
     return false;
   }
@@ -116,12 +142,13 @@ class History::Queue {
   // What gathers while one batch is being written goes into the next, and so into one transaction.
   void flush() {
     if (waiting_.size() == 0) return;
-    ++writes_;
-    writer_->post([this, batch = std::exchange(waiting_, {})] { return file_.put(batch); },
+    ++flushes_;
+    writer_->post([this, batch = std::exchange(waiting_, {})]() mutable { return file_.put(std::move(batch)); },
                   [this](const Status& status) {
+                    ++flushed_;
                     take(status);
                     timer_.fire_within(kTidyDelay);
-                    if (--writes_ == 0) flush();
+                    if (!is_writing()) flush();
                   });
   }
 
@@ -158,13 +185,22 @@ class History::Queue {
     count_lost(status.lost, "memory has no room for more");
     if (status.to_check) check(status.to_check);
     if (!problem_.empty() || !migration_problem_.empty()) timer_.fire_within(kRetryDelay);
+    if ((is_behind_ = status.is_behind)) return;
+    if (!is_writing()) unwritten_ = waiting_.finished.size();
+    unwritten_since_ = daemon::Clock::now();
+    while (!awaiting_.empty() && awaiting_.front().first <= flushed_) call_first();
   }
 
   std::string path_;
   HistoryFile file_;  // belongs to `writer_` for as long as that runs
   Batch waiting_;
   std::int64_t last_id_ = 0;
-  std::size_t writes_ = 0;
+  std::uint64_t flushes_ = 0;
+  std::uint64_t flushed_ = 0;
+  bool is_behind_ = false;
+  std::size_t unwritten_ = 0;  // finished groups
+  daemon::Clock::time_point unwritten_since_;
+  std::deque<std::pair<std::uint64_t, Source::Callback>> awaiting_;  // and the flush that each waits for
   std::size_t queries_ = 0;
   std::size_t scans_ = 0;
   bool is_tidying_ = false;
@@ -181,9 +217,17 @@ History::History(std::string path, Retention retention) : queue_(std::make_uniqu
 
 History::~History() = default;
 
-void History::put(model::Event event) { queue_->put(std::move(event)); }
+void History::put(model::Event event) { queue_->put(std::move(event), false); }
 
-void History::put(model::Finished record) { queue_->put(std::move(record)); }
+void History::put(model::Finished record) { queue_->put(std::move(record), false); }
+
+void History::replay(model::Event event) { queue_->put(std::move(event), true); }
+
+void History::replay(model::Finished record) { queue_->put(std::move(record), true); }
+
+void History::when_written(std::function<void()> callback) { queue_->when_written(std::move(callback)); }
+
+bool History::is_busy() const { return queue_->is_busy(); }
 
 void History::events(const Query& query, Render<model::Event> render, Done done) {
   queue_->select(query, std::move(render), std::move(done));

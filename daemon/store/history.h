@@ -30,6 +30,14 @@ class History {
   void put(model::Event event);
   // Chooses the id.
   void put(model::Finished record);
+  // The same for what an earlier daemon may have stored. An event's total never falls, and a record is stored once.
+  void replay(model::Event event);
+  void replay(model::Finished record);
+
+  // Calls back once all that was put is in the file. If memory has to let go of it, that is the end of the wait too.
+  void when_written(std::function<void()> callback);
+  // Whether those who can keep their records should wait with them.
+  [[nodiscard]] bool is_busy() const;
 
   // These see everything that was put before them. The oldest record comes first.
   void events(const Query& query, Render<model::Event> render, Done done);

@@ -137,6 +137,23 @@ HistoryFile::Status HistoryFile::checked(const std::shared_ptr<Sqlite>& database
   return put({});
 }
 
+// An event that is stored already keeps its holders and its cause, which could not be found again.
+void HistoryFile::drop_repeats(Batch& batch) {
+  for (const std::int64_t id : batch.replayed_events) {
+    std::vector<model::Event> stored = store::select<model::Event>(*file_, {.before = id + 1, .after = id - 1});
+    if (stored.empty()) continue;
+    model::Event& replayed = batch.events.at(id);
+    stored[0].count = stored[0].total = std::max(stored[0].total, replayed.total);
+    stored[0].last_time = std::max(stored[0].last_time, replayed.last_time);
+    replayed = std::move(stored[0]);
+  }
+  std::erase_if(batch.finished, [&](const model::Finished& record) {
+    const auto ended = std::chrono::floor<std::chrono::milliseconds>(record.ended).time_since_epoch().count();
+    return batch.replayed_finished.contains(record.id) &&
+           file_->number("SELECT 1 FROM history WHERE ended = ? AND cgroup = ?", {ended, record.group.path}) != 0;
+  });
+}
+
 void HistoryFile::write(const Batch& batch) {
   if (!memory_ && batch.size() == 0) return;
   file_->transaction([&] {
@@ -160,9 +177,10 @@ void HistoryFile::keep_in_memory(const Batch& batch) {
   status_.lost += pushed_out.value_or(batch.size());
 }
 
-HistoryFile::Status HistoryFile::put(const Batch& batch) {
+HistoryFile::Status HistoryFile::put(Batch batch) {
   const Result<> outcome = attempt([&] {
     open();
+    drop_repeats(batch);
     if (!being_checked_) write(batch);
   });
   if (!outcome || being_checked_) keep_in_memory(batch);
@@ -228,6 +246,7 @@ HistoryFile::Status HistoryFile::close(const Batch& batch) {
 }
 
 HistoryFile::Status HistoryFile::take_status() {
+  status_.is_behind = memory_.has_value();
   return std::exchange(status_, {.problem = status_.problem, .migration_problem = status_.migration_problem});
 }
 

@@ -13,6 +13,8 @@ namespace rdmacg::store {
 struct Batch {
   std::map<std::int64_t, model::Event> events;  // by id
   std::vector<model::Finished> finished;
+  std::set<std::int64_t> replayed_events;  // the ids of those that an earlier daemon may have stored
+  std::set<std::int64_t> replayed_finished;
 
   [[nodiscard]] std::size_t size() const { return events.size() + finished.size(); }
 };
@@ -25,6 +27,7 @@ class HistoryFile {
     std::string migration_problem;     // why a file of version 1 cannot be converted
     std::string notice;                // for the log
     std::size_t lost = 0;              // records for which memory had no room either
+    bool is_behind = false;            // some records are in memory only
     bool has_work = false;             // call tidy() again
     std::shared_ptr<Sqlite> to_check;  // pass it to check() on another thread, and the result to checked()
   };
@@ -37,7 +40,7 @@ class HistoryFile {
 
   HistoryFile(std::string path, Retention retention) : path_(std::move(path)), retention_(retention) {}
 
-  Status put(const Batch& batch);
+  Status put(Batch batch);
   // One short step of migrating or pruning.
   Status tidy();
   // Waits longer than put() does, for the check and for locks. What is still in memory then is lost.
@@ -61,6 +64,7 @@ class HistoryFile {
   };
 
   void open();
+  void drop_repeats(Batch& batch);
   void write(const Batch& batch);
   void keep_in_memory(const Batch& batch);
   bool migrate();

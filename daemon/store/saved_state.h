@@ -43,6 +43,7 @@ struct SavedGroup {
   std::vector<SavedOverride> overrides;
   model::JobFacts facts;
   std::optional<Count> first_cpus;
+  std::optional<WallTime> ended;
 };
 
 // For the cgroups that a job has yet to get.

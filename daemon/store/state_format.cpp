@@ -74,7 +74,8 @@ SavedGroup group_from(const Json& record) {
                    .started = parse_time(record.at("started")),
                    .cpus = optional_field<Count>(record, "cpus"),
                    .facts = facts_from(record),
-                   .first_cpus = optional_field<Count>(record, "first_cpus")};
+                   .first_cpus = optional_field<Count>(record, "first_cpus"),
+                   .ended = parse_time(text_field(record, "recorded_end"))};
   for (const Json& saved : record.at("set")) {
     group.overrides.push_back(
         {saved.at("device"), policy::parse_assignments(saved.at("limits")).value(), saved.contains("rescue")});
@@ -219,6 +220,7 @@ std::string line_of(const SavedGroup& group) {
               {"first_cpus", or_null(group.first_cpus)},
               {"set", overrides}};
   put_facts(record, group.facts);
+  if (group.ended) record["recorded_end"] = format_time(*group.ended);
   return to_text(record) + "\n";
 }
 

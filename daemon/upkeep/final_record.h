@@ -7,7 +7,7 @@
 namespace rdmacg::daemon {
 
 // What the history keeps of a group that has ended, if anything.
-std::optional<model::Finished> final_record(const Group& group, const GroupTree& tree, const DeviceList& devices,
+std::optional<model::Finished> final_record(const Group& group, GroupTree& tree, const DeviceList& devices,
                                             Meters meters, const Timelines& timelines);
 
 }  // namespace rdmacg::daemon

@@ -41,9 +41,13 @@ void Sampler::sample(const Group& group, Round& round) {
   const WallTime now = wall_time();
   for (const Device* device : devices_.listed()) {
     const std::optional<Counts> counts = meter_.counts(group, *device);
-    if (!counts || !timelines_.add(group, *device, *counts, now)) continue;
-    const Clock::duration age = now - group.started.value_or(now);
-    round.youngest = std::min(age, round.youngest.value_or(age));
+    if (!counts) continue;
+    // One that has not changed is sampled at each doubling of its age, since a job is often quiet as it starts.
+    const bool has_changed = timelines_.add(group, *device, *counts, now);
+    const Clock::duration age = std::min<Clock::duration>(now - group.started.value_or(now), 1h);
+    const Clock::duration step = has_changed ? age / static_cast<int>(model::kMaxPoints) : age;
+    round.has_changes |= has_changed;
+    round.step = std::min(step, round.step);
   }
 }
 
@@ -79,13 +83,12 @@ void Sampler::end_round(Round round) {
   }
 
   const Clock::time_point now = Clock::now();
-  if (now >= next_save_ || !round.youngest) {
+  if (now >= next_save_ || !round.has_changes) {
     timelines_.save();
     next_save_ = now + 1min;
   }
   const Clock::duration least = std::max(kShortestStep, kSamplingParts * round.cost);
-  const Clock::duration wanted =
-      round.youngest ? std::min<Clock::duration>(*round.youngest / model::kMaxPoints, kQuietStep) : kQuietStep;
+  const Clock::duration wanted = std::min(round.step, kQuietStep);
   not_before_ = now + least;
   contexts_ = tree_.root().contexts;
   timer_.set_enabled(false);

@@ -1,7 +1,7 @@
 // Samples the groups' use for their timelines.
 //
 // It samples after turns that the loop takes anyway. It wakes the daemon itself only while a context is open: each
-// second or so while counts change, and once a minute while they do not.
+// second or so while counts change, and ever more rarely, up to once a minute, while they do not.
 #pragma once
 
 #include "daemon/devices/device_list.h"
@@ -20,8 +20,9 @@ class Sampler {
   // One sample of every group, taken in slices.
   struct Round {
     TreeWalk walk;
-    std::set<std::uint64_t> open;             // the groups that had a context
-    std::optional<Clock::duration> youngest;  // the least age of those whose counts had changed
+    std::set<std::uint64_t> open;                   // the groups that had a context
+    Clock::duration step = Clock::duration::max();  // the least that one of those wants until the next
+    bool has_changes = false;
     Clock::duration cost{};
   };
 

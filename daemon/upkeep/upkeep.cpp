@@ -16,6 +16,7 @@ Upkeep::Upkeep(CgroupSource& cgroups, int changes_fd, DeviceList& devices, Group
       devices_version_(devices.version()),
       changes_(Source::on_io(changes_fd, EPOLLIN, [this] { work(); })),
       task_(Source::task([this] { work(); })),
+      resume_(Source::timer([this] { work(); })),
       after_each_turn_([this] { look_for_work(); }) {
   discovery_.revisit(tree_.root(), Discovery::Depth::cgroups);
   task_.set_enabled(true);
@@ -27,7 +28,7 @@ Upkeep::~Upkeep() {
 }
 
 void Upkeep::look_for_work() {
-  if (tree_.has_news() || devices_.version() != devices_version_) task_.set_enabled(true);
+  if ((tree_.has_news() && !is_held_up_) || devices_.version() != devices_version_) task_.set_enabled(true);
 }
 
 void Upkeep::work() {
@@ -40,7 +41,7 @@ void Upkeep::work() {
   // One of the two sources is enough. With both, this work would get two turns to a job's one.
   task_.set_enabled(has_more);
   changes_.set_enabled(!has_more);
-  if (!has_more) awaiting_idle_.release();
+  if (!has_more && !is_held_up_) awaiting_idle_.release();
 }
 
 // False if there was nothing to do.
@@ -60,13 +61,21 @@ bool Upkeep::step() {
 
 bool Upkeep::finish_one() {
   meters_.main.take_news();  // a cgroup that has gone may still hold a context
+  if ((is_held_up_ = history_.is_busy())) {
+    resume_.fire_within(std::chrono::milliseconds(20));
+    return false;
+  }
   const Group* group = tree_.take_finished();
   if (group == nullptr) return false;
-  if (auto record = final_record(*group, tree_, devices_, meters_, timelines_)) history_.put(std::move(*record));
+  if (auto record = final_record(*group, tree_, devices_, meters_, timelines_)) {
+    record->ended < began_ ? history_.replay(std::move(*record)) : history_.put(std::move(*record));
+  }
   timelines_.forget(*group);
   for (Meter* meter : meters_.all()) meter->forget(*group);
   cgroups_.unwatch(group->id);
+  const std::uint64_t id = group->id;
   tree_.destroy(*group);
+  history_.when_written([this, id] { tree_.drop_saved(id); });
   return true;
 }
 

@@ -52,10 +52,13 @@ class Upkeep {
   store::History& history_;
   Discovery discovery_;
   std::uint64_t devices_version_;
+  WallTime began_ = wall_time();
+  bool is_held_up_ = false;  // by the history
   std::vector<Source::Callback> awaiting_rules_;
   Waiters awaiting_idle_{std::chrono::seconds(2)};
   Source changes_;
   Source task_;
+  Source resume_;
   AfterEachTurn after_each_turn_;
 };
 

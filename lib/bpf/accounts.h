@@ -1,9 +1,10 @@
-// An account begins with the first command or survey that meets a uverbs file, and ends with the file's context.
+// A main account begins with the first command or survey that meets a uverbs file, and ends with the file's context.
+// One with no context, or a side account with no object, lasts only while it is being used.
 #pragma once
 
-#include "bpf/ledger.h"
-#include "bpf/nodes.h"
 #include "bpf/objects.h"
+#include "bpf/places.h"
+#include "bpf/reports.h"
 
 // A uverbs file, and a task that has it.
 struct Holding {
@@ -11,6 +12,8 @@ struct Holding {
   __u64 ufile;
   __u64 task;
   __u32 pid;
+  __u16 can_refuse;
+  __u16 is_refused;  // it is limited, and there is no room for an account
 };
 
 FUNCTION count_held_at_end(__u32 slot, __u32 key, __s64 held) {
@@ -23,35 +26,68 @@ FUNCTION count_held_at_end(__u32 slot, __u32 key, __s64 held) {
 FUNCTION empty_account(struct Account* account) {
   for (__u32 key = 0; account && key < kKeys; ++key) {
     const __s64 held = swap(account->held[key], 0);
+    const __s64 used = held + swap(account->unsure[key], 0);
     if (held > 0) count_held_at_end(account->leaf, key, held);
-    struct Change change = {.kind = key, .used_objects = -held, .held_objects = -held};
-    if (key == kBytes) change = (struct Change){.used_bytes = -held, .held_bytes = -held};
-    change_path(held != 0 ? account->leaf : 0, &change);
+    struct Change change = change_of(key, -used, -held);
+    post((used | held) != 0 ? account->leaf : 0, &change);
   }
   return 0;
 }
 
-FUNCTION free_account(__u32 slot) {
-  struct Account* account = account_at(slot);
-  if (!account) return 0;
-  empty_account(account);
-  count_records(account, -account->records);
-  struct Node* guard = node_at(account->guard);
-  if (guard && add(guard->guard.taken[kAccountTable], -1) == 0) guard->guard.rewrites = guard->guard.has_overrun = 0;
-  change_refs(account->guard, -1);
-  struct Node* leaf = node_at(account->leaf);
-  if (leaf) {
-    add(leaf->refs, -1);
-    add(leaf->accounts, -1);
+FUNCTION note_closing(__u32 slot) {
+  const struct Account* account = account_at(slot);
+  struct Node* node = account ? node_at(account->leaf) : 0;
+  if (!node) return 0;
+  count_taken(account->guard, kRecordTable, -account->records);
+  struct Node* guard = count_taken(account->guard, kAccountTable, -1) == 0 ? node_at(account->guard) : 0;
+  if (guard) guard->guard.rewrites = guard->guard.has_overrun = 0;
+  struct Node* leaf = node;
+  for (int level = 0; level < kMaxLevels && node && node->ended != 0; ++level, node = node_at(node->parent)) {
+    node->ended = bpf_ktime_get_boot_ns();
   }
+  add(leaf->accounts, -1);
   announce_node(account->leaf);
+  put_node(account->leaf);
+  put_node(account->guard);
   clear_bit(shared.account_slots, slot);
   return 0;
 }
 
-static __always_inline int put_account(__u32 slot) {
-  struct Account* account = account_at(slot);
-  if (account && add(account->refs, -1) == 0) free_account(slot);
+static __always_inline void unlist_account(const struct Account* account) {
+  bpf_map_delete_elem(&account_index, &(struct AccountKey){account->ufile, account->main ? account->cgroup : 0});
+}
+
+FUNCTION is_spent(const struct Account* account) {
+  if (!account) return false;
+  if (account->main == 0) return account->context == 0 && context_of(account->ufile) == 0;
+  __s64 any = 0;
+  for (int key = 0; key < kKeys; ++key) any |= account->held[key] | account->unsure[key];
+  return any == 0;
+}
+
+// Returns whether that was the last.
+FUNCTION drop_reference(struct Account* account) {
+  if (!account) return false;
+  const __s64 left = add(account->refs, -1);
+  if (left != 1 || (account->main == 0 && account->context != 0)) return left == 0;
+  if (!account->is_open || !is_spent(account) || !swap_if(account->refs, 1, 0)) return false;
+  // Another thread may have used it, or ended it and so left us its own reference, between those two steps.
+  if (!account->is_open || !is_spent(account)) return swap(account->refs, 1) != 0;
+  account->is_open = false;
+  unlist_account(account);
+  return true;
+}
+
+// A side account that goes lets go of its main one.
+FUNCTION put_account(__u32 slot) {
+  for (int left = 2; left > 0; --left) {
+    struct Account* account = account_at(slot);
+    if (!account || !drop_reference(account)) break;
+    const __u32 main = account->main;
+    empty_account(account);
+    note_closing(slot);
+    slot = main;
+  }
   return 0;
 }
 
@@ -59,34 +95,32 @@ static __always_inline int put_account(__u32 slot) {
 FUNCTION end_account(__u32 slot) {
   struct Account* account = account_at(slot);
   if (!account || !swap(account->is_open, false)) return 0;
-  bpf_map_delete_elem(&account_index, KEY(account->ufile));
+  unlist_account(account);
   empty_account(account);
   add(account->refs, -1);
   return 0;
 }
 
-// With a reference, or 0.
-FUNCTION find_account(__u64 ufile) {
-  const __u32* found = bpf_map_lookup_elem(&account_index, &ufile);
-  const __u32 slot = found ? *found : 0;
+static __always_inline bool hold_account(__u32 slot) {
   struct Account* account = account_at(slot);
-  if (!account || !hold((struct Word*)&account->refs)) return 0;
-  return account->ufile == ufile ? slot : put_account(slot);
+  return account && hold((struct Word*)&account->refs);
 }
 
-static __always_inline void end_account_of(__u64 ufile) {
-  const __u32 slot = find_account(ufile);
-  end_account(slot);
-  put_account(slot);
+// With a reference, or 0. `cgroup` is 0 for the main account.
+FUNCTION find_account(__u64 ufile, __u64 cgroup) {
+  const struct AccountKey key = {ufile, cgroup};
+  const __u32 slot = slot_in(&account_index, &key);
+  const struct Account* account = account_at(slot);
+  if (!account || !hold_account(slot)) return 0;
+  const bool is_it = account->ufile == ufile && (account->main ? account->cgroup : 0) == cgroup && account->is_open;
+  return is_it ? slot : put_account(slot);
 }
 
 FUNCTION note_opening(__u32 slot) {
   const struct Account* account = account_at(slot);
-  if (!account) return 0;
-  struct Node* leaf = node_at(account->leaf);
-  struct Node* guard = node_at(account->guard);
-  if (guard) add(guard->guard.taken[kAccountTable], 1);
+  struct Node* leaf = account ? node_at(account->leaf) : 0;
   if (!leaf) return 0;
+  count_taken(account->guard, kAccountTable, 1);
   add(leaf->accounts, 1);
   leaf->last_uid = account->uid;
   if (leaf->opened == 0) {
@@ -98,73 +132,124 @@ FUNCTION note_opening(__u32 slot) {
   return announce_node(account->leaf);
 }
 
-FUNCTION open_account(const struct Holding* holding) {
-  struct Place place = {};
-  if (!holding || is_process(&shared.daemon, holding->pid, holding->task)) return 0;
-  const struct task_struct* task = TASK(holding->task);
-  if (is_process(&shared.trial, holding->pid, holding->task)) {
-    place.leaf = shared.trial_node;
-    change_refs(place.leaf, 1);
-  } else if (!find_place(&place, holding->task, READ((struct file*)holding->file, f_inode, i_rdev))) {
-    return 0;
+// A workload with a limit is refused. One without goes on uncounted, which costs nobody else anything.
+static __always_inline void turn_away(struct Holding* holding, __u32 leaf, __u32 guard) {
+  holding->is_refused = holding->can_refuse && is_limited(leaf);
+  if (holding->is_refused) {
+    report_no_share(leaf, guard, kAccountTable, kContexts);
+  } else {
+    note_overflow(kAccountTable);
   }
-  const __u32 slot = take_slot(kAccountTable);
+}
+
+// It takes over the walk's references. `main` is for a side account.
+FUNCTION add_account(struct Holding* holding, const struct Descent* place, __u32 main) {
+  if (!holding || !place) return 0;
+  const __u32 slot = has_share(place->guard, kAccountTable, kUsualWeight) ? take_slot(kAccountTable, kMaxAccounts) : 0;
   struct Account* account = account_at(slot);
   if (!account) {
-    change_refs(place.leaf, -1);
-    change_refs(place.guard, -1);
-    return 0;
+    turn_away(holding, place->leaf, place->guard);
+    put_node(place->guard);
+    return put_node(place->leaf);
   }
+  const struct task_struct* task = TASK(holding->task);
   __builtin_memset(account, 0, sizeof *account);
   account->file = holding->file;
   account->ufile = holding->ufile;
-  account->leaf = place.leaf;
-  account->guard = place.guard;
+  account->cgroup = cgroup_id_of(holding->task);
+  account->main = main;
+  account->is_homed = place->is_homed;
+  account->leaf = place->leaf;
+  account->guard = place->guard;
   account->opener = account->holder = account->last_user = holding->pid;
   account->uid = READ(task, cred, euid.val);
   account->gate_epoch = shared.gate_epoch;
-  account->tickets = bpf_ktime_get_ns();
+  account->born = account->tickets = bpf_ktime_get_ns();
   account->adopted_bytes = -1;
-  if (context_of(holding->ufile)) account->adopted_bytes = READ(task, mm, pinned_vm.counter) * constants.page_bytes;
   read_command(account->command, task);
+  struct Account* first = account_at(main);
+  if (first) {
+    add(first->refs, 1);
+    first->has_sides = true;
+    account->context = first->context;
+    account->driver = first->driver;
+  } else if (context_of(holding->ufile)) {
+    account->adopted_bytes = READ(task, mm, pinned_vm.counter) * constants.page_bytes;
+  }
   note_opening(slot);
-  swap(account->refs, 2);
   account->is_open = true;
-  if (bpf_map_update_elem(&account_index, KEY(holding->ufile), &slot, BPF_NOEXIST) == 0) return slot;
-  account->is_open = false;  // another thread was first
-  add(account->refs, -1);
+  swap(account->refs, 2);
+  return slot;
+}
+
+// Returns it with a reference, or the one that another thread listed first.
+FUNCTION list_account(__u32 slot) {
+  struct Account* account = account_at(slot);
+  if (!account) return 0;
+  const struct AccountKey key = {account->ufile, account->main ? account->cgroup : 0};
+  if (bpf_map_update_elem(&account_index, &key, &slot, BPF_NOEXIST) == 0) return slot;
+  if (swap(account->is_open, false)) add(account->refs, -1);
   put_account(slot);
-  return find_account(holding->ufile);
+  return find_account(key.ufile, key.cgroup);
+}
+
+// With a reference, or 0 if the task is not counted.
+FUNCTION open_account(struct Holding* holding, __u32 main) {
+  struct Descent place;
+  if (!holding || is_process(&shared.daemon, holding->pid, holding->task)) return 0;
+  if (is_process(&shared.trial, holding->pid, holding->task)) {
+    place = (struct Descent){.leaf = shared.trial_node, .is_homed = true};
+    keep_node(place.leaf);
+  } else if (!find_place(&place, holding->task, holding->file)) {
+    return 0;
+  }
+  const struct Account* first = account_at(main);
+  if (first && first->leaf == place.leaf) return put_node(place.leaf) + put_node(place.guard);
+  return add_account(holding, &place, main);
 }
 
 // True for the one caller that is the first to see the account's context, and so must count it.
 static __always_inline bool finds_context(struct Account* account) {
-  const __u64 context = account->context ? 0 : context_of(account->ufile);
+  const __u64 context = account->context || account->main ? 0 : context_of(account->ufile);
   return context != 0 && swap_if(account->context, 0, context);
 }
 
 // Counts a context whose making no hook saw. It may hold objects already.
 FUNCTION adopt_context(struct Account* account) {
-  struct Change change = {.kind = kContexts, .used_objects = 1, .held_objects = 1};
+  struct Change change = change_of(kContexts, 1, 1);
   if (!account || !finds_context(account)) return 0;
-  account->is_doubted = true;
+  doubt(account);
   return book(account, &change);
 }
 
 // The hook at its end can be skipped, and its memory then be used for another.
-static __always_inline bool has_ended(const struct Account* account) {
-  return account->context != 0 && context_of(account->ufile) != account->context;
+static __always_inline bool has_ended(struct Account* account) {
+  return !main_of(account)->is_open || (account->context != 0 && context_of(account->ufile) != account->context);
 }
 
-// Finds or opens it, and returns it with a reference. 0 if the file is not counted.
-static __always_inline __u32 get_account(const struct Holding* holding) {
-  __u32 slot = find_account(holding->ufile);
+// Finds or opens the file's main account, and returns it with a reference. 0 if the file is not counted.
+static __always_inline __u32 get_account(struct Holding* holding) {
+  __u32 slot = find_account(holding->ufile, 0);
   struct Account* account = account_at(slot);
   if (account && (account->file != holding->file || has_ended(account))) {
     end_account(slot);
     slot = put_account(slot);
   }
-  if (slot == 0) account = account_at(slot = open_account(holding));
+  if (slot == 0) account = account_at(slot = list_account(open_account(holding, 0)));
   if (account && account->context == 0) adopt_context(account);
   return slot;
+}
+
+// The side account of the current task's cgroup, with a reference. 0 if the main one pays.
+static __always_inline __u32 get_side_account(struct Holding* holding, __u32 main) {
+  const struct Account* first = account_at(main);
+  const __u64 cgroup = current_cgroup_id();
+  if (!first || first->context == 0 || (first->cgroup == cgroup && first->is_homed)) return 0;
+  __u32 slot = find_account(holding->ufile, cgroup);
+  const struct Account* side = account_at(slot);
+  if (side && side->main != main) {
+    end_account(slot);  // it is of an earlier file at this address
+    slot = put_account(slot);
+  }
+  return slot != 0 ? slot : list_account(open_account(holding, main));
 }

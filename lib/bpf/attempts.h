@@ -73,6 +73,8 @@ static __always_inline void read_arguments(const struct Call* call, __u32 error,
   for (int slot = 0; slot < kArgumentSlots; ++slot) read_argument(&at, slot, into);
 }
 
+enum { kDeviceMemory = 0x4400 };  // VM_IO, VM_PFNMAP
+
 struct Area {
   __u64 end;
   __u64 flags;
@@ -86,7 +88,6 @@ static long look_at_area(struct task_struct* task, struct vm_area_struct* found,
 
 // Returns whether to go on, and then moves `next` past the mapping.
 FUNCTION look_at_part(struct Attempt* attempt, struct Word* next) {
-  const __u64 kDeviceMemory = 0x4400;  // VM_IO, VM_PFNMAP
   const __u64 kMayShare = 0x80;
   struct Area area = {};
   if (!attempt || !next) return false;

@@ -1,16 +1,15 @@
-// One command on its way through the kernel: the gate claims, and the hooks inside count what really happens.
+// One command on its way through ib_uverbs. The hooks inside count what really happens, whatever the gate claimed.
 #pragma once
 
 #include "bpf/recount.h"
-#include "bpf/reports.h"
 
 // A thread that is about to enter ib_uverbs.
 struct Entry {
   struct Holding holding;
   __u64 thread;
   __u64 argument;  // where the command is
-  __u32 by_write;
-  __u32 account;
+  __u32 account;   // the file's main account
+  __u32 payer;     // that, or a side account. The entry has a reference to each.
 };
 
 // A thread can only have left its last call.
@@ -22,25 +21,53 @@ FUNCTION drop_call(__u64 thread, __u32 was_missed) {
   return 0;
 }
 
-static __always_inline struct Call* current_call(__u64 thread) {
-  struct Call* call = find_call(thread);
-  return call && call->ticket != 0 ? call : 0;
+static __always_inline int put_entry(const struct Entry* entry) {
+  if (entry->payer != entry->account) put_account(entry->payer);
+  return put_account(entry->account);
 }
 
-// The call takes over the caller's reference to the account. Null if there is no room.
-static __always_inline struct Call* begin_call(const struct Entry* entry, struct Account* account,
-                                               const struct Command* command) {
-  struct Call* call = add_call(entry->thread);
-  if (!call) {
-    note_overflow(kCallTable);
-    return 0;
-  }
-  struct Node* guard = node_at(account->guard);
-  if (guard) add(guard->guard.taken[kCallTable], 1);
+// The side account that pays for the object with that handle, with a reference, or 0.
+FUNCTION get_owner(__u32 slot, __u32 handle) {
+  const struct Account* main = account_at(slot);
+  struct Charge charge = {};
+  if (!main || !main->has_sides) return 0;
+  charge_of(slot, object_at(main->ufile + constants.layout.file_handles, handle), &charge);
+  return charge.account != slot && hold_account(charge.account) ? charge.account : 0;
+}
+
+// As in the kernel's controller, an object is charged to the cgroup that makes it. An MR grows at its owner's cost.
+static __always_inline void choose_payer(struct Entry* entry, const struct Command* command) {
+  const __u32 side = command->action == kReregister ? get_owner(entry->account, command->handle)
+                                                    : get_side_account(&entry->holding, entry->account);
+  entry->payer = side != 0 ? side : entry->account;
+}
+
+// Turns `bytes` into what the MR will pin afterwards. Another device's memory stays that until it gets a new range.
+FUNCTION prepare_reregister(struct Call* call) {
+  const struct Account* account = call ? account_at(call->account) : 0;
+  struct Charge charge = {};
+  if (!account) return 0;
+  struct Command* command = &call->command;
+  call->old_object = object_at(account->ufile + constants.layout.file_handles, command->handle);
+  read_charge(call->old_object, &charge);
+  const __s64 range = charge.bytes;
+  charge_of(call->account, call->old_object, &charge);
+  call->old_bytes = charge.bytes;
+  if (!command->new_range) command->bytes = charge.is_foreign ? 0 : range;
+  if (!command->new_access) command->on_demand = charge.bytes == 0 && !charge.is_foreign;
+  return 0;
+}
+
+// The call takes over the entry's references. False if there is no room.
+FUNCTION begin_call(const struct Entry* entry, const struct Command* command) {
+  struct Account* account = entry ? account_at(entry->account) : 0;
+  struct Account* payer = entry ? account_at(entry->payer) : 0;
+  struct Call* call = account && payer && command ? add_call(entry->thread, payer->guard) : 0;
+  if (!call) return false;
   if (command->action != kPass) {
     add(account->running, 1);
     add(account->begun, 1);
-    account->last_user = entry->holding.pid;
+    payer->last_user = entry->holding.pid;
   }
   const struct pt_regs* registers = (void*)bpf_task_pt_regs(bpf_get_current_task_btf());
 #define READ_NOW(name) registers->name
@@ -49,25 +76,37 @@ static __always_inline struct Call* begin_call(const struct Entry* entry, struct
   call->argument = entry->argument;
   call->gate_epoch = shared.gate_epoch;
   call->account = entry->account;
+  call->payer = entry->payer;
   call->command = *command;
   ONCE(call->task) = entry->holding.task;
   swap(call->ticket, add(account->tickets, 1) * kMaxAccounts + entry->account);
-  return call;
+  if (command->action == kReregister) prepare_reregister(call);
+  return true;
 }
 
-// Turns `bytes` into what the MR will pin afterwards.
-FUNCTION prepare_reregister(struct Call* call) {
-  struct Account* account = call ? account_at(call->account) : 0;
-  struct Charge charge = {};
-  if (!account) return 0;
-  struct Command* command = &call->command;
-  call->old_object = object_at(account->ufile + constants.layout.file_handles, command->handle);
-  read_charge(call->old_object, &charge);
-  const __s64 range = charge.bytes;
-  charge_of(call->account, account, call->old_object, &charge);
-  call->old_bytes = charge.bytes;
-  if (!command->new_range) command->bytes = range;
-  if (!command->new_access) command->on_demand = charge.bytes == 0;
+// Whether a gate began it for the system call that the thread is in.
+static __always_inline bool has_passed_gate(const struct Call* call, __u64 argument) {
+  return call && call->ticket && !call->has_entered && call->argument == argument;
+}
+
+static __always_inline int enter(struct Entry* entry, bool by_write) {
+  struct Command command = {};
+  if (!is_in_charge(entry->thread) || !constants.layout.is_known) return 0;
+  struct Call* call = find_call(entry->thread);
+  if (!has_passed_gate(call, entry->argument) || call->gate_epoch != shared.gate_epoch) {
+    if (call) drop_call(entry->thread, true);
+    decode(&command, entry->argument, by_write);
+    entry->holding.task = bpf_get_current_task();
+    entry->holding.ufile = (__u64)READ((struct file*)entry->holding.file, private_data);
+    if ((entry->account = get_account(&entry->holding)) == 0) return 0;
+    if (command.action == kPass && !command.is_watched) return put_account(entry->account);
+    choose_payer(entry, &command);
+    if (!begin_call(entry, &command)) return put_entry(entry);
+    if (!(call = find_call(entry->thread))) return 0;
+  }
+  call->has_entered = true;
+  struct Account* account = account_at(call->account);
+  if (account) account->driver |= call->command.driver;
   return 0;
 }
 
@@ -75,164 +114,61 @@ static __always_inline __s64 bytes_to_pin(const struct Command* command) {
   return command->on_demand ? 0 : command->bytes;
 }
 
-static __always_inline bool refuse(__u32 slot, __u32 kind, const struct Breach* breach, __s64 bytes) {
-  const struct Failure failure = {kind, 0, bytes, *breach};
-  report_failure(slot, &failure, 0);
-  return false;
-}
-
 // After a gate is skipped, what it last saw looks like a rewrite.
 static __always_inline __u32 rewrites_to_close(void) { return 1 + constants.gates_can_be_skipped; }
 
-// Whether the account's guard lets the command in.
-FUNCTION guard_admits(__u32 slot, const struct Command* command) {
-  const struct Account* account = account_at(slot);
-  const struct Node* node = account ? node_at(account->guard) : 0;
-  if (!node || !command) return true;
-  const struct Guard* guard = &node->guard;
-  const __u32 action = command->action;
-  struct Change look = {.breach = {account->guard, action == kCreate || action == kOpen ? command->kind : kOther}};
-  // Any command can be rewritten, so destroys are refused too.
-  if (guard->rewrites >= rewrites_to_close()) return refuse(slot, kShutOut, &look.breach, 0);
-
-  if (guard->taken[kCallTable] >= kCallQuota) look.breach.limit = kCallQuota;
-  if (action == kOpen && guard->taken[kAccountTable] > kAccountQuota) look.breach.limit = kAccountQuota;
-  if (action == kCreate && guard->taken[kRecordTable] >= kRecordQuota) look.breach.limit = kRecordQuota;
-  look.breach.held = look.breach.limit;
-  if (look.breach.limit != 0) return refuse(slot, kOverQuota, &look.breach, 0);
-
-  // Most unknown commands make nothing, so they pass until one has broken a limit.
-  if (action != kUnknown || !guard->has_overrun) return true;
-  look.breach.node = 0;
-  climb(account->leaf, find_full_at, &look);
-  return look.breach.node == 0 || refuse(slot, kRefused, &look.breach, 0);
-}
-
-// Claims what the command asks for. If that fails, `breach` says where.
-static __always_inline bool claim(__u32 leaf, struct Call* call, struct Breach* breach) {
-  const struct Command* command = &call->command;
-  if (command->action != kCreate && command->action != kOpen && command->action != kReregister) return true;
-  const __s64 growth = bytes_to_pin(command) - call->old_bytes;
-  struct Change change = {.kind = command->kind, .used_objects = command->action != kReregister};
-  change.used_bytes = call->claimed_bytes = growth > 0 ? growth : 0;
-  call->is_claimed = take_claim(leaf, &change);
-  *breach = change.breach;
-  return call->is_claimed;
-}
-
-// Returns whether the gate must judge the command. Then the entry has a reference to its account.
-FUNCTION approach(struct Entry* entry) {
-  if (!entry || ONCE(shared.is_disabled) || !is_in_charge(entry->thread) || !constants.layout.is_known) return false;
-  if (find_call(entry->thread)) drop_call(entry->thread, true);
-  struct Account* account = account_at(entry->account = get_account(&entry->holding));
-  if (!account) return false;
-  if (!is_limited(account->leaf)) return put_account(entry->account);
-  if (is_doubted(account) && account->running == 0) recount_in_passing(entry->account, account);
-  return true;
-}
-
-// Returns 0 to let the command in, -1 to refuse it, or else the node whose limit it meets.
-// It takes over the entry's reference, unless it returns a node.
-FUNCTION judge(struct Entry* entry, const struct Command* command, __u32 is_final) {
-  struct Account* account = entry ? account_at(entry->account) : 0;
-  struct Breach breach = {};
-  if (!account || !command) return 0;
-  if (!guard_admits(entry->account, command)) return put_account(entry->account) - 1;
-  struct Call* call = begin_call(entry, account, command);
-  if (!call) return put_account(entry->account);
-  call->was_checked = true;
-  if (command->action == kReregister) prepare_reregister(call);
-  if (claim(account->leaf, call, &breach)) return 0;
-  if (is_final) {
-    // A claim that lost every race has met no limit that can be named.
-    if (breach.node != 0) refuse(entry->account, kRefused, &breach, call->claimed_bytes);
-    return drop_call(entry->thread, false) - 1;
-  }
-  add(account->refs, 1);
-  drop_call(entry->thread, false);
-  return breach.node != 0 ? breach.node : account->leaf;
-}
-
-static __always_inline int pass_gate(struct Entry* entry, const struct Command* command) {
-  int verdict = judge(entry, command, false);
-  if (verdict > 0) {
-    review_node(verdict);
-    verdict = judge(entry, command, true);
-  }
-  return verdict == 0 ? 0 : -ENOMEM;
-}
-
-static __always_inline int enter(struct Entry* entry) {
-  struct Command command = {};
-  if (!is_in_charge(entry->thread) || !constants.layout.is_known) return 0;
-  struct Call* call = find_call(entry->thread);
-  struct Account* account = 0;
-  if (call && call->ticket && !call->has_entered && call->argument == entry->argument &&
-      call->gate_epoch == shared.gate_epoch) {
-    account = account_at(call->account);
-  } else {
-    if (call) drop_call(entry->thread, true);
-    entry->holding.task = bpf_get_current_task();
-    entry->holding.ufile = (__u64)READ((struct file*)entry->holding.file, private_data);
-    account = account_at(entry->account = get_account(&entry->holding));
-    if (!account) return 0;
-    decode(&command, entry->argument, entry->by_write);
-    call = command.action == kPass && !command.is_watched ? 0 : begin_call(entry, account, &command);
-    if (!call) return put_account(entry->account);
-    if (command.action == kReregister) prepare_reregister(call);
-  }
-  call->has_entered = true;
-  if (account) account->driver |= call->command.driver;
-  return 0;
-}
-
 // The kernel did something other than what the gate admitted, and that broke a limit.
 FUNCTION note_overrun(const struct Call* call) {
-  const struct Account* account = call ? account_at(call->account) : 0;
-  struct Node* node = account ? node_at(account->guard) : 0;
-  if (!node || !call->was_checked || call->gate_epoch != shared.gate_epoch) return 0;
-  if (call->command.action == kUnknown) {
+  const struct Account* payer = call ? account_at(call->payer) : 0;
+  struct Node* node = payer ? node_at(payer->guard) : 0;
+  if (!node || call->gates == 0 || call->gate_epoch != shared.gate_epoch) return 0;
+  if (call->command.action == kUnknown || call->command.may_be_peer) {
     node->guard.has_overrun = true;
   } else if (add(node->guard.rewrites, 1) == rewrites_to_close()) {
-    const struct Breach breach = {account->guard, kOther};
-    refuse(call->account, kShutOut, &breach, 0);
+    const struct Breach breach = {payer->guard, kOther};
+    report_breach(call->payer, kShutOut, &breach, 0);
   }
   return 0;
 }
 
 // The kernel has made or grown something. It is counted whatever was claimed.
 FUNCTION count_gain(struct Call* call, __u32 kind, __s32 objects, __s64 bytes) {
-  struct Account* account = call ? account_at(call->account) : 0;
-  if (!account) return 0;
-  struct Change change = {kind, false, false, objects, objects, bytes, bytes};
+  struct Account* payer = call ? account_at(call->payer) : 0;
+  if (!payer) return 0;
+  struct Change change = {
+      .kind = kind, .used_objects = objects, .held_objects = objects, .used_bytes = bytes, .held_bytes = bytes};
   const __s32 claimed_objects = call->command.action != kReregister;
   if (call->is_claimed && call->command.kind == kind && claimed_objects == objects) {
     change.used_objects = 0;
     change.used_bytes -= call->claimed_bytes;
   } else if (call->is_claimed) {
-    return_claim(account->leaf, call->command.kind, claimed_objects, call->claimed_bytes);
+    return_claim(payer->leaf, call->command.kind, claimed_objects, call->claimed_bytes);
   }
   call->is_claimed = false;
   call->is_done = true;
-  book(account, &change);
-  ++account->successes;
+  book(payer, &change);
+  end_streak(call->thread);
   if (change.is_over) note_overrun(call);
-  if (change.breach.node != 0) refuse(call->account, kObserved, &change.breach, bytes);
+  if (change.breach.node != 0) report_breach(call->payer, kObserved, &change.breach, bytes);
   return 0;
 }
 
-// For a hook whose command's entry was skipped.
+// For a hook whose command's entry was skipped. The object's size is left to the recount.
 FUNCTION count_unannounced(__u64 object, __s32 sign) {
-  const __u32 slot = find_account(ufile_of(object));
+  const __u32 slot = find_account(ufile_of(object), 0);
   struct Account* account = account_at(slot);
   struct Charge charge = {};
   if (!account) return 0;
-  charge_of(slot, account, object, &charge);
-  struct Change change = {charge.kind, false, false, sign, sign};
-  book(account, &change);
-  if (sign < 0) drop_record(account, object);
+  if (sign > 0) drop_record(slot, object);
+  charge_of(slot, object, &charge);
+  struct Account* payer = account_at(charge.account);
+  struct Change change = {.kind = charge.kind, .used_objects = sign, .held_objects = sign};
+  add(account->running, 1);
   add(account->begun, 1);
-  account->is_doubted = true;
+  if (payer) book(payer, &change);
+  if (sign < 0) drop_record(slot, object);
+  doubt(account);
+  add(account->running, -1);
   return put_account(slot);
 }
 
@@ -244,18 +180,28 @@ static __always_inline struct Call* call_about(__u64 thread, __u64 object) {
 }
 
 // Keeps a record if the object's struct would mislead. Changes `charge` to what it must then be counted as.
-static __always_inline void remember(__u32 slot, __u64 object, const struct Charge* apparent, struct Charge* charge) {
-  struct Account* account = account_at(slot);
-  if (!account) return;
-  drop_record(account, object);
-  const bool differs = charge->kind != apparent->kind || charge->bytes != apparent->bytes;
-  if (differs && !keep_record(slot, object, charge->kind, charge->bytes)) *charge = *apparent;
-  if (account->ignores_bytes) charge->bytes = 0;
+FUNCTION remember(const struct Call* call, __u64 object, const struct Charge* apparent, struct Charge* charge) {
+  const struct Account* payer = call ? account_at(call->payer) : 0;
+  if (!payer || !apparent || !charge) return 0;
+  drop_record(call->account, object);
+  charge->account = call->payer;
+  const bool differs = payer->main != 0 || charge->kind != apparent->kind || charge->bytes != apparent->bytes;
+  if (differs && !keep_record(object, charge)) *charge = *apparent;
+  if (payer->ignores_bytes) charge->bytes = 0;
+  return 0;
 }
 
-static __always_inline __s64 bytes_pinned(const struct Call* call) {
-  const __s64 asked = bytes_to_pin(&call->command);
-  return call->pinned > asked ? call->pinned : asked;
+// Only host memory counts, and the kernel adds all of that to what the process has pinned.
+FUNCTION find_pinned(const struct Call* call, struct Charge* charge) {
+  if (!call || !charge) return 0;
+  const struct Command* command = &call->command;
+  const __s64 asked = bytes_to_pin(command);
+  const __s64 bytes = call->pinned > asked ? call->pinned : asked;
+  const __s64 most = READ(TASK(call->task), mm, pinned_vm.counter) * constants.page_bytes;
+  charge->is_foreign =
+      call->pinned == kPeerMemory || (command->may_be_peer && bytes > most) || (bytes == 0 && !command->on_demand);
+  charge->bytes = charge->is_foreign ? 0 : bytes;
+  return 0;
 }
 
 static __always_inline int commit(__u64 thread, __u64 object) {
@@ -267,65 +213,80 @@ static __always_inline int commit(__u64 thread, __u64 object) {
   // Re-registering can replace the MR. That is counted when the call returns.
   if (call->is_replaced && type == kMrType) return call->is_replaced = false;
   struct Charge charge = {apparent.kind};
-  if (type == kMrType || type == kDevxType + 1) charge.bytes = bytes_pinned(call);
+  if (type == kMrType || type == kDevxType + 1) find_pinned(call, &charge);
   const bool is_unsure = constants.layout.devx_id == 0 || (apparent.kind == kMr && command->kind == kFmr);
   if (type == kDevxType && command->is_devx && is_unsure) charge.kind = command->kind;
-  if (type == kMrType || type >= kDriverSpace) remember(call->account, object, &apparent, &charge);
+  remember(call, object, &apparent, &charge);
   return count_gain(call, charge.kind, 1, charge.bytes);
 }
 
 // The destroy may still fail, but afterwards the object's size cannot be read.
 static __always_inline int note_destroying(__u64 thread, __u64 object) {
   struct Call* call = call_about(thread, object);
-  struct Account* account = call ? account_at(call->account) : 0;
   struct Charge charge = {};
-  if (!account) return 0;
-  charge_of(call->account, account, object, &charge);
+  if (!call) return 0;
+  charge_of(call->account, object, &charge);
   call->old_object = object;
+  call->old_account = charge.account;
   call->old_kind = charge.kind;
   call->old_bytes = charge.bytes;
   return 0;
 }
 
+// The kernel is clearing up after a context, whose main account has ended. Its side accounts end here.
+static __always_inline int note_swept_away(__u64 object) {
+  const struct Record* record = bpf_map_lookup_elem(&records, &object);
+  if (!record) return 0;
+  const __u32 slot = record->account;
+  struct Account* account = account_in(record, ufile_of(object));
+  if (bpf_map_delete_elem(&records, &object) != 0 || !account || !hold_account(slot)) return 0;
+  count_records(account, -1);
+  if (has_ended(account)) end_account(slot);
+  return put_account(slot);
+}
+
 static __always_inline int count_destroyed(__u64 thread, __u64 object) {
   struct Call* call = current_call(thread);
-  struct Account* account = call ? account_at(call->account) : 0;
-  if (!account || call->old_object != object) return count_unannounced(object, -1);
-  drop_record(account, object);
+  if (!call || call->old_object != object || call->old_account == 0) return count_unannounced(object, -1);
+  drop_record(call->account, object);
   if (call->command.action == kReregister && call->old_kind == kMr) return call->is_replaced = true;
-  struct Change change = {call->old_kind, false, false, -1, -1, -call->old_bytes, -call->old_bytes};
+  const __u32 slot = call->old_account;
+  struct Account* owner = account_at(slot);
+  struct Change change = {.kind = call->old_kind, .used_objects = -1, .held_objects = -1};
+  change.used_bytes = change.held_bytes = -call->old_bytes;
   call->is_done = true;
-  ++account->successes;
-  return book(account, &change);
+  end_streak(thread);
+  if (!owner) return 0;
+  if (slot == call->payer) return book(owner, &change);
+  if (!hold_account(slot)) return 0;
+  book(owner, &change);
+  return put_account(slot);
 }
 
 FUNCTION count_reregistered(struct Call* call) {
   struct Account* account = call ? account_at(call->account) : 0;
   struct Charge apparent = {};
+  struct Charge charge = {kMr};
   if (!account) return 0;
   const __u64 object = object_at(account->ufile + constants.layout.file_handles, call->command.handle);
-  struct Charge charge = {kMr, bytes_pinned(call)};
-  if (read_charge(object, &apparent) != kMrType) return account->is_doubted = true;
-  remember(call->account, object, &apparent, &charge);
+  const bool is_mr = read_charge(object, &apparent) == kMrType;
+  find_pinned(call, &charge);
+  if (is_mr) remember(call, object, &apparent, &charge);
   // Another thread may have re-registered it too, or the command have been rewritten to name another.
-  if (call->is_replaced || (charge.bytes != 0 && charge.bytes != apparent.bytes)) account->is_doubted = true;
-  return count_gain(call, kMr, 0, charge.bytes - call->old_bytes);
-}
-
-// Out of line, since the gates have no stack to spare.
-FUNCTION note_unsupported(__u32 slot) {
-  const struct Failure failure = {kFailed, EOPNOTSUPP, 0, {.key = kOther}};
-  return report_failure(slot, &failure, 0);
+  if (!is_mr || call->is_replaced || (charge.bytes != 0 && charge.bytes != apparent.bytes)) doubt(account);
+  return is_mr ? count_gain(call, kMr, 0, charge.bytes - call->old_bytes) : 0;
 }
 
 FUNCTION note_failed(const struct Call* call, __u32 error) {
   struct Attempt attempt = {};
+  const struct Account* payer = call ? account_at(call->payer) : 0;
   // libibverbs sends the command again in another form.
-  if (!call || error == ENOTTY || error == EPROTONOSUPPORT) return 0;
+  if (!payer || error == ENOTTY || error == EPROTONOSUPPORT) return 0;
   read_arguments(call, error, &attempt.arguments);
   if (error == EFAULT) find_unpinnable(&attempt);
-  const struct Failure failure = {kFailed, error, bytes_to_pin(&call->command), {.key = call->command.kind}};
-  return report_failure(call->account, &failure, &attempt);
+  struct Failure failure = {
+      kFailed, error, call->payer, payer->leaf, payer->guard, bytes_to_pin(&call->command), {.key = call->command.kind}};
+  return report_failure(&failure, &attempt);
 }
 
 static __always_inline int leave(__u64 thread, __s64 result) {

@@ -80,13 +80,13 @@ FUNCTION decode_write_request(struct Command* command, __u32 number, __u64 reque
   command->action = effect.action;
   command->kind = effect.kind;
   if (effect.detail == kWriteMr && fetch(command, &body, 40, request)) {
-    command->bytes = whole_pages(body.words[1], body.words[2]);
+    command->bytes = whole_pages(command->start = body.words[1], body.words[2]);
     command->on_demand = (body.halves[1] & kAccessOnDemand) != 0;
   } else if (effect.action == kReregister && fetch(command, &body, 48, request)) {
     command->handle = body.words[1];
     command->new_range = body.words[1] >> 32 & 1;
     command->new_access = body.words[1] >> 34 & 1;
-    command->bytes = whole_pages(body.words[2], body.words[3]);
+    command->bytes = whole_pages(command->start = body.words[2], body.words[3]);
     command->on_demand = (body.halves[3] & kAccessOnDemand) != 0;
   }
   return 0;
@@ -119,9 +119,9 @@ FUNCTION decode_range(struct Command* command, __u64 header, __u32 count, __u32 
   struct Attribute attribute = {};
   if (!command || find_attribute(command, header, count, dmabuf, &attribute)) return 0;
   find_attribute(command, header, count, first, &attribute);
-  const __u64 start = attribute.data;
+  command->start = attribute.data;
   find_attribute(command, header, count, first + 1, &attribute);
-  command->bytes = whole_pages(start, attribute.data);
+  command->bytes = whole_pages(command->start, attribute.data);
   find_attribute(command, header, count, first + 2, &attribute);
   command->on_demand = (attribute.data & kAccessOnDemand) != 0;
   return 0;

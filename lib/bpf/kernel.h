@@ -40,6 +40,7 @@ struct cgrp_cset_link {
   struct list_head cgrp_link;
 };
 struct css_set {
+  struct cgroup* dfl_cgrp;
   struct list_head cgrp_links;
 };
 struct user_namespace {
@@ -82,8 +83,16 @@ struct task_struct {
   struct mm_struct* mm;
   struct signal_struct* signal;
 };
+struct kobject {
+  struct kobject* parent;
+  struct kernfs_node* sd;
+};
+struct cdev {
+  struct kobject kobj;
+};
 struct inode {
   __u32 i_rdev;
+  struct cdev* i_cdev;
 };
 struct file_operations {
   long (*write)(void);

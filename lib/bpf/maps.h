@@ -13,35 +13,47 @@ struct Call {
   __u64 ticket;  // differs from call to call, and is 0 once it has been settled
   __u64 argument;
   __u64 gate_epoch;
-  __u32 account;
-  __u8 has_entered;  // it is past the gate
-  __u8 was_checked;  // by the gate
-  __u8 is_done;      // a hook has counted what it made or destroyed
-  __u8 is_claimed;
+  __u32 account;    // the file's main account
+  __u32 payer;      // that, or a side account
+  __u32 far_guard;  // whose share it takes, if it is a far call
+  __u16 gates;      // a bit for each copy of the gate that has seen it
+  __u8 has_entered;
+  __u8 is_done;  // a hook has counted what it made or destroyed
   struct Command command;
   __s64 claimed_bytes;
-  __s64 pinned;
+  __s64 pinned;  // or kPeerMemory
   // The object that is being destroyed or re-registered, while it can still be read.
   __u64 old_object;
   __s64 old_bytes;
-  __u32 old_kind;
-  __u32 is_replaced;
+  __u32 old_account;
+  __u8 old_kind;
+  __u8 is_claimed;
+  __u16 is_replaced;
   // To tell whether the thread is still in this call.
   __u64 task;
   __u64 registers;
   __u64 fingerprint;
 };
 
-// Kept only for an object whose kind or size cannot be read from the kernel's structs.
+enum { kPeerMemory = -1 };
+
+// Kept only for an object whose kind, size or payer cannot be read from the kernel's structs.
 struct Record {
   __s64 bytes;
-  __u32 kind;
+  __u64 born;  // its account's
   __u32 account;
+  __u16 kind;
+  __u16 is_foreign;  // its memory is another device's
 };
 
 struct NodeKey {
   __u64 cgroup;
   __u64 device;
+};
+
+struct AccountKey {
+  __u64 ufile;
+  __u64 cgroup;  // 0 for the main account
 };
 
 #define MAP(name, kind, flags, entries, Key, Value) \
@@ -58,8 +70,10 @@ MAP(nodes, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, kMaxNodes, __u32, struct Node);
 MAP(accounts, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, kMaxAccounts, __u32, struct Account);
 MAP(reports, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, kMaxReports, __u32, struct Report);
 MAP(rules, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, 2, __u32, struct Rules);
+MAP(origins, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, kMaxOrigins, __u32, struct Origin);
+MAP(report_index, BPF_MAP_TYPE_HASH, 0, kMaxReports, __u64, __u32);  // by hash
 MAP(node_index, BPF_MAP_TYPE_HASH, 0, kMaxNodes, struct NodeKey, __u32);
-MAP(account_index, BPF_MAP_TYPE_HASH, 0, kMaxAccounts, __u64, __u32);  // by ufile
+MAP(account_index, BPF_MAP_TYPE_HASH, 0, kMaxAccounts, struct AccountKey, __u32);
 MAP(near_calls, BPF_MAP_TYPE_ARRAY, 0, kNearCalls, __u32, struct Call);
 MAP(far_calls, BPF_MAP_TYPE_HASH, 0, kMaxCalls, __u64, struct Call);  // by thread
 MAP(records, BPF_MAP_TYPE_HASH, BPF_F_NO_PREALLOC, kMaxRecords, __u64, struct Record);
@@ -79,43 +93,11 @@ static __always_inline struct Account* account_at(__u32 slot) {
   return slot ? bpf_map_lookup_elem(&accounts, &slot) : 0;
 }
 
-// Adding to a hash and deleting from it were a third of a command's cost. So a call has a place in an array, by its
-// thread's id, and goes to the hash only if another has that place.
-static __always_inline struct Call* near_call(__u64 thread) {
-  return bpf_map_lookup_elem(&near_calls, &(const __u32){thread % kNearCalls});
-}
+static __always_inline struct Report* report_at(__u32 slot) { return slot ? bpf_map_lookup_elem(&reports, &slot) : 0; }
 
-static __always_inline struct Call* find_call(__u64 thread) {
-  struct Call* call = near_call(thread);
-  if (call && call->thread == thread) return call;
-  return ONCE(shared.far_calls) != 0 ? bpf_map_lookup_elem(&far_calls, &thread) : 0;
-}
-
-static const struct Call kNewCall;
-
-// Null if there is no room.
-static __always_inline struct Call* add_call(__u64 thread) {
-  struct Call* call = near_call(thread);
-  if (call && swap_if(call->thread, 0, thread)) {
-    __builtin_memset(&call->ticket, 0, sizeof *call - sizeof call->thread);
-    return call;
-  }
-  if (bpf_map_update_elem(&far_calls, &thread, &kNewCall, BPF_NOEXIST) == 0) add(shared.far_calls, 1);
-  call = bpf_map_lookup_elem(&far_calls, &thread);
-  if (call) call->thread = thread;
-  return call;
-}
-
-// Whoever clears `task` removes it.
-static __always_inline void remove_call(struct Call* call, __u64 task) {
-  __u64 thread = call->thread;
-  if (task == 0 || !swap_if(call->task, task, 0)) return;
-  struct Call* near = near_call(thread);
-  if (near && near->thread == thread) {
-    swap(near->thread, 0);
-  } else if (bpf_map_delete_elem(&far_calls, &thread) == 0) {
-    add(shared.far_calls, -1);
-  }
+static __always_inline __u32 slot_in(void* index, const void* key) {
+  const __u32* found = bpf_map_lookup_elem(index, key);
+  return found ? *found : 0;
 }
 
 static __always_inline void wake_daemon(void) {
@@ -159,18 +141,18 @@ struct SlotSearch {
 };
 
 static long search_word(__u32 index, struct SlotSearch* search) {
-  __u64* word = search->table == kNodeTable ? &shared.node_slots[below(index, kMaxNodes / 64)]
-                                            : &shared.account_slots[below(index, kMaxAccounts / 64)];
+  __u64* word = search->table == kNodeTable      ? &shared.node_slots[below(index, kMaxNodes / 64)]
+                : search->table == kAccountTable ? &shared.account_slots[below(index, kMaxAccounts / 64)]
+                                                 : &shared.report_slots[below(index, kMaxReports / 64)];
   const __u32 bit = take_bit((struct Word*)word, index == 0);
   if (bit != 0) search->slot = index * 64 + bit - 1;
   return bit != 0;
 }
 
-// The lowest free slot, or 0.
-static __always_inline __u32 take_slot(__u32 table) {
+// The lowest free slot of a table with so many, or 0.
+static __always_inline __u32 take_slot(__u32 table, __u32 slots) {
   struct SlotSearch search = {table};
-  bpf_loop((table == kNodeTable ? kMaxNodes : kMaxAccounts) / 64, search_word, &search, 0);
-  if (search.slot == 0) note_overflow(table);
+  bpf_loop(slots / 64, search_word, &search, 0);
   return search.slot;
 }
 
@@ -184,11 +166,14 @@ FUNCTION hold(struct Word* refs) {
   return false;
 }
 
-static __always_inline void raise_to(__s64* most, __s64 value) {
+// Returns whether it did.
+static __always_inline bool raise_to(__s64* most, __s64 value) {
   for (int tries = 0; tries < 8; ++tries) {
     const __s64 before = ONCE(*most);
-    if (before >= value || swap_if(*most, before, value)) break;
+    if (before >= value) break;
+    if (swap_if(*most, before, value)) return true;
   }
+  return false;
 }
 
 static __always_inline bool is_process(const struct Process* process, __u32 pid, __u64 task) {

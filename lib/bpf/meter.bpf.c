@@ -1,14 +1,14 @@
 // The kernel meter's programs; docs/kernel-meter.md explains them. lib/loader chooses what each is attached to.
-#include "bpf/calls.h"
+#include "bpf/gate.h"
 
 // The kernel lets only programs under the GPL read its memory.
 char licence[] SEC("license") = "Dual MIT/GPL";
 
 static const __u32 kVerbsIoctl = 0xc0181b01;
 
-static __always_inline struct Entry entry_of(__u64 file, __u64 ufile, __u64 argument, bool by_write) {
+static __always_inline struct Entry entry_of(__u64 file, __u64 ufile, __u64 argument) {
   const __u64 thread = bpf_get_current_pid_tgid();
-  return (struct Entry){{file, ufile, bpf_get_current_task(), thread >> 32}, thread, argument, by_write};
+  return (struct Entry){{file, ufile, bpf_get_current_task(), thread >> 32}, thread, argument};
 }
 
 // The gates. They run in every ioctl, read and write on the node, so each first looks at what is in a register.
@@ -17,12 +17,13 @@ static __always_inline bool is_uverbs(const struct file* file) {
   return (__u64)file->f_op->write == constants.uverbs_write;
 }
 
-static __always_inline int gate_ioctl(__u64* arguments, bool may_sleep) {
+static __always_inline int gate_ioctl(__u64* arguments, __u32 gate, bool may_sleep) {
   const struct file* file = (void*)arguments[0];
   if ((__u32)arguments[1] != kVerbsIoctl || !is_uverbs(file)) return 0;
-  struct Entry entry = entry_of((__u64)file, (__u64)file->private_data, arguments[2], false);
+  struct Entry entry = entry_of((__u64)file, (__u64)file->private_data, arguments[2]);
   struct Command command = {};
-  if (!approach(&entry)) return 0;
+  const int verdict = approach(&entry, gate);
+  if (verdict <= 0) return verdict < 0 ? -ENOMEM : 0;
   decode(&command, entry.argument, false);
   // Swapping and NUMA balancing take pages away, and only this gate can wait for them.
   for (int tries = 0; may_sleep && command.unread && tries < 3; ++tries) {
@@ -31,35 +32,46 @@ static __always_inline int gate_ioctl(__u64* arguments, bool may_sleep) {
     bpf_copy_from_user(&byte, 1, (void*)(command.unread + 46));
     decode(&command, entry.argument, false);
   }
-  return pass_gate(&entry, &command);
+  return pass_gate(&entry, &command, gate) != 0 ? -ENOMEM : 0;
 }
 
-static __always_inline int gate_write(__u64* arguments) {
+static __always_inline int gate_write(__u64* arguments, __u32 gate) {
   const __u32 kMayWrite = 2;
   if (!(arguments[1] & kMayWrite)) return 0;
   const struct file* file = (void*)arguments[0];
   if (!is_uverbs(file)) return 0;
   struct task_struct* task = bpf_get_current_task_btf();
   const __u64 buffer = write_buffer(task, (struct pt_regs*)bpf_task_pt_regs(task));
-  struct Entry entry = entry_of((__u64)file, (__u64)file->private_data, buffer, true);
+  struct Entry entry = entry_of((__u64)file, (__u64)file->private_data, buffer);
   struct Command command = {};
-  if (!approach(&entry)) return 0;
-  // writev and io_uring would run many commands for one check. libibverbs uses neither.
-  if (buffer == 0) {
-    note_unsupported(entry.account);
-    put_account(entry.account);
-    return -EOPNOTSUPP;
+  int verdict = approach(&entry, gate);
+  if (verdict > 0) {
+    decode(&command, entry.argument, true);
+    verdict = pass_gate(&entry, &command, gate);
   }
-  decode(&command, entry.argument, true);
-  return pass_gate(&entry, &command);
+  return verdict == 0 ? 0 : verdict == -EOPNOTSUPP ? -EOPNOTSUPP : -ENOMEM;
 }
 
-SEC("lsm.s/file_ioctl") int lsm_ioctl(__u64* arguments) { return gate_ioctl(arguments, true); }
-SEC("lsm/file_ioctl_compat") int lsm_compat(__u64* arguments) { return gate_ioctl(arguments, false); }
-SEC("lsm/file_permission") int lsm_write(__u64* arguments) { return gate_write(arguments); }
-SEC("fmod_ret/security_file_ioctl") int fmod_ioctl(__u64* arguments) { return gate_ioctl(arguments, false); }
-SEC("fmod_ret/security_file_ioctl_compat") int fmod_compat(__u64* arguments) { return gate_ioctl(arguments, false); }
-SEC("fmod_ret/security_file_permission") int fmod_write(__u64* arguments) { return gate_write(arguments); }
+SEC("lsm.s/file_ioctl") int lsm_ioctl(__u64* arguments) { return gate_ioctl(arguments, 1, true); }
+SEC("lsm/file_ioctl_compat") int lsm_compat(__u64* arguments) { return gate_ioctl(arguments, 1, false); }
+SEC("lsm/file_permission") int lsm_write(__u64* arguments) { return gate_write(arguments, 1); }
+
+// The kernel skips one of these on a CPU where a thread was preempted inside it. A thread is inside one copy at most,
+// so a command goes unjudged only while as many threads of one CPU are stopped there as there are copies.
+#define GATE(name, hook, copy, ...) \
+  SEC("fmod_ret/" hook) int fmod_##name##_##copy(__u64* arguments) { return __VA_ARGS__; }
+#define COPY(copy) GATE(ioctl, "security_file_ioctl", copy, gate_ioctl(arguments, 1 << copy, false))
+// libibverbs sends nothing by write unless it was built to, and each copy adds to every read and write on the node.
+#define COPY_OF_ALL(copy)                                                                   \
+  COPY(copy)                                                                                \
+  GATE(compat, "security_file_ioctl_compat", copy, gate_ioctl(arguments, 1 << copy, false)) \
+  GATE(write, "security_file_permission", copy, gate_write(arguments, 1 << copy))
+
+// A function takes 38 such programs, and an upgrade has two sets attached.
+// clang-format off
+COPY_OF_ALL(0) COPY_OF_ALL(1) COPY_OF_ALL(2) COPY_OF_ALL(3)
+COPY(4) COPY(5) COPY(6) COPY(7) COPY(8) COPY(9) COPY(10) COPY(11) COPY(12) COPY(13) COPY(14) COPY(15)
+// clang-format on
 
 // The hooks that count. They are kprobes because the kernel skips an fentry program on a CPU where a thread
 // was preempted inside it.
@@ -68,12 +80,12 @@ static __always_inline int on_entry(__u64 file, __u64 argument, bool by_write) {
   const struct file* opened = (void*)file;
   const __u64 thread = bpf_get_current_pid_tgid();
   // The rest is needed only if no gate has seen the command.
-  struct Entry entry = {{.file = file, .pid = thread >> 32}, thread, argument, by_write};
+  struct Entry entry = {{.file = file, .pid = thread >> 32}, thread, argument};
   if (!constants.layout.is_known && is_trial(thread)) {
     constants.seen_ufile = (__u64)READ(opened, private_data);
     constants.uverbs_write = (__u64)READ(opened, f_op, write);
   }
-  enter(&entry);
+  enter(&entry, by_write);
   return 0;
 }
 
@@ -98,13 +110,21 @@ SEC("kprobe") int on_pin(struct pt_regs* probed) {
   return 0;
 }
 
+// A vendor's stack turns to this for a range that is not host memory.
+SEC("kprobe") int on_peer(struct pt_regs* probed) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  struct Call* call = is_in_charge(thread) ? current_call(thread) : 0;
+  if (call) call->pinned = kPeerMemory;
+  return 0;
+}
+
 // Re-registering in place makes no object, so nothing else would show that a command was rewritten into it.
 SEC("kprobe") int on_reregister(struct pt_regs* probed) {
   const __u64 thread = bpf_get_current_pid_tgid();
   const struct Call* call = is_in_charge(thread) ? current_call(thread) : 0;
   struct Account* account = call ? account_at(call->account) : 0;
   if (!account || call->command.action == kReregister) return 0;
-  account->is_doubted = true;
+  doubt(account);
   note_overrun(call);
   return 0;
 }
@@ -128,7 +148,7 @@ SEC("kprobe") int on_destroying(struct pt_regs* probed) {
   if ((__u32)probed->ARGUMENT_2 == 0) {
     note_destroying(thread, object);
   } else {
-    bpf_map_delete_elem(&records, &object);
+    note_swept_away(object);
   }
   return 0;
 }
@@ -141,7 +161,17 @@ SEC("kprobe") int on_destroyed(struct pt_regs* probed) {
 
 // The last close of a file, or the removal of its device.
 SEC("kprobe") int on_end(struct pt_regs* probed) {
-  end_account_of(probed->ARGUMENT_1);
+  const __u32 slot = find_account(probed->ARGUMENT_1, 0);
+  end_account(slot);
+  put_account(slot);
+  return 0;
+}
+
+SEC("raw_tp/cgroup_rmdir") int on_rmdir(struct bpf_raw_tracepoint_args* traced) {
+  const struct cgroup* cgroup = (void*)traced->args[0];
+  if (constants.generation != shared.generation || READ(cgroup, root, hierarchy_id) != shared.hierarchy) return 0;
+  end_cgroup(READ(cgroup, kn, id));
+  free_dropped();
   return 0;
 }
 
@@ -152,7 +182,7 @@ FUNCTION survey(struct Holding* holding) {
   holding->ufile = (__u64)READ((struct file*)holding->file, private_data);
   if (context_of(holding->ufile) == 0 || is_process(&shared.daemon, holding->pid, holding->task)) return 0;
   // A context that is being opened is counted by its own call.
-  __u32 slot = find_account(holding->ufile);
+  __u32 slot = find_account(holding->ufile, 0);
   struct Account* account = account_at(slot);
   if (!account || account->running == 0) {
     put_account(slot);
@@ -192,15 +222,21 @@ SEC("syscall") int control(struct Request* request) {
     case kMakeNode: {
       const struct Seed seed = {.key = {request->in[0], request->in[1]}, .parent = request->in[2]};
       const __u32 slot = get_node(&seed, &shared.requested);
-      change_refs(slot, -1);
+      put_node(slot);
       request->out[0] = slot;
       break;
     }
     case kFreeNode:
-      request->out[0] = free_node(request->in[0]);
+      request->out[0] = free_node(request->in[0], kDaemonsRef + 1) || free_node(request->in[0], 1);
+      free_dropped();
+      break;
+    case kFreeReport:
+      request->out[0] = free_report(request->in[0], request->in[1]);
       break;
     case kEndAccount:
-      end_account_of(request->in[0]);
+      if (!hold_account(request->in[0])) break;
+      end_account(request->in[0]);
+      put_account(request->in[0]);
       break;
     case kSweep:
       sweep();

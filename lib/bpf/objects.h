@@ -2,12 +2,16 @@
 #pragma once
 
 #include "bpf/decode.h"
+#include "bpf/shares.h"
 
 enum { kMrType = 7, kDevxType = kDriverSpace + 1, kUarType = kDriverSpace + 8, kChunk = 64 };
 
 // What an object is charged as.
 struct Charge {
-  __u64 kind;
+  __u16 kind;
+  __u8 is_foreign;  // its memory is another device's
+  __u8 has_record;
+  __u32 account;
   __s64 bytes;
 };
 
@@ -57,38 +61,60 @@ FUNCTION read_charge(__u64 object, struct Charge* charge) {
   return type;
 }
 
-// The same, corrected by the object's record. Returns whether it has one.
-static __always_inline bool charge_of(__u32 slot, struct Account* account, __u64 object, struct Charge* charge) {
+// The account that a record was made for, if that is still open on the file.
+static __always_inline struct Account* account_in(const struct Record* record, __u64 ufile) {
+  struct Account* account = record ? account_at(record->account) : 0;
+  return account && account->born == record->born && account->ufile == ufile && account->is_open ? account : 0;
+}
+
+// The same, corrected by the object's record. `slot` is the main account of its file.
+FUNCTION charge_of(__u32 slot, __u64 object, struct Charge* charge) {
+  const struct Account* main = account_at(slot);
+  if (!main || !charge) return 0;
   const __u32 type = read_charge(object, charge);
-  const bool may_have = account->records > 0 && (type == kMrType || type >= kDriverSpace);
+  const bool may_have = main->has_sides || (main->records > 0 && (type == kMrType || type >= kDriverSpace));
   const struct Record* record = may_have ? bpf_map_lookup_elem(&records, &object) : 0;
-  const bool has = record && record->account == slot;
-  if (has) *charge = (struct Charge){record->kind, record->bytes};
-  if (account->ignores_bytes) charge->bytes = 0;
-  return has;
+  const struct Account* payer = account_in(record, main->ufile);
+  charge->account = slot;
+  if (payer) *charge = (struct Charge){record->kind, record->is_foreign, true, record->account, record->bytes};
+  if ((payer ? payer : main)->ignores_bytes) charge->bytes = 0;
+  return 0;
 }
 
 static __always_inline void count_records(struct Account* account, __s64 change) {
-  struct Node* guard = node_at(account->guard);
   add(account->records, change);
-  if (guard) add(guard->guard.taken[kRecordTable], change);
+  count_taken(account->guard, kRecordTable, change);
 }
 
-static __always_inline void drop_record(struct Account* account, __u64 object) {
-  if (account->records > 0 && bpf_map_delete_elem(&records, &object) == 0) count_records(account, -1);
+// `slot` is the main account of its file.
+FUNCTION drop_record(__u32 slot, __u64 object) {
+  const struct Account* main = account_at(slot);
+  if (!main || (main->records <= 0 && !main->has_sides)) return 0;
+  struct Account* payer = account_in(bpf_map_lookup_elem(&records, &object), main->ufile);
+  if (bpf_map_delete_elem(&records, &object) == 0 && payer) count_records(payer, -1);
+  return 0;
 }
 
-FUNCTION keep_record(__u32 slot, __u64 object, __u32 kind, __s64 bytes) {
-  struct Account* account = account_at(slot);
-  const struct Record record = {bytes, kind, slot};
+static __always_inline struct Account* main_of(struct Account* account) {
+  struct Account* main = account_at(account->main);
+  return main ? main : account;
+}
+
+static __always_inline void doubt(struct Account* account) { add(main_of(account)->doubts, 1); }
+
+FUNCTION keep_record(__u64 object, const struct Charge* charge) {
+  struct Account* account = charge ? account_at(charge->account) : 0;
   if (!account) return false;
-  if (bpf_map_update_elem(&records, &object, &record, BPF_ANY) == 0) {
+  const struct Record record = {charge->bytes, account->born, charge->account, charge->kind, charge->is_foreign};
+  if (has_share(account->guard, kRecordTable, 2 * kUsualWeight) &&
+      bpf_map_update_elem(&records, &object, &record, BPF_ANY) == 0) {
     count_records(account, 1);
     return true;
   }
   note_overflow(kRecordTable);
   // Its MRs would otherwise count as pinned when they are not.
-  account->ignores_bytes = account->is_doubted = true;
+  account->ignores_bytes = true;
+  doubt(account);
   return false;
 }
 

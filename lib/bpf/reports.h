@@ -2,11 +2,16 @@
 #pragma once
 
 #include "bpf/attempts.h"
+#include "bpf/endings.h"
 #include "bpf/ledger.h"
 
+// The caller has references to its nodes.
 struct Failure {
-  __u32 kind;
-  __u32 error;
+  __u16 kind;
+  __u16 error;
+  __u32 account;  // 0 if there was no room for one
+  __u32 leaf;
+  __u32 guard;
   __s64 bytes;
   struct Breach breach;  // kFailed has only the key
 };
@@ -48,32 +53,93 @@ FUNCTION root_of(__u32 slot) {
   return slot;
 }
 
-FUNCTION fill_report(struct Report* report, __u32 slot, __u32 leaf, const struct Failure* failure) {
+// Of the rules on the way to the root, the least. 0 is never.
+FUNCTION terminate_after(__u32 slot) {
+  __u32 least = -1;
+  for (int level = 0; level < kMaxLevels; ++level) {
+    const struct Node* node = node_at(slot);
+    if (!node) break;
+    if (node->terminate_after - 1 < least) least = node->terminate_after - 1;
+    slot = node->parent;
+  }
+  return least + 1;
+}
+
+FUNCTION fill_report(struct Report* report, const struct Failure* failure) {
   if (!report || !failure) return 0;
-  const struct Node* root = node_at(root_of(leaf));
-  report->time = bpf_ktime_get_boot_ns();
+  const struct Node* root = node_at(root_of(failure->leaf));
+  const struct Node* limited = node_at(failure->breach.node);
+  const __u64 key = below(failure->breach.key, kKeys);
+  __builtin_memset(report, 0, sizeof *report);
+  if (!root) return 0;
+  const struct Gauge* gauge = &(limited ? limited : root)->of[key];
+  report->first_time = report->time = bpf_ktime_get_boot_ns();
   report->kind = failure->kind;
-  report->key = failure->breach.key;
+  report->key = key;
   report->error = failure->error;
-  report->leaf = leaf;
+  report->leaf = failure->leaf;
+  report->guard = failure->guard;
   report->node = failure->breach.node;
-  report->account = slot;
   report->limit = failure->breach.limit;
-  report->held = failure->kind == kFailed && root ? root->of[below(report->key, kKeys)].held : failure->breach.held;
-  report->amount = report->key == kBytes ? failure->bytes : 1;
+  // A reserve has no origin here, and nor has a share of our own tables.
+  if (report->limit == gauge->limits[1]) report->origin = gauge->origins[0];
+  if (failure->kind == kObserved) report->origin = gauge->origins[1];
+  if (failure->kind == kTerminated) report->streak = terminate_after(failure->leaf);
+  report->held = failure->kind == kFailed ? gauge->held : failure->breach.held;
+  report->amount = key == kBytes ? failure->bytes : 1;
   report->bytes = failure->bytes;
   return describe_process(report);
 }
 
-FUNCTION add_repeat(struct Report* report, __u64 hash) {
+static __always_inline void announce_report(__u32 slot) {
+  if (ONCE(shared.changed_reports[below(slot / 64, kMaxReports / 64)]) >> slot % 64 & 1) return;
+  set_bit(shared.changed_reports, slot);
+  wake_daemon();
+}
+
+// The upper half of a report's word.
+static __always_inline __u64 tag_of(__u64 hash) { return hash >> 32 | 1; }
+
+FUNCTION add_repeat(__u64 hash) {
+  const __u32 slot = slot_in(&report_index, &hash);
+  struct Report* report = report_at(slot);
   for (int tries = 0; report && tries < 64; ++tries) {
     const __u64 word = ONCE(report->word);
-    if (word >> 32 != hash) break;
+    if (word >> 32 != tag_of(hash)) break;
     if ((__u32)word != ~0U && !swap_if(report->word, word, word + 1)) continue;
     report->time = bpf_ktime_get_boot_ns();
+    announce_report(slot);
     return true;
   }
   return false;
+}
+
+static __always_inline int add_report(__u64 hash, const struct Failure* failure, const struct Attempt* attempt) {
+  const __u32 slot = take_slot(kReportTable, kMaxReports);
+  struct Report* report = report_at(slot);
+  if (!report) return note_overflow(kReportTable);
+  fill_report(report, failure);
+  if (attempt) report->attempt = *attempt;
+  keep_node(failure->leaf);
+  keep_node(failure->guard);
+  count_taken(failure->guard, kReportTable, 1);
+  report->hash = hash;
+  bpf_map_update_elem(&report_index, KEY(hash), &slot, BPF_ANY);
+  swap(report->word, tag_of(hash) << 32 | 1);
+  announce_report(slot);
+  return 0;
+}
+
+// Unless it has been repeated since the daemon read that count. Returns whether it was freed.
+FUNCTION free_report(__u32 slot, __u32 count) {
+  struct Report* report = report_at(slot);
+  if (!report || !swap_if(report->word, tag_of(report->hash) << 32 | count, 0)) return false;
+  if (slot_in(&report_index, KEY(report->hash)) == slot) bpf_map_delete_elem(&report_index, KEY(report->hash));
+  count_taken(report->guard, kReportTable, -1);
+  put_node(report->guard);
+  put_node(report->leaf);
+  clear_bit(shared.report_slots, slot);
+  return true;
 }
 
 static __always_inline __u64 mix(__u64 hash, __u64 value) { return (hash ^ value ^ hash >> 29) * 0x9e3779b97f4a7c15; }
@@ -90,34 +156,55 @@ FUNCTION variant_of(struct Account* account, const struct Attempt* attempt) {
   return hash >> 32 ^ attempt->arguments.verb;
 }
 
-// `attempt` may be null.
-FUNCTION report_failure(__u32 slot, const struct Failure* failure, const struct Attempt* attempt) {
-  struct Account* account = account_at(slot);
-  if (!account || !failure) return 0;
-  account->last_user = bpf_get_current_pid_tgid() >> 32;
-  const __u32 leaf = account->leaf;
+// The workload's own node, unless the limit that was met is further down.
+FUNCTION workload_of(__u32 slot, __u32 limited) {
+  for (int level = 0; level < kMaxLevels; ++level) {
+    const struct Node* node = node_at(slot);
+    if (!node || node->paid_by == 0 || slot == limited) break;
+    slot = node->parent;
+  }
+  return slot;
+}
+
+static __always_inline __u64 hash_of(const struct Failure* failure, __u64 detail) {
   const struct Breach* breach = &failure->breach;
-  if (failure->kind == kRefused || failure->kind == kObserved) {
-    climb(leaf, count_refusal_at, breach->key, failure->kind == kObserved);
+  const __u64 what = (__u64)failure->error << 16 | breach->key << 8 | failure->kind;
+  return mix(mix(mix(mix(mix(0, (__u64)failure->leaf << 32 | breach->node), what), breach->limit), detail), 0);
+}
+
+// `attempt` may be null. Past its share, a workload's failures are merged across its processes and cgroups.
+FUNCTION report_failure(struct Failure* failure, const struct Attempt* attempt) {
+  if (!failure) return 0;
+  struct Account* account = account_at(failure->account);
+  const __u64 pid = bpf_get_current_pid_tgid() >> 32;
+  if (account) account->last_user = pid;
+  if (failure->kind == kRefused || failure->kind == kTerminated || failure->kind == kObserved) {
+    climb(failure->leaf, count_refusal_at, failure->breach.key, failure->kind == kObserved);
   }
-  __u64 hash = mix(bpf_get_current_pid_tgid() >> 32 << 32 | leaf, (__u64)breach->node << 48);
-  hash = mix(hash, (__u32)variant_of(account, attempt));
-  hash = mix(mix(hash, (__u64)failure->error << 16 | breach->key << 8 | failure->kind), breach->limit) >> 32 | 1U << 31;
-  for (__u32 tries = 0; tries < 16; ++tries) {
-    const __u32 index = (hash + tries) % kMaxReports;
-    struct Report* report = bpf_map_lookup_elem(&reports, &index);
-    if (!report || add_repeat(report, hash)) return 0;
-    if (!swap_if(report->word, 0, 1)) continue;
-    fill_report(report, slot, leaf, failure);
-    __builtin_memset(&report->attempt, 0, sizeof report->attempt);
-    if (attempt) {
-      report->attempt = *attempt;
-      ++account->variants;
-    }
-    swap(report->word, hash << 32 | 1);
-    set_bit(shared.changed_reports, index);
-    wake_daemon();
-    return 0;
+  // A report keeps its node, and with the daemon away those are needed for records.
+  if (shared.kept >= kFewEnded) failure->leaf = workload_of(failure->leaf, failure->breach.node);
+  __u64 hash = hash_of(failure, pid << 32 | (__u32)variant_of(account, attempt));
+  if (add_repeat(hash)) return 0;
+  if (has_share(failure->guard, kReportTable, kReportWeight)) {
+    if (account && attempt) ++account->variants;
+  } else {
+    failure->leaf = workload_of(failure->leaf, failure->breach.node);
+    if (add_repeat(hash = hash_of(failure, 0))) return 0;
+    if (!has_share(failure->guard, kReportTable, 2 * kReportWeight)) return note_overflow(kReportTable);
   }
-  return note_overflow(kReportTable);
+  return add_report(hash, failure, attempt);
+}
+
+// Of the account's cgroup.
+FUNCTION report_breach(__u32 slot, __u32 kind, const struct Breach* breach, __s64 bytes) {
+  const struct Account* account = account_at(slot);
+  if (!account || !breach) return 0;
+  struct Failure failure = {kind, 0, slot, account->leaf, account->guard, bytes, *breach};
+  return report_failure(&failure, 0);
+}
+
+FUNCTION report_no_share(__u32 leaf, __u32 guard, __u32 table, __u32 key) {
+  const __s64 taken = taken_by(guard, table);
+  struct Failure failure = {kOverQuota, 0, 0, leaf, guard, 0, {guard, key, taken, taken}};
+  return report_failure(&failure, 0);
 }

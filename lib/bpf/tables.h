@@ -11,18 +11,28 @@ namespace rdmacg::bpf {
 #endif
 
 enum {
-  kTablesFormat = 2,
+  kTablesFormat = 3,
 
-  // Slot 0 of the nodes and of the accounts stands for none.
+  // Slot 0 of the nodes, the accounts and the reports stands for none.
   kMaxNodes = 16384,
   kMaxAccounts = 32768,
   kMaxCalls = 8192,
   kNearCalls = 1024,
   kMaxRecords = 262144,
   kMaxReports = 4096,
+  kMaxEnded = 8192,  // of the nodes, those of removed cgroups that wait for the daemon
+  kMaxOrigins = 1024,
+  kMaxDevices = 256,
+  kMaxStreaks = 2048,
+  kUserBuckets = 256,
   kMaxLevels = 65,  // the root, and 64 cgroups below it
   kNameBytes = 256,
   kCommandBytes = 16,
+
+  // Times on CLOCK_BOOTTIME are in ns, or shifted right by one of these. Bytes are shifted by the last.
+  kTickShift = 20,
+  kCoarseShift = 27,
+  kPageShift = 12,
 };
 
 // As Resource, in protocol/resource.h.
@@ -31,67 +41,98 @@ enum Key { kCq, kQp, kMr, kFmr, kAh, kSrq, kPd, kOther, kObjects, kContexts, kBy
 static const __s64 kNoLimit = 0x7fffffffffffffff;
 static const __u64 kTrialCgroup = ~0ULL;
 
-// The tables that users can fill, and how much of each the processes below one guard may take.
+// The tables that users can fill. shares.h says how much of each one workload may take.
 enum Table { kNodeTable, kAccountTable, kCallTable, kRecordTable, kReportTable, kTables };
-enum { kNodeQuota = 1024, kAccountQuota = 16384, kCallQuota = 4096, kRecordQuota = 131072 };
+
+// Where a limit comes from, as the daemon wrote it down. The programs only pass its number on; 0 is for none.
+struct Origin {
+  __u16 number;
+  char text[510];
+};
 
 struct Limits {
   __s64 enforced[kKeys];
   __s64 observed[kKeys];
-  __u64 may_use_reserve;
+  __u16 origins[kKeys][2];  // of each of those two
+  __u32 may_use_reserve;
+  __u32 terminate_after;  // 0 is never
 };
 
 struct Gauge {
   __s64 used;  // objects, and creates that have passed the gate
   __s64 held;  // objects
   __s64 peak;
-  __s64 limits[2];  // the second for a process that may use the reserve; they differ only at the root
+  // The second is for a process that may use the reserve, so they differ only at the root. Once the cgroup has been
+  // removed, the first is the least limit that was on the way to the root.
+  __s64 limits[2];
   __s64 observed_limit;
   __u64 refused;
   __u64 would_refuse;
+  __u32 peak_time;   // by kCoarseShift
+  __u16 origins[2];  // of the limit, and of the observed one
 };
 
-// The innermost cgroup that root made, above a process. A user can make fresh cgroups, but not fresh guards.
+// A workload: a job, a container or a user's slice, or else the innermost cgroup that root made above a process.
+// A user can make fresh cgroups, but not fresh guards.
 struct Guard {
   __s64 taken[kTables];
   __u64 rewrites;     // commands that were rewritten after the gate, to break a limit
-  __u64 has_overrun;  // a command that the gate could not read has broken a limit
+  __u64 has_overrun;  // a command that the gate could not judge has broken a limit
 };
+
+// In Node::refs, once the daemon has read the node. Only the daemon frees such a node.
+static const __s64 kDaemonsRef = 1LL << 40;
+
+// The programs free a node that is dropped as soon as nothing names it. Every guard is, from its start. One node of
+// a dropped cgroup that would have had a record is kLost.
+enum Fate { kAlive, kKept, kDropped, kLost };
 
 // A cgroup on one device, descendants included. With device 0 it is only the cgroup's guard.
 struct Node {
-  __s64 refs;  // one while it is listed, and one for each account and node that names it
+  __s64 refs;  // one while it is listed, and one for each account, report and node that names it
   __u64 cgroup;
-  __u32 device;  // the kernel's own dev_t
+  __u64 device;  // the inode of its folder in sysfs, above the kernel's own dev_t
   __u32 parent;
-  __u32 paid_by;  // the guard whose quota it takes, if a user made the cgroup
+  __u32 paid_by;  // the guard whose share it takes
+  __u32 is_listed;
   __u32 is_limited;
   __u32 root_only;        // only root can make cgroups in it
   __u32 is_used;          // an account has been opened here or below
-  __u64 may_use_reserve;  // here and below
+  __u32 is_part;          // of a job or container, whose record covers it
+  __u32 has_record;       // the history will keep it
+  __u32 may_use_reserve;  // here and below
+  __u32 terminate_after;  // here and below
+  __u32 fate;
+  __u32 kept_for;  // the bucket of the user whose share of kMaxEnded it takes
+  __u64 ended;     // when the cgroup was removed, or later when its last context closed
   // Of the accounts whose leaf it is:
   __s64 accounts;
   __u64 opened;
-  __u64 first_opened;  // CLOCK_BOOTTIME, in ns
+  __u64 first_opened;
   __u32 first_uid;
   __u32 last_uid;
   // The same, and of the nodes below that have been freed. Each object stands under its own kind alone.
   __u64 created[kKeys];
   __u64 held_at_end[kKeys];
+  __u64 held_ticks[kKeys];  // the times of all releases less those of all gains, modulo 2^64
 
-  __u64 next_review;
   struct Guard guard;
   struct Gauge of[kKeys];
-  char name[kNameBytes];
+  char name[kNameBytes];  // the root has its device's
 };
 
-// One open uverbs file. Its opener's cgroup pays for all that is made through it.
+// What one cgroup holds through one open uverbs file. The main account is the opener's, and has the context.
+// A side account is that of another cgroup which has made objects through the file, and each of those has a record.
 struct Account {
-  __s64 refs;  // one while it is open, and one for each program or call that is using it
+  __s64 refs;  // one while it is open, and one for each program, call or side account that is using it
   __u64 is_open;
+  __u64 born;  // tells it from earlier accounts in this slot
   __u64 file;
   __u64 ufile;
   __u64 context;  // null until the kernel has made one
+  __u64 cgroup;
+  __u32 main;      // 0 in a main account
+  __u32 is_homed;  // its cgroup has a node of its own
   __u32 leaf;
   __u32 guard;
   __u32 opener;
@@ -103,17 +144,22 @@ struct Account {
   __u64 taking;
   __u64 survey;  // the last that found a holder
 
-  __u64 tickets;    // starts at the clock, so that it never repeats one of an earlier account in this slot
-  __u64 begun;      // calls that may change what it holds
-  __s64 running;    // those that are not settled
-  __u64 successes;  // creates and destroys
-  __u64 is_doubted;
+  // Of the whole file, in its main account.
+  __u64 tickets;  // starts at the clock, so that it never repeats one of an earlier account in this slot
+  __u64 begun;    // calls that may change what it holds
+  __s64 running;  // those that are not settled
+  __u64 doubts;   // rises whenever a hook seems to have been skipped
+  __u32 has_sides;
+
+  __u32 is_correcting;
+  __u64 doubts_cleared;  // by its last exact recount
+  __u64 gate_epoch;      // at that recount
   __u64 next_recount;
-  __u64 gate_epoch;     // at its last exact recount
   __s64 adopted_bytes;  // until its first recount, the most that its older MRs can have pinned; else -1
   __s64 records;
   __u64 ignores_bytes;  // a record found no room, so the sizes of its MRs are unknown
   __s64 held[kKeys];
+  __s64 unsure[kKeys];  // claims of creates whose end was missed. They stand until a recount.
   char command[kCommandBytes];
 };
 
@@ -123,18 +169,29 @@ struct ProcessLimit {
   __s64 hard;
 };
 
-enum ReportKind { kRefused, kObserved, kFailed, kOverQuota, kShutOut };
+enum ReportKind { kRefused, kObserved, kFailed, kOverQuota, kShutOut, kTerminated };
 
-// A failure and its repeats. The daemon takes it by changing `word` to 0.
+// The daemon's note that an event has the total `total` once it includes the first `count` of a report.
+struct Stamp {
+  __s64 event;
+  __u64 total;
+  __u64 count;
+};
+
+// A failure and its repeats. It stays until the daemon has them all on disk.
 struct Report {
-  __u64 word;  // 0 if free, 1 while being written; else a hash in the upper half and the count in the lower
-  __u64 time;  // of the latest, on CLOCK_BOOTTIME
+  __u64 word;  // 0 unless it is complete; else a part of `hash` in the upper half and the count in the lower
+  __u64 hash;
+  __u64 first_time;
+  __u64 time;  // of the latest
   __u32 kind;
   __u32 key;
   __u32 error;
   __u32 leaf;
-  __u32 node;  // whose limit or quota it met
-  __u32 account;
+  __u32 guard;
+  __u32 node;  // whose limit or share it met
+  __u32 origin;
+  __u32 streak;  // for kTerminated
   __u32 pid;
   __u32 uid;
   __s64 limit;
@@ -145,22 +202,41 @@ struct Report {
   struct ProcessLimit memlock;  // no limit if it does not bind the process
   struct ProcessLimit descriptors;
   char command[kCommandBytes];
+  // The daemon writes the spare one and then switches, so one is whole wherever it is killed.
+  __u64 stamp;
+  struct Stamp stamps[2];
   struct Attempt attempt;  // for kFailed
 };
 
-// The policy, as a state machine over the bytes of a cgroup's path. State 0 matches nothing, and 1 is the root.
-// Before each name comes '/' if root made the cgroup, and else 0.
-enum { kMaxStates = 32768, kMaxTransitions = 1 << 20, kMaxTemplates = 8192, kMaxDevices = 256 };
+// The policy and the presets, each as a state machine over the bytes of a cgroup's path. State 0 matches nothing,
+// and 1 is the root. Before each name comes '/' if root made the cgroup, and else 0.
+enum { kMaxStates = 32768, kMaxTransitions = 1 << 20, kMaxTemplates = 8192 };
+enum { kMaxPresetStates = 2048, kMaxPresetTransitions = 1 << 16 };
+enum Preset { kNoPreset, kUserPreset, kWholePreset };  // the last is a job or a container
+
+struct Presets {
+  __u64 symbols;
+  __u8 symbol_of[256];
+  __u8 preset_of[kMaxPresetStates];
+  __u16 next[kMaxPresetTransitions];
+};
 
 struct Rules {
   __u32 symbols;
   __u32 columns;  // devices with the same limits share one; 0 is for a device that is not listed
-  __u32 devices[kMaxDevices];
+  __u64 devices[kMaxDevices];
   __u16 column_of[kMaxDevices];
   __u8 symbol_of[256];
   __u16 outcome_of[kMaxStates];
   __u16 next[kMaxTransitions];             // by state, then by symbol
   struct Limits templates[kMaxTemplates];  // by outcome, then by column
+  struct Presets presets[2];  // one machine for containers and the others would have five times the states
+};
+
+// A process's refusals in a row.
+struct Streak {
+  __u64 process;  // its id in the upper half, and a part of its start in the lower
+  __u64 length;
 };
 
 // A process id alone could pass to another process.
@@ -201,16 +277,26 @@ struct Shared {
   __u64 survey;
   __u64 takings;            // rises each time that it takes reports
   struct Limits requested;  // for kMakeNode
+  __s64 boot_time;          // on the wall clock, in microseconds. Every daemon then gives a moment the same time.
+  __u64 last_origin;
 
   // By the programs.
   __u64 has_news;
-  __u64 overflows[kTables];
-  __s64 far_calls;
+  __s64 taken[kTables];
+  __u64 overflows[kTables];  // what went uncounted or unreported for want of room
+  __u64 lost_records;
+  __s64 kept;  // nodes whose fate is kKept
+  __s64 kept_for[kUserBuckets];
+  __s64 roots_end;
+  __u32 roots[kMaxDevices];  // the slots of the root's nodes, or 0
   __s64 accounts_end;  // no later slot has been used
   __u64 node_slots[kMaxNodes / 64];
   __u64 account_slots[kMaxAccounts / 64];
+  __u64 report_slots[kMaxReports / 64];
   __u64 changed_nodes[kMaxNodes / 64];
   __u64 changed_reports[kMaxReports / 64];
+  __u64 dropped_nodes[kMaxNodes / 64];  // they may be ready to be freed
+  struct Streak streaks[kMaxStreaks];
 };
 
 // As Action and Detail, in uverbs/command_table.h.
@@ -271,8 +357,10 @@ struct Command {
   __u16 driver;
   __u32 handle;      // kReregister
   __u16 is_watched;  // kPass: its failure is reported
-  __u16 by_write;
+  __u8 by_write;
+  __u8 may_be_peer;  // the gate did not find its range to be host memory
   __s64 bytes;
+  __u64 start;   // of its range
   __u64 unread;  // an address of the command that is not in memory now
 };
 
@@ -293,7 +381,8 @@ struct Layout {
 // Belongs to one set of programs.
 struct Constants {
   __u32 generation;
-  __u32 gates_can_be_skipped;  // by fmod_ret, on a CPU where a thread was preempted inside one
+  __u16 gates_can_be_skipped;  // by fmod_ret, on a CPU where a thread was preempted inside every copy
+  __u16 sees_peers;            // a hook tells when a range is another device's memory
   __u64 page_bytes;
   __u64 uverbs_write;  // the address of ib_uverbs_write, which tells a uverbs file from all others
   struct Layout layout;
@@ -310,7 +399,8 @@ enum Operation {
   kWake,
   kMakeNode,    // cgroup, device, parent -> slot
   kFreeNode,    // slot -> whether it was freed
-  kEndAccount,  // ufile
+  kFreeReport,  // slot, the count that is on disk -> whether it was freed
+  kEndAccount,  // slot
   kSweep,       // settles the calls whose ends were missed
   kRecount,     // the first account, how many
   kDecode,      // the address of a command, whether it is for write() -> command

@@ -27,4 +27,7 @@ inline const std::array<Hook, 9> kHooks{{
 // Each takes a device, an address and a length. The first that is seen to is used.
 inline constexpr std::array kPinFunctions{"ib_umem_get", "__ib_umem_get_va", "__ib_umem_get", "ib_umem_get_peer"};
 
+// Where vendors' stacks take a range that is another device's memory, such as a GPU's. Most kernels have neither.
+inline constexpr std::array kPeerFunctions{"ib_peer_umem_get", "efa_p2p_get"};
+
 }  // namespace rdmacg::loader

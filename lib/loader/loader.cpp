@@ -11,6 +11,7 @@
 #include "loader/command_map.h"
 #include "loader/embedded.h"
 #include "loader/pins.h"
+#include "loader/remains.h"
 #include "loader/trial.h"
 
 namespace rdmacg::loader {
@@ -61,6 +62,7 @@ Result<> load_with(Gates gates) {
                    .driver = module_id("mlx5_ib"),
                    .gates_are_lsm = gates == Gates::lsm};
   shared.trial = programs->runner("control").identify();
+  exempt_from_older_meter(shared.trial);
   const Result<bool> sees_pins = run_trial(*programs, *tables);
   shared.trial = {};
   if (!sees_pins) return tl::make_unexpected(sees_pins.error());
@@ -86,12 +88,7 @@ Result<> load() {
   Result<> loaded = load_with_either();
   const std::uint32_t generation =
       MappedTables::open().map([](const MappedTables& tables) { return tables.shared().generation; }).value_or(0);
-  if (generation != 0) {
-    remove_others(generation);
-  } else {
-    // Programs with tables of an older format go too. They would go on refusing, and nobody could change their limits.
-    static_cast<void>(unload());
-  }
+  remove_others(generation);
   return loaded;
 }
 

@@ -8,6 +8,7 @@
 namespace rdmacg::loader {
 
 // It takes no input. Programs that are loaded already are replaced in one step, and their counts and limits go on.
+// Those with tables of an older format go on beside the new ones, until the daemon retires them.
 // After a failure they are as they were. libbpf writes its own account of one to stderr.
 Result<> load();
 

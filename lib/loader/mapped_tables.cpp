@@ -25,24 +25,46 @@ Result<> run_iterator(const std::string& path) {
 
 void Unmap::operator()(void* address) const { munmap(address, bytes); }
 
-Result<Mapping> map_array(int fd, std::size_t bytes) {
-  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+Result<Mapping> map_array(int fd, std::size_t bytes, std::size_t offset) {
+  void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(offset));
   if (address == MAP_FAILED) return system_failure("cannot map a table of the kernel meter");
   return Mapping(address, {bytes});
 }
 
+Result<Mapping> map_pinned(const std::string& path, std::size_t bytes) {
+  return open_pin(path).and_then([&](const Fd& map) { return map_array(map.get(), bytes); });
+}
+
+auto MappedTables::parts() {
+  return std::array{std::tuple{"shared", &shared_, sizeof(bpf::Shared)},
+                    std::tuple{"nodes", &nodes_, sizeof(bpf::Node) * bpf::kMaxNodes},
+                    std::tuple{"accounts", &accounts_, sizeof(bpf::Account) * bpf::kMaxAccounts},
+                    std::tuple{"reports", &reports_, sizeof(bpf::Report) * bpf::kMaxReports},
+                    std::tuple{"origins", &origins_, sizeof(bpf::Origin) * bpf::kMaxOrigins},
+                    std::tuple{"rules", &rules_, sizeof(bpf::Rules) * 2}};
+}
+
 Result<MappedTables> MappedTables::open() {
   MappedTables tables;
-  for (const auto& [name, into, bytes] : {std::tuple{"shared", &tables.shared_, sizeof(bpf::Shared)},
-                                          {"nodes", &tables.nodes_, sizeof(bpf::Node) * bpf::kMaxNodes},
-                                          {"accounts", &tables.accounts_, sizeof(bpf::Account) * bpf::kMaxAccounts},
-                                          {"reports", &tables.reports_, sizeof(bpf::Report) * bpf::kMaxReports},
-                                          {"rules", &tables.rules_, sizeof(bpf::Rules) * 2}}) {
-    const Result<Fd> map = open_pin(fmt::format("{}/{}", tables_folder(), name));
-    Result<Mapping> mapping = map ? map_array(map->get(), bytes) : tl::make_unexpected(map.error());
+  for (const auto& [name, into, bytes] : tables.parts()) {
+    Result<Mapping> mapping = map_pinned(fmt::format("{}/{}", tables_folder(), name), bytes);
     if (!mapping) return tl::make_unexpected(mapping.error());
     *into = std::move(*mapping);
   }
+  return tables;
+}
+
+Result<MappedTables> MappedTables::in_file(const Fd& file) {
+  constexpr std::size_t kAlignment = 1 << 16;  // no page is larger
+  MappedTables tables;
+  std::size_t end = 0;
+  for (const auto& [name, into, bytes] : tables.parts()) {
+    Result<Mapping> mapping = map_array(file.get(), bytes, end);
+    if (!mapping) return tl::make_unexpected(mapping.error());
+    *into = std::move(*mapping);
+    end += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  }
+  if (ftruncate(file.get(), static_cast<off_t>(end)) != 0) return system_failure("cannot size a copy of the tables");
   return tables;
 }
 

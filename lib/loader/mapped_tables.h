@@ -32,16 +32,22 @@ struct Unmap {
 };
 using Mapping = std::unique_ptr<void, Unmap>;
 
-Result<Mapping> map_array(int fd, std::size_t bytes);
+Result<Mapping> map_array(int fd, std::size_t bytes, std::size_t offset = 0);
+Result<Mapping> map_pinned(const std::string& path, std::size_t bytes);
 
 class MappedTables {
  public:
   static Result<MappedTables> open();
+  // A copy that no program uses. What is never written takes no room.
+  static Result<MappedTables> in_file(const Fd& file);
 
   [[nodiscard]] bpf::Shared& shared() const { return *static_cast<bpf::Shared*>(shared_.get()); }
   [[nodiscard]] std::span<bpf::Node> nodes() const { return {static_cast<bpf::Node*>(nodes_.get()), bpf::kMaxNodes}; }
   [[nodiscard]] std::span<bpf::Report> reports() const {
     return {static_cast<bpf::Report*>(reports_.get()), bpf::kMaxReports};
+  }
+  [[nodiscard]] std::span<bpf::Origin> origins() const {
+    return {static_cast<bpf::Origin*>(origins_.get()), bpf::kMaxOrigins};
   }
   [[nodiscard]] std::span<bpf::Rules> rules() const { return {static_cast<bpf::Rules*>(rules_.get()), 2}; }
   // Those that have ever been used.
@@ -50,10 +56,13 @@ class MappedTables {
   }
 
  private:
+  auto parts();
+
   Mapping shared_;
   Mapping nodes_;
   Mapping accounts_;
   Mapping reports_;
+  Mapping origins_;
   Mapping rules_;
 };
 
@@ -97,6 +106,13 @@ void take_bits(std::span<__u64> words, const Visit& visit) {
       visit(static_cast<std::uint32_t>(word * 64 + std::countr_zero(bits)));
     }
   }
+}
+
+// The same, but the bits stay.
+template <std::size_t Size, typename Visit>
+void for_each_bit(const __u64 (&words)[Size], const Visit& visit) {  // NOLINT(modernize-avoid-c-arrays): shared with C
+  std::array copy = std::to_array(words);
+  take_bits(copy, visit);
 }
 
 enum class Surveyed { descriptors, also_mappings };

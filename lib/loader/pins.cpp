@@ -24,16 +24,16 @@ std::vector<std::string> names_with(std::string_view prefix, const std::string& 
 Fd attach(const Fd& program) {
   for (int tries = 200;; --tries) {
     const int link = bpf_raw_tracepoint_open(nullptr, program.get());
-    if (link >= 0 || errno != EBUSY || tries == 0) return Fd(link);
+    if (link >= 0 || (errno != EBUSY && errno != E2BIG) || tries == 0) return Fd(link);
     usleep(10'000);
   }
 }
 
-Result<> remove_all_but(const std::vector<std::string>& kept) {
+Result<> remove_where(const auto& is_meant) {
   for (const std::string& name : list_folder(kPinFolder)) {
     const std::string path = fmt::format("{}/{}", kPinFolder, name);
     std::error_code error;
-    if (std::ranges::count(kept, path) == 0) std::filesystem::remove_all(path, error);
+    if (is_meant(name)) std::filesystem::remove_all(path, error);
     if (error) return failure("cannot remove {}: {}", path, error.message());
   }
   return {};
@@ -81,7 +81,17 @@ void detach_gates(std::uint32_t generation) {
 }
 
 void remove_others(std::uint32_t generation) {
-  static_cast<void>(remove_all_but({tables_folder(), programs_folder(generation)}));
+  const std::string own = fmt::format("programs-{}-", static_cast<int>(bpf::kTablesFormat));
+  static_cast<void>(remove_where([&](const std::string& name) {
+    return name.starts_with(own) ? name != own + std::to_string(generation)
+                                 : generation == 0 && tables_folder().ends_with("/" + name);
+  }));
+}
+
+Result<> remove_format(int format) {
+  return remove_where([&](const std::string& name) {
+    return name == fmt::format("tables-{}", format) || name.starts_with(fmt::format("programs-{}-", format));
+  });
 }
 
 // The folder itself stays, because the daemon's unit has it mounted.
@@ -94,7 +104,7 @@ Result<> unload() {
     atomically(shared.is_unloaded) = 1;
     if (control) control->run(bpf::kWake);
   }
-  return remove_all_but({});
+  return remove_where([](const std::string& /*name*/) { return true; });
 }
 
 std::uint64_t module_id(const char* name) {

@@ -25,8 +25,9 @@ Result<> pin(int fd, const std::string& path);
 Result<> attach_gates(std::uint32_t generation);
 void detach_gates(std::uint32_t generation);
 
-// Removes all but the tables and those programs.
+// Removes this format's other programs, and with generation 0 its tables too.
 void remove_others(std::uint32_t generation);
+Result<> remove_format(int format);
 
 // Takes everything out of the kernel, and tells a daemon that is using it. Succeeds if nothing is loaded.
 Result<> unload();

@@ -3,7 +3,9 @@
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
+#include <sys/utsname.h>
 
+#include "base/text.h"
 #include "loader/embedded.h"
 #include "loader/pins.h"
 
@@ -17,6 +19,12 @@ Btf kernel_btf() { return {btf__load_vmlinux_btf(), btf__free}; }
 // Before this hook existed, the kernel called the ordinary one for 32-bit programs too.
 bool has_compat_hook(const Btf& kernel) {
   return btf__find_by_name_kind(kernel.get(), "security_file_ioctl_compat", BTF_KIND_FUNC) > 0;
+}
+
+// Whichever mode it is in now, since that can be changed while it runs.
+bool can_preempt_itself() {
+  utsname names{};
+  return uname(&names) != 0 || contains(&names.version[0], "PREEMPT");
 }
 
 }  // namespace
@@ -41,8 +49,9 @@ Result<Programs> Programs::load(Gates gates) {
   for (bpf_program* each = nullptr; (each = bpf_object__next_program(object, each)) != nullptr;) {
     const std::string name = bpf_program__name(each);
     if (!name.starts_with("lsm_") && !name.starts_with("fmod_")) continue;
-    const bool is_wanted =
-        name.starts_with("lsm_") == (gates == Gates::lsm) && (!name.ends_with("compat") || has_compat_hook(kernel));
+    const bool is_wanted = name.starts_with("lsm_") == (gates == Gates::lsm) &&
+                           (!contains(name, "compat") || has_compat_hook(kernel)) &&
+                           (gates == Gates::lsm || name.ends_with("_0") || can_preempt_itself());
     bpf_program__set_autoload(each, is_wanted);
     if (is_wanted) loaded.gates_.push_back(name);
   }
@@ -75,8 +84,23 @@ Result<> Programs::hook(const std::string& role, const char* program, const char
   return {};
 }
 
+bool Programs::hook_if_present(const char* program, const char* function) {
+  const libbpf_print_fn_t printer = libbpf_set_print(nullptr);
+  const bool is_hooked = hook(function, program, function).has_value();
+  libbpf_set_print(printer);
+  return is_hooked;
+}
+
+Result<> Programs::watch_cgroups() {
+  Link link(bpf_program__attach(bpf_object__find_program_by_name(object_.get(), "on_rmdir")));
+  if (!link) return system_failure("cannot attach to the tracepoint cgroup_rmdir");
+  links_["hook-rmdir"] = std::move(link);
+  return {};
+}
+
 Result<> Programs::attach_gates() {
   for (const std::string& name : gates_) {
+    if (name.starts_with("fmod_") && !name.ends_with("_0")) continue;
     if (!gate_links_.emplace_back(bpf_raw_tracepoint_open(nullptr, fd_of(name)))) {
       return system_failure("cannot attach {}", name);
     }

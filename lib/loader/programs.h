@@ -23,7 +23,10 @@ class Programs {
 
   // Attaching a program to a function replaces what was attached in that role.
   Result<> hook(const std::string& role, const char* program, const char* function);
+  bool hook_if_present(const char* program, const char* function);
   void unhook(const std::string& role) { links_.erase("hook-" + role); }
+  Result<> watch_cgroups();
+  // One copy of each, for the trial.
   Result<> attach_gates();
 
   // The hooks stay attached. The gates do not: that is for attach_gates() in pins.h.

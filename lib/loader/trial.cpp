@@ -140,7 +140,11 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
     }
     if (!done) return tl::make_unexpected(done.error());
   }
-  if (const Result<> done = programs.attach_gates(); !done) return tl::make_unexpected(done.error());
+  for (const char* function : kPeerFunctions) {
+    if (programs.hook_if_present("on_peer", function)) programs.constants().sees_peers = 1;
+  }
+  const Result<> attached = programs.watch_cgroups().and_then([&] { return programs.attach_gates(); });
+  if (!attached) return tl::make_unexpected(attached.error());
 
   const Control control = programs.runner("control");
   const auto slot = static_cast<std::uint32_t>(control.run(bpf::kMakeNode, {bpf::kTrialCgroup, 1}).out[0]);
@@ -161,6 +165,10 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
     result = prove(control, tables, node).map([&] { return *result; });
     if (result) break;
     control.recount(tables);
+  }
+  for (std::size_t each = 0; each < tables.reports().size(); ++each) {
+    const bpf::Report& report = tables.reports()[each];
+    if (report.word != 0 && report.leaf == slot) control.run(bpf::kFreeReport, {each, report.word});
   }
   control.run(bpf::kFreeNode, {slot});
   return result;

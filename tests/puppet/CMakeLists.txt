@@ -1,6 +1,6 @@
 find_library(MLX5_LIBRARY mlx5 REQUIRED)
 
-add_executable(puppet contexts.cpp main.cpp mistakes.cpp objects.cpp process.cpp standin.cpp verbs_objects.cpp)
+add_executable(puppet contexts.cpp crowd.cpp main.cpp mistakes.cpp objects.cpp process.cpp standin.cpp verbs_objects.cpp)
 target_include_directories(puppet PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(puppet PRIVATE rdmacg_protocol ${MLX5_LIBRARY} PkgConfig::ibverbs Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(puppet PRIVATE LINKER:--enable-new-dtags)

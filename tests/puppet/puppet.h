@@ -24,6 +24,7 @@ struct Words {
 using Commands = std::map<std::string, Answer (*)(const Words&)>;
 Commands object_commands();
 Commands context_commands();
+Commands crowd_commands();
 Commands mistake_commands();
 Commands process_commands();
 Commands standin_commands();

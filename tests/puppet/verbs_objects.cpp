@@ -67,6 +67,11 @@ Object Context::make(const std::string& kind, long detail) const {
     return object<ibv_destroy_cq>(ibv_create_cq(verbs_, kind == "cq" ? 1 : 1 << 30, nullptr, nullptr, 0));
   if (kind == "mr" || kind == "mr_mem")
     return object<ibv_dereg_mr>(ibv_reg_mr(pd(), memory(), detail, int{IBV_ACCESS_LOCAL_WRITE}));
+  if (kind == "reserved-mr") {
+    // A GPU's memory has such addresses in the process.
+    void* const range = mmap(nullptr, detail, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return object<ibv_dereg_mr>(ibv_reg_mr(pd(), range, detail, int{IBV_ACCESS_LOCAL_WRITE}));
+  }
   if (kind == "fmr") return object<ibv_dealloc_mw>(ibv_alloc_mw(pd(), IBV_MW_TYPE_2));
   if (kind == "mw") return object<ibv_dealloc_mw>(ibv_alloc_mw(pd(), IBV_MW_TYPE_1));
   if (kind == "xrcd") {

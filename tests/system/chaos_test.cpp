@@ -16,11 +16,6 @@ namespace {
 constexpr int kRounds = 30;
 constexpr std::size_t kWorkers = 4;
 
-long setting(const char* name, long otherwise) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::stol(text);
-}
-
 class Chaos : public Guest {
  protected:
   Chaos() : Guest("/chaos") {}

@@ -1,10 +1,13 @@
 // What the tests of the kernel meter share.
 #pragma once
 
+#include <sys/resource.h>
+
 #include <set>
 
 #include "base/files.h"
 #include "base/text.h"
+#include "tests/support/history_files.h"
 #include "tests/system/guest.h"
 
 namespace rdmacg::test {
@@ -15,7 +18,39 @@ class Kernel : public Guest {
   Kernel() : Guest("/test", Metering::kernel) {}
 
   [[nodiscard]] Json described() const { return call(daemon_.runtime_dir(), "Describe").at("parameters"); }
+
+  // A puppet for the commands of crowd.cpp.
+  [[nodiscard]] Puppet crowd(const std::string& path, std::optional<uid_t> uid = {}) const {
+    Spawn spawn = metered(path, {program("puppet")}, uid);
+    spawn.before_exec = [] {
+      const rlimit many{100'000, 100'000};
+      setrlimit(RLIMIT_NOFILE, &many);
+    };
+    return Puppet(spawn);
+  }
+
+  // A puppet in a cgroup that the user owns, where the kernel's controller does not count.
+  [[nodiscard]] Puppet owner_of(const std::string& path, uid_t uid) const {
+    must_run(fmt::format("chown -R {} {}", uid, cgroup_dir(cgroup(path))));
+    return crowd(path, uid);
+  }
+
+  // The first value of an SQL query on the daemon's history.
+  [[nodiscard]] long stored(const std::string& query) const {
+    return std::stol(SqlSession(daemon_.state_dir() + "/history.db")(query));
+  }
 };
+
+inline constexpr const char* kJobs = "/test/slurmstepd.scope";
+
+inline long setting(const char* name, long otherwise) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? otherwise : std::stol(text);
+}
+
+inline void move_to(const std::string& cgroup, const Subprocess& process) {
+  ASSERT_TRUE(write_value(cgroup_dir(cgroup) + "/cgroup.procs", std::to_string(process.pid())));
+}
 
 inline constexpr const char* kEveryLimit = R"({"pd": 5, "cq": 5, "qp": 4, "mr": 4, "fmr": 4, "ah": 4, "srq": 4,
                                                "mr_mem": "64K", "hca_object": 9, "hca_handle": 3})";
@@ -55,5 +90,8 @@ class DebugSetting {
   std::string path_;
   std::string afterwards_;
 };
+
+// The kernel skips a kprobe now and then. This makes it skip them all.
+inline DebugSetting skipped_hooks() { return {"kprobes/enabled", "0", "1"}; }
 
 }  // namespace rdmacg::test

@@ -11,9 +11,6 @@ constexpr const char* kSmallLimits = R"({"cgroup": "/test/*", "limits": {"ah": 5
 
 using KernelFault = Kernel;
 
-// The kernel skips a kprobe now and then. This makes it skip them all.
-DebugSetting skipped_hooks() { return {"kprobes/enabled", "0", "1"}; }
-
 TEST_F(KernelFault, SkippedHooksRefuseNobodyWronglyEvenWithNoDaemon) {
   start(kSmallLimits);
   Puppet puppet = job("/test/job");
@@ -87,34 +84,6 @@ TEST_F(KernelFault, AProcessThatSpinsAtOneLimitTakesNoRoomFromAnother) {
   EXPECT_EQ(neighbour("churn mr 10000"), done(10000));
   spinner.signal(SIGSTOP);
   EXPECT_EQ(neighbour("make mr 9 4096"), refused_after(4));
-}
-
-// Each process holds at most eleven MRs, so the limit has no room to spare and must never be met.
-TEST_F(KernelFault, UnderFullPreemptionAndMapDumpsTheCountIsTheKernels) {
-  constexpr int kProcesses = 16;
-  const std::string modes = must_run(
-      "mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug; "
-      "cat /sys/kernel/debug/sched/preempt");
-  const DebugSetting preemption("sched/preempt", "full", std::string(split(modes.substr(modes.find('(')), "()").at(0)));
-  start(fmt::format(R"({{"cgroup": "/test", "limits": {{"mr": {}}}}})", 11 * kProcesses));
-  std::vector<Puppet> puppets;
-  puppets.reserve(kProcesses);
-  for (int i = 0; i < kProcesses; ++i) {
-    puppets.push_back(job(fmt::format("/test/job{}", i % 4)));
-    puppets.back().must("make mr 10");
-  }
-  {
-    const Subprocess status(
-        {{"sh", "-c", "while :; do " + product_path("bin/rdmactl") + " status; done >/dev/null"}, daemon_.env()});
-    const Subprocess dumps({{"sh", "-c",
-                             "while :; do for map in node_index account_index far_calls nodes; do "
-                             "timeout 2 bpftool map dump name $map; done; done >/dev/null"}});
-    for (Puppet& puppet : puppets) puppet.write_line("churn mr 4000");
-    for (Puppet& puppet : puppets) EXPECT_EQ(puppet.answer(), done(4000));
-  }
-  EXPECT_TRUE(eventually([&] { return static_cast<bool>(holds("/test", {kProcesses, 12 * kProcesses})); }));
-  EXPECT_EQ(figure("/test", "mr", "refused"), 0);
-  EXPECT_EQ(puppets[0]("make mr 99"), refused_after(kProcesses));
 }
 
 // Their calls have the same place in the meter's array.

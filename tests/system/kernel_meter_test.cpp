@@ -142,7 +142,7 @@ TEST_F(Kernel, ANodeWithoutTheShimIsHealthy) {
   EXPECT_THAT(doctor.out, HasSubstr("warning shim"));
 }
 
-TEST_F(Kernel, ALateRecordBlamesNoLaterJobAndNoLaterRule) {
+TEST_F(Kernel, ALateRecordBlamesNoLaterJobAndNamesTheRuleOfItsTime) {
   start(R"({"cgroup": "/test", "limits": {"ah": 20}})");
   daemon_.stop();
   {
@@ -152,12 +152,12 @@ TEST_F(Kernel, ALateRecordBlamesNoLaterJobAndNoLaterRule) {
   }
   Puppet innocent = job("/test/innocent");
   innocent.must("make ah 15");
-  write_policy(R"({"cgroup": "/test", "limits": {"ah": 500}})");
+  write_policy(R"({"cgroup": "/*", "limits": {"ah": 500}})");
   daemon_.start();
   EXPECT_THAT(
       daemon_.ctl({"why"}).out,
       AllOf(HasSubstr("/test holds 20 of 20"), HasSubstr("Held: 20 by processes that rdmacg looked for too late"),
-            HasSubstr("The limit had been changed"), Not(HasSubstr("innocent")), Not(HasSubstr("comes from"))));
+            HasSubstr("the rule for /test"), Not(HasSubstr("innocent"))));
 }
 
 TEST_F(Kernel, OtherCausesAreKnownForAProcessThatHasEnded) {
@@ -244,7 +244,6 @@ TEST_F(Kernel, FollowsAVersion1Hierarchy) {
 TEST_F(Kernel, EndedCgroupsLeaveNothingInItsTables) {
   start(kFiveAhs);
   const auto taken = [&] {
-    ctl({"status"});
     const loader::MappedTables tables = loader::MappedTables::open().value();
     int count = 0;
     for (const __u64 word : tables.shared().node_slots) count += std::popcount(word);
@@ -252,6 +251,7 @@ TEST_F(Kernel, EndedCgroupsLeaveNothingInItsTables) {
     return count;
   };
   job("/test/first").must("make ah");
+  ctl({"status"});
   const int before = taken();
   must_run("chown 1501 " + cgroup_dir(cgroup("/test/alice")));
   for (const char* path : {"/test/alice/a/b", "/test/job/step"}) EXPECT_EQ(job(path)("make ah 9"), refused_after(5));
@@ -259,7 +259,7 @@ TEST_F(Kernel, EndedCgroupsLeaveNothingInItsTables) {
   EXPECT_GT(taken(), before);
   remove_cgroup("/test/alice");
   remove_cgroup("/test/job");
-  EXPECT_LE(taken(), before + 2);  // the root and /test on rxe1, for the set
+  EXPECT_TRUE(eventually([&] { return taken() <= before + 1; }));  // /test on rxe1, for the set
 }
 
 TEST_F(Kernel, TheMlx5ProvidersCommandsDecodeAsInTheShim) {

@@ -46,7 +46,9 @@ class Groups : public testing::Test {
     std::vector<std::string> finished;
     while (const Group* group = tree_->take_finished()) {
       finished.push_back(group->path);
+      const std::uint64_t id = group->id;
       tree_->destroy(*group);
+      tree_->drop_saved(id);
     }
     return finished;
   }

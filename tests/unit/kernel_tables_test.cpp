@@ -62,7 +62,7 @@ class Templates : public testing::Test {
   Result<> write(const std::string& rules) {
     const Rulebook rulebook(
         policy::assemble({{"policy.json", R"({"meter": "auto", "rules": [)" + rules + "]}"}}).value());
-    return write_templates(rulebook, {&large_, &small_}, 8, *rules_);
+    return write_templates(rulebook, {&large_, &small_}, 8, origins_, *rules_);
   }
 
   // As the kernel programs look it up.
@@ -71,7 +71,7 @@ class Templates : public testing::Test {
     for (const char byte : path) state = rules_->next[state * rules_->symbols + rules_->symbol_of[std::uint8_t(byte)]];
     std::uint32_t column = 0;
     for (std::size_t index = 0; rules_->devices[index] != 0; ++index) {
-      if (rules_->devices[index] == kernel_number(device)) column = rules_->column_of[index];
+      if (rules_->devices[index] == kernel_device({device})) column = rules_->column_of[index];
     }
     return rules_->templates[rules_->outcome_of[state] * rules_->columns + column].enforced[key];
   }
@@ -84,6 +84,9 @@ class Templates : public testing::Test {
 
   const Device large_ = device("mlx5_0", 1, 1000);
   const Device small_ = device("rxe0", 2, 100);
+  std::vector<bpf::Origin> origin_table_ = std::vector<bpf::Origin>(bpf::kMaxOrigins);
+  __u64 last_origin_ = 0;
+  Origins origins_{origin_table_, last_origin_};
   const std::unique_ptr<bpf::Rules> rules_ = std::make_unique<bpf::Rules>();
 };
 

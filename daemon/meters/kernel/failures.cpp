@@ -11,23 +11,15 @@ using loader::atomically;
 
 // In the order of bpf::ReportKind.
 constexpr std::array kKinds{Failure::Kind::refused, Failure::Kind::observed, Failure::Kind::failed,
-                            Failure::Kind::over_quota, Failure::Kind::shut_out};
+                            Failure::Kind::over_quota, Failure::Kind::shut_out, Failure::Kind::terminated};
 
 // Holders are read when the daemon takes the report. Any later than this, they could be others.
 constexpr std::chrono::seconds kHoldersLast{5};
 
-// A report is complete once its word has a hash. Repeats raise the word until we have cleared it.
-std::vector<bpf::Report> take_reports(const Loaded& loaded) {
-  std::vector<bpf::Report> taken;
-  ++atomically(loaded.shared().takings);
-  loader::take_bits(loaded.shared().changed_reports, [&](std::uint32_t index) {
-    bpf::Report& report = loaded.tables.reports()[index];
-    if (atomically(report.word) >> 32 == 0) return;
-    taken.push_back(report);
-    taken.back().word = atomically(report.word).exchange(0);
-  });
-  std::ranges::sort(taken, {}, &bpf::Report::time);
-  return taken;
+void stamp(bpf::Report& report, const bpf::Stamp& latest) {
+  if (latest.count < report.stamps[report.stamp % 2].count) return;
+  report.stamps[(report.stamp + 1) % 2] = latest;
+  ++atomically(report.stamp);
 }
 
 }  // namespace
@@ -44,9 +36,23 @@ model::Breach breach_at(const GroupTree& tree, const Group& group, const Device&
   }
   // The rules may have changed since the failure.
   if (!ours || (ours->is_provisional ? ours->value > limit : ours->value != limit)) return breach;
-  breach.origin = *ours->origin;
-  if (&ours == &limits.backstop[resource]) breach.origin->kind = model::LimitOrigin::Kind::backstop;
+  breach.origin = is_observed ? *ours->origin : binding_origin(limits, resource);
   return breach;
+}
+
+KernelFailures::KernelFailures(std::shared_ptr<const Loaded> loaded, NodeMap& nodes, const Origins& origins,
+                               const MeterParts& parts)
+    : shared_loaded_(std::move(loaded)),
+      loaded_(*shared_loaded_),
+      nodes_(nodes),
+      origins_(origins),
+      tree_(parts.tree),
+      backstop_(parts.backstop),
+      recorder_(parts.recorder) {
+  bpf::Shared& shared = loaded_.shared();
+  for (std::size_t word = 0; word < std::size(shared.report_slots); ++word) {
+    atomically(shared.changed_reports[word]) |= atomically(shared.report_slots[word]);
+  }
 }
 
 void KernelFailures::take_news() {
@@ -54,22 +60,54 @@ void KernelFailures::take_news() {
     older_ = std::exchange(latest_, {});
     latest_since_ = Clock::now();
   }
-  // All the ranks of a job meet its limit at once. A cgroup that began later than another has a list of its own.
-  std::map<std::tuple<const NodeMap::Binding*, Resource, __u64>, std::vector<Holding>> holdings;
-  for (const bpf::Report& report : take_reports(loaded_)) {
-    const std::optional<Failure> failure = failure_of(report);
-    if (!failure) continue;
-    if (failure->kind != Failure::Kind::observed) latest_[{failure->pid, failure->resource}] = {++taken_, *failure};
-    if (!failure->breach) {
-      recorder_.inquire(*failure, *nodes_.at(report.leaf)->group);
-      continue;
-    }
-    if (const auto key = failure->breach->key) count_refusals(report.leaf, *key, failure->occurrences);
-    if (recorder_.record_repeat(*failure)) continue;
-    const NodeMap::Binding* top = failure->age > kHoldersLast ? nullptr : nodes_.at(report.node);
-    const auto [held, is_new] = holdings.try_emplace({top, failure->resource, loaded_.node(report.leaf).first_opened});
-    if (is_new && top != nullptr) held->second = holdings_below(*top, failure->resource, report.time);
-    recorder_.record(*failure, held->second);
+  ++atomically(loaded_.shared().takings);
+  std::vector<std::pair<__u64, std::uint32_t>> by_time;
+  loader::take_bits(loaded_.shared().changed_reports, [&](std::uint32_t slot) {
+    bpf::Report& report = loaded_.tables.reports()[slot];
+    if (atomically(report.word) != 0) by_time.emplace_back(atomically(report.time), slot);
+  });
+  std::ranges::sort(by_time);
+  Holdings holdings;
+  for (const auto& [time, slot] : by_time) take(slot, holdings);
+}
+
+void KernelFailures::take(std::uint32_t slot, Holdings& holdings) {
+  bpf::Report& report = loaded_.tables.reports()[slot];
+  const auto count = static_cast<std::uint32_t>(atomically(report.word));
+  std::optional<Failure> failure = failure_of(report);
+  if (!failure) return;
+  const auto [entry, is_new] = taken_.try_emplace(slot, 0);
+  if (const bpf::Stamp earlier = report.stamps[report.stamp % 2]; is_new && earlier.event != 0) {
+    Failure replayed = *failure;
+    replayed.replays = earlier.event;
+    replayed.occurrences = earlier.total;
+    record(std::move(replayed), report, holdings);
+    entry->second = static_cast<std::uint32_t>(earlier.count);
+  }
+  const std::uint32_t before = std::exchange(entry->second, count);
+  if (count == before) return;
+  failure->occurrences = count - before;
+  if (before == 0) failure->span = std::max(age_of(report.first_time) - failure->age, std::chrono::microseconds());
+  if (failure->kind != Failure::Kind::observed) latest_[{failure->pid, failure->resource}] = {++numbered_, *failure};
+  if (failure->breach && failure->breach->key) count_refusals(report.leaf, *failure->breach->key, count - before);
+  failure->receipts.push_back({count - before, [loaded = shared_loaded_, slot, count](std::int64_t event, Count total) {
+                                 stamp(loaded->tables.reports()[slot], {event, total, count});
+                               }});
+  record(std::move(*failure), report, holdings);
+}
+
+void KernelFailures::record(Failure failure, const bpf::Report& report, Holdings& holdings) {
+  if (!failure.breach) return recorder_.inquire(std::move(failure), *nodes_.at(report.leaf)->group);
+  if (recorder_.record_repeat(failure)) return;
+  const NodeMap::Binding* top = failure.age > kHoldersLast ? nullptr : nodes_.at(report.node);
+  const auto [held, is_new] = holdings.try_emplace({top, failure.resource, loaded_.node(report.leaf).first_opened});
+  if (is_new && top != nullptr) held->second = holdings_below(*top, failure.resource, report.time);
+  recorder_.record(std::move(failure), held->second);
+}
+
+void KernelFailures::free(const Taken& on_disk) {
+  for (const auto& [slot, count] : on_disk) {
+    if (loaded_.control.run(bpf::kFreeReport, {slot, count}).out[0] != 0) taken_.erase(slot);
   }
 }
 
@@ -82,13 +120,14 @@ void KernelFailures::count_refusals(std::uint32_t leaf, Resource key, Count coun
 
 std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
   const NodeMap::Binding* leaf = nodes_.bind(report.leaf);
-  if (leaf == nullptr) return std::nullopt;  // the loader's trial
+  if (leaf == nullptr) return std::nullopt;  // the loader's trial, which frees its own
   const Resource resource = kResources.at(report.key);
   Failure failure{.kind = kKinds.at(report.kind),
                   .pid = static_cast<pid_t>(report.pid),
                   .uid = report.uid,
                   .command = text_of(report.command),
                   .group = leaf->group->id,
+                  .workload = leaf->group->workload().id,
                   .cgroup = leaf->group->path,
                   .job = leaf->group->job_name(),
                   .device = leaf->device,
@@ -97,7 +136,7 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
                   .bytes = count_of(report.bytes),
                   .error = static_cast<int>(report.error),
                   .attempt = report.attempt,
-                  .occurrences = static_cast<std::uint32_t>(report.word),
+                  .streak = report.streak,
                   .age = age_of(report.time)};
   if (failure.kind == Failure::Kind::failed) {
     failure.witness = {{count_of(report.memlock.soft), count_of(report.memlock.hard), count_of(report.pinned)},
@@ -110,7 +149,8 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
   const Group* group = leaf->group;
   while (group->parent != nullptr && group->cgroup_id != loaded_.node(report.node).cgroup) group = group->parent;
   failure.breach = model::Breach{count_of(report.limit), count_of(report.held), group->path};
-  if (failure.kind == Failure::Kind::refused || failure.kind == Failure::Kind::observed) {
+  if (failure.kind == Failure::Kind::over_quota || failure.kind == Failure::Kind::shut_out) return failure;
+  if (!(failure.breach->origin = origins_.find(report.origin))) {
     failure.breach = breach_at(tree_, *group, *leaf->device, resource, failure.kind == Failure::Kind::observed,
                                failure.breach->limit, failure.breach->held);
   }

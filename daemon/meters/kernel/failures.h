@@ -1,9 +1,10 @@
 // Takes the reports that the kernel programs leave, and hands them to the Recorder as failures.
+// A report stays in the kernel, stamped with its event, until that is on disk. So each occurrence is counted once,
+// wherever the daemon is killed.
 #pragma once
 
-#include "daemon/events/recorder.h"
-#include "daemon/meters/backstop.h"
 #include "daemon/meters/kernel/node_map.h"
+#include "daemon/meters/parts.h"
 
 namespace rdmacg::daemon {
 
@@ -13,11 +14,16 @@ model::Breach breach_at(const GroupTree& tree, const Group& group, const Device&
 
 class KernelFailures {
  public:
-  KernelFailures(const Loaded& loaded, NodeMap& nodes, const GroupTree& tree, const Backstop& backstop,
-                 Recorder& recorder)
-      : loaded_(loaded), nodes_(nodes), tree_(tree), backstop_(backstop), recorder_(recorder) {}
+  // How many occurrences of each report the Recorder has, by slot.
+  using Taken = std::map<std::uint32_t, std::uint32_t>;
+
+  KernelFailures(std::shared_ptr<const Loaded> loaded, NodeMap& nodes, const Origins& origins, const MeterParts& parts);
 
   void take_news();
+
+  [[nodiscard]] const Taken& taken() const { return taken_; }
+  // Frees the reports that have not been repeated since they stood so.
+  void free(const Taken& on_disk);
 
   // The process's last failure with that errno of a create that takes `amounts`. Null if none is recent.
   [[nodiscard]] const Failure* latest_of(pid_t pid, const Amounts& amounts, int error) const;
@@ -29,17 +35,25 @@ class KernelFailures {
   };
   using Latest = std::map<std::pair<pid_t, Resource>, Numbered>;
 
+  // All the ranks of a job meet its limit at once. A cgroup that began later than another has a list of its own.
+  using Holdings = std::map<std::tuple<const NodeMap::Binding*, Resource, __u64>, std::vector<Holding>>;
+
+  void take(std::uint32_t slot, Holdings& holdings);
+  void record(Failure failure, const bpf::Report& report, Holdings& holdings);
   std::optional<Failure> failure_of(const bpf::Report& report);
   void count_refusals(std::uint32_t leaf, Resource key, Count count) const;
   [[nodiscard]] std::optional<model::Breach> full_rdma_max(const Failure& failure, const NodeMap::Binding& leaf) const;
   [[nodiscard]] std::vector<Holding> holdings_below(const NodeMap::Binding& top, Resource resource, __u64 time) const;
 
+  std::shared_ptr<const Loaded> shared_loaded_;
   const Loaded& loaded_;
   NodeMap& nodes_;
+  const Origins& origins_;
   const GroupTree& tree_;
   const Backstop& backstop_;
   Recorder& recorder_;
-  std::uint64_t taken_ = 0;
+  Taken taken_;
+  std::uint64_t numbered_ = 0;
   Latest latest_;
   Latest older_;
   Clock::time_point latest_since_;

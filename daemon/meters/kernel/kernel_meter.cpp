@@ -34,9 +34,27 @@ bool take_over(const Loaded& loaded, const MeterParts& parts) {
   return is_ours;
 }
 
+std::string lost_records_text(Count count) {
+  return fmt::format("the history lacks {} jobs or cgroups that ended while rdmacgd was away, since the kernel meter "
+                     "had no room left to keep their records", count);
+}
+
 bool has_limits(const policy::Rule& rule) { return policy::limits_something(rule.limits); }
 
 }  // namespace
+
+std::vector<LeftCounts> take_remains(const std::shared_ptr<const Loaded>& remains, const MeterParts& parts) {
+  bpf::Shared& shared = remains->shared();
+  if (shared.hierarchy != parts.hierarchy.number() || shared.root_cgroup != parts.hierarchy.info("/").value().id) {
+    return {};
+  }
+  if (shared.lost_records != 0) log(LOG_WARNING, lost_records_text(std::exchange(shared.lost_records, 0)));
+  const Origins origins(remains->tables.origins(), shared.last_origin);
+  NodeMap nodes(*remains, parts.devices, parts.tree, [](const NodeMap::Binding& /*binding*/) {});
+  nodes.take_news();
+  KernelFailures(remains, nodes, origins, parts).take_news();
+  return Readings(*remains, nodes).take(parts.tree.root(), [](auto /*device*/) { return true; });
+}
 
 KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts& parts)
     : loaded_(std::move(loaded)),
@@ -44,15 +62,18 @@ KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts&
       tree_(parts.tree),
       watches_cpusets_(parts.hierarchy.is_unified() || parts.hierarchy.name() == "cpuset"),
       was_counting_(take_over(*loaded_, parts)),
+      origins_(loaded_->tables.origins(), loaded_->shared().last_origin),
       nodes_(*loaded_, devices_, tree_, [this](const NodeMap::Binding& binding) { write_limits(binding, false); }),
-      failures_(*loaded_, nodes_, tree_, parts.backstop, parts.recorder),
+      readings_(*loaded_, nodes_),
+      failures_(loaded_, nodes_, origins_, parts),
+      sweeper_(*loaded_, nodes_, failures_, parts.recorder),
       recounter_(loaded_,
                  [this] {
                    atomically(loaded_->shared().has_news) = 1;  // so that the next recount is planned
                    take_news();
                    nodes_.note_users();
                  }),
-      bell_(Source::on_io(loaded_->bell.fd(), EPOLLIN, [this] { on_bell(); })),
+      bell_(Source::on_io(loaded_->bell.value().fd(), EPOLLIN, [this] { on_bell(); })),
       rest_(Source::timer([this] { bell_.set_enabled(true); })),
       gate_retry_(Source::timer([this] {
         has_gates_.reset();
@@ -70,11 +91,12 @@ KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts&
   }
   for (const Group* group : groups) apply(*group, false);
   recounter_.recount_within(0s);
+  if (const Count lost = loaded_->shared().lost_records; lost != 0) log(LOG_WARNING, lost_records_text(lost));
 }
 
 // Jobs can ring without end, so the bell gets fifty turns a second at most.
 void KernelMeter::on_bell() {
-  loaded_->bell.silence();
+  if (loaded_->bell) loaded_->bell->silence();
   take_news();
   bell_.set_enabled(false);
   rest_.fire_within(20ms);
@@ -85,6 +107,7 @@ void KernelMeter::take_news() {
   if (has_news == 0 || has_news.exchange(0) == 0) return;
   nodes_.take_news();
   failures_.take_news();
+  sweeper_.plan();
   const auto is_in_use = [&](const NodeMap::Binding* root) {
     return loaded_->node(root->slot).of[bpf::kContexts].held > 0;
   };
@@ -96,7 +119,7 @@ void KernelMeter::update_templates() {
   if (std::exchange(templates_of_, wanted) == wanted) return;
   const std::uint32_t spare = 1 - loaded_->shared().rules % 2;
   const Result<> written =
-      write_templates(*wanted.first, devices_.listed(), sysconf(_SC_NPROCESSORS_CONF), loaded_->tables.rules()[spare]);
+      write_templates(*wanted.first, devices_.listed(), sysconf(_SC_NPROCESSORS_CONF), origins_, loaded_->tables.rules()[spare]);
   atomically(loaded_->shared().rules) = spare;
   const std::string problem =
       written ? "" : written.error() + ", so a new cgroup is limited only once rdmacgd has seen it";
@@ -124,10 +147,15 @@ void KernelMeter::update_gates() {
   if (had_gates != wanted || !known_problem.empty()) ++atomically(loaded_->shared().gate_epoch);
 }
 
-void KernelMeter::write_limits(const NodeMap::Binding& binding, bool only_tighter) const {
-  const ResolvedLimits resolved = tree_.rules_of(*binding.group).limits_on(*binding.device);
-  const bpf::Limits limits = kernel_limits(resolved);
+void KernelMeter::write_limits(const NodeMap::Binding& binding, bool only_tighter) {
   bpf::Node& node = loaded_->node(binding.slot);
+  if (atomically(node.ended) != 0) return;  // its record needs the limits that it had
+  if (node.parent == 0) {
+    std::ranges::fill(node.name, 0);
+    to_bytes(binding.device->name).copy(&node.name[0], sizeof node.name - 1);
+  }
+  const ResolvedLimits resolved = tree_.rules_of(*binding.group).limits_on(*binding.device);
+  const bpf::Limits limits = origins_.kernel_limits(resolved);
   bool is_limited = false;
   for (const Resource resource : kResources) {
     const std::size_t key = index_of(resource);
@@ -135,19 +163,23 @@ void KernelMeter::write_limits(const NodeMap::Binding& binding, bool only_tighte
     const __s64 own = std::min(limits.enforced[key], only_tighter ? gauge.limits[1] : bpf::kNoLimit);
     // A new reserve must not refuse a group before that has learnt that it may use it.
     const __s64 unreserved = only_tighter ? gauge.limits[0] : kernel_limit(value_of(resolved.unreserved[resource]));
+    if (own == limits.enforced[key]) atomically(gauge.origins[0]) = limits.origins[key][0];
+    atomically(gauge.origins[1]) = limits.origins[key][1];
     atomically(gauge.limits[0]) = std::min(own, unreserved);
     atomically(gauge.limits[1]) = own;
     atomically(gauge.observed_limit) = limits.observed[key];
     is_limited |= gauge.limits[0] != bpf::kNoLimit;
   }
   atomically(node.may_use_reserve) = limits.may_use_reserve | (only_tighter ? node.may_use_reserve : 0);
+  atomically(node.terminate_after) = limits.terminate_after;
   atomically(node.is_limited) = is_limited ? 1 : 0;
 }
 
 // Whether a template could give it another limit than its own. Half the table is kept for cgroups that are in use.
+// The root's nodes have the names of the devices, for a daemon that starts after one has gone.
 bool KernelMeter::needs_own_nodes(const Group& group) const {
-  if (!group.overrides.empty() || (group.parent == nullptr && tree_.rulebook()->enforces_reserve())) return true;
-  if (!group.made_by_root || nodes_.size() >= bpf::kMaxNodes / 2) return false;
+  if (!group.overrides.empty() || group.parent == nullptr) return true;
+  if (!group.made_by_root || loaded_->shared().taken[bpf::kNodeTable] >= bpf::kMaxNodes / 2) return false;
   const GroupRules rules = tree_.rules_of(group);
   if (rules.is_particular()) return true;
   // A cpuset that we cannot watch may not have been written yet.
@@ -160,7 +192,7 @@ void KernelMeter::apply(const Group& group, bool only_tighter) {
   take_news();
   for (const NodeMap::Binding* binding : nodes_.of(group)) write_limits(*binding, only_tighter);
   if (!group.gone && needs_own_nodes(group)) {
-    for (const Device* device : devices_.listed()) nodes_.make(group, *device);
+    for (const Device* device : devices_.listed()) nodes_.make(group, *device, origins_);
   }
   overridden_.erase(group.id);
   if (std::ranges::any_of(group.overrides, has_limits)) overridden_.insert(group.id);
@@ -169,60 +201,28 @@ void KernelMeter::apply(const Group& group, bool only_tighter) {
 
 void KernelMeter::forget(const Group& group) {
   nodes_.forget(group);
+  sweeper_.plan();
   if (overridden_.erase(group.id) != 0) update_gates();
 }
 
 void KernelMeter::sample(const Group& top) {
   take_news();
-  nodes_.add_up(top);
-}
-
-std::optional<Counts> KernelMeter::counts(const Group& group, const Device& device) const {
-  const NodeMap::Binding* binding = nodes_.find(group, device);
-  if (binding == nullptr || loaded_->node(binding->slot).is_used == 0) return std::nullopt;
-  Counts counts;
-  for (const Resource resource : kResources) {
-    bpf::Gauge& gauge = loaded_->node(binding->slot).of[index_of(resource)];
-    const Count held = count_of(atomically(gauge.held));
-    counts[resource] = {.current = held,
-                        .peak = std::max(held, count_of(atomically(gauge.peak))),
-                        .refused = atomically(gauge.refused),
-                        .would_refuse = atomically(gauge.would_refuse),
-                        .created = std::min(binding->created[resource], kMaxCount),
-                        .held_at_end = std::min(binding->held_at_end[resource], kMaxCount)};
-  }
-  return counts;
-}
-
-std::vector<LeftCounts> KernelMeter::take_counts(const std::function<bool(const Device&)>& is_meant) {
-  sample(tree_.root());
-  std::vector<LeftCounts> left;
-  for (const auto& [slot, binding] : nodes_.all()) {
-    const auto found = is_meant(*binding.device) ? counts(*binding.group, *binding.device) : std::nullopt;
-    if (!found) continue;
-    left.push_back({binding.group, binding.device, *found});
-    for (const Resource resource : kResources) {
-      bpf::Gauge& gauge = loaded_->node(slot).of[index_of(resource)];
-      atomically(gauge.refused) -= (*found)[resource].refused;
-      atomically(gauge.would_refuse) -= (*found)[resource].would_refuse;
-      atomically(gauge.peak) = 0;
-      atomically(loaded_->node(slot).created[index_of(resource)]) = 0;
-      atomically(loaded_->node(slot).held_at_end[index_of(resource)]) = 0;
-    }
-  }
-  return left;
+  readings_.sample(top);
 }
 
 std::vector<LeftCounts> KernelMeter::drop_ended_devices() {
-  const std::set<const Device*> ended = nodes_.ended_devices();
+  take_news();
+  const std::set<std::uint64_t> ended = nodes_.ended_devices();
   if (ended.empty()) return {};
-  std::vector<LeftCounts> left = take_counts([&](const Device& device) { return ended.contains(&device); });
-  for (const Device* device : ended) nodes_.forget(*device);
+  std::vector<LeftCounts> left = readings_.take(tree_.root(), [&](auto device) { return ended.contains(device); });
+  for (const std::uint64_t device : ended) nodes_.forget_device(device);
+  sweeper_.plan();
   return left;
 }
 
 std::vector<LeftCounts> KernelMeter::stop() {
-  std::vector<LeftCounts> left = take_counts([](const Device& /*device*/) { return true; });
+  take_news();
+  std::vector<LeftCounts> left = readings_.take(tree_.root(), [](auto /*device*/) { return true; });
   if (loaded_->is_unloaded()) return left;
   loaded_->reset();
   loader::detach_gates(loaded_->generation());
@@ -277,13 +277,17 @@ void KernelMeter::describe(model::Description& description) const {
   }
   const char* gates = shared.facts.gates_are_lsm != 0 ? "lsm" : "fmod_ret";
   description.meter_gates = has_gates_.value_or(false) && gate_problem_.empty() ? gates : "";
-  description.meter_overflows = std::accumulate(std::begin(shared.overflows), std::end(shared.overflows), Count{0});
+  description.meter_overflows = std::accumulate(std::begin(shared.overflows), std::end(shared.overflows), Count{shared.lost_records});
 
   const auto trouble = [&](std::string message, const char* remedy) {
     if (!message.empty()) description.troubles.push_back({"meter", std::move(message), remedy});
   };
   trouble(gate_problem_, "see dmesg; rdmacgd keeps trying");
   trouble(template_problem_, "use presets, or fewer rules with wildcards");
+  if (shared.lost_records != 0) {
+    description.troubles.push_back({"history", lost_records_text(shared.lost_records),
+                                    "their limits held; rdmacgd --unload-meter and a restart clear this"});
+  }
   for (std::size_t table = 0; table < bpf::kTables; ++table) {
     if (shared.overflows[table] == 0) continue;
     trouble(fmt::format("the kernel meter's table of {} was full {} times, and what did not fit went on uncounted",

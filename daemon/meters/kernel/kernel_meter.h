@@ -1,18 +1,14 @@
 // The meter of every process. Programs in the kernel count and refuse; the daemon gives them limits and reads counts.
 #pragma once
 
-#include "daemon/meters/kernel/failures.h"
+#include "daemon/meters/kernel/readings.h"
 #include "daemon/meters/kernel/recounter.h"
-#include "daemon/meters/parts.h"
+#include "daemon/meters/kernel/sweeper.h"
 
 namespace rdmacg::daemon {
 
-// What the meter has counted for a group, and no longer keeps.
-struct LeftCounts {
-  const Group* group;
-  const Device* device;
-  Counts counts;
-};
+// Records the failures in the remains of a meter, and returns its counts. See loader/remains.h.
+std::vector<LeftCounts> take_remains(const std::shared_ptr<const Loaded>& remains, const MeterParts& parts);
 
 class KernelMeter final : public Meter {
  public:
@@ -23,6 +19,8 @@ class KernelMeter final : public Meter {
   [[nodiscard]] const Loaded& loaded() const { return *loaded_; }
   // Whether it has the contexts that are older than it is.
   [[nodiscard]] bool has_adopted_all() const { return was_counting_ || recounter_.has_adopted_all(); }
+  // Whether it has looked for them since this daemon started.
+  [[nodiscard]] bool has_surveyed() const { return recounter_.has_adopted_all(); }
   // Frees the nodes of devices that have been removed.
   [[nodiscard]] std::vector<LeftCounts> drop_ended_devices();
   // Counts and refuses no more.
@@ -43,7 +41,9 @@ class KernelMeter final : public Meter {
   void take_news() override;
   void catch_up(Source::Callback done) override { recounter_.recount(std::move(done)); }
   void sample(const Group& top) override;
-  [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override;
+  [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override {
+    return readings_.counts(group, device);
+  }
   [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override;
   void audit(bool quick, std::function<void(model::AuditReport)> done) override;
   void describe(model::Description& description) const override;
@@ -51,19 +51,21 @@ class KernelMeter final : public Meter {
  private:
   void on_bell();
   void apply(const Group& group, bool only_tighter);
-  void write_limits(const NodeMap::Binding& binding, bool only_tighter) const;
+  void write_limits(const NodeMap::Binding& binding, bool only_tighter);
   [[nodiscard]] bool needs_own_nodes(const Group& group) const;
   void update_templates();
   void update_gates();
-  std::vector<LeftCounts> take_counts(const std::function<bool(const Device&)>& is_meant);
 
   std::shared_ptr<const Loaded> loaded_;
   DeviceList& devices_;
   GroupTree& tree_;
   bool watches_cpusets_;
   bool was_counting_;
+  Origins origins_;
   NodeMap nodes_;
+  Readings readings_;
   KernelFailures failures_;
+  Sweeper sweeper_;
   Recounter recounter_;
   std::pair<std::shared_ptr<const Rulebook>, std::uint64_t> templates_of_;  // and the version of the devices
   std::set<std::uint64_t> overridden_;                                      // groups with limits from `set`

@@ -15,8 +15,10 @@
 #include "base/text.h"
 #include "base/unix_socket.h"
 #include "daemon/io/log.h"
+#include "daemon/meters/kernel/units.h"
 #include "loader/loader.h"
 #include "loader/pins.h"
+#include "loader/remains.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -70,6 +72,24 @@ Result<std::shared_ptr<const Loaded>> Loaded::open() {
   return loaded;
 }
 
+Result<std::shared_ptr<const Loaded>> Loaded::open_remains(const std::string& path) {
+  const Fd file(::open(path.c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC));
+  if (!file) return system_failure("cannot open {}", path);
+  return loader::MappedTables::in_file(file).map([](loader::MappedTables tables) {
+    return std::make_shared<const Loaded>(Loaded{std::move(tables), loader::Control(Fd())});
+  });
+}
+
+WallTime Loaded::wall_time_of(__u64 nanoseconds) const {
+  using namespace std::chrono;
+  const microseconds before = age_of(0);
+  const microseconds boot = wall_time().time_since_epoch() - before;
+  const bool is_precise = age_of(0) - before < 10ms;
+  __s64& known = shared().boot_time;
+  if (known == 0 || (is_precise && abs(boot - microseconds(known)) > 100ms)) known = boot.count();
+  return WallTime(microseconds(known + static_cast<__s64>(nanoseconds / 1000)));
+}
+
 bool Loaded::has_hooks() const { return !is_unloaded() && shared().facts.module == loader::module_id("ib_uverbs"); }
 
 bool Loaded::is_up_to_date() const {
@@ -79,17 +99,18 @@ bool Loaded::is_up_to_date() const {
 void Loaded::reset() const {
   loader::atomically(shared().root_cgroup) = 0;
   control.run(bpf::kSweep);
-  for (const bpf::Account& account : tables.accounts()) {
-    if (account.is_open != 0) control.run(bpf::kEndAccount, {account.ufile});
-  }
+  loader::for_each_bit(shared().account_slots, [&](std::uint32_t slot) { control.run(bpf::kEndAccount, {slot}); });
+  loader::for_each_bit(shared().report_slots, [&](std::uint32_t slot) {
+    control.run(bpf::kFreeReport, {slot, loader::atomically(tables.reports()[slot].word)});
+  });
   // A node can go only after those that name it.
   for (bool has_freed = true; std::exchange(has_freed, false);) {
-    std::array slots = std::to_array(shared().node_slots);
-    loader::take_bits(slots, [&](std::uint32_t slot) { has_freed |= control.run(bpf::kFreeNode, {slot}).out[0] != 0; });
+    loader::for_each_bit(shared().node_slots,
+                         [&](std::uint32_t slot) { has_freed |= control.run(bpf::kFreeNode, {slot}).out[0] != 0; });
   }
-  loader::take_bits(shared().changed_reports,
-                    [&](std::uint32_t index) { loader::atomically(tables.reports()[index].word) = 0; });
   std::ranges::fill(shared().overflows, 0);
+  shared().lost_records = 0;
+  if (loader::atomically(shared().taken[bpf::kAccountTable]) == 0) shared().accounts_end = 0;
 }
 
 Result<Fd> lock_kernel_meter() {
@@ -113,8 +134,9 @@ bool is_owner(const bpf::Shared& shared, const std::string& runtime_dir) {
 
 void unload_own_meter(const std::string& runtime_dir) {
   const auto tables = loader::MappedTables::open();
-  if (!tables || !is_owner(tables->shared(), runtime_dir)) return;
-  const Result<> done = loader::unload();
+  const bool has_todays = tables && is_owner(tables->shared(), runtime_dir);
+  if (!has_todays && !loader::has_older_meter(runtime_dir)) return;
+  const Result<> done = loader::retire_older_meter().and_then(loader::retire_meter);
   log(done ? LOG_NOTICE : LOG_ERR,
       done ? "unloaded the kernel meter, since the policy asks for the shim" : done.error());
 }

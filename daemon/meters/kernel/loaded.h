@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "base/clock.h"
 #include "loader/mapped_tables.h"
 
 namespace rdmacg::daemon {
@@ -10,10 +11,14 @@ namespace rdmacg::daemon {
 struct Loaded {
   // Fails unless its hooks are on the ib_uverbs that is in the kernel now.
   static Result<std::shared_ptr<const Loaded>> open();
+  // The tables of a meter that has gone. No program runs on them.
+  static Result<std::shared_ptr<const Loaded>> open_remains(const std::string& path);
 
   [[nodiscard]] bpf::Shared& shared() const { return tables.shared(); }
   [[nodiscard]] bpf::Node& node(std::uint32_t slot) const { return tables.nodes()[slot % bpf::kMaxNodes]; }
   [[nodiscard]] std::uint32_t generation() const { return loader::atomically(shared().generation); }
+  // Of a time of the programs'. Every daemon gets the same answer, until the clock is set.
+  [[nodiscard]] WallTime wall_time_of(__u64 nanoseconds) const;
 
   [[nodiscard]] bool is_unloaded() const { return loader::atomically(shared().is_unloaded) != 0; }
   // A kprobe dies with its module.
@@ -26,7 +31,7 @@ struct Loaded {
 
   loader::MappedTables tables;
   loader::Control control;
-  loader::Bell bell;
+  std::optional<loader::Bell> bell;
 };
 
 // Only one daemon on a node can hold it.
@@ -36,7 +41,7 @@ Result<Fd> lock_kernel_meter();
 // are the reason if it has failed. It takes 80 s at most, and calls `on_wait` ten times a second.
 std::string have_meter_loaded(const std::function<void()>& on_wait = {});
 
-// For the daemon with that runtime folder. It leaves another daemon's meter alone.
+// For the daemon with that runtime folder. It keeps the meter's remains, and leaves another daemon's alone.
 void unload_own_meter(const std::string& runtime_dir);
 bool is_owner(const bpf::Shared& shared, const std::string& runtime_dir);
 

@@ -9,6 +9,24 @@ namespace rdmacg::daemon {
 
 using loader::atomically;
 
+namespace {
+
+// Until this has succeeded, the programs may free the node and use its slot for another.
+bool claim_node(bpf::Node& node) {
+  auto refs = atomically(node.refs);
+  const auto is_cgroups = [&] { return node.is_listed != 0 && node.device != 0 && node.cgroup != bpf::kTrialCgroup; };
+  if (!is_cgroups()) return false;
+  for (__s64 before = refs; before > 0;) {
+    if (!refs.compare_exchange_weak(before, before | bpf::kDaemonsRef)) continue;
+    if (is_cgroups()) return true;
+    refs &= ~bpf::kDaemonsRef;
+    break;
+  }
+  return false;
+}
+
+}  // namespace
+
 NodeMap::NodeMap(const Loaded& loaded, DeviceList& devices, GroupTree& tree,
                  std::function<void(const Binding&)> on_bound)
     : loaded_(loaded), devices_(devices), tree_(tree), on_bound_(std::move(on_bound)) {
@@ -24,11 +42,9 @@ NodeMap::~NodeMap() {
 
 void NodeMap::take_news() {
   loader::take_bits(loaded_.shared().changed_nodes, [&](std::uint32_t slot) {
-    bpf::Node& node = loaded_.node(slot);
-    if (node.device == 0 && atomically(node.refs) > 0) guards_[node.cgroup] = slot;
+    if (leaving_.contains(slot) && atomically(loaded_.node(slot).accounts) == 0) return;
     if (bind(slot) != nullptr) tell_tree(bindings_.at(slot));
   });
-  std::erase_if(unfreed_, [&](std::uint32_t slot) { return loaded_.control.run(bpf::kFreeNode, {slot}).out[0] != 0; });
 }
 
 void NodeMap::tell_tree(Binding& binding) {
@@ -38,7 +54,7 @@ void NodeMap::tell_tree(Binding& binding) {
   const bool is_open = atomically(node.accounts) > 0;
   if (std::exchange(binding.opened, opened) != opened) {
     for (const uid_t user : {node.first_uid, node.last_uid})
-      tree_.note_user(group, user, wall_time_of(node.first_opened));
+      tree_.note_user(group, user, loaded_.wall_time_of(node.first_opened));
     follow_cpusets(group);
   }
   if (std::exchange(binding.is_open, is_open) == is_open) return;
@@ -62,53 +78,50 @@ void NodeMap::note_users() {
   }
 }
 
-// The device may have gone while no daemon ran.
+// The device may have gone while no daemon ran, and another have taken its number.
 const Device* NodeMap::device_of(const bpf::Node& root) {
-  const dev_t number = user_number(root.device);
-  const Device* gone = nullptr;
+  const dev_t number = number_of(root.device);
+  const bool has_inode = root.device >> 32 != 0;
+  devices_.refresh();
   for (const Device& device : devices_.all()) {
-    if (device.identity.number == number) gone = &device;
+    if (has_inode ? kernel_device(device.identity) == root.device : device.listed && device.identity.number == number) {
+      return &device;
+    }
   }
-  if (gone != nullptr) devices_.refresh();
-  return gone != nullptr && !devices_.numbers().contains(number) ? gone : devices_.by_number(number);
+  return &devices_.named(root.name[0] != 0 ? text_of(root.name) : DeviceList::name_by_number(number));
 }
 
 const NodeMap::Binding* NodeMap::bind(std::uint32_t slot) {
+  if (const Binding* known = at(slot)) return known;
   bpf::Node& node = loaded_.node(slot);
-  if (slot == 0 || atomically(node.refs) <= 0 || node.device == 0 || node.cgroup == bpf::kTrialCgroup) return nullptr;
-  // A slot is used again at once when two threads have raced to make one node.
-  if (const Binding* known = at(slot); known != nullptr && known->cgroup == node.cgroup) return known;
-  unbind(slot);
+  if (slot == 0 || !claim_node(node)) return nullptr;
   const Binding* parent = bind(node.parent);
-  const Device* device = parent != nullptr ? parent->device : node.parent == 0 ? device_of(node) : nullptr;
-  if (device == nullptr) return nullptr;
+  if (parent == nullptr && node.parent != 0) {
+    // Its maker has not yet finished with it.
+    atomically(loaded_.shared().changed_nodes[slot / 64]) |= __u64{1} << slot % 64;
+    return nullptr;
+  }
+  const Device* device = parent != nullptr ? parent->device : device_of(node);
   const Group& group = parent == nullptr
                            ? tree_.root()
                            : tree_.remember(*parent->group, text_of(node.name), {node.cgroup, node.root_only != 0});
-  unfreed_.erase(slot);
-  if (const Binding* rival = find(group, *device)) unbind(rival->slot);
-  slots_[{group.id, device->id}] = slot;
-  const Binding& binding = bindings_[slot] = {slot, &group, device, device->identity, node.cgroup};
+  leaving_.erase(slot);
+  slots_[{group.id, node.device}] = slot;
+  children_.insert({node.parent, slot});
+  const Binding& binding = bindings_[slot] = {slot, &group, device};
   on_bound_(binding);
   return &binding;
 }
 
 void NodeMap::unbind(std::uint32_t slot) {
-  const auto entry = bindings_.extract(slot);
-  if (!entry) return;
-  const Binding& binding = entry.mapped();
-  slots_.erase({binding.group->id, binding.device->id});
+  const Binding binding = bindings_.extract(slot).mapped();
+  slots_.erase({binding.group->id, loaded_.node(slot).device});
   if (binding.is_open) tree_.context_closed(*binding.group);
 }
 
 const NodeMap::Binding* NodeMap::at(std::uint32_t slot) const {
   const auto found = bindings_.find(slot);
   return found == bindings_.end() ? nullptr : &found->second;
-}
-
-const NodeMap::Binding* NodeMap::find(const Group& group, const Device& device) const {
-  const auto found = slots_.find({group.id, device.id});
-  return found == slots_.end() ? nullptr : at(found->second);
 }
 
 std::vector<const NodeMap::Binding*> NodeMap::of(const Group& group) const {
@@ -119,44 +132,23 @@ std::vector<const NodeMap::Binding*> NodeMap::of(const Group& group) const {
   return found;
 }
 
-void NodeMap::add_up(const Group& top) {
-  const std::vector<const Binding*> own = of(top);
-  if (own.empty()) return;
-  for (const Binding* each : own) {
-    bpf::Node& node = loaded_.node(each->slot);
-    PerResource<Count> created;
-    PerResource<Count> held_at_end;
-    for (const Resource resource : kResources) {
-      created[resource] = atomically(node.created[index_of(resource)]);
-      held_at_end[resource] =
-          resource == Resource::hca_handle ? 0 : atomically(node.held_at_end[index_of(resource)]).load();
-    }
-    bindings_.at(each->slot).created = with_sums(created);
-    bindings_.at(each->slot).held_at_end = with_sums(held_at_end);
+std::vector<std::uint32_t> NodeMap::children_of(std::uint32_t slot) const {
+  std::vector<std::uint32_t> found;
+  for (auto each = children_.lower_bound({slot, 0}); each != children_.end() && each->first == slot; ++each) {
+    found.push_back(each->second);
   }
-  for (const auto& child : top.children) {
-    add_up(*child);
-    for (const Binding* below : of(*child)) {
-      const Binding* above = find(top, *below->device);
-      if (above == nullptr) continue;
-      Binding& sums = bindings_.at(above->slot);
-      for (const Resource resource : kResources) {
-        sums.created[resource] += below->created[resource];
-        sums.held_at_end[resource] += below->held_at_end[resource];
-      }
-    }
-  }
+  return found;
 }
 
-const NodeMap::Binding* NodeMap::make(const Group& group, const Device& device) {
-  if (const Binding* known = find(group, device)) return known;
-  const Binding* parent = group.parent == nullptr ? nullptr : make(*group.parent, device);
+const NodeMap::Binding* NodeMap::make(const Group& group, const Device& device, Origins& origins) {
+  const std::uint64_t key = kernel_device(device.identity);
+  if (const auto known = slots_.find({group.id, key}); known != slots_.end()) return at(known->second);
+  const Binding* parent = group.parent == nullptr ? nullptr : make(*group.parent, device, origins);
   if (group.parent != nullptr && parent == nullptr) return nullptr;
   bpf::Shared& shared = loaded_.shared();
-  shared.requested = kernel_limits(tree_.rules_of(group).limits_on(device));
+  shared.requested = origins.kernel_limits(tree_.rules_of(group).limits_on(device));
   const std::uint64_t cgroup = parent == nullptr ? shared.root_cgroup : group.cgroup_id;
-  const bpf::Request made = loaded_.control.run(
-      bpf::kMakeNode, {cgroup, kernel_number(device.identity.number), parent == nullptr ? 0 : parent->slot});
+  const bpf::Request made = loaded_.control.run(bpf::kMakeNode, {cgroup, key, parent == nullptr ? 0 : parent->slot});
   const auto slot = static_cast<std::uint32_t>(made.out[0]);
   if (slot == 0) return nullptr;
   bpf::Node& node = loaded_.node(slot);
@@ -165,37 +157,49 @@ const NodeMap::Binding* NodeMap::make(const Group& group, const Device& device) 
   return bind(slot);
 }
 
-void NodeMap::free_node(std::uint32_t slot) {
-  unbind(slot);
-  if (loaded_.control.run(bpf::kFreeNode, {slot}).out[0] == 0) unfreed_.insert(slot);
-}
-
-void NodeMap::forget(const Group& group) {
-  for (const Binding* binding : of(group)) free_node(binding->slot);
-  if (const auto guard = guards_.extract(group.cgroup_id)) free_node(guard.mapped());
-}
-
-std::set<const Device*> NodeMap::ended_devices() const {
-  std::set<const Device*> ended;
+std::set<std::uint64_t> NodeMap::ended_devices() const {
+  std::set<std::uint64_t> ended;
   for (const Binding* root : of(tree_.root())) {
+    bpf::Node& node = loaded_.node(root->slot);
     const Device& device = *root->device;
-    const dev_t number = root->identity.number;
-    if (number == 0 || (device.listed && device.identity == root->identity)) continue;
-    const bool is_idle = atomically(loaded_.node(root->slot).of[bpf::kContexts].held) == 0;
-    if (is_idle || device.listed || devices_.numbers().contains(number)) ended.insert(&device);
+    // One that is in another network namespace is never listed.
+    const dev_t number = number_of(node.device);
+    const bool is_hidden = device.name == DeviceList::name_by_number(number) && !devices_.numbers().contains(number);
+    const bool is_there = is_hidden || (device.listed && kernel_device(device.identity) == node.device);
+    if (!is_there && atomically(node.of[bpf::kContexts].held) <= 0) ended.insert(node.device);
   }
   return ended;
 }
 
-void NodeMap::forget(const Device& device) {
+void NodeMap::let_go(std::uint32_t slot) {
+  unbind(slot);
+  leaving_[slot] = departures_++;
+}
+
+void NodeMap::forget(const Group& group) {
+  for (const Binding* binding : of(group)) let_go(binding->slot);
+}
+
+void NodeMap::forget_device(std::uint64_t device) {
   std::vector<std::pair<std::size_t, std::uint32_t>> deepest_first;
   for (const auto& [slot, binding] : bindings_) {
-    if (binding.device == &device) deepest_first.emplace_back(binding.group->path.size(), slot);
+    if (loaded_.node(slot).device == device) deepest_first.emplace_back(binding.group->path.size(), slot);
   }
   std::ranges::sort(deepest_first, std::greater());
-  for (const auto& [depth, slot] : deepest_first) free_node(slot);
-  for (const auto& [depth, slot] : deepest_first) {
-    if (unfreed_.contains(slot) && bind(slot) != nullptr) tell_tree(bindings_.at(slot));
+  for (const auto& [depth, slot] : deepest_first) let_go(slot);
+}
+
+// A node leaves after those below it.
+void NodeMap::free_leaving(std::uint64_t departures) {
+  std::map<std::uint64_t, std::uint32_t> in_order;
+  for (const auto& [slot, number] : leaving_) {
+    if (number < departures) in_order[number] = slot;
+  }
+  for (const auto& [number, slot] : in_order) {
+    const std::uint32_t parent = loaded_.node(slot).parent;
+    if (loaded_.control.run(bpf::kFreeNode, {slot}).out[0] == 0) continue;
+    leaving_.erase(slot);
+    children_.erase({parent, slot});
   }
 }
 

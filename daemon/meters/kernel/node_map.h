@@ -1,9 +1,10 @@
-// Ties the meter's nodes to groups and devices. The kernel programs make nodes, and only the daemon frees them.
+// Ties the meter's nodes to groups and devices. Once a node is bound, the programs leave it for the daemon to free.
 #pragma once
 
 #include "daemon/devices/device_list.h"
 #include "daemon/groups/group_tree.h"
 #include "daemon/meters/kernel/loaded.h"
+#include "daemon/meters/kernel/origins.h"
 
 namespace rdmacg::daemon {
 
@@ -13,13 +14,8 @@ class NodeMap {
     std::uint32_t slot;
     const Group* group;
     const Device* device;
-    host::DeviceIdentity identity;  // the device's, when the node was bound
-    std::uint64_t cgroup;
     std::uint64_t opened = 0;  // accounts that the tree has been told of
     bool is_open = false;      // the tree counts one context for all the node's accounts, and so keeps the group
-    // With those of its descendants, as of the last add_up().
-    PerResource<Count> created;
-    PerResource<Count> held_at_end;
   };
 
   // `on_bound` gives a node its limits.
@@ -36,31 +32,34 @@ class NodeMap {
   // Null for a slot that stands for no cgroup on a device.
   const Binding* bind(std::uint32_t slot);
   [[nodiscard]] const Binding* at(std::uint32_t slot) const;
-  [[nodiscard]] const Binding* find(const Group& group, const Device& device) const;
+  // A device that has gone and come back can have several.
   [[nodiscard]] std::vector<const Binding*> of(const Group& group) const;
   [[nodiscard]] const std::unordered_map<std::uint32_t, Binding>& all() const { return bindings_; }
-
-  // The programs count these at the leaves alone. This adds them up, here and below.
-  void add_up(const Group& top);
+  // The nodes right below one, those that are leaving included.
+  [[nodiscard]] std::vector<std::uint32_t> children_of(std::uint32_t slot) const;
 
   // Makes it ahead of its first context, and its ancestors too. Null if there is no room.
-  const Binding* make(const Group& group, const Device& device);
-  [[nodiscard]] std::size_t size() const { return bindings_.size() + guards_.size(); }
-  void forget(const Group& group);
+  const Binding* make(const Group& group, const Device& device, Origins& origins);
 
-  // Devices that have gone and hold no context, or whose number has passed to another.
-  [[nodiscard]] std::set<const Device*> ended_devices() const;
-  // A node that is in use again is bound anew.
-  void forget(const Device& device);
+  // The devices, as the programs know them, that have gone and hold no context.
+  [[nodiscard]] std::set<std::uint64_t> ended_devices() const;
+
+  // These unbind nodes, which are then leaving. They keep their counts until free_leaving().
+  void forget(const Group& group);
+  void forget_device(std::uint64_t device);
+  [[nodiscard]] std::uint64_t departures() const { return departures_; }
+  [[nodiscard]] bool has_leaving() const { return !leaving_.empty(); }
+  // Frees those of the first so many departures that nothing names.
+  void free_leaving(std::uint64_t departures);
 
  private:
-  using Key = std::pair<std::uint64_t, std::uint32_t>;  // the ids of a group and a device
+  using Key = std::pair<std::uint64_t, std::uint64_t>;  // a group's id, and a device as the programs know it
 
   const Device* device_of(const bpf::Node& root);
   void tell_tree(Binding& binding);
   void follow_cpusets(const Group& group);
   void unbind(std::uint32_t slot);
-  void free_node(std::uint32_t slot);
+  void let_go(std::uint32_t slot);
 
   const Loaded& loaded_;
   DeviceList& devices_;
@@ -68,8 +67,9 @@ class NodeMap {
   std::function<void(const Binding&)> on_bound_;
   std::unordered_map<std::uint32_t, Binding> bindings_;
   std::map<Key, std::uint32_t> slots_;
-  std::unordered_map<std::uint64_t, std::uint32_t> guards_;  // by cgroup
-  std::set<std::uint32_t> unfreed_;                          // they were still named when their group ended
+  std::set<std::pair<std::uint32_t, std::uint32_t>> children_;  // a parent's slot, and a child's
+  std::unordered_map<std::uint32_t, std::uint64_t> leaving_;    // and the number of each one's departure
+  std::uint64_t departures_ = 0;
 };
 
 }  // namespace rdmacg::daemon

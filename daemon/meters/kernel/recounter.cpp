@@ -10,7 +10,7 @@ namespace {
 bool knows_every_context(const Loaded& loaded) {
   Count contexts = 0;
   for (const bpf::Account& account : loaded.tables.accounts()) {
-    if (account.is_open == 0 || account.context == 0) continue;
+    if (account.is_open == 0 || account.context == 0 || account.main != 0) continue;
     if (!is_alive(account.holder)) return false;
     ++contexts;
   }

@@ -5,6 +5,7 @@
 #include "bpf/tables.h"
 #include "daemon/devices/device.h"
 #include "daemon/groups/rulebook.h"
+#include "daemon/meters/kernel/origins.h"
 
 namespace rdmacg::daemon {
 
@@ -12,6 +13,6 @@ namespace rdmacg::daemon {
 // Nor is one that depends on labels or on a request.
 // If the policy does not fit, this fails and leaves rules that give no limit.
 Result<> write_templates(const Rulebook& rulebook, const std::vector<const Device*>& devices, Count cpus,
-                         bpf::Rules& into);
+                         Origins& origins, bpf::Rules& into);
 
 }  // namespace rdmacg::daemon

@@ -15,8 +15,12 @@ namespace rdmacg::daemon {
 
 inline constexpr unsigned kMinorBits = 20;
 
-inline std::uint32_t kernel_number(dev_t number) { return major(number) << kMinorBits | minor(number); }
-inline dev_t user_number(std::uint32_t number) { return makedev(number >> kMinorBits, number % (1U << kMinorBits)); }
+inline std::uint64_t kernel_device(const host::DeviceIdentity& identity) {
+  return identity.inode << 32 | major(identity.number) << kMinorBits | minor(identity.number);
+}
+inline dev_t number_of(std::uint64_t device) {
+  return makedev(static_cast<std::uint32_t>(device) >> kMinorBits, device % (1U << kMinorBits));
+}
 
 // A count can be below zero for a moment, after a skipped hook.
 inline Count count_of(__s64 value) { return static_cast<Count>(std::max<__s64>(value, 0)); }
@@ -45,13 +49,13 @@ inline __s64 kernel_limit(std::optional<Count> limit) {
   return static_cast<__s64>(std::min(limit.value_or(kMaxCount), kMaxCount));
 }
 
-inline bpf::Limits kernel_limits(const ResolvedLimits& resolved) {
-  bpf::Limits limits{.may_use_reserve = resolved.may_use_reserve != nullptr};
-  for (const Resource resource : kResources) {
-    limits.enforced[index_of(resource)] = kernel_limit(value_of(binding_limit(resolved, resource)));
-    limits.observed[index_of(resource)] = kernel_limit(value_of(resolved.observed[resource]));
-  }
-  return limits;
+inline std::optional<Count> limit_from(__s64 limit) {
+  return limit == bpf::kNoLimit ? std::nullopt : std::optional(count_of(limit));
+}
+
+// 0 is never.
+inline __u32 kernel_streak(std::optional<Count> refusals) {
+  return static_cast<__u32>(std::min<Count>(refusals.value_or(0), INT32_MAX));
 }
 
 // Of a time on CLOCK_BOOTTIME.
@@ -62,7 +66,5 @@ inline std::chrono::microseconds age_of(__u64 nanoseconds) {
   const auto then = static_cast<std::int64_t>(nanoseconds);
   return duration_cast<microseconds>(seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec - then));
 }
-
-inline WallTime wall_time_of(__u64 nanoseconds) { return wall_time() - age_of(nanoseconds); }
 
 }  // namespace rdmacg::daemon

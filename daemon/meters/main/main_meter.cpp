@@ -1,6 +1,7 @@
 #include "daemon/meters/main/main_meter.h"
 
 #include "daemon/io/log.h"
+#include "loader/remains.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -15,13 +16,16 @@ MainMeter::MainMeter(const MeterParts& parts, store::StateLog& state, const stor
       choice_(parts.tree.rulebook()->policy().meter()),
       review_(Source::timer([this] { review(); })),
       after_each_turn_([this] {
-        if (kernel_ && (kernel_->loaded().is_unloaded() || kernel_->has_adopted_all() != shim_->has_kernel_meter())) {
+        if (kernel_ && (kernel_->loaded().is_unloaded() || (kernel_->has_adopted_all() && !shim_->has_kernel_meter()) ||
+                        (may_have_older_ && kernel_->has_surveyed()))) {
           review_.fire_within({});
         }
       }) {
   start(pulse);
-  shim_ = std::make_unique<ShimMeter>(parts, kernel_ && kernel_->has_adopted_all() ? kernel_.get() : nullptr, state,
-                                      saved, worker, pulse);
+  const bool is_covered = kernel_ && (kernel_->has_adopted_all() || loader::has_older_meter(parts_.runtime_dir));
+  shim_ = std::make_unique<ShimMeter>(parts, is_covered ? kernel_.get() : nullptr, state, saved, worker, pulse);
+  if (lock_ && !kernel_) retire_older();
+  take_remains();
 }
 
 void MainMeter::start(Pulse& pulse) {
@@ -61,12 +65,35 @@ void MainMeter::review() {
 // The shim's limits hold until the kernel meter has every context.
 void MainMeter::hand_over() {
   if (kernel_ && kernel_->has_adopted_all()) shim_->set_kernel_meter(kernel_.get());
+  if (!kernel_ || !kernel_->has_surveyed() || !may_have_older_) return;
+  retire_older();
+  take_remains();
+}
+
+// It has enforced beside its successor until now. With no successor it goes too, since nobody could change its limits.
+void MainMeter::retire_older() {
+  may_have_older_ = false;
+  if (const Result<> retired = loader::retire_older_meter(); !retired) log(LOG_ERR, retired.error());
+}
+
+void MainMeter::take_remains() {
+  for (const std::string& path : loader::list_remains(parts_.runtime_dir)) {
+    const Result<std::shared_ptr<const Loaded>> remains = Loaded::open_remains(path);
+    if (!remains) {
+      log(LOG_ERR, remains.error());
+      continue;
+    }
+    shim_->keep(daemon::take_remains(*remains, parts_));
+    if (!kernel_) shim_->restart_totals();
+    parts_.recorder.when_on_disk([path] { unlink(path.c_str()); });
+  }
 }
 
 void MainMeter::detach() {
   const std::unique_ptr<KernelMeter> kernel = std::move(kernel_);
   shim_->keep(kernel->stop());
   shim_->set_kernel_meter(nullptr);
+  shim_->restart_totals();
   if (kernel->loaded().is_unloaded()) lock_ = {};
   set_absence(lock_ ? "ib_uverbs was unloaded" : "it was unloaded, and stays so until rdmacgd is restarted");
   kernel->release_waiters();
@@ -132,19 +159,15 @@ void MainMeter::sample(const Group& top) {
 
 std::optional<Counts> MainMeter::counts(const Group& group, const Device& device) const {
   std::optional<Counts> counts = shim_->counts(group, device);
-  if (!kernel_ || group.is_run()) return counts;
-  const std::optional<Counts> kernel = kernel_->counts(group, device);
-  if (!counts) return kernel;
-  for (const Resource resource : kResources) {
-    model::Usage& usage = (*counts)[resource];
-    const model::Usage live = kernel ? (*kernel)[resource] : model::Usage();
-    usage = {.current = live.current,
-             .peak = std::max(usage.peak, live.peak),
-             .refused = usage.refused + live.refused,
-             .would_refuse = usage.would_refuse + live.would_refuse,
-             .created = usage.created.value_or(0) + live.created.value_or(0),
-             .held_at_end = usage.held_at_end.value_or(0) + live.held_at_end.value_or(0)};
+  if (kernel_ && !group.is_run()) {
+    const std::optional<Counts> live = kernel_->counts(group, device);
+    if (!counts) return live;
+    for (model::Usage& usage : counts->values) usage.current = 0;
+    counts = joined(*counts, live.value_or(Counts()));
   }
+  if (!counts) return counts;
+  // Objects that outlived one meter, and that the next cannot see, are in neither's total.
+  for (model::Usage& usage : counts->values) usage.created = std::max(usage.created.value_or(0), usage.peak);
   return counts;
 }
 

@@ -36,6 +36,8 @@ class MainMeter final : public Meter {
   void attach(const std::string& loaders_words);
   void review();
   void hand_over();
+  void retire_older();
+  void take_remains();
   void detach();
   void load_if_due();
   void set_absence(std::string reason);
@@ -46,6 +48,7 @@ class MainMeter final : public Meter {
   std::string absence_;                      // why it is wanted and not running
   std::optional<std::uint64_t> tried_with_;  // the version of the devices at the last load
   bool is_loading_ = false;
+  bool may_have_older_ = true;  // a meter whose tables have an older format
   std::unique_ptr<KernelMeter> kernel_;
   std::unique_ptr<ShimMeter> shim_;
   Source review_;

@@ -14,6 +14,7 @@ Failure failure_of(Failure::Kind kind, const Account& account, const Peer& peer,
           .uid = peer.uid,
           .command = account.opener.command,
           .group = account.group.id,
+          .workload = account.group.workload().id,
           .cgroup = account.group.path,
           .job = account.group.job_name(),
           .device = &account.device,
@@ -86,11 +87,7 @@ std::optional<ledger::Overrun> Requests::ask(Account& account, const Peer& peer,
 }
 
 Reply Requests::refuse(Account& account, const Peer& peer, const Request& request, const ledger::Overrun& overrun) {
-  return refuse(account, peer, request, overrun.resource, budgets_.breach_of(overrun, account.device, false), &overrun);
-}
-
-Reply Requests::refuse(Account& account, const Peer& peer, const Request& request, Resource resource,
-                       model::Breach breach, const ledger::Overrun* overrun) {
+  const Resource resource = overrun.resource;
   account.lease.budget().count_refusal(resource);
   budgets_.save_path(account.group, account.device);
 
@@ -99,51 +96,24 @@ Reply Requests::refuse(Account& account, const Peer& peer, const Request& reques
   const bool ends = terminate_after && request.streak >= *terminate_after - 1;
   Failure failure =
       failure_of(ends ? Failure::Kind::terminated : Failure::Kind::refused, account, peer, request, resource);
-  failure.breach = std::move(breach);
+  failure.breach = budgets_.breach_of(overrun, account.device, false);
   failure.streak = terminate_after.value_or(0);
   const Reply reply = make_reply(ends ? Verdict::terminate : Verdict::refused, line_for(failure), resource);
-  report(std::move(failure), account, overrun);
+  report(std::move(failure), account, &overrun);
   return reply;
 }
 
-std::optional<Reply> Requests::refuse_for_kernel(Account& account, const Peer& peer, const Request& request) {
-  if (kernel_ == nullptr || !budgets_.terminate_after(account.group, account.device)) return std::nullopt;
-  for (const Resource resource : kResources) {
-    const Count amount = request.amounts[resource];
-    const auto limit = amount == 0 ? std::nullopt : kernel_->tightest_limit(account.group, account.device, resource);
-    if (limit && amount > ledger::room(limit->limit, limit->held)) {
-      return refuse(account, peer, request, resource, *limit, nullptr);
-    }
-  }
-  return std::nullopt;
-}
-
-// The kernel meter has recorded the failure. The shim only needs to know what to print and do.
+// The kernel meter has recorded the failure. The shim only needs to know what to print.
 Reply Requests::explain_kernels_failure(Account* account, const Peer& peer, const Request& request) {
   const Failure* found = kernel_->latest_failure(peer.pid, request.amounts, request.error);
   if (found == nullptr || !found->breach) return make_reply(Verdict::ok);
   if (found->kind == Failure::Kind::failed) return reply_to_rdma_max(*found);
-  Failure failure = *found;
-  const Resource resource = failure.resource;
+  const Resource resource = found->resource;
   for (const Group* run = account == nullptr ? nullptr : &account->group; run != nullptr && run->is_run();
        run = run->parent) {
     ++budgets_.budget(*run, account->device).tally(resource).refused;
   }
-
-  std::optional<Count> terminate_after;
-  for (const Group* each = tree_.by_id(failure.group); each != nullptr && !tree_.is_disabled(); each = each->parent) {
-    terminate_after = tighter(terminate_after, tree_.rules_of(*each).limits_on(*failure.device).terminate_after);
-  }
-  // A 0.1.0 shim sends no streak. This makes it ask before its next create.
-  if (terminate_after && request.streak == 0 && account != nullptr) account->page->counters.of[resource].allowance = 0;
-  const bool ends = terminate_after && request.streak >= *terminate_after && failure.kind == Failure::Kind::refused;
-  if (ends) {
-    failure.kind = Failure::Kind::terminated;
-    failure.streak = *terminate_after;
-    failure.occurrences = 1;
-    if (!recorder_.record_repeat(failure)) recorder_.record(failure, {});
-  }
-  Reply reply = make_reply(ends ? Verdict::terminate : Verdict::ok, line_for(failure), resource);
+  Reply reply = make_reply(Verdict::ok, line_for(*found), resource);
   reply.value = kRefusedByKernelMeter;
   return reply;
 }

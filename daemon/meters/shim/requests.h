@@ -15,10 +15,6 @@ class Requests {
   void set_kernel_meter(KernelMeter* kernel) { kernel_ = kernel; }
   [[nodiscard]] bool has_kernel_meter() const { return kernel_ != nullptr; }
 
-  // A 0.1.0 shim counts only the refusals that it gets from us, and ends its process only on our answer to an ask.
-  // So under terminate_after we refuse what the kernel meter would. Empty if there is room.
-  std::optional<Reply> refuse_for_kernel(Account& account, const Peer& peer, const Request& request);
-
   // Empty if the credit is granted. The caller then hands the refusal to refuse(), if the job still waits.
   std::optional<ledger::Overrun> ask(Account& account, const Peer& peer, const Request& request);
   Reply refuse(Account& account, const Peer& peer, const Request& request, const ledger::Overrun& overrun);
@@ -28,8 +24,6 @@ class Requests {
   Reply headroom(const Peer& peer, const Request& request, std::string_view text);
 
  private:
-  Reply refuse(Account& account, const Peer& peer, const Request& request, Resource resource, model::Breach breach,
-               const ledger::Overrun* overrun);
   Reply explain_kernels_failure(Account* account, const Peer& peer, const Request& request);
   void report(Failure failure, const Account& account, const ledger::Overrun* overrun);
 

@@ -140,7 +140,6 @@ void ShimServer::opened(Connection& connection, Message& message) {
 Reply ShimServer::ask(const Connection& connection, Account& account, const Request& request) {
   const Peer& peer = connection.client->peer();
   account.has_asked = true;
-  if (const std::optional<Reply> reply = requests_.refuse_for_kernel(account, peer, request)) return *reply;
   const std::optional<ledger::Overrun> refusal = requests_.ask(account, peer, request);
   if (!refusal) return {.value = accounts_.count_on(account.device)};
   // A job that stopped waiting for this answer was not refused by it.

@@ -79,6 +79,21 @@ void ShimMeter::keep(const std::vector<LeftCounts>& left) {
   if (!left.empty()) budgets_.save_all();
 }
 
+void ShimMeter::restart_totals() {
+  const auto restart = [this] {
+    for (const auto& [id, account] : accounts_.all()) {
+      PerResource<Count> held;
+      for (const Resource resource : kResources) held[resource] = account.held(resource);
+      held[Resource::other] -= std::min(held[Resource::other], held[Resource::uar]);
+      held[Resource::hca_object] = 0;
+      for (const Resource resource : kResources) {
+        if (resource != Resource::hca_handle) account.page->created[resource] = held[resource];
+      }
+    }
+  };
+  recovery_.when_settled(restart);
+}
+
 void ShimMeter::recover_runtime_dir() {
   write_flags();
   recovery_.survey_soon();

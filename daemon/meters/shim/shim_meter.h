@@ -24,6 +24,8 @@ class ShimMeter final : public Meter {
   [[nodiscard]] bool has_kernel_meter() const { return requests_.has_kernel_meter(); }
   // Adds their peaks and refusals to ours.
   void keep(const std::vector<LeftCounts>& left);
+  // The kernel meter has counted what the open contexts made so far, except for what they still hold.
+  void restart_totals();
 
   void apply_limits(const Group& group) override;
   void tighten_limits(const Group& group) override { budgets_.apply_limits(group, Budgets::Keep::tighter); }

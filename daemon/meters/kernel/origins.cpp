@@ -1,0 +1,57 @@
+#include "daemon/meters/kernel/origins.h"
+
+#include <atomic>
+
+#include "base/json.h"
+#include "daemon/meters/kernel/units.h"
+
+namespace rdmacg::daemon {
+
+Origins::Origins(std::span<bpf::Origin> table, __u64& last) : table_(table), last_(last) {
+  for (const bpf::Origin& each : table_) {
+    if (each.number != 0) numbers_[&each.text[0]] = each.number;
+  }
+}
+
+__u16 Origins::number_of(const model::LimitOrigin& origin) {
+  const std::string text = to_text(Json::array({static_cast<int>(origin.kind), origin.source, origin.pattern}));
+  if (const auto known = numbers_.find(text); known != numbers_.end()) return known->second;
+  if (text.size() >= sizeof(bpf::Origin::text)) return 0;
+  const auto number = static_cast<__u16>(last_++ % UINT16_MAX + 1);
+  bpf::Origin& entry = table_[number % table_.size()];
+  numbers_.erase(&entry.text[0]);
+  entry = {};
+  text.copy(&entry.text[0], text.size());
+  std::atomic_ref(entry.number) = number;
+  return numbers_[text] = number;
+}
+
+std::optional<model::LimitOrigin> Origins::find(std::uint32_t number) const {
+  const bpf::Origin& entry = table_[number % table_.size()];
+  if (number == 0 || entry.number != number) return std::nullopt;
+  const Json fields = Json::parse(&entry.text[0]);
+  return model::LimitOrigin{static_cast<model::LimitOrigin::Kind>(fields.at(0).get<int>()), fields.at(1), fields.at(2)};
+}
+
+bpf::Limits Origins::kernel_limits(const ResolvedLimits& resolved) {
+  bpf::Limits limits{.may_use_reserve = resolved.may_use_reserve != nullptr ? 1U : 0U,
+                     .terminate_after = kernel_streak(resolved.terminate_after)};
+  for (const Resource resource : kResources) {
+    const std::size_t key = index_of(resource);
+    limits.enforced[key] = kernel_limit(value_of(binding_limit(resolved, resource)));
+    limits.observed[key] = kernel_limit(value_of(resolved.observed[resource]));
+    if (const auto origin = binding_origin(resolved, resource)) limits.origins[key][0] = number_of(*origin);
+    if (const auto& observed = resolved.observed[resource]) limits.origins[key][1] = number_of(*observed->origin);
+  }
+  return limits;
+}
+
+std::optional<model::LimitOrigin> binding_origin(const ResolvedLimits& limits, Resource resource) {
+  const std::optional<ResolvedLimit>& limit = binding_limit(limits, resource);
+  if (!limit) return std::nullopt;
+  model::LimitOrigin origin = *limit->origin;
+  if (&limit == &limits.backstop[resource]) origin.kind = model::LimitOrigin::Kind::backstop;
+  return origin;
+}
+
+}  // namespace rdmacg::daemon

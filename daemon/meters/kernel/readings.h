@@ -1,0 +1,49 @@
+// Reads the groups' counts from the meter's nodes.
+#pragma once
+
+#include "daemon/groups/reports.h"
+#include "daemon/meters/kernel/node_map.h"
+
+namespace rdmacg::daemon {
+
+// What the meter has counted for a group, and no longer keeps.
+struct LeftCounts {
+  const Group* group;
+  const Device* device;
+  Counts counts;
+};
+
+// The counts of two parts of a life.
+Counts joined(Counts counts, const Counts& more);
+
+class Readings {
+ public:
+  Readings(const Loaded& loaded, const NodeMap& nodes) : loaded_(loaded), nodes_(nodes) {}
+
+  // The programs count the totals of a life at the leaves alone. This adds them up, here and below. If the programs
+  // saw the cgroup's end, it tells the tree.
+  void sample(const Group& top);
+  [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const;
+
+  // Moves the counts out of the nodes on the devices that are meant. What is still held is left out of `created`,
+  // since the next meter counts that when it finds it.
+  std::vector<LeftCounts> take(const Group& root, const std::function<bool(std::uint64_t device)>& is_meant);
+
+ private:
+  struct Totals {
+    PerResource<Count> created;
+    PerResource<Count> held_at_end;
+    PerResource<Count> held_ticks;  // modulo 2^64
+    __u64 first_opened = ~__u64{0};
+  };
+
+  Totals add_up(std::uint32_t slot);
+  void note_ending(const Group& group) const;
+  [[nodiscard]] Counts counts_at(std::uint32_t slot) const;
+
+  const Loaded& loaded_;
+  const NodeMap& nodes_;
+  std::unordered_map<std::uint32_t, Totals> totals_;  // by slot, as last sampled
+};
+
+}  // namespace rdmacg::daemon
