@@ -4,6 +4,7 @@
 #include "daemon/groups/overrides.h"
 #include "daemon/io/log.h"
 #include "daemon/meters/node_count.h"
+#include "daemon/step_notices.h"
 #include "daemon/store/label_spool.h"
 
 namespace rdmacg::daemon {
@@ -82,6 +83,7 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       flush_state_([this] { state_.flush(); }) {
   if (start.saved.is_from_first_release) drop_copies_of_saved_limits(tree_, saved_limits_path(policy_.place()));
   recorder_.count_with([this] { return count_node(main_meter_, tree_, devices_); });
+  recorder_.follow(step_notices(runtime_.path()));
   state_.rewrite();
   listen();
 }

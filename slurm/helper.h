@@ -66,6 +66,7 @@ inline Answer run_helper(std::vector<std::string> words, std::vector<std::string
   Answer answer;
   if (has_started) {
     if (!read_lines(ends[0], answer.lines)) kill(child, SIGKILL);
+    // While the tasks run, slurmstepd may reap it first.
     int status = -1;
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
     }

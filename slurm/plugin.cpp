@@ -1,17 +1,19 @@
-// The SPANK plugin; docs/slurm.md describes it. It needs only Slurm's header and the standard library.
+// The SPANK plugin; docs/slurm.md describes it. It needs only Slurm's headers and the standard library.
 //
 // What a rule can match comes from slurmd's prolog environment, or from the controller's launch of a batch script. A
-// job's own environment gives only its name and its request. Every hook returns success, whatever has happened.
+// job's own environment gives only its name, its request, and the GPUs that Slurm has written there.
+// Every hook returns success, whatever has happened.
 #include <dlfcn.h>
 
 #include <cstdint>
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
-#include <sstream>
 #include <utility>
 
 #include "helper.h"
+#include "job_gres.h"
+#include "refusal_watch.h"
 
 extern "C" {
 #include <slurm/spank.h>
@@ -35,18 +37,25 @@ constexpr std::uint32_t kBatchStep = 0xfffffffb;
 constexpr std::uint32_t kInteractiveStep = 0xfffffffa;
 constexpr std::uint32_t kNoValue = 0xfffffffe;
 constexpr const char* kShimName = "librdmacg-shim.so";
-// The --rdma of sbatch or salloc. Slurm would hide it from a node whose first step has one of its own. With this
-// prefix, it passes --export=NONE.
-constexpr const char* kJobsRequest = "SLURM_RDMACG_REQUEST";
+// Slurm passes on only the last --rdma, so these carry them all. The first is for sbatch and salloc, and the second for
+// srun. With this prefix, they pass --export=NONE.
+constexpr const char* kJobsRequests = "SLURM_RDMACG_REQUEST";
+constexpr const char* kStepsRequests = "SLURM_RDMACG_STEP_REQUEST";
+// The same for the prolog, where Slurm puts SPANK_ before it.
+constexpr const char* kPrologsRequests = "RDMACG_REQUEST";
+
+enum class Shim { no, yes, automatic };
 
 // Each of Slurm's processes loads the plugin anew, and a slurmstepd serves one step.
 struct State {
   std::string rdmactl;
   std::string shim;
   std::string runtime_dir = "/run/rdmacg";
-  bool loads_shim = true;
+  Shim shim_setting = Shim::automatic;
+  bool loads_shim = false;
   bool binds_for_apptainer = true;
-  std::string request;
+  std::string requests;  // each --rdma, with semicolons between them
+  RefusalWatch* watch = nullptr;
   std::time_t started = 0;
   std::uint32_t ended_tasks = 0;
   bool has_failed = false;
@@ -64,12 +73,12 @@ void read_settings(int count, char** settings) {
     const bool is_flag = value == "yes" || value == "no";
     if (setting.starts_with("runtime_dir=")) {
       state.runtime_dir = value;
-    } else if (setting.starts_with("shim=") && is_flag) {
-      state.loads_shim = value == "yes";
+    } else if (setting.starts_with("shim=") && (is_flag || value == "auto")) {
+      state.shim_setting = !is_flag ? Shim::automatic : value == "yes" ? Shim::yes : Shim::no;
     } else if (setting.starts_with("apptainer=") && is_flag) {
       state.binds_for_apptainer = value == "yes";
     } else if (spank_context() == S_CTX_SLURMD) {
-      slurm_error("rdmacg: plugstack.conf: \"%s\" is none of shim=no, apptainer=no and runtime_dir=DIR",
+      slurm_error("rdmacg: plugstack.conf: \"%s\" is none of shim=auto|yes|no, apptainer=yes|no and runtime_dir=DIR",
                   setting.data());
     }
   }
@@ -95,8 +104,8 @@ std::string job_variable(spank_t spank, const std::string& name) {
   return "";
 }
 
-std::string own_variable(const char* name) {
-  const char* value = std::getenv(name);
+std::string own_variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
   return value == nullptr ? "" : value;
 }
 
@@ -110,28 +119,21 @@ int harmlessly(const Work& work) noexcept {
   return ESPANK_SUCCESS;
 }
 
-bool drops_a_key(const std::string& earlier, const std::string& later) {
-  std::istringstream assignments(earlier);
-  for (std::string each; std::getline(assignments, each, ',');) {
-    if (("," + later).find("," + each.substr(0, each.find('=') + 1)) == std::string::npos) return true;
-  }
-  return false;
-}
-
 // A mistyped request is refused at submission, where rdmactl is there to tell. On the node it is only ignored.
 int take_request(int /*value*/, const char* text, int is_remote) {
   constexpr int kWrongUsage = 2;
   bool is_valid = true;
   harmlessly([&] {
-    const std::string earlier = std::exchange(state.request, text == nullptr ? "" : text);
-    if (spank_context() == S_CTX_ALLOCATOR) setenv(kJobsRequest, state.request.c_str(), 1);
-    // Slurm sends only the last one on. Inside a job, the earlier one is the job's own, and stays.
-    const bool is_new_job = spank_context() == S_CTX_ALLOCATOR || own_variable("SLURM_JOB_ID").empty();
-    if (is_remote == 0 && is_new_job && drops_a_key(earlier, state.request)) {
-      slurm_info("rdmacg: --rdma=%s replaces --rdma=%s; to keep both, join them with a comma", state.request.c_str(),
-                 earlier.c_str());
+    const std::string request = text == nullptr ? "" : text;
+    const bool is_first = is_remote != 0 || state.requests.empty();
+    state.requests = is_first ? request : state.requests + ";" + request;
+    if (is_remote != 0) return;
+    if (spank_context() == S_CTX_ALLOCATOR) {
+      setenv(kJobsRequests, state.requests.c_str(), 1);
+    } else if (!is_first) {
+      setenv(kStepsRequests, state.requests.c_str(), 1);
     }
-    const Answer answer = is_remote != 0 ? Answer() : rdmactl({"check", state.request});
+    const Answer answer = rdmactl({"check", request});
     is_valid = answer.status != kWrongUsage || answer.lines.empty();
     if (!is_valid) slurm_error("--rdma: %s", answer.lines.front().c_str());
   });
@@ -145,16 +147,74 @@ spank_option option{const_cast<char*>("rdma"),
                     0,
                     take_request};
 
+// Empty where the prolog's environment is right. A job that has GPUs has some on each of its nodes.
+std::string corrected_gres(const std::string& job) {
+  if (own_variable("SLURM_JOB_GPUS").empty()) return "";
+  const std::string job_nodes = own_variable("SLURM_JOB_NUM_NODES");
+  if (job_nodes.empty() || job_nodes == std::to_string(NodeSet(own_variable("SLURM_NODELIST")).size())) return "";
+  return ask_for_gres(job, own_variable("SLURMD_NODENAME"), own_variable("SLURM_CONF"));
+}
+
 void label_job(spank_t spank) {
-  char* request = nullptr;
-  spank_option_getopt(spank, &option, &request);
-  std::vector<std::string> words{"prolog", std::to_string(item(spank, S_JOB_ID)), own_variable("SLURM_JOB_SLUID"),
-                                 request == nullptr ? "" : request};
+  char* last_request = nullptr;
+  spank_option_getopt(spank, &option, &last_request);
+  const std::string job = std::to_string(item(spank, S_JOB_ID));
+  std::vector<std::string> words{
+      "prolog", job, own_variable("SLURM_JOB_SLUID"),
+      own_variable(std::string("SPANK_") + kPrologsRequests) + ";" + (last_request == nullptr ? "" : last_request)};
   for (const char* name : {"SLURM_JOB_USER", "SLURM_JOB_ACCOUNT", "SLURM_JOB_PARTITION", "SLURM_JOB_QOS",
-                           "SLURM_JOB_GPUS", "SLURM_HET_JOB_ID"}) {
+                           "SLURM_JOB_GPUS", "SLURM_HET_JOB_ID", "SLURM_CLUSTER_NAME", "CUDA_VISIBLE_DEVICES"}) {
     words.push_back(own_variable(name));
   }
+  words.push_back(corrected_gres(job));
   rdmactl(std::move(words));
+}
+
+// The step for adopted logins has none.
+bool has_output(spank_t spank) { return item(spank, S_JOB_STEPID) <= kBatchStep; }
+
+// As in the name of its cgroup.
+std::string step_name(spank_t spank) {
+  const std::uint32_t step = item(spank, S_JOB_STEPID);
+  return step == kBatchStep ? "batch" : step == kInteractiveStep ? "interactive" : std::to_string(step);
+}
+
+// For the stages that look at the step's events.
+std::vector<std::string> step_words(spank_t spank, const char* stage) {
+  return {stage, std::to_string(item(spank, S_JOB_ID)), step_name(spank), std::to_string(item<uid_t>(spank, S_JOB_UID)),
+          std::to_string(state.started)};
+}
+
+std::string with_host(const std::string& line) {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return std::string("rdmacg on ") + host.data() + ": " + line;
+}
+
+// Here, and not in a task's hook: under SlurmdParameters=contain_spank those run in a process that ends at once.
+void watch_for_refusals(spank_t spank) {
+  const auto explain = [question = step_words(spank, "refusal")](const std::string& cause) {
+    std::vector<std::string> words = question;
+    words.push_back(cause);
+    std::string text;
+    for (const std::string& line : rdmactl(std::move(words)).lines) text += with_host(line) + "\n";
+    return text;
+  };
+  const std::string name = std::to_string(item(spank, S_JOB_ID)) + "." + step_name(spank);
+  state.watch = new RefusalWatch(state.runtime_dir + "/steps/" + name, explain);
+  state.watch->start();
+}
+
+// The daemon's flag stays for as long as the kernel meter enforces, also while the daemon is away. A node with no
+// adapter has no kernel meter, and nothing to limit.
+bool needs_shim() {
+  return access((state.runtime_dir + "/kernel-meter").c_str(), F_OK) != 0 && access("/dev/infiniband", F_OK) == 0;
+}
+
+// A task may be in a container by the time that its hook runs, so this looks at the node before.
+void prepare_step(spank_t spank) {
+  state.loads_shim = state.shim_setting == Shim::automatic ? needs_shim() : state.shim_setting == Shim::yes;
+  if (has_output(spank)) watch_for_refusals(spank);
 }
 
 // The tasks have their cgroups now, and wait for us.
@@ -166,11 +226,15 @@ void start_step(spank_t spank) {
   const std::string array =
       is_array ? std::to_string(item(spank, S_JOB_ARRAY_ID)) + "_" + std::to_string(item(spank, S_JOB_ARRAY_TASK_ID))
                : "";
-  // The step for adopted logins has no output, and its labels are the prolog's.
-  const bool has_output = item(spank, S_JOB_STEPID) <= kBatchStep;
-  const Answer answer = rdmactl({"start", std::to_string(item(spank, S_JOB_ID)), has_output ? state.request : "",
-                                 has_output ? " " + job_variable(spank, "SLURM_JOB_NAME") : "", array,
-                                 has_output ? job_variable(spank, kJobsRequest) : ""});
+  std::vector<std::string> words{"start", std::to_string(item(spank, S_JOB_ID)), "", "", array};
+  // The labels of the step for adopted logins are the prolog's.
+  if (has_output(spank)) {
+    words[2] = job_variable(spank, kStepsRequests) + ";" + state.requests;
+    words[3] = " " + job_variable(spank, "SLURM_JOB_NAME");
+    for (const char* name : {kJobsRequests, "SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES", "SLURM_SHARDS_ON_NODE"})
+      words.push_back(job_variable(spank, name));
+  }
+  const Answer answer = rdmactl(std::move(words));
   if (item(spank, S_JOB_NODEID) != 0) return;
   for (const std::string& line : answer.lines) slurm_spank_log("rdmacg: %s", line.c_str());
 }
@@ -178,16 +242,10 @@ void start_step(spank_t spank) {
 void end_task(spank_t spank) {
   state.has_failed |= item<int>(spank, S_TASK_EXIT_STATUS) != 0;
   if (++state.ended_tasks != item(spank, S_JOB_LOCAL_TASK_COUNT)) return;
-  const std::uint32_t step = item(spank, S_JOB_STEPID);
-  const Answer answer = rdmactl({"end", std::to_string(item(spank, S_JOB_ID)),
-                                 step == kBatchStep         ? "batch"
-                                 : step == kInteractiveStep ? "interactive"
-                                                            : std::to_string(step),
-                                 std::to_string(item<uid_t>(spank, S_JOB_UID)), std::to_string(state.started),
-                                 state.has_failed ? "1" : "0"});
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  for (const std::string& line : answer.lines) slurm_spank_log("rdmacg on %s: %s", host.data(), line.c_str());
+  std::vector<std::string> words = step_words(spank, "end");
+  words.emplace_back(state.has_failed ? "1" : "0");
+  if (state.watch != nullptr) std::ranges::copy(state.watch->finish(), std::back_inserter(words));
+  for (const std::string& line : rdmactl(std::move(words)).lines) slurm_spank_log("%s", with_host(line).c_str());
 }
 
 // The entries of a list, without ours.
@@ -224,19 +282,23 @@ void bind_for_apptainer(spank_t spank) {
 // This runs as the task, and after Pyxis has entered its container. A step inherits the shim from its batch script,
 // and loses it here if it cannot see it.
 void load_shim(spank_t spank) {
-  if (!state.loads_shim || (state.shim + state.runtime_dir).find_first_of(" :,") != std::string::npos) return;
+  if (state.shim_setting == Shim::no || (state.shim + state.runtime_dir).find_first_of(" :,") != std::string::npos)
+    return;
   const std::string others = others_in(job_variable(spank, "LD_PRELOAD"), ": ");
   // A second copy would charge everything twice.
   if (others.find(kShimName) != std::string::npos) return;
-  if (access(state.shim.c_str(), R_OK) == 0 && access((state.runtime_dir + "/shim.sock").c_str(), F_OK) == 0) {
+  // Slurm enters its own containers after this hook, and they would have a loader error for each program.
+  const bool is_hidden = state.shim_setting == Shim::automatic && !job_variable(spank, "SLURM_CONTAINER").empty();
+  if (is_hidden || access(state.shim.c_str(), R_OK) != 0 ||
+      access((state.runtime_dir + "/shim.sock").c_str(), F_OK) != 0) {
+    take_out_of(spank, "LD_PRELOAD", ": ");
+    // Apptainer fails if it cannot bind them.
+    for (const char* name : {"APPTAINER_BIND", "SINGULARITY_BIND"}) take_out_of(spank, name, ",");
+  } else if (state.loads_shim) {
     // Last, because a sanitizer's library insists on being first.
     spank_setenv(spank, "LD_PRELOAD", (others + state.shim).c_str(), 1);
     if (state.runtime_dir != "/run/rdmacg") spank_setenv(spank, "RDMACG_RUNTIME_DIR", state.runtime_dir.c_str(), 1);
     if (state.binds_for_apptainer) bind_for_apptainer(spank);
-  } else {
-    take_out_of(spank, "LD_PRELOAD", ": ");
-    // Apptainer fails if it cannot bind them.
-    for (const char* name : {"APPTAINER_BIND", "SINGULARITY_BIND"}) take_out_of(spank, name, ",");
   }
 }
 
@@ -247,10 +309,25 @@ using namespace rdmacg::slurm;
 
 int slurm_spank_init(spank_t spank, int ac, char** argv) {
   return harmlessly([&] {
-    if (spank_context() == S_CTX_ALLOCATOR) unsetenv(kJobsRequest);
+    if (spank_context() == S_CTX_ALLOCATOR) unsetenv(kJobsRequests);
+    if (spank_context() == S_CTX_ALLOCATOR || spank_context() == S_CTX_LOCAL) unsetenv(kStepsRequests);
     spank_option_register(spank, &option);
     state.started = std::time(nullptr);
     read_settings(ac, argv);
+    if (spank_context() == S_CTX_REMOTE) prepare_step(spank);
+  });
+}
+
+int slurm_spank_init_post_opt(spank_t spank, int /*ac*/, char** /*argv*/) {
+  if (spank_context() != S_CTX_REMOTE && !state.requests.empty())
+    spank_job_control_setenv(spank, kPrologsRequests, state.requests.c_str(), 1);
+  return ESPANK_SUCCESS;
+}
+
+// For a step whose tasks never started.
+int slurm_spank_exit(spank_t /*spank*/, int /*ac*/, char** /*argv*/) {
+  return harmlessly([] {
+    if (state.watch != nullptr) state.watch->finish();
   });
 }
 

@@ -150,3 +150,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, instance: n3}
             exp_annotations: {summary: "A table of the kernel meter on n3 was full; run rdmactl doctor"}
+
+  - name: a job that goes on being refused is named, and one that gave up or is rarely refused is not
+    interval: 1m
+    input_series:
+      - {series: 'rdmacg_refusals_total{instance="n1", cgroup="/job_7", job_id="7", scope="job", resource="mr"}', values: 0+50000x10}
+      - {series: 'rdmacg_refusals_total{instance="n1", cgroup="/job_8", job_id="8", scope="job", resource="mr"}', values: 0 0 0 90000x7}
+      - {series: 'rdmacg_refusals_total{instance="n1", cgroup="/job_9", job_id="9", scope="job", resource="mr"}', values: 0+5x10}
+      - {series: 'rdmacg_refusals_total{instance="n1", cgroup="/", job_id="", scope="cgroup", resource="mr"}', values: 0+50000x10}
+      - {series: 'rdmacg_job_info{instance="n1", cgroup="/job_7", job_id="7", user="alice"}', values: 1x10}
+      - {series: 'rdmacg_job_info{instance="n1", cgroup="/job_8", job_id="8", user="bob"}', values: 1x10}
+      - {series: 'rdmacg_job_info{instance="n1", cgroup="/job_9", job_id="9", user="bob"}', values: 1x10}
+    alert_rule_test:
+      - alertname: RdmacgJobStuckAtLimit
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: n1, cgroup: /job_7, job_id: "7", scope: job, resource: mr, user: alice}
+            exp_annotations: {summary: Job 7 of alice on n1 is stuck at its mr limit; run rdmactl why --job 7}

@@ -54,6 +54,16 @@ groups:
         annotations:
           summary: "{{ $labels.cgroup }} on {{ $labels.instance }} was refused {{ $labels.resource }}; run rdmactl why"
 
+      # UCX retries a refused create for ever, hundreds of times a second, and the job burns its time.
+      - alert: RdmacgJobStuckAtLimit
+        expr: |
+          (rate(rdmacg_refusals_total{scope="job"}[3m]) > 1)
+            * on (instance, cgroup) group_left (user) rdmacg_job_info
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Job {{ $labels.job_id }} of {{ $labels.user }} on {{ $labels.instance }} is stuck at its {{ $labels.resource }} limit; run rdmactl why --job {{ $labels.job_id }}"
+
       # A leak: more in each of three hours, and by enough to matter. Slices and Slurm's scope grow
       # with the node's load, and hca_object repeats the other kinds.
       - alert: RdmacgSteadyGrowth

@@ -120,7 +120,7 @@ Warnings size_warnings(const Rule& rule) {
 
 Warnings job_warnings(const Rule& rule) {
   Warnings found;
-  const std::vector<std::string> usual{"user", "account", "partition", "qos", "array", "gpus", "het"};
+  const std::vector<std::string> usual{"user", "account", "partition", "qos", "array", "gpus", "het", "cluster"};
   for (const auto& [key, globs] : rule.match) {
     if (const std::string hint = suggestion(key, usual);
         key.size() > 4 && std::ranges::count(usual, key) == 0 && contains(hint, "did you mean")) {

@@ -39,7 +39,7 @@ add_dependencies(shim-tests host-plugin puppet plugin-host rdmacg-shim rdmacgd)
 add_test(NAME shim COMMAND shim-tests)
 
 # Apart, because a sanitized shim cannot be preloaded into the shell that these run.
-add_executable(cli-tests cli_test.cpp policy_input_test.cpp)
+add_executable(cli-tests cli_test.cpp policy_input_test.cpp slurm_stages_test.cpp)
 target_link_libraries(cli-tests PRIVATE rdmacg_test_support GTest::gmock_main)
 target_compile_options(cli-tests PRIVATE -O0)
 add_dependencies(cli-tests rdmacg-shim rdmacgd rdmactl)

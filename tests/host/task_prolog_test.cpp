@@ -45,6 +45,11 @@ class TaskProlog : public testing::Test {
   std::string binds_ = shim_ + "," + runtime_;
 };
 
+TEST_F(TaskProlog, ChangesNothingUnderTheKernelMeter) {
+  write_file(fmt::format("{}/{}", runtime_, kKernelMeterFlag), "");
+  EXPECT_EQ(after_prolog({}), Environment{});
+}
+
 TEST_F(TaskProlog, HasApptainerBindWhatThePreloadNeeds) {
   EXPECT_EQ(after_prolog({}), (Environment{{"LD_PRELOAD", shim_}, {"APPTAINER_BIND", binds_}}));
 }

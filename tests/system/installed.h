@@ -64,12 +64,21 @@ class Slurm : public Installed {
     return std::regex_replace(code_blocks("slurm.md", language).at(block), std::regex("/usr/"), product_path(""));
   }
 
+  // Each of Slurm's commands and steps reads it anew.
+  static void use_plugins(const std::string& lines) {
+    write_file("/etc/slurm/plugstack.conf", "required " + program("libspank-container.so") + "\n" + lines);
+  }
+
   // Only slurmd and its jobs see `preloaded` as /etc/ld.so.preload.
   void start_slurm(const std::string& settings, const std::string& preloaded, const std::string& plugins = "") const {
     write_file(folder_.path() + "/preload", preloaded);
     write_file("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nConstrainCores=yes\n");
-    write_file("/etc/slurm/plugstack.conf", "required " + program("libspank-container.so") + "\n" + plugins);
-    write_file("/etc/slurm/gres.conf", "Name=gpu File=/dev/tty[1-3]\n");
+    use_plugins(plugins);
+    write_file("/etc/slurm/gres.conf", R"(NodeName=node0 Name=gpu Type=a File=/dev/tty[1-2]
+NodeName=node0 Name=gpu Type=b File=/dev/tty[3-4]
+NodeName=node0 Name=shard Count=8
+NodeName=node1 Name=gpu Type=a File=/dev/tty5
+)");
     write_file("/etc/slurm/slurm.conf", fmt::format(R"(ClusterName=test
 SlurmctldHost=node0
 SlurmUser=root
@@ -82,8 +91,8 @@ MpiDefault=none
 MessageTimeout=60
 SlurmdParameters=config_overrides
 {1}
-GresTypes=gpu
-NodeName=node0 CPUs=2 Gres=gpu:3
+GresTypes=gpu,shard
+NodeName=node0 CPUs=2 Gres=gpu:a:2,gpu:b:2,shard:8
 PartitionName=all Nodes=node0 Default=YES
 )",
                                                     folder_.path(), settings));

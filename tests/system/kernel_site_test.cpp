@@ -56,35 +56,79 @@ TEST_F(KernelInstalled, APodmanContainerWithNoBindsStopsAtExactlyEachLimit) {
 
 class KernelSlurm : public Slurm {
  protected:
-  KernelSlurm() : Slurm(Metering::kernel) {}
+  KernelSlurm() : Slurm(Metering::kernel) {
+    start_slurm(documented(0) + "KillWait=1\nSchedulerParameters=batch_sched_delay=0", "");
+  }
+
+  static void limit_jobs(const std::string& members) {
+    write_file("/etc/rdmacg/policy.json", fmt::format(R"({{"rules": [{{"cgroup": "@slurm-job", {}}}]}})", members));
+    must_run(rdmactl("reload"));
+  }
+
+  const Environment ucx_{{"UCX_NET_DEVICES", "rxe0:1"},
+                         {"UCX_TLS", "rc_verbs,ud_verbs,self"},
+                         {"UCX_IB_GID_INDEX", "1"},
+                         {"UCX_UD_VERBS_ETH_DGID_CHECK", "n"},
+                         {"HOME", folder_.path()}};
 };
+
+TEST_F(KernelSlurm, AJobsEnvironmentIsTheSameWithAndWithoutThePlugin) {
+  // Of a batch script and of its step. Ids, ports and times differ from one job to the next.
+  const auto environment = [&] {
+    const Outcome job =
+        run({.argv = {"sh", "-c",
+                      "cd $0; sbatch -Q -o out --wrap 'env; srun env; echo END'; "
+                      "until grep -qsx END out; do sleep 0.1; done; sed -E 's/[0-9]+/N/g' out | sort; rm out",
+                      folder_.path()},
+             .uid = 65534});
+    return job.out;
+  };
+  const std::string without = environment();
+  ASSERT_EQ(count_lines(without, "SLURM_JOB_ID="), 2);
+  const std::string line(trimmed(documented(0, "text")));
+  use_plugins(line);
+  EXPECT_EQ(environment(), without);
+  must_run("systemctl stop rdmacgd.socket rdmacgd");
+  EXPECT_EQ(environment(), without);
+  must_run("systemctl start rdmacgd");
+  use_plugins(line + " shim=yes");
+  EXPECT_EQ(run(srun({"printenv", "LD_PRELOAD"})).out, product_path("lib/librdmacg-shim.so\n"));
+}
+
+TEST_F(KernelSlurm, AJobThatSpinsAtItsLimitIsToldWhyOnceAndWhileItRuns) {
+  use_plugins(documented(0, "text"));
+  limit_jobs(R"("limits": {"mr": 3})");
+  const Spawn spinner = srun({"sh", "-c", "exec ucx_perftest -l -t tag_bw -s 262144 -n 10 >/dev/null"}, ucx_);
+  Subprocess job(spinner);
+  ASSERT_TRUE(eventually([&] { return contains(job.err(), "refused mr on rxe0"); })) << job.err();
+  EXPECT_THAT(job.err(), HasSubstr("the rule for @slurm-job"));
+  // The daemon has then told of it several times.
+  ASSERT_TRUE(eventually([] {
+    return count_lines(shell("journalctl _PID=$(systemctl show -P MainPID rdmacgd)").out, "refused mr") >= 3;
+  }));
+  EXPECT_TRUE(job.running());
+  must_run("scancel -s KILL 1");
+  job.wait();
+  EXPECT_EQ(count_lines(job.err(), "refused mr on rxe0"), 1) << job.err();
+  EXPECT_TRUE(
+      eventually([] { return shell("pgrep -f '^slurmstepd: .1[.]|[_]_slurm'; ls -A /run/rdmacg/steps").out.empty(); }));
+}
 
 // UCX retries some refused creates for ever, so each job is cancelled once it has been refused.
 TEST_F(KernelSlurm, OpenMpiOverUcxStopsAtExactlyEachLimit) {
-  start_slurm("ProctrackType=proctrack/cgroup\nTaskPlugin=task/cgroup\nKillWait=1", "");
-  const Environment ucx{{"UCX_NET_DEVICES", "rxe0:1"},
-                        {"UCX_TLS", "rc_verbs,ud_verbs,self"},
-                        {"UCX_IB_GID_INDEX", "1"},
-                        {"UCX_UD_VERBS_ETH_DGID_CHECK", "n"},
-                        {"HOME", folder_.path()}};
   const auto words = split(
       "mpirun --oversubscribe -np 2 --mca pml ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any", " ");
   std::vector<std::string> argv(words.begin(), words.end());
   argv.push_back(program("mpi-sends"));
-  const Outcome roomy = [&] {
-    write_file("/etc/rdmacg/policy.json", R"({"rules": [{"cgroup": "@slurm-job", "limits": {"qp": 99}}]})");
-    must_run(rdmactl("reload"));
-    return run(srun(argv, ucx));
-  }();
+  limit_jobs(R"("limits": {"qp": 99})");
+  const Outcome roomy = run(srun(argv, ucx_));
   ASSERT_THAT(roomy.out, HasSubstr("received 8")) << roomy.err;
 
   int number = 1;
   for (const auto& [key, limit] : {std::pair{"qp", 2}, {"cq", 2}, {"mr", 2}, {"pd", 1}, {"srq", 1}, {"ah", 1}}) {
-    write_file("/etc/rdmacg/policy.json",
-               fmt::format(R"({{"rules": [{{"cgroup": "@slurm-job", "limits": {{"{}": {}}}}}]}})", key, limit));
-    must_run(rdmactl("reload"));
+    limit_jobs(fmt::format(R"("limits": {{"{}": {}}})", key, limit));
     const std::string job = fmt::format(" --job {}", ++number);
-    Subprocess mpi(srun(argv, ucx));
+    Subprocess mpi(srun(argv, ucx_));
     ASSERT_TRUE(eventually([&] { return contains(shell(rdmactl("events" + job)).out, "refused"); }))
         << key << mpi.err();
     shell(fmt::format("scancel -s KILL {}", number));

@@ -214,6 +214,23 @@ TEST_F(Site, AJobNamedByItsSluidAnswersToItsNumberAndAUsersImitationIsNoJob) {
   }
 }
 
+TEST_F(Site, APartOfAHeterogeneousStepIsToldOfItsOwnRefusals) {
+  start(R"({"cgroup": "@slurm-job", "limits": {"qp": 1, "ah": 1}})");
+  EXPECT_EQ(job("/test/slurmstepd.scope/job_7/step_1+1/user/task_0", kAlice)("make qp 3"), refused_after(1));
+  EXPECT_EQ(job("/test/slurmstepd.scope/job_7/step_11/user/task_0", kAlice)("make ah 3"), refused_after(1));
+  EXPECT_THAT(daemon_.ctl({"__slurm", "end", "7", "1", "1501", "0", "0"}).out,
+              testing::AllOf(HasSubstr("refused qp"), Not(HasSubstr("refused ah"))));
+}
+
+TEST_F(Site, ThePrologScriptLabelsAJobAsThePluginDoes) {
+  start(R"({"cgroup": "@slurm-job", "limits": {"ah": {"per_gpu": 3}}})");
+  Environment prolog = daemon_.env();
+  prolog.insert({{"SLURM_JOB_ID", "7"}, {"SLURM_JOB_GPUS", "0,1"}, {"SLURM_CLUSTER_NAME", "north"}});
+  EXPECT_EQ(run({{product_path("share/rdmacg/slurm/prolog")}, prolog}).status, 0);
+  EXPECT_EQ(job("/test/slurmstepd.scope/job_7")("make ah 99"), refused_after(6));
+  EXPECT_EQ(daemon_.json({"explain", "--job", "7"})["cgroups"][0]["labels"]["cluster"], "north");
+}
+
 TEST_F(Site, FollowsAVersion1Hierarchy) {
   const Version1Hierarchy freezer("freezer", "slurm_node0/uid_1501/job_9/step_0");
   start(R"({"cgroup": "@slurm-job", "limits": {"qp": 2}})", R"("cgroup_hierarchy": "freezer",)");

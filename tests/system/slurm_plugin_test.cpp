@@ -19,7 +19,8 @@ class SlurmPlugin : public Slurm {
       {"cgroup": "@slurm-job", "match": {"array": "999_*"}, "limits": {"ah": 70}}]})");
     must_run(rdmactl("reload"));
     start_slurm(documented(0) +
-                    "NodeName=node1 NodeAddr=127.0.0.1 Port=6819 CPUs=2\nPartitionName=far Nodes=node1\n"
+                    "NodeName=node1 NodeAddr=127.0.0.1 Port=6819 CPUs=2 Gres=gpu:a:1\n"
+                    "PartitionName=far Nodes=node1\nPartitionName=both Nodes=node[0-1]\n"
                     "PartitionName=big Nodes=node0\nSchedulerParameters=bf_interval=1,batch_sched_delay=0,"
                     "sched_interval=1\nAuthInfo=cred_expire=5\n",
                 "", documented(0, "text"));
@@ -31,6 +32,11 @@ class SlurmPlugin : public Slurm {
   // As the jobs' owner. `./take` prints how many address handles it got, and the errno.
   Outcome user(const std::string& script) const {
     return run({.argv = {"sh", "-c", fmt::format("cd {} && {}", folder_.path(), script)}, .uid = 65534});
+  }
+
+  static void start_second_node() {
+    must_run("systemd-run -q --unit test-slurmd-far -p Delegate=yes slurmd -D -N node1");
+    ASSERT_TRUE(eventually([] { return shell("sinfo -h -p far -o %t").out == "idle\n"; }));
   }
 
   static std::string got(int count) { return fmt::format("{} {}\n", count, ENOMEM); }
@@ -50,6 +56,7 @@ TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
   EXPECT_EQ(plain.out, got(3));
   EXPECT_THAT(plain.err,
               AllOf(testing::ContainsRegex("rdmacg on node0: .*refused ah on rxe0"), HasSubstr("--rdma=ah=")));
+  EXPECT_EQ(count_lines(plain.err, "An rdmacg limit refused it"), 1) << plain.err;
   EXPECT_EQ(user("srun -p big ./take").out, got(7));
   EXPECT_EQ(user("srun --gres=gpu:2 ./take").out, got(10));
 
@@ -59,9 +66,6 @@ TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
   const Outcome beyond = user("salloc --rdma=ah=500 srun ./take");
   EXPECT_EQ(beyond.out, got(20));
   EXPECT_THAT(beyond.err, HasSubstr("asks for more than this job may; it runs with ah=20"));
-  const Outcome twice = user("salloc --rdma=qp=1 --rdma=ah=9 srun --rdma=ah=4,cq=5 ./take");
-  EXPECT_EQ(twice.out, got(9));
-  EXPECT_EQ(count_lines(twice.err, "replaces --rdma="), 1) << twice.err;
   const Outcome mistyped = user("sbatch --rdma=ahs=5 take");
   EXPECT_NE(mistyped.status, 0);
   EXPECT_THAT(mistyped.err, HasSubstr(R"(did you mean "ah"?)"));
@@ -79,12 +83,35 @@ TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
   const Outcome contained = user("srun -Q sh -c 'echo $LD_PRELOAD' && " + lacking +
                                  "APPTAINER_BIND=" + product_path("lib/librdmacg-shim.so,/run/rdmacg") +
                                  " srun -Q sh -c 'printf %s $LD_PRELOAD$APPTAINER_BIND'");
-  EXPECT_EQ(contained.out + contained.err, product_path("lib/librdmacg-shim.so\n"));
+  EXPECT_EQ(contained.out + contained.err, has_kernel_meter() ? "\n" : product_path("lib/librdmacg-shim.so\n"));
+  EXPECT_EQ(user("srun -Q --export=ALL,SLURM_CONTAINER=/bundle printenv LD_PRELOAD").out, "");
 
   must_run("systemctl stop rdmacgd.socket rdmacgd");
   const Outcome alone = user("srun -Q echo ran");
   EXPECT_EQ(alone.status, 0);
   EXPECT_EQ(alone.out + alone.err, "ran\n");
+}
+
+TEST_F(SlurmPlugin, EveryRequestCountsKeyByKey) {
+  EXPECT_EQ(user("srun --rdma=ah=12 --rdma=qp=1 ./take").out, got(12));
+  EXPECT_EQ(user("salloc --rdma=ah=9 --rdma=qp=1 srun --rdma=ah=4,cq=5 ./take").out, got(9));
+  EXPECT_EQ(user("salloc srun --export=NONE --rdma=ah=11 --rdma=cq=5 ./take").out, got(11));
+  folder_.write("script", "#!/bin/sh\n#SBATCH --rdma=ah=13,qp=9\n./take\n");
+  ASSERT_EQ(user("sbatch --parsable --rdma=qp=2 script").out, "4\n");
+  EXPECT_EQ(records("4", 1).at(0)["request"], "qp=2,ah=13");
+  EXPECT_THAT(read_value(folder_.path("slurm-4.out")), HasSubstr(got(13)));
+}
+
+TEST_F(SlurmPlugin, GpusAreTheJobsWholeOnesOnThisNode) {
+  const Outcome mixed = user("srun --gres=gpu:a:2,gpu:b:2 ./take");
+  EXPECT_EQ(mixed.out, got(20)) << mixed.err;
+  EXPECT_EQ(records("1", 1).at(0)["labels"]["cluster"], "test");
+  EXPECT_EQ(user("srun --gres=shard:1 ./take").out, got(5));
+  EXPECT_EQ(user("salloc --gres=gpu:a:2 env SLURM_GPUS_ON_NODE=9 srun --gres=none ./take").out, got(10));
+  // slurmd gives this step's prolog the GPUs of the job's first node.
+  start_second_node();
+  const Outcome second = user("salloc -p both -N2 --gpus=5 srun -N1 -n1 -w node1 --gpus=1 ./take");
+  EXPECT_EQ(second.out, got(5)) << second.err;
 }
 
 TEST_F(SlurmPlugin, BatchJobsGoByTheirOwnNamesAndTheirOutputSaysWhy) {
@@ -101,8 +128,7 @@ TEST_F(SlurmPlugin, BatchJobsGoByTheirOwnNamesAndTheirOutputSaysWhy) {
   EXPECT_THAT(user(rdmactl("why --job 1_1")).out, HasSubstr("job 1_1"));
 
   // The parts of a heterogeneous job cannot share a node.
-  must_run("systemd-run -q --unit test-slurmd-far -p Delegate=yes slurmd -D -N node1");
-  ASSERT_TRUE(eventually([] { return shell("sinfo -h -p far -o %t").out == "idle\n"; }));
+  start_second_node();
   ASSERT_EQ(user("sbatch --parsable -o het.out -n1 : -n1 -p far --wrap 'srun --het-group=1 ./take'").out, "3\n");
   EXPECT_EQ(records("3+1", 1).at(0)["devices"]["rxe0"]["ah"]["peak"], 7) << read_value(folder_.path("het.out"));
 
