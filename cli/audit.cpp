@@ -9,8 +9,7 @@ namespace {
 AuditLine line_of(const model::Unmetered& each) {
   const std::string who = fmt::format("unmetered: {}[{}] of user {} in {} has {} open", each.command, each.pid,
                                       user_name(each.uid), each.cgroup, each.device);
-  if (!each.missing_bind)
-    return {who + " without the shim", "load the shim into it, or bound its cgroup with a backstop"};
+  if (!each.missing_bind) return {who + " without the shim", "load the shim into it, or use the kernel meter"};
   return {fmt::format("{}, and its shim cannot see {}", who, *each.missing_bind),
           fmt::format("bind {} into its container or sandbox", *each.missing_bind)};
 }
@@ -28,10 +27,6 @@ AuditLine line_of(const model::UnknownCommand& each) {
           "upgrade rdmacg, or report the command"};
 }
 
-AuditLine line_of(const model::BackstopProblem& each) {
-  return {fmt::format("no backstop: {}: {}", each.cgroup, each.problem), each.remedy};
-}
-
 AuditLine line_of(const std::string& error) {
   return {"not checked: " + error, "see that \"rdma resource\" works, then audit again"};
 }
@@ -46,7 +41,6 @@ std::vector<AuditLine> audit_lines(const model::AuditReport& report) {
   add(report.unmetered);
   add(report.mismatches);
   add(report.unknown_commands);
-  add(report.backstop_problems);
   add(report.errors);
   return lines;
 }

@@ -9,8 +9,8 @@
 #include "cli/devices.h"
 #include "cli/output.h"
 #include "cli/paths.h"
+#include "host/cgroups.h"
 #include "host/devices.h"
-#include "host/rdma_controller.h"
 #include "policy/reader.h"
 #include "policy/warnings.h"
 #include "policy/writer.h"
@@ -69,7 +69,7 @@ void check_shim(Findings& findings, bool is_needed) {
   } else if (is_needed) {
     findings.problem("shim", dlerror(), "install the rdmacg-shim package");
   } else {
-    findings.warn("shim", dlerror(), "install the rdmacg-shim package, if you want rdmactl run or terminate_after");
+    findings.warn("shim", dlerror(), "install the rdmacg-shim package, if you want rdmactl run");
   }
   const std::string preloaded = read_value("/etc/ld.so.preload");
   for (const std::string_view entry : split(preloaded, " \t\n:")) {
@@ -123,7 +123,7 @@ void check_tables(Findings& findings) {
   }
 }
 
-void check_cgroups(Findings& findings, const std::string& setting, bool needs_controller) {
+void check_cgroups(Findings& findings, const std::string& setting) {
   const auto hierarchy = host::Hierarchy::find(setting);
   if (!hierarchy)
     return findings.problem("cgroups", hierarchy.error(),
@@ -134,12 +134,6 @@ void check_cgroups(Findings& findings, const std::string& setting, bool needs_co
   if (hierarchy->is_unified() && host::Hierarchy::find("freezer")) {
     findings.warn("cgroups", "this node also has cgroup v1, where a scheduler may keep its jobs",
                   R"(if it does, put "cgroup_hierarchy": "freezer" in the policy and restart rdmacgd)");
-  }
-  if (!needs_controller) return;
-  if (!host::has_rdma_controller(*hierarchy) ||
-      (hierarchy->is_unified() && !contains(read_value(hierarchy->file("/", "cgroup.controllers")), "rdma"))) {
-    findings.warn("cgroups", "the kernel's rdma controller is not in that hierarchy, so a backstop cannot work",
-                  "use cgroup v2 with CONFIG_CGROUP_RDMA");
   }
 }
 
@@ -252,13 +246,12 @@ int doctor(const Arguments& arguments) {
   if (daemon ? daemon->is_disabled : has_runtime_flag(kDisabledFlag)) {
     findings.warn("limits", "limits are disabled, so nothing is refused", "rdmactl enable");
   }
-  const bool relies_on_shim = !daemon || daemon->meter == model::MeterKind::shim;
-  check_shim(findings, relies_on_shim);
+  check_shim(findings, !daemon || daemon->meter == model::MeterKind::shim);
   check_devices(findings);
   if (daemon) check_tables(findings);
   const std::string path = daemon ? to_bytes(daemon->policy) : policy::kDefaultPolicyPath;
   const auto files = policy::load(path, policy::IfMissing::go_on);
-  check_cgroups(findings, daemon ? daemon->hierarchy : files ? files->cgroup_hierarchy() : "auto", relies_on_shim);
+  check_cgroups(findings, daemon ? daemon->hierarchy : files ? files->cgroup_hierarchy() : "auto");
   check_memlock(findings);
   check_files(findings, files, daemon);
   for (const std::string& warning : policy::misnamed_drop_ins(path)) findings.warn("policy", warning, "");

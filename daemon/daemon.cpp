@@ -4,6 +4,7 @@
 #include "daemon/groups/overrides.h"
 #include "daemon/io/log.h"
 #include "daemon/meters/node_count.h"
+#include "daemon/old_backstops.h"
 #include "daemon/step_notices.h"
 #include "daemon/store/label_spool.h"
 
@@ -62,7 +63,7 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       tables_(hierarchy_, options.state_dir),
       timelines_(tree_, state_, start.saved),
       recorder_(devices_, tables_, history_),
-      backstop_(hierarchy_, devices_, tree_, state_, start.saved),
+      backstop_(hierarchy_),
       main_meter_({runtime_.path(), hierarchy_, devices_, tree_, backstop_, recorder_}, state_, start.saved,
                   kernel_worker_, runtime_.pulse()),
       meters_{main_meter_, backstop_},
@@ -84,6 +85,10 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
   if (start.saved.is_from_first_release) drop_copies_of_saved_limits(tree_, saved_limits_path(policy_.place()));
   recorder_.count_with([this] { return count_node(main_meter_, tree_, devices_); });
   recorder_.follow(step_notices(runtime_.path()));
+  // Before the rewrite, which forgets them. A device may have been renamed since.
+  for (const Device* device : devices_.listed()) start.saved.devices[device->id].name = device->name;
+  if (const Result<> lifted = take_back_old_backstops(hierarchy_, start.saved); !lifted)
+    log(LOG_WARNING, lifted.error() + "; a backstop of an earlier release stays there until you write max");
   state_.rewrite();
   listen();
 }

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "daemon/meters/kernel/loaded.h"
+#include "daemon/old_backstops.h"
 #include "daemon/runtime_folder.h"
 #include "daemon/upkeep/off_switch.h"
 #include "loader/pins.h"
@@ -37,41 +38,14 @@ Result<> switch_gates(const std::string& runtime_dir, bool is_disabled) {
   return done;
 }
 
-std::string path_of(const store::SavedState& saved, std::uint64_t id) {
-  std::string path;
-  for (std::size_t depth = 0; id != 0 && saved.groups.contains(id) && depth <= GroupTree::kMaxDepth; ++depth) {
-    path.insert(0, "/" + saved.groups.at(id).name);
-    id = saved.groups.at(id).parent;
-  }
-  return path;
-}
-
-// The state log says what we wrote in each rdma.max, and what was there before. A value that is neither stays.
-Result<> switch_backstops(const std::string& runtime_dir, bool is_disabled) {
+// For a node on which no daemon has run since an upgrade.
+Result<> lift_old_backstops(const std::string& runtime_dir) {
   const std::string text = read_file(fmt::format("{}/{}", runtime_dir, kStateLog), AT_FDCWD, 1 << 30).value_or("");
   const std::string name = store::hierarchy_of_state(text);
   const store::SavedState saved = store::parse_state(text, {read_value("/proc/sys/kernel/random/boot_id"), name}).state;
   if (saved.backstops.empty()) return {};
-  const Result<host::Hierarchy> hierarchy = host::Hierarchy::find(name);
-  if (!hierarchy) return tl::make_unexpected(hierarchy.error());
-  Result<> done;
-  for (const auto& [ids, backstop] : saved.backstops) {
-    const std::string path = path_of(saved, backstop.group);
-    const auto info = path.empty() ? std::nullopt : hierarchy->info(path);
-    if (!info || info->id != saved.groups.at(backstop.group).cgroup_id || !saved.devices.contains(backstop.device))
-      continue;
-    const std::string& device = saved.devices.at(backstop.device).name;
-    for (const auto& [key, written] : backstop.written) {
-      const std::optional<Count> now = host::read_rdma_value(*hierarchy, path, "rdma.max", device, key);
-      const std::optional<Count> wanted = is_disabled ? written.theirs : written.ours;
-      if (now == wanted || (is_disabled ? written.ours && now != written.ours : now != written.theirs)) continue;
-      const Result<> changed =
-          write_value(hierarchy->file(path, "rdma.max"),
-                      fmt::format("{} {}={}", to_bytes(device), key_of(key), wanted ? std::to_string(*wanted) : "max"));
-      if (!changed && errno != ENODEV) done = changed;
-    }
-  }
-  return done;
+  return host::Hierarchy::find(name).and_then(
+      [&](const host::Hierarchy& hierarchy) { return take_back_old_backstops(hierarchy, saved); });
 }
 
 }  // namespace
@@ -83,9 +57,10 @@ std::vector<std::string> switch_without_daemon(const Options& options, bool is_d
   if (state_dir.empty() && runtime_dir == kDefaultRuntimeDir) state_dir = options.state_dir;
   std::vector<std::string> problems;
   // The disk comes after what is urgent. The flags come last, since a daemon that is running then looks at the disk.
-  for (const Result<>& done : {switch_gates(runtime_dir, is_disabled), switch_backstops(runtime_dir, is_disabled),
-                               state_dir.empty() ? Result<>() : store_disabled(state_dir, is_disabled),
-                               switch_flags(runtime_dir, is_disabled)}) {
+  for (const Result<>& done :
+       {switch_gates(runtime_dir, is_disabled), is_disabled ? lift_old_backstops(runtime_dir) : Result<>(),
+        state_dir.empty() ? Result<>() : store_disabled(state_dir, is_disabled),
+        switch_flags(runtime_dir, is_disabled)}) {
     if (!done) problems.push_back(done.error());
   }
   return problems;

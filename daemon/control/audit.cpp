@@ -181,12 +181,9 @@ class Audit : public std::enable_shared_from_this<Audit> {
   void ask_meters() {
     meters_.main.audit(quick_, [self = shared_from_this()](model::AuditReport main) {
       self->report_ = std::move(main);
-      self->meters_.backstop.audit(self->quick_, [self](model::AuditReport backstop) {
-        // The kernel meter enforces backstops itself, and misses no process.
-        const bool is_kernel = self->meters_.main.kind() == model::MeterKind::kernel;
-        if (!is_kernel) self->report_.backstop_problems = std::move(backstop.backstop_problems);
-        is_kernel && self->quick_ ? self->compare_with_controller() : self->compare_with_tracker();
-      });
+      // The kernel meter misses no process.
+      const bool is_kernel = self->meters_.main.kind() == model::MeterKind::kernel;
+      is_kernel && self->quick_ ? self->compare_with_controller() : self->compare_with_tracker();
     });
   }
 

@@ -24,7 +24,7 @@ class SubtreeReport {
         always_(always),
         walk_(tree, top),
         effective_(1) {
-    for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device, meter_.kind()));
+    for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device));
     for (const Group* each = top.parent; each != nullptr; each = each->parent) {
       host::RdmaLimits rdma_max = backstop_.rdma_max(*each);
       for (std::size_t device = 0; device < devices_.size(); ++device) {
@@ -136,7 +136,7 @@ class SubtreeReport {
       const bool used = meter_.counts(group, *devices_[device]).has_value();
       if (!used && !devices_[device]->listed) continue;
       const std::size_t limits_before = limits_.size();
-      const ResolvedLimits own = limits_under(meter_.kind(), rules, *devices_[device]);
+      const ResolvedLimits own = binding_limits(rules, *devices_[device]);
       const auto in_kernel = rdma_max.find(devices_[device]->name);
       for (const Resource resource : kResources) {
         if (const auto limit = in_kernel == rdma_max.end() ? std::nullopt : in_kernel->second[resource])
@@ -161,7 +161,7 @@ class SubtreeReport {
   const GroupTree& tree_;
   std::vector<const Device*> devices_;
   const Meter& meter_;
-  const Meter& backstop_;
+  const Backstop& backstop_;
   Viewer viewer_;
   bool always_;
   TreeWalk walk_;

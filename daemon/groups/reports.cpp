@@ -55,18 +55,23 @@ model::Place place_of(const Group& group) {
   return unit == nullptr ? model::Place{} : model::Place{service, unit->name};
 }
 
-ResolvedLimits limits_under(model::MeterKind meter, const GroupRules& rules, const Device& device) {
+ResolvedLimits binding_limits(const GroupRules& rules, const Device& device) {
   ResolvedLimits limits = rules.limits_on(device);
-  if (meter == model::MeterKind::kernel) {
-    for (const Resource resource : kResources) limits.enforced[resource] = binding_limit(limits, resource);
+  for (const Resource key : policy::kBackstopResources) {
+    std::optional<ResolvedLimit>& limit = limits.enforced[key];
+    if (&binding_limit(limits, key) == &limit) continue;
+    limit = limits.backstop[key];
+    auto origin = std::make_shared<model::LimitOrigin>(*limit->origin);
+    origin->kind = model::LimitOrigin::Kind::backstop;
+    limit->origin = std::move(origin);
   }
   return limits;
 }
 
-EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device, model::MeterKind meter) {
+EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device) {
   EffectiveLimits effective;
   for (const Group* each = group.parent; each != nullptr; each = each->parent) {
-    with_limits({}, limits_under(meter, tree.rules_of(*each), device), effective);
+    with_limits({}, binding_limits(tree.rules_of(*each), device), effective);
   }
   return effective;
 }

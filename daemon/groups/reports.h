@@ -19,14 +19,14 @@ model::Holder::Identity holder_in(const Group& group, uid_t uid, pid_t pid, std:
 // Where the limits of the group's processes were set.
 model::Place place_of(const Group& group);
 
-// A group's own limits as that meter enforces them.
-ResolvedLimits limits_under(model::MeterKind meter, const GroupRules& rules, const Device& device);
+// A group's own limits, with a backstop in place of a limit that is looser.
+ResolvedLimits binding_limits(const GroupRules& rules, const Device& device);
 
 // The least enforced limits on the path from the root to a group.
 using EffectiveLimits = PerResource<std::optional<Count>>;
 
 // Those of the group's parent.
-EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device, model::MeterKind meter);
+EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device);
 
 // A group's counts on one device, with their limits left empty.
 using Counts = PerResource<model::Usage>;

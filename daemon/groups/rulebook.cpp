@@ -5,10 +5,13 @@
 #include "bpf/tables.h"
 
 namespace rdmacg::daemon {
+namespace {
 
 bool has_backstop(const policy::Rule& rule) {
   return rule.mode == policy::Mode::enforce && limits_something(rule.backstop);
 }
+
+}  // namespace
 
 Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerprint_(policy::fingerprint(policy_)) {
   bool enforces = false;
@@ -24,8 +27,8 @@ Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerpr
         has_backstop(*rule) || (rule->mode == policy::Mode::enforce &&
                                 (limits_something(rule->limits) || rule->may_request != policy::LimitSet{}));
     const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
-    follows_files_ |=
-        has_backstop(*rule) || has_limit(rule->limits, is_per_cpu) || has_limit(rule->may_request, is_per_cpu);
+    follows_files_ |= has_limit(rule->backstop, is_per_cpu) || has_limit(rule->limits, is_per_cpu) ||
+                      has_limit(rule->may_request, is_per_cpu);
   }
   const auto has_reserve = [](const policy::DeviceRule& entry) { return entry.reserve != policy::LimitSet{}; };
   enforces_reserve_ = policy_.mode() == policy::Mode::enforce && std::ranges::any_of(policy_.devices(), has_reserve);

@@ -59,7 +59,4 @@ class Rulebook {
   bool denies_on_loss_ = false;
 };
 
-// Whether the rule gives some resource a limit in the kernel.
-bool has_backstop(const policy::Rule& rule);
-
 }  // namespace rdmacg::daemon

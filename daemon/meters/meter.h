@@ -6,7 +6,7 @@
 
 #include "daemon/groups/reports.h"
 #include "daemon/io/event_loop.h"
-#include "host/rdma_controller.h"
+#include "daemon/meters/backstop.h"
 #include "model/node_report.h"
 
 namespace rdmacg::daemon {
@@ -51,21 +51,19 @@ class Meter {
   // The open contexts, here and below.
   [[nodiscard]] virtual std::vector<ContextUse> contexts(const Group& top) const = 0;
 
-  // Limits that it found in the kernel, by device, whoever set them.
-  [[nodiscard]] virtual host::RdmaLimits rdma_max(const Group& /*group*/) const { return {}; }
-
   // What it knows that it is not counting or not enforcing. A quick audit avoids a look at every process.
   virtual void audit(bool quick, std::function<void(model::AuditReport)> done) = 0;
   // Adds its own figures and troubles.
   virtual void describe(model::Description& description) const = 0;
 };
 
-// The meters of this node.
+// What counts on this node.
 struct Meters {
-  Meter& main;      // whose counts are reported
-  Meter& backstop;  // the kernel's controller, whose counts audit compares with them
+  Meter& main;               // whose counts are reported
+  const Backstop& backstop;  // the kernel's controller, whose counts audit compares with them
 
-  [[nodiscard]] std::array<Meter*, 2> all() const { return {&main, &backstop}; }
+  // Those that are told of limits.
+  [[nodiscard]] std::array<Meter*, 1> all() const { return {&main}; }
 };
 
 }  // namespace rdmacg::daemon

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "daemon/events/recorder.h"
-#include "daemon/meters/backstop.h"
+#include "daemon/meters/meter.h"
 
 namespace rdmacg::daemon {
 

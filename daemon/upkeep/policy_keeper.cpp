@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "daemon/io/log.h"
 #include "daemon/store/last_policy.h"
-#include "host/rdma_controller.h"
 #include "policy/warnings.h"
 #include "policy/writer.h"
 
@@ -26,9 +25,7 @@ Result<LoadedPolicy> from_files(const PolicyPlace& place) {
 
 void log_warnings(const Rulebook& rulebook) {
   constexpr std::size_t kLogged = 20;
-  std::vector<std::string> warnings;
-  if (!host::kernel_frees_rdma_pools()) warnings = policy::unsafe_kernel_warnings(rulebook.policy());
-  std::ranges::move(policy::warnings(rulebook.policy()), std::back_inserter(warnings));
+  std::vector<std::string> warnings = policy::warnings(rulebook.policy());
   warnings.resize(std::min(warnings.size(), kLogged));
   for (const std::string& warning : warnings) log(LOG_WARNING, warning);
 }

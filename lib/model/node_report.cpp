@@ -22,6 +22,7 @@ void from_json(const Json& json, ProcessReport& report) {
 
 void to_json(Json& json, const AuditReport& report) {
   json = {{"errors", report.errors}};
+  // The last is always empty, and scripts may still read it.
   for (const char* list : {"unmetered", "mismatches", "unknown_commands", "backstop_problems"}) {
     json[list] = Json::array();
   }
@@ -45,9 +46,6 @@ void to_json(Json& json, const AuditReport& report) {
     json["unknown_commands"].push_back(
         {{"pid", each.pid}, {"command", each.command}, {"device", each.device}, {"description", each.description}});
   }
-  for (const BackstopProblem& each : report.backstop_problems) {
-    json["backstop_problems"].push_back({{"cgroup", each.cgroup}, {"problem", each.problem}, {"remedy", each.remedy}});
-  }
 }
 
 void from_json(const Json& json, AuditReport& report) {
@@ -62,9 +60,6 @@ void from_json(const Json& json, AuditReport& report) {
   }
   for (const Json& each : json.at("unknown_commands")) {
     report.unknown_commands.push_back({each.at("pid"), each.at("command"), each.at("device"), each.at("description")});
-  }
-  for (const Json& each : json.at("backstop_problems")) {
-    report.backstop_problems.push_back({each.at("cgroup"), each.at("problem"), text_field(each, "remedy")});
   }
 }
 

@@ -51,17 +51,10 @@ struct UnknownCommand {
   std::string description;
 };
 
-struct BackstopProblem {
-  std::string cgroup;  // or a rule's pattern, if none of its cgroups gets a backstop
-  std::string problem;
-  std::string remedy;
-};
-
 struct AuditReport {
   std::vector<Unmetered> unmetered;
   std::vector<Mismatch> mismatches;
   std::vector<UnknownCommand> unknown_commands;
-  std::vector<BackstopProblem> backstop_problems;
   std::vector<std::string> errors;  // what could not be checked
 };
 

@@ -64,7 +64,7 @@ struct File {
   std::optional<OnLoss> on_daemon_loss;
   std::optional<std::string> cgroup_hierarchy;
   std::vector<Rule> rules;
-  std::optional<bool> unsafe_backstops;
+  std::optional<bool> unsafe_backstops;  // does nothing, but counts in the fingerprint
   std::optional<MeterChoice> meter;
   std::vector<DeviceRule> devices;
 };

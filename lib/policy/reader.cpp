@@ -15,8 +15,6 @@
 namespace rdmacg::policy {
 namespace {
 
-constexpr Count kMaxBackstop = std::numeric_limits<std::int32_t>::max() - 1;  // the kernel's INT_MAX is "max"
-
 using Words = std::vector<std::string>;
 
 // The keys that one kind of object may have.
@@ -196,9 +194,6 @@ class FileReader {
     each_member(object, shape, [&](std::string_view key, const JsonValue& value) {
       const Resource resource = *parse_resource(key);
       const Limit limit = read_limit(resource, value);
-      if (&shape == &shapes_.backstop && std::max(limit.value, limit.least) > kMaxBackstop) {
-        throw Problem{value.offset, fmt::format("{}: the kernel takes at most {}", key, kMaxBackstop)};
-      }
       if (&shape == &shapes_.reserve) check_reserve(resource, limit, value);
       limits[resource] = limit;
     });

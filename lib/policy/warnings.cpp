@@ -98,11 +98,9 @@ std::map<const Rule*, Warnings> low_backstops(const std::vector<const Rule*>& ru
       if (!is_below(backstop, limit)) continue;
       const Rule* rule = later(limiting, backing).rule;
       const auto place = [&](const Setter& setter) { return setter.rule == rule ? "" : " at " + setter.rule->source; };
-      found[rule].push_back(
-          fmt::format("the backstop {}={}{} is below the limit {}={}{}, so the kernel refuses first, without saying "
-                      "why; raise the backstop",
-                      key_of(key), to_string(key, backstop), place(backing), key_of(resource),
-                      to_string(resource, limit), place(limiting)));
+      found[rule].push_back(fmt::format(
+          "the backstop {}={}{} is below the limit {}={}{}, so that limit is never reached", key_of(key),
+          to_string(key, backstop), place(backing), key_of(resource), to_string(resource, limit), place(limiting)));
     }
   }
   return found;
@@ -166,8 +164,6 @@ Warnings reserve_warnings(const DeviceRule& entry) {
 Warnings no_effect_warnings(const Rule& rule, Mode top_level) {
   Warnings found;
   if (rule.is_empty()) found.emplace_back("this rule has no limits, backstop or terminate_after, so it does nothing");
-  if (rule.cgroup == "/" && has_backstop(rule))
-    found.emplace_back("the root cgroup has no rdma.max, so this backstop does nothing; put it on the cgroups below");
   // A top-level observe is a trial of the whole policy, and these keys take effect when it ends.
   if (rule.mode == Mode::observe && top_level == Mode::enforce) {
     if (has_backstop(rule)) found.emplace_back("this rule only observes, so its backstop does nothing");
@@ -230,23 +226,11 @@ Warnings warnings(const Policy& policy) {
   const File* last = nullptr;
   for (const File& file : policy.files) last = file.meter ? &file : last;
   for (const File& file : policy.files) {
+    if (file.unsafe_backstops)
+      found.push_back(fmt::format(R"({}: "unsafe_backstops" does nothing, and can be removed)", file.path));
     if (last == nullptr || !file.meter || file.meter == last->meter) continue;
     found.push_back(fmt::format(R"({}: its "meter" has no effect, because {} sets it to "{}")", file.path, last->path,
                                 name_of(policy.meter())));
-  }
-  return found;
-}
-
-Warnings unsafe_kernel_warnings(const Policy& policy) {
-  // The kernel meter enforces backstops itself. If it fails to load, doctor and audit say so.
-  if (policy.unsafe_backstops() || policy.meter() != MeterChoice::shim) return {};
-  Warnings found;
-  for (const Rule* rule : policy.rules()) {
-    if (rule->mode == Mode::observe || rule->cgroup == "/" || !has_backstop(*rule)) continue;
-    found.push_back(
-        fmt::format("{}: this backstop will not be written, because rdma.max can crash this kernel when a "
-                    "device is removed; to accept that risk, set \"unsafe_backstops\": true",
-                    rule->source));
   }
   return found;
 }

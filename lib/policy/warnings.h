@@ -8,9 +8,6 @@ namespace rdmacg::policy {
 // Each starts with "FILE:LINE: ". They depend on the policy alone, not on the node.
 std::vector<std::string> warnings(const Policy& policy);
 
-// In the same form, one for each backstop that is not written on a kernel that it could crash.
-std::vector<std::string> unsafe_kernel_warnings(const Policy& policy);
-
 // For a rule that is about to be added to a policy, so these have no "FILE:LINE: ".
 std::vector<std::string> pattern_warnings(const Rule& rule);
 std::vector<std::string> limit_warnings(const Rule& rule, const Policy& earlier);

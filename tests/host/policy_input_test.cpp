@@ -1,6 +1,5 @@
 // What rdmactl says of policies and limits as people type them.
 #include <gmock/gmock.h>
-#include <sys/personality.h>
 
 #include <filesystem>
 
@@ -38,22 +37,12 @@ TEST(PolicyInput, CheckWarnsOfUnlikelyAmounts) {
   expect_warning(R"("cgroup": "/a", "limits": {"mr": 200}, "backstop": {"hca_object": 100})", "below the limit mr=200");
 }
 
-TEST(PolicyInput, CheckIsQuietOnceTheRiskOfABackstopIsAccepted) {
+TEST(PolicyInput, CheckTakesUnsafeBackstopsAndSaysThatItDoesNothing) {
   const Daemon absent(R"({"unsafe_backstops": true, "rules": [{"cgroup": "/a", "backstop": {"hca_object": 9}}]})");
-  EXPECT_EQ(absent.ctl({"check", absent.policy_path()}).err, "");
   const Json reply = absent.json({"check", absent.policy_path()});
-  EXPECT_EQ(reply.at("warnings"), Json::array());
+  EXPECT_EQ(reply.at("warnings"),
+            Json::array({absent.policy_path() + R"(: "unsafe_backstops" does nothing, and can be removed)"}));
   EXPECT_EQ(reply.at("policy").at("unsafe_backstops"), true);
-}
-
-TEST(PolicyInput, CheckWarnsOfABackstopOnAKernelThatItCouldCrash) {
-  const Daemon absent(R"({"meter": "shim", "rules": [
-    {"cgroup": "/a", "backstop": {"hca_object": 9}}]})");
-  // With this personality every kernel calls itself 2.6.
-  const Outcome outcome = run({.argv = {product_path("bin/rdmactl"), "check", absent.policy_path()},
-                               .before_exec = [] { personality(UNAME26); }});
-  EXPECT_EQ(outcome.status, 0);
-  EXPECT_THAT(outcome.err, AllOf(StartsWith(absent.policy_path() + ":2: "), HasSubstr("unsafe_backstops")));
 }
 
 TEST(PolicyInput, CheckTakesAnEmptiedOrMaskedDropIn) {

@@ -12,13 +12,10 @@ class OffSwitch : public Guest, public testing::WithParamInterface<DaemonIs> {
     start(R"({"cgroup": "/test/ruled*", "limits": {"qp": 2}},
              {"cgroup": "/test/spinning*", "limits": {"pd": 1}, "terminate_after": 3},
              {"cgroup": "/test/capped", "backstop": {"hca_object": 4}})",
-          R"("unsafe_backstops": true, "on_daemon_loss": "deny",
+          R"("on_daemon_loss": "deny",
              "devices": [{"device": "rxe0", "capacity": {"ah": 20}, "reserve": {"ah": 15}}],)");
   }
 
-  Puppet without_shim(const std::string& path) {
-    return prepared({{program("puppet")}, {}, cgroup_dir(cgroup(path)), {}, {}});
-  }
   Puppet with_shim(const std::string& path) { return prepared(shimmed(path, {program("puppet")})); }
 };
 
@@ -26,9 +23,7 @@ TEST_P(OffSwitch, DisableLetsEveryRefusedJobGoOnAndEnableRestoresEveryLimit) {
   Puppet ruled = job("/test/ruled");
   Puppet set = job("/test/set");
   ctl({"set", "/test/set", "mr=1"});
-  cgroup("/test/capped");
-  ctl({"status", "/test/capped"});
-  Puppet capped = without_shim("/test/capped");
+  Puppet capped = job("/test/capped");
   Puppet spinning = with_shim("/test/spinning");
   const std::vector<std::tuple<Puppet*, std::string, long>> limits{
       {&ruled, "qp", 2}, {&ruled, "ah", 5}, {&set, "mr", 1}, {&capped, "pd", 2}};

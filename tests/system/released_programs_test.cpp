@@ -196,15 +196,14 @@ TEST_P(TakeoverAfter, AJobKeepsItsCountsLimitsPeaksAndEvents) {
 INSTANTIATE_TEST_SUITE_P(Released, TakeoverAfter, testing::Values(SIGTERM, SIGKILL),
                          [](const auto& test) { return test.param == SIGTERM ? "Stop" : "Kill"; });
 
-TEST_F(Takeover, ABackstopThatTheReleaseWroteGoesWithItsRule) {
+TEST_F(Takeover, ABackstopThatTheReleaseWroteLeavesRdmaMaxAndStillBinds) {
   start(R"({"cgroup": "/test/job", "device": "rxe0", "backstop": {"hca_object": 50}})");
-  const Puppet puppet = job("/test/job");
+  Puppet puppet = job("/test/job");
   const std::string file = cgroup_dir("/test/job/rdma.max");
   ASSERT_THAT(read_value(file), HasSubstr("hca_object=50"));
   upgrade();
-  write_policy("");
-  ctl({"reload"});
   EXPECT_THAT(read_value(file), Not(HasSubstr("hca_object=50")));
+  EXPECT_EQ(puppet("make ah 99"), refused_after(48));
 }
 
 // A package upgrade replaces the shim before it restarts the daemon.

@@ -58,9 +58,8 @@ TEST_F(Installed, TheRuntimeFolderComesBackWithWhatWasSet) {
   EXPECT_EQ(newcomer("make mr 9"), refused_after(1));
 }
 
-TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimMeetsTheBackstop) {
-  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}, "backstop": {"hca_object": 10}})",
-          R"("unsafe_backstops": true,)");
+TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimIsNamed) {
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})");
   const std::string shim = product_path("lib/librdmacg-shim.so");
   const auto sandbox = [&](const std::string& extra) {
     const std::string line = fmt::format(
@@ -79,18 +78,12 @@ TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimMeetsTheBackstop) {
   EXPECT_EQ(installed_json("ps")["processes"].at(0)["cgroup"], "/system.slice/test-metered.service");
   EXPECT_EQ(contained("make qp"), refused_after(0));
 
-  // The second time round it is a new cgroup of the same name.
-  for (int round = 0; round < 2; ++round) {
-    Puppet evader = as_unit("test-evader", sandbox(""));
-    must_run("systemctl daemon-reload");
-    EXPECT_EQ(evader("make qp 99"), (Answer{8, EAGAIN}));
-    const Outcome audit = shell(rdmactl("audit"));
-    EXPECT_EQ(audit.status, 1);
-    EXPECT_THAT(audit.out, testing::ContainsRegex(
-                               "unmetered: puppet.[0-9]+. of user nobody in /system.slice/test-evader.service"));
-    EXPECT_EQ(count_lines(audit.out, "unmetered"), 1);
-    EXPECT_EQ(evader.wait(), 0);
-  }
+  const Puppet evader = as_unit("test-evader", sandbox(""));
+  const Outcome audit = shell(rdmactl("audit"));
+  EXPECT_EQ(audit.status, 1);
+  EXPECT_THAT(audit.out,
+              testing::ContainsRegex("unmetered: puppet.[0-9]+. of user nobody in /system.slice/test-evader.service"));
+  EXPECT_EQ(count_lines(audit.out, "unmetered"), 1);
 }
 
 TEST_F(Slurm, TheDocumentedSetUpLimitsJobsAndHarmsNeitherAContainerNorANodeWithoutADevice) {

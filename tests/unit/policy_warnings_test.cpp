@@ -95,8 +95,7 @@ TEST(PolicyWarnings, BackstopIsComparedAcrossTheRulesOfOnePattern) {
   const std::string backstop = R"("cgroup": "/a", "backstop": {"hca_object": 10})";
   const std::string limit = R"("cgroup": "/a", "device": "rxe0", "limits": {"qp": 11})";
   EXPECT_EQ(warnings_of({backstop, limit}),
-            Lines{"p:2: the backstop hca_object=10 at p:1 is below the limit qp=11, so the kernel refuses first, "
-                  "without saying why; raise the backstop"});
+            Lines{"p:2: the backstop hca_object=10 at p:1 is below the limit qp=11, so that limit is never reached"});
   EXPECT_EQ(warnings_of({limit, backstop}).size(), 1);
   EXPECT_EQ(warnings_of({backstop, R"("cgroup": "/b", "limits": {"qp": 11})"}), Lines{});
   EXPECT_EQ(warnings_of({backstop, limit + R"(, "mode": "observe")"}), Lines{});
@@ -109,21 +108,16 @@ TEST(PolicyWarnings, KeysWithoutEffectAreNamed) {
   EXPECT_EQ(warnings_of({R"("cgroup": "/a", "limits": {})", R"("cgroup": "/", "backstop": {"hca_object": 1})",
                          strict + R"(, "mode": "observe")"}),
             (Lines{"p:1: this rule has no limits, backstop or terminate_after, so it does nothing",
-                   "p:2: the root cgroup has no rdma.max, so this backstop does nothing; put it on the cgroups below",
                    "p:3: this rule only observes, so its backstop does nothing",
                    "p:3: this rule only observes, so its terminate_after does nothing"}));
   EXPECT_EQ(warnings_of({strict}, R"("mode": "observe",)"), Lines{});
 }
 
-TEST(PolicyWarnings, UnsafeKernelConcernsOnlyBackstopsThatWouldBeWritten) {
-  const Lines rules{R"("cgroup": "/a", "limits": {"qp": 1})", R"("cgroup": "/a", "backstop": {"hca_handle": 0})",
-                    R"("cgroup": "/a", "backstop": {"hca_object": "max"})",
-                    R"("cgroup": "/a", "backstop": {"hca_object": 1}, "mode": "observe")"};
-  const Lines found = unsafe_kernel_warnings(policy_of(rules, R"("meter": "shim",)"));
-  ASSERT_EQ(found.size(), 1);
-  EXPECT_TRUE(found[0].starts_with("p:2: this backstop will not be written")) << found[0];
-  EXPECT_EQ(unsafe_kernel_warnings(policy_of(rules, R"("unsafe_backstops": true,)")), Lines{});
-  EXPECT_EQ(unsafe_kernel_warnings(policy_of(rules, R"("mode": "observe",)")), Lines{});
+TEST(PolicyWarnings, UnsafeBackstopsIsAcceptedAndDoesNothing) {
+  const Lines rules{R"("cgroup": "/a", "backstop": {"hca_handle": 2})"};
+  EXPECT_EQ(warnings_of(rules, R"("meter": "shim",)"), Lines{});
+  EXPECT_EQ(warnings_of(rules, R"("unsafe_backstops": true,)"),
+            Lines{R"(p: "unsafe_backstops" does nothing, and can be removed)"});
 }
 
 TEST(PolicyWarnings, ShareNeedsATableWithARealSize) {

@@ -72,7 +72,7 @@ ledger::Budget& Budgets::budget(const Group& group, const Device& device) {
   if (const auto found = entries_.find(key); found != entries_.end()) return found->second.budget;
   ledger::Budget* parent = group.parent == nullptr ? nullptr : &budget(*group.parent, device);
   Entry& entry = entries_.try_emplace(key, parent, group.id).first->second;
-  apply(entry, group, tree_.rules_of(group).limits_on(device));
+  apply(entry, group, binding_limits(tree_.rules_of(group), device));
   return entry.budget;
 }
 
@@ -114,7 +114,7 @@ void Budgets::apply_limits(const Group& group, Keep keep) {
   const GroupRules rules = tree_.rules_of(group);
   for (auto& [key, entry] : own) {
     const Device& device = *devices_.by_id(key.second);
-    ResolvedLimits limits = rules.limits_on(device);
+    ResolvedLimits limits = binding_limits(rules, device);
     const ResolvedLimits::Set before = enforced_limits(entry);
     for (const Resource resource : kResources) {
       const std::optional<ResolvedLimit>& old = before[resource];
