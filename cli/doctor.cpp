@@ -180,12 +180,13 @@ void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules
                     "if it should, compare it with a job's /proc/self/cgroup");
     }
     if (rule.problem) {
-      findings.warn(
-          "policy", fmt::format("{}: {}", name, *rule.problem),
-          rule.problem->starts_with("no device") ? "if one should, compare it with the names in rdma link"
-          : rule.problem->starts_with("nothing has set")
-              ? "if jobs have run since, see that Slurm has the plugin (qos takes Slurm 26.05), or use rdmactl label"
-              : "give a count in place of the share");
+      findings.warn("policy", fmt::format("{}: {}", name, *rule.problem),
+                    rule.problem->starts_with("no device") ? "if one should, compare it with the names in rdma link"
+                    : contains(*rule.problem, "the label")
+                        ? "see that Slurm loads the plugin, and under PrologFlags=RunInJob has our Prolog; qos takes "
+                          "Slurm 26.05. "
+                          "Without Slurm, use rdmactl label"
+                        : "give a count in place of the share");
     }
   }
 }

@@ -3,7 +3,6 @@
 #include "cli/client.h"
 #include "cli/output.h"
 #include "cli/records/peaks.h"
-#include "host/rdma_controller.h"
 #include "model/json_fields.h"
 #include "policy/reader.h"
 #include "policy/warnings.h"
@@ -18,9 +17,6 @@ constexpr std::size_t kShownChanges = 20;
 std::vector<std::string> print_warnings(const std::string& path, const policy::Policy& policy) {
   std::vector<std::string> warnings = policy::warnings(policy);
   std::ranges::move(policy::misnamed_drop_ins(path), std::back_inserter(warnings));
-  if (!host::kernel_frees_rdma_pools()) {
-    std::ranges::move(policy::unsafe_kernel_warnings(policy), std::back_inserter(warnings));
-  }
   for (const std::string& warning : warnings) print_line(warning, stderr);
   return warnings;
 }

@@ -6,12 +6,35 @@
 namespace rdmacg::daemon {
 namespace {
 
+std::set<std::string> labels_needed_by(const policy::Rule& rule) {
+  std::set<std::string> keys;
+  for (const auto& [key, globs] : rule.match) keys.insert(key);
+  if (rule.counts_gpus()) keys.insert("gpus");
+  return keys;
+}
+
+// The cgroups that a rule applies to now.
+struct Matches {
+  Count count = 0;
+  std::string doubt;  // of the first that lacks a label
+
+  void add(const policy::Rule& rule, const Group& group) {
+    ++count;
+    if (!doubt.empty() || !rule.needs_job_facts()) return;
+    const model::JobName job = group.job_name();
+    for (const std::string& key : labels_needed_by(rule)) {
+      if (!policy::is_unknown(key, group.labels(), !job.empty())) continue;
+      doubt = fmt::format("the label \"{}\" of {} is unknown, so it gets the loosest limit that any value could give",
+                          key, job.empty() ? group.path : "job " + job.shown());
+    }
+  }
+};
+
 // Why the rule does less than it says. A device that has not answered is a trouble of its own.
-std::optional<std::string> problem_of(const policy::Rule& rule, const GroupTree& tree, const DeviceList& devices) {
-  const auto is_per_gpu = [](auto kind) { return kind == policy::Limit::Kind::per_gpu; };
-  model::Match needed = rule.match;
-  if (policy::has_limit(rule.limits, is_per_gpu)) needed.try_emplace("gpus");
-  for (const auto& [key, globs] : needed) {
+std::optional<std::string> problem_of(const policy::Rule& rule, const Matches& matches, const GroupTree& tree,
+                                      const DeviceList& devices) {
+  if (!matches.doubt.empty()) return matches.doubt;
+  for (const std::string& key : labels_needed_by(rule)) {
     if (!tree.has_seen_label(key)) return fmt::format("nothing has set the label \"{}\" since rdmacgd started", key);
   }
   bool has_device = false;
@@ -38,10 +61,12 @@ void describe(model::Description description, const GroupTree& tree, const Devic
   Json rest = description;
   rest.erase("rules");
   call.in_steps([&tree, &devices, rulebook, rest, walk = TreeWalk(tree, tree.root()), list = ListReply(call, "rules"),
-                 matches = std::map<const policy::Rule*, Count>()]() mutable {
+                 matches = std::map<const policy::Rule*, Matches>()]() mutable {
     if (const Group* group = walk.next()) {
       const GroupRules rules = tree.rules_of(*group);
-      for (const policy::Rule* rule : rules.all()) matches[rule] += group->gone ? 0 : 1;
+      for (const policy::Rule* rule : rules.all()) {
+        if (!group->gone && !rule->is_request) matches[rule].add(*rule, *group);
+      }
       return true;
     }
     if (list.size() == rulebook->rules().size()) {
@@ -50,7 +75,7 @@ void describe(model::Description description, const GroupTree& tree, const Devic
     }
     const policy::Rule& rule = *rulebook->rules()[list.size()].rule;
     list.add(model::RuleReport{rule.source, rule.cgroup, rule.device, rule.mode == policy::Mode::observe,
-                               matches[&rule], problem_of(rule, tree, devices), rule.match});
+                               matches[&rule].count, problem_of(rule, matches[&rule], tree, devices), rule.match});
     return true;
   });
 }

@@ -40,11 +40,8 @@ class Binding {
       add_ours("observed", limits.observed[resource]);
       if (is_target) add_ours("may_request", limits.may_request[resource]);
       if (!may_use_reserve_) add_ours("reserve", limits.unreserved[resource]);
-      // Under the shim's meter, only a backstop that has been written binds.
-      const std::optional<Count> in_kernel = rdma_max[device_.name][resource];
-      const bool is_ours = in_kernel && in_kernel == value_of(limits.backstop[resource]);
-      if (is_ours || meters_.main.kind() == model::MeterKind::kernel) add_ours("backstop", limits.backstop[resource]);
-      if (in_kernel && !is_ours) add_entry("limit", *in_kernel);
+      add_ours("backstop", limits.backstop[resource]);
+      if (const std::optional<Count> in_kernel = rdma_max[device_.name][resource]) add_entry("limit", *in_kernel);
     }
     terminate_after = tighter(terminate_after, limits.terminate_after);
   }

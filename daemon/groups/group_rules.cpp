@@ -19,10 +19,13 @@ GroupRules::GroupRules(const Group& group, const Rulebook& rulebook, const polic
   std::vector<AppliedRule> matched = rulebook.rules_at(matches);
   if (matched.empty() && group.overrides.empty()) return;
   const model::Labels labels = group.labels();
-  gpus_ = policy::gpus_of(labels);
+  const bool is_job = group.job_group() != nullptr;
+  gpus_ = policy::is_unknown("gpus", labels, is_job) ? policy::kUnknownGpus : policy::gpus_of(labels);
   for (AppliedRule& each : matched) {
     is_particular_ |= each.needs_job_facts;
-    if (!policy::misfit(each.rule->match, labels).empty()) {
+    const policy::Applies verdict = policy::applies(each.rule->match, labels, is_job);
+    if (verdict == policy::Applies::maybe) doubtful_.push_back(each.rule);
+    if (verdict == policy::Applies::no) {
       misfits_.push_back(each.rule);
       continue;
     }
@@ -75,7 +78,7 @@ ResolvedLimits GroupRules::limits_on(const Device& device) const {
     limits.unreserved[resource] = ResolvedLimit{*most, std::make_shared<model::LimitOrigin>(origin)};
   }
   if (rules_.empty()) return limits;
-  const policy::Settings settings = policy::resolve(rules_, device.name, sizes_on(device));
+  const policy::Settings settings = policy::resolve(rules_, device.name, sizes_on(device), doubtful_);
   const auto origin_of = [&](const policy::Rule* rule) {
     return origins_[std::ranges::find(rules_, rule) - rules_.begin()];
   };

@@ -62,6 +62,7 @@ class GroupRules {
   std::vector<const policy::Rule*> rules_;
   std::vector<std::shared_ptr<const model::LimitOrigin>> origins_;  // of each
   std::vector<const policy::Rule*> misfits_;
+  std::vector<const policy::Rule*> doubtful_;  // of rules_, those that match on a label that is unknown
   std::shared_ptr<const policy::Rule> request_;
   bool is_particular_ = false;
   bool has_reserve_;

@@ -63,8 +63,8 @@ std::optional<model::Finished> final_record(const Group& group, GroupTree& tree,
   for (const Device& device : devices.all()) {
     const std::optional<Counts> counts = meter.counts(group, device);
     if (!counts) continue;
-    EffectiveLimits effective = limits_above(group, tree, device, meter.kind());
-    Counts usages = with_limits(*counts, limits_under(meter.kind(), rules, device), effective);
+    EffectiveLimits effective = limits_above(group, tree, device);
+    Counts usages = with_limits(*counts, binding_limits(rules, device), effective);
     const Ending* ending = group.ending && group.ending->devices.contains(device.id) ? group.ending.get() : nullptr;
     for (const Resource resource : kResources) {
       model::Usage& usage = usages[resource];

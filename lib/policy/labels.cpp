@@ -91,6 +91,21 @@ std::string misfit(const model::Match& match, const model::Labels& labels) {
   return "";
 }
 
+bool is_unknown(const std::string& key, const model::Labels& labels, bool is_job) {
+  if (labels.contains(key)) return false;
+  if (key == "gpus") return true;
+  // Slurm tells of the account together with the user, and a site need not have accounts.
+  if (key == "account") return is_job && !labels.contains("user");
+  return is_job && (key == "user" || key == "partition" || key == "qos" || key == "cluster");
+}
+
+Applies applies(const model::Match& match, const model::Labels& labels, bool is_job) {
+  if (misfit(match, labels).empty()) return Applies::yes;
+  model::Match known = match;
+  std::erase_if(known, [&](const auto& entry) { return is_unknown(entry.first, labels, is_job); });
+  return misfit(known, labels).empty() ? Applies::maybe : Applies::no;
+}
+
 std::string match_text(const model::Match& match) {
   std::vector<std::string> parts;
   parts.reserve(match.size());

@@ -30,6 +30,14 @@ std::string alias_of(const model::Labels& labels);
 // The first label of `match` that does not fit, or empty. One that is missing does not fit.
 std::string misfit(const model::Match& match, const model::Labels& labels);
 
+// Whether the label is missing because nobody has told us, and not because the cgroup has none. Every job has a user, a
+// partition and so on, while a label such as "het", or a site's own, marks only some.
+bool is_unknown(const std::string& key, const model::Labels& labels, bool is_job);
+
+enum class Applies { no, maybe, yes };
+// It is `maybe` if it depends on a label that is unknown.
+Applies applies(const model::Match& match, const model::Labels& labels, bool is_job);
+
 // "partition=gpu*, account=phys|chem"
 std::string match_text(const model::Match& match);
 

@@ -237,6 +237,7 @@ std::string format_amount(Resource resource, Count amount) {
 }
 
 std::optional<Count> evaluate(const Limit& limit, Resource resource, const Sizes& sizes) {
+  if (limit.kind == Limit::Kind::per_gpu && limit.value != 0 && sizes.gpus == kUnknownGpus) return std::nullopt;
   switch (limit.kind) {
     case Limit::Kind::count:
       return limit.value;

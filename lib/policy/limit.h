@@ -36,6 +36,9 @@ inline bool limits_something(const LimitSet& limits) {
   return has_limit(limits, [](Limit::Kind kind) { return kind != Limit::Kind::max; });
 }
 
+// As the number of GPUs, where that could be any.
+inline constexpr Count kUnknownGpus = kMaxCount;
+
 // What limits multiply. The functions are called only if a limit needs them.
 struct Sizes {
   std::function<Count()> cpus;

@@ -6,14 +6,29 @@
 namespace rdmacg::policy {
 namespace {
 
+// No value is the loosest, also where no rule has set one.
+void loosen(Setting& setting, std::optional<Count> value, const Rule* rule) {
+  if (setting.rule == nullptr) {
+    setting = {std::nullopt, rule};
+  } else if (setting.value && (!value || *value > *setting.value)) {
+    setting = {value, rule};
+  }
+}
+
+// Without a bound, a job can ask for no more than its limit. So any bound is looser than none.
+void loosen_bound(Setting& bound, std::optional<Count> value, const Rule* rule) {
+  if (bound.rule == nullptr || (bound.value && (!value || *value > *bound.value))) bound = {value, rule};
+}
+
 // Asking for more never gives a job less than it would have had.
 void apply_request(const Rule& request, const PerResource<Setting>& bounds, const Sizes& sizes,
-                   PerResource<Setting>& limits) {
+                   const std::vector<const Rule*>& doubtful, PerResource<Setting>& limits) {
   for (const Resource resource : kResources) {
     const std::optional<Limit>& asked = request.limits[resource];
     const Setting& bound = bounds[resource];
     Setting& limit = limits[resource];
-    if (!asked || says_nothing(*asked, sizes) || (!limit.value && bound.rule == nullptr)) continue;
+    const bool may_be_unbound = bound.rule == nullptr || std::ranges::count(doubtful, bound.rule) != 0;
+    if (!asked || says_nothing(*asked, sizes) || (!limit.value && may_be_unbound)) continue;
     std::optional<Count> most = bound.rule == nullptr ? limit.value : bound.value;
     if (most && limit.rule != nullptr) most = limit.value ? std::optional(std::max(*most, *limit.value)) : std::nullopt;
     limit = {tighter(evaluate(*asked, resource, sizes), most), &request};
@@ -22,10 +37,11 @@ void apply_request(const Rule& request, const PerResource<Setting>& bounds, cons
 
 }  // namespace
 
-bool Rule::needs_job_facts() const {
+bool Rule::needs_job_facts() const { return !match.empty() || may_request != LimitSet{} || counts_gpus(); }
+
+bool Rule::counts_gpus() const {
   const auto is_per_gpu = [](Limit::Kind kind) { return kind == Limit::Kind::per_gpu; };
-  return !match.empty() || may_request != LimitSet{} || has_limit(limits, is_per_gpu) ||
-         has_limit(backstop, is_per_gpu);
+  return has_limit(limits, is_per_gpu) || has_limit(backstop, is_per_gpu) || has_limit(may_request, is_per_gpu);
 }
 
 Rule rescue_rule() {
@@ -81,34 +97,47 @@ std::string fingerprint(const Policy& policy) {
   return fmt::format("{:016x}", hash);
 }
 
-Settings resolve(const std::vector<const Rule*>& rules, std::string_view device, const Sizes& sizes) {
+Settings resolve(const std::vector<const Rule*>& rules, std::string_view device, const Sizes& sizes,
+                 const std::vector<const Rule*>& doubtful) {
   Settings settings;
   PerResource<Setting> observed_bounds;
   for (const Rule* rule : rules) {
     if (!glob_matches(rule->device, device)) continue;
-    const auto apply = [&](const LimitSet& limits, PerResource<Setting>& into) {
+    const bool is_doubtful = std::ranges::find(doubtful, rule) != doubtful.end();
+    const auto apply = [&](const LimitSet& limits, PerResource<Setting>& into, decltype(loosen) in_doubt = loosen) {
       for (const Resource resource : kResources) {
         const std::optional<Limit>& limit = limits[resource];
-        if (limit && !says_nothing(*limit, sizes)) into[resource] = {evaluate(*limit, resource, sizes), rule};
+        if (!limit || says_nothing(*limit, sizes)) continue;
+        const std::optional<Count> value = evaluate(*limit, resource, sizes);
+        if (is_doubtful) {
+          in_doubt(into[resource], value, rule);
+        } else {
+          into[resource] = {value, rule};
+        }
       }
     };
     if (rule->is_request) {
-      apply_request(*rule, settings.may_request, sizes, settings.enforced);
-      apply_request(*rule, observed_bounds, sizes, settings.observed);
+      apply_request(*rule, settings.may_request, sizes, doubtful, settings.enforced);
+      apply_request(*rule, observed_bounds, sizes, doubtful, settings.observed);
       continue;
     }
     // It refuses nothing, so it holds in either mode.
-    if (rule->may_use_reserve) settings.may_use_reserve = *rule->may_use_reserve ? rule : nullptr;
+    if (rule->may_use_reserve && (*rule->may_use_reserve || !is_doubtful))
+      settings.may_use_reserve = *rule->may_use_reserve ? rule : nullptr;
     if (rule->mode == Mode::observe) {
       apply(rule->limits, settings.observed);
-      apply(rule->may_request, observed_bounds);
+      apply(rule->may_request, observed_bounds, loosen_bound);
       continue;
     }
     apply(rule->limits, settings.enforced);
-    apply(rule->may_request, settings.may_request);
+    apply(rule->may_request, settings.may_request, loosen_bound);
     apply(rule->backstop, settings.backstop);
-    if (rule->terminate_after) {
-      settings.terminate_after = {rule->terminate_after == Count{0} ? std::nullopt : rule->terminate_after, rule};
+    if (!rule->terminate_after) continue;
+    const std::optional<Count> streak = rule->terminate_after == Count{0} ? std::nullopt : rule->terminate_after;
+    if (is_doubtful) {
+      loosen(settings.terminate_after, streak, rule);
+    } else {
+      settings.terminate_after = {streak, rule};
     }
   }
   return settings;

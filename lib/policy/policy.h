@@ -41,6 +41,7 @@ struct Rule {
   }
   // Whether what it comes to depends on more than a cgroup's path and cpuset.
   [[nodiscard]] bool needs_job_facts() const;
+  [[nodiscard]] bool counts_gpus() const;
 };
 
 // An entry of "devices".
@@ -122,6 +123,8 @@ Rule rescue_rule();
 bool is_rescue(const Rule& rule);
 
 // `rules` are those that fit the cgroup and its labels, in order. Each overrides earlier ones of its own mode.
-Settings resolve(const std::vector<const Rule*>& rules, std::string_view device, const Sizes& sizes);
+// Those that are also in `doubtful` may or may not fit, so they can only loosen what the others give.
+Settings resolve(const std::vector<const Rule*>& rules, std::string_view device, const Sizes& sizes,
+                 const std::vector<const Rule*>& doubtful = {});
 
 }  // namespace rdmacg::policy

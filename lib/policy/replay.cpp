@@ -12,9 +12,14 @@ Replay::Replay(const Policy& policy, Tables tables)
 std::optional<Replay::Excess> Replay::excess_of(const model::GroupReport& group) const {
   Matcher::State state = matcher_.root();
   for (const std::string_view name : split(group.path, "/")) state = matcher_.step(state, name, !group.preset.empty());
+  const bool is_job = !group.job.empty();
+  const Count gpus = is_unknown("gpus", group.labels, is_job) ? kUnknownGpus : gpus_of(group.labels);
   std::vector<const Rule*> rules;
+  std::vector<const Rule*> doubtful;
   for (const std::size_t number : matcher_.rules(state)) {
-    if (misfit(rules_[number]->match, group.labels).empty()) rules.push_back(rules_[number]);
+    const Applies verdict = applies(rules_[number]->match, group.labels, is_job);
+    if (verdict != Applies::no) rules.push_back(rules_[number]);
+    if (verdict == Applies::maybe) doubtful.push_back(rules_[number]);
   }
   if (rules.empty()) return std::nullopt;
   const Rule request{.limits = parse_request(group.request).value_or(LimitSet()), .is_request = true};
@@ -31,7 +36,7 @@ std::optional<Replay::Excess> Replay::excess_of(const model::GroupReport& group)
       return capacity ? capacity : tables_(device, table);
     };
     const Settings settings =
-        resolve(rules, device, {[&] { return group.cpus.value_or(kMaxCount); }, size_of, gpus_of(group.labels)});
+        resolve(rules, device, {[&] { return group.cpus.value_or(kMaxCount); }, size_of, gpus}, doubtful);
     for (const Resource resource : kResources) {
       const Count peak = entry.second[resource] ? entry.second[resource]->peak : 0;
       for (const auto& [limit, rule] : {settings.enforced[resource], settings.backstop[resource]}) {

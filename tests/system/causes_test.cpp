@@ -165,7 +165,7 @@ TEST_F(Causes, TheHolderIsTheProcessThatLives) {
 }
 
 TEST_F(Causes, ABackstopIsShownWithItsRefusalsAndOneSetLiftsIt) {
-  start(R"({"cgroup": "/test/*", "backstop": {"hca_object": 5}})", R"("unsafe_backstops": true,)");
+  start(R"({"cgroup": "/test/*", "backstop": {"hca_object": 5}})");
   Puppet puppet = job("/test/job");
   EXPECT_EQ(puppet("make pd 9").count, 3);
   EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("rdmactl set /test/job hca_object=N"));

@@ -57,13 +57,13 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
            {"cgroup": "@slurm-job", "mode": "observe", "limits": {"mr": 1}},
            {"cgroup": "/test/slurmstepd.scope", "limits": {"qp": 99}},
            {"cgroup": "/", "device": "absent", "limits": {"qp": 1}},
-           {"cgroup": "/", "backstop": {"hca_object": 1000}})",
-        R"("unsafe_backstops": true,)");
+           {"cgroup": "/", "backstop": {"hca_object": 1000}})");
   expect_typed("Label", {{"job", "7"}, {"labels", {{"account", "a"}, {"array", "6_1"}}}, {"request", "pd=9"}});
   Connection follower(fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM);
   follower.reply_to(R"({"method": "io.rdmacg.ListEvents", "more": true})");
   {
     const std::vector<Puppet> puppets = fill_the_node();
+    must_run("echo rxe0 hca_object=500 >" + cgroup_dir("/test/slurmstepd.scope/job_7/rdma.max"));
     for (const char* method :
          {"Status", "ListProcesses", "ListEvents", "Audit", "Describe", "Reload", "ListDevices", "Disable", "Enable"}) {
       expect_typed(method);
@@ -96,10 +96,11 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   for (const char* method : {"Disable", "Enable"}) expect_typed(method);
   // Other tests check these: they take the stand-in for the kernel, the kernel meter, or another cause of failure.
   EXPECT_THAT(check_.unseen(),
-              ElementsAre("Audit.errors", "Audit.unknown_commands", "Describe.meter_gates", "Describe.meter_problem",
-                          "Event.hard_limit", "Event.kernel_log", "Event.place", "Event.table", "Event.unit",
-                          "Table.ceiling", "Table.resource", "UnknownCommand.command", "UnknownCommand.description",
-                          "UnknownCommand.device", "UnknownCommand.pid"));
+              ElementsAre("Audit.backstop_problems", "Audit.errors", "Audit.unknown_commands", "BackstopProblem.cgroup",
+                          "BackstopProblem.problem", "BackstopProblem.remedy", "Describe.meter_gates",
+                          "Describe.meter_problem", "Event.hard_limit", "Event.kernel_log", "Event.place",
+                          "Event.table", "Event.unit", "Table.ceiling", "Table.resource", "UnknownCommand.command",
+                          "UnknownCommand.description", "UnknownCommand.device", "UnknownCommand.pid"));
 }
 
 }  // namespace

@@ -22,9 +22,9 @@ TEST_F(Labels, ApplyBeforeTheFirstVerbAndOutliveARestartAndTheJob) {
   ctl({"label", "--job", "1", "partition=gpu2", "account=b", "gpus=2"});
   ctl({"label", "--job", "2", "partition=gpu2", "account=b", "gpus=1"});
   ctl({"label", "--job", "3", "partition=gpu2", "account=c", "gpus=2"});
-  ctl({"label", "--job", "4", "--request", "ah=99"});
+  ctl({"label", "--job", "4", "partition=cpu", "--request", "ah=99"});
   daemon_.stop(SIGKILL);
-  ctl({"label", "--job", "5", "--request", "ah=9"});
+  ctl({"label", "--job", "5", "partition=cpu", "--request", "ah=9"});
   daemon_.start();
   for (const auto& [number, limit] : {std::pair{1, 8}, {2, 6}, {3, 3}, {4, 20}, {5, 9}})
     EXPECT_EQ(job(job_path(number) + "/step_0", kAlice)("make ah 99"), refused_after(limit)) << number;
@@ -96,8 +96,7 @@ TEST_F(PolicyChange, ADryRunNamesWhoIsOverAndWhoWouldHaveBeenAndChangesNothing) 
 
 TEST_F(PolicyChange, OneSetLiftsTheLimitsOfAJobAndItsSteps) {
   start(R"({"cgroup": "@slurm-job", "limits": {"ah": 2}, "backstop": {"hca_object": 8}},
-           {"cgroup": "/test/*/*/step_*", "limits": {"qp": 1}})",
-        R"("unsafe_backstops": true,)");
+           {"cgroup": "/test/*/*/step_*", "limits": {"qp": 1}})");
   Puppet puppet = job(job_path(1) + "/step_0");
   EXPECT_EQ(puppet("make ah 9"), refused_after(2));
   ctl({"set", "--job", "1", "all=max"});

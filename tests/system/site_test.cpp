@@ -215,6 +215,19 @@ TEST_F(Site, APartOfAHeterogeneousStepIsToldOfItsOwnRefusals) {
               testing::AllOf(HasSubstr("refused qp"), Not(HasSubstr("refused ah"))));
 }
 
+TEST_F(Site, AJobThatNoPluginLabelledGetsTheLoosestLimitAndDoctorSaysSo) {
+  start(R"({"cgroup": "@slurm-job", "limits": {"ah": {"per_gpu": 5, "min": 2}, "qp": 2}},
+           {"cgroup": "@slurm-job", "match": {"partition": "gpu"}, "limits": {"qp": 6}})");
+  Puppet puppet = job("/test/slurmstepd.scope/job_7/step_0");
+  EXPECT_EQ(puppet("make ah 50"), done(50));
+  EXPECT_EQ(puppet("make qp 50"), refused_after(6));
+  EXPECT_THAT(daemon_.ctl({"doctor"}).out, testing::AllOf(HasSubstr(R"(the label "gpus" of job 7 is unknown)"),
+                                                          HasSubstr(R"(the label "partition" of job 7 is unknown)")));
+  ctl({"label", "--job", "7", "gpus=1", "partition=gpu"});
+  EXPECT_EQ(puppet("make ah"), refused_after(0));
+  EXPECT_THAT(daemon_.ctl({"doctor"}).out, Not(HasSubstr("is unknown")));
+}
+
 TEST_F(Site, ThePrologScriptLabelsAJobAsThePluginDoes) {
   start(R"({"cgroup": "@slurm-job", "limits": {"ah": {"per_gpu": 3}}})");
   Environment prolog = daemon_.env();

@@ -86,7 +86,7 @@ TEST_F(Groups, ALimitKnowsItsOriginAndSetOutranksTheFiles) {
   EXPECT_EQ(limit(at("/jobs/a"), qp)->value, 1);
   EXPECT_EQ(limit(at("/jobs/a"), qp)->origin->kind, model::LimitOrigin::Kind::set);
   EXPECT_EQ(limit(at("/jobs/a"), mr)->origin->source, "p.json:2");
-  EXPECT_EQ(limits_above(at("/jobs/a/step"), *tree_, device_, model::MeterKind::shim)[qp], 1);
+  EXPECT_EQ(limits_above(at("/jobs/a/step"), *tree_, device_)[qp], 1);
 }
 
 TEST_F(Groups, AShareLimitsOnceTheDeviceHasAnsweredAndPerCpuFollowsTheCpuset) {
