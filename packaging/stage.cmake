@@ -14,6 +14,7 @@ endfunction()
 
 put(${main}/usr/share/rdmacg/policy.json ${main}/etc/rdmacg/policy.json)
 file(MAKE_DIRECTORY ${main}/etc/rdmacg/policy.d)
+put(${sources}/../CHANGELOG.md ${main}/usr/share/doc/rdmacg/CHANGELOG.md)
 
 file(GLOB pages ${main}/usr/share/man/*/*)
 if(NOT pages)
