@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/output.h"
+#include "cli/set_outcome.h"
 #include "policy/reader.h"
 #include "policy/typed_limits.h"
 #include "policy/warnings.h"
@@ -51,32 +52,6 @@ std::vector<std::string> saved_rule_warnings(policy::Rule rule) {
   return found;
 }
 
-// A limit that has been raised is no help while another is full.
-void warn_of_full_limits(const Arguments& arguments, const policy::Rule& rule) {
-  const Json reply = call("Explain", target_parameters(arguments));
-  if (reply.at("disabled") == true) return warn_of_disabled_limits();
-  const std::string target = arguments.job ? "--job " + shell_word(*arguments.job) : shell_word(rule.cgroup);
-  for (const Json& limit : reply.at("cgroups").empty() ? Json::array() : reply.at("cgroups").at(0).at("limits")) {
-    const Resource resource = policy::parse_resource(text_field(limit, "resource")).value_or(Resource::other);
-    const std::string cgroup = limit.at("cgroup");
-    const std::string origin = limit.at("origin");
-    const bool is_just_set = cgroup == rule.cgroup && origin == "set" && rule.limits[resource];
-    const bool is_meant = (rule.limits[resource] || resource == Resource::hca_object) &&
-                          glob_matches(rule.device, text_field(limit, "device"));
-    if (is_just_set || !is_meant || limit.at("kind") == "observed" || limit.at("kind") == "may_request" ||
-        limit.at("held") < limit.at("value"))
-      continue;
-    complain(fmt::format("{} on {} is still refused, by {}{}", key_of(resource), text_field(limit, "device"),
-                         origin == "reserve"    ? "the reserve"
-                         : origin == "rdma.max" ? "the rdma.max of " + cgroup
-                                                : "a limit of " + cgroup,
-                         origin == "rdma.max"  ? ", which rdmacg did not write"
-                         : origin == "reserve" ? fmt::format("; to lift that: rdmactl set {} all=max", target)
-                                               : fmt::format("; to lift that: rdmactl set {} {}=max",
-                                                             shell_word(cgroup), key_of(resource))));
-  }
-}
-
 }  // namespace
 
 int set(const Arguments& arguments) {
@@ -92,13 +67,17 @@ int set(const Arguments& arguments) {
       parameters["limits"][key_of(resource)] = policy::to_string(resource, *limit);
   }
   if (typed->is_rescue) parameters["limits"]["all"] = "max";
+  if (arguments.reserve && !typed->is_rescue) throw Failure("--reserve goes only with all=max", kExitUsage);
+  if (arguments.reserve) parameters["reserve"] = true;
   parameters["save"] = arguments.save;
   const Json reply = call("Set", parameters);
   if (arguments.json) {
     print_json(reply);
-  } else if (arguments.save) {
-    print_line("Saved in " + text_field(reply, "saved_to"));
+  } else {
+    if (arguments.save) print_line("Saved in " + text_field(reply, "saved_to"));
+    print_what_set_changed(arguments, typed->is_rescue, reply);
   }
+  std::fflush(stdout);
   if (arguments.save && arguments.job) {
     complain(
         fmt::format("this rule is for that one job, and stays in the file after it; to remove it: rdmactl unset {}",
@@ -115,7 +94,7 @@ int set(const Arguments& arguments) {
   try {
     std::ranges::for_each(arguments.save ? saved_rule_warnings(rule) : policy::limit_warnings(rule, {}), complain);
     warn_about_devices(rule);
-    if (!arguments.save) warn_of_full_limits(rest, rule);
+    if (!arguments.save) warn_of_obstacles(rest, rule, reply);
   } catch (const Failure& failure) {
     complain(fmt::format("the limits are set, but could not be checked for mistakes: {}", failure.what()));
   }

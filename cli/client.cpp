@@ -78,24 +78,6 @@ void converse(std::string_view method, const Json& parameters, Replies replies,
   }
 }
 
-template <typename Record>
-std::vector<Record> newest(std::string_view method, const char* field, const Arguments& arguments, std::size_t count) {
-  Json parameters = filter_parameters(arguments);
-  if (arguments.timeline) parameters["timeline"] = true;
-  std::vector<Record> records;
-  do {
-    const std::size_t wanted = std::min(kPage, count - records.size());
-    parameters["limit"] = wanted;
-    if (!records.empty()) parameters["before"] = records.back().id;
-    const Json page = std::move(call(method, parameters).at(field));
-    for (auto record = page.rbegin(); record != page.rend(); ++record)
-      records.push_back(record->template get<Record>());
-    if (page.size() < wanted) break;
-  } while (records.size() < count);
-  std::reverse(records.begin(), records.end());
-  return records;
-}
-
 }  // namespace
 
 Json call(std::string_view method, const Json& parameters) {
@@ -138,11 +120,51 @@ void stream(std::string_view method, const Json& parameters, const std::function
 }
 
 std::vector<model::Event> newest_events(const Arguments& arguments, std::size_t count) {
-  return newest<model::Event>("ListEvents", "events", arguments, count);
+  Json parameters = filter_parameters(arguments);
+  std::vector<model::Event> events;
+  do {
+    const std::size_t wanted = std::min(kPage, count - events.size());
+    parameters["limit"] = wanted;
+    if (!events.empty()) parameters["before"] = events.back().id;
+    const Json page = std::move(call("ListEvents", parameters).at("events"));
+    events.insert(events.end(), page.rbegin(), page.rend());
+    if (page.size() < wanted) break;
+  } while (events.size() < count);
+  std::reverse(events.begin(), events.end());
+  return events;
+}
+
+// The daemon lists by id, which is the microsecond at which it wrote the record. That is never before the end, and
+// can be long after it. So the search goes on until the ids are older than every end that it has kept.
+std::vector<model::Finished> last_to_end(Json parameters, std::size_t count,
+                                         const std::function<std::vector<model::Finished>(const Json&)>& read_page) {
+  std::map<std::pair<WallTime, std::int64_t>, model::Finished> kept;
+  for (bool has_more = count != 0; has_more;) {
+    const std::size_t wanted = kept.size() < count ? std::min(kPage - 1, count - kept.size()) + 1 : kPage;
+    parameters["limit"] = wanted;
+    std::vector<model::Finished> page = read_page(parameters);
+    const std::int64_t oldest = page.empty() ? 0 : page.front().id;
+    for (model::Finished& record : page) {
+      const std::pair place(record.ended, record.id);
+      kept[place] = std::move(record);
+    }
+    while (kept.size() > count) kept.erase(kept.begin());
+    parameters["before"] = oldest;
+    has_more = page.size() == wanted &&
+               (kept.size() < count || oldest > kept.begin()->second.ended.time_since_epoch().count());
+  }
+  std::vector<model::Finished> records;
+  records.reserve(kept.size());
+  for (auto& [key, record] : kept) records.push_back(std::move(record));
+  return records;
 }
 
 std::vector<model::Finished> newest_history(const Arguments& arguments, std::size_t count) {
-  return newest<model::Finished>("ListHistory", "history", arguments, count);
+  Json parameters = filter_parameters(arguments);
+  if (arguments.timeline) parameters["timeline"] = true;
+  return last_to_end(parameters, count, [](const Json& page) {
+    return call("ListHistory", page).at("history").get<std::vector<model::Finished>>();
+  });
 }
 
 LiveNode each_live_group(const Arguments& arguments, const std::function<void(model::GroupReport)>& visit) {

@@ -38,6 +38,9 @@ void stream(std::string_view method, const Json& parameters, const std::function
 // The newest `count` records of the arguments' target, oldest first.
 std::vector<model::Event> newest_events(const Arguments& arguments, std::size_t count);
 std::vector<model::Finished> newest_history(const Arguments& arguments, std::size_t count);
+// The same by ListHistory's parameters. `read_page` makes that call.
+std::vector<model::Finished> last_to_end(Json parameters, std::size_t count,
+                                         const std::function<std::vector<model::Finished>(const Json&)>& read_page);
 
 struct LiveNode {
   std::vector<model::DeviceReport> devices;

@@ -34,6 +34,7 @@ struct Arguments {
   std::optional<std::string> nodes;  // a node set
   std::vector<std::string> from;     // exports
   unsigned timeout_seconds = 20;     // for each node
+  std::optional<std::string> cluster;
   std::optional<std::string> request;
   std::optional<std::string> cursor;
   std::optional<std::string> node_name;
@@ -44,6 +45,7 @@ struct Arguments {
   bool csv = false;
   bool dry_run = false;
   bool save = false;
+  bool reserve = false;
   bool report = false;
   bool follow = false;
   bool peaks = false;

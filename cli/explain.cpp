@@ -66,7 +66,7 @@ void print_explanation(const Json& group) {
     print_line(fmt::format("It may use the reserve of {}.", join(devices, ", ")));
   }
   if (const auto streak = optional_field<Count>(group, "terminate_after")) {
-    print_line(fmt::format("A process with the shim is ended after {} in a row.", counted(*streak, "refusal")));
+    print_line(fmt::format("A process is ended after {} in a row.", counted(*streak, "refusal")));
   }
   for (const Json& rule : group.at("unmatched")) {
     const std::string wanted = join(rule.at("wanted").get<std::vector<std::string>>(), " or ");

@@ -66,10 +66,11 @@ Explanation reserved(const Event& event, const model::Breach& breach, const mode
                   "storage and the system, by {}.",
                   amount_text(event.resource, breach.limit), info_of(event.resource).plural, key_of(event.resource),
                   event.device, amount_text(event.resource, breach.held), origin.source)};
-  result.advice.emplace_back("End or cap the largest holder; root sees it in rdmactl devices.");
+  result.advice.emplace_back(
+      "End the largest holder; root sees it in rdmactl devices. A lower limit for it frees nothing.");
   if (!situation.has_ended) {
     result.advice.push_back(
-        fmt::format("To let this one into the reserve, as root: rdmactl set {} all=max",
+        fmt::format("Only if storage can spare its reserve, as root: rdmactl set {} all=max --reserve",
                     event.job.empty() ? shell_word(event.cgroup) : "--job " + shell_word(event.job.label())));
   }
   result.advice.emplace_back(R"(For a storage service, give it a rule with "may_use_reserve": true.)");
@@ -120,14 +121,12 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
   if (origin && (origin->kind == Kind::rule || origin->kind == Kind::backstop)) {
     result.advice.push_back(lasting_advice(event.resource, *origin, origin->kind == Kind::backstop));
   }
-  if (event.resource == Resource::mr_mem) {
+  if (event.resource == Resource::mr_mem && !situation.has_kernel_meter) {
     result.advice.emplace_back(
         "GPU memory that is registered through peermem counts here too. Give a GPU job no mr_mem limit.");
   }
   if (event.cause == Cause::limit && event.total >= kSpinning) {
-    result.advice.push_back(
-        fmt::format("The program retries without end. A rule with terminate_after ends such a process{}.",
-                    situation.has_kernel_meter ? ", if it also has the shim" : ""));
+    result.advice.emplace_back("The program retries without end. A rule with terminate_after ends such a process.");
   }
   return result;
 }
@@ -171,11 +170,11 @@ void advise_on_table(Explanation& result, const Event& event, const Situation& s
         R"(End process {}. It has no shim, so no limit binds it; with "meter": "auto" in the policy, limits bind every process.)",
         largest->pid));
   } else {
-    result.advice.push_back(fmt::format("{}. To stop it from taking more, as root: rdmactl set {} {}=N",
-                                        largest == nullptr
-                                            ? "Have the largest holder ended (root sees it in rdmactl devices)"
-                                            : "End the largest holder",
-                                        largest == nullptr ? "CGROUP" : shell_word(largest->cgroup), key_of(table)));
+    result.advice.push_back(
+        fmt::format("{}. A limit frees nothing. To stop it from taking more, as root: rdmactl set {} {}=N",
+                    largest == nullptr ? "Have the largest holder ended (root sees it in rdmactl devices)"
+                                       : "End the largest holder",
+                    largest == nullptr ? "CGROUP" : shell_word(largest->cgroup), key_of(table)));
   }
   const model::TableUse use = event.table ? event.table->second : model::TableUse{};
   if (use.used != 0 && policy::can_have_capacity(table) && !(use.capacity && model::is_full(use.used, *use.capacity))) {

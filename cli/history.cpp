@@ -4,6 +4,7 @@
 #include "cli/client.h"
 #include "cli/labels.h"
 #include "cli/output.h"
+#include "cli/records/job_index.h"
 #include "cli/records/sources.h"
 #include "cli/records/totals.h"
 #include "cli/timeline.h"
@@ -49,7 +50,8 @@ void say_if_cut(bool is_cut, const Arguments& arguments) {
 // A job has a record on each of its nodes, and another for each time that it got a new cgroup.
 struct Job {
   Totals totals;
-  std::set<std::string> hosts;
+  std::uint32_t number = 0;
+  std::set<std::string> nodes;
   std::vector<model::Finished> records;  // only the first, unless they are printed
 };
 
@@ -58,9 +60,11 @@ class Jobs {
   Jobs(std::size_t most, bool keeps_records) : most_(most), keeps_records_(keeps_records) {}
 
   void add(model::Finished record) {
-    Job& job = by_key_[job_key(record)];
+    const std::uint32_t number = index_.number_of(record);
+    Job& job = by_key_[number];
+    job.number = number;
     job.totals.add(record);
-    job.hosts.insert(record.host);
+    job.nodes.insert(node_key(record));
     if (keeps_records_ || job.records.empty()) {
       job.records.push_back(std::move(record));
     } else if (!record.group.job.alias.empty()) {
@@ -81,10 +85,13 @@ class Jobs {
     return jobs;
   }
 
+  [[nodiscard]] const JobIndex& index() const { return index_; }
+
  private:
+  JobIndex index_;
   std::size_t most_;
   bool keeps_records_;
-  std::map<std::string, Job> by_key_;
+  std::map<std::uint32_t, Job> by_key_;
 };
 
 const model::GroupReport& best_named(const Job& job) {
@@ -93,7 +100,7 @@ const model::GroupReport& best_named(const Job& job) {
       ->group;
 }
 
-void print_list(const std::vector<const Job*>& jobs, bool with_nodes) {
+void print_list(const std::vector<const Job*>& jobs, const JobIndex& index, bool with_nodes) {
   using enum Table::Style;
   std::vector<Table::Column> columns{{"JOB", name}, {"USER"}, {"ENDED"}, {"TIME", number}};
   for (const char* title : {"QP", "CQ", "MR", "AH", "MR_MEM", "REFUSED"}) columns.push_back({title, number});
@@ -102,12 +109,12 @@ void print_list(const std::vector<const Job*>& jobs, bool with_nodes) {
   for (const Job* job : jobs) {
     const model::GroupReport& group = best_named(*job);
     const Totals& totals = job->totals;
-    std::vector<std::string> row{name_of(group),
+    std::vector<std::string> row{index.qualified(job->number, name_of(group)),
                                  shortened(owner_of(group), std::max<std::size_t>(line_width(), 78) - 70),
                                  local_time(totals.ended).substr(5, 11), span_text(totals.ended - totals.started)};
     totals.add_peak_cells(row);
     row.push_back(compact_amount(Resource::other, totals.refusals));
-    if (with_nodes) row.insert(row.begin() + 2, std::to_string(job->hosts.size()));
+    if (with_nodes) row.insert(row.begin() + 2, std::to_string(job->nodes.size()));
     table.add_plain(row);
   }
   table.print();
@@ -115,7 +122,7 @@ void print_list(const std::vector<const Job*>& jobs, bool with_nodes) {
 
 void print_details(const Job& job) {
   const model::GroupReport& group = best_named(job);
-  const std::string where = job.hosts.size() == 1 ? *job.hosts.begin() : counted(job.hosts.size(), "node");
+  const std::string where = job.nodes.size() == 1 ? job.records.front().host : counted(job.nodes.size(), "node");
   print_folded("", fmt::format("{} of {} on {}", title_of(group), owner_of(group), where), 2);
   print_line(fmt::format("  {} to {} ({})", local_time(job.totals.started), local_time(job.totals.ended),
                          span_text(job.totals.ended - job.totals.started)));
@@ -244,7 +251,7 @@ int history(const Arguments& arguments) {
   const bool is_detailed = !target.empty() && (list.size() <= 3 || (arguments.job && !arguments.job->ends_with('*')));
   if (!list.empty())
     is_detailed ? void(std::ranges::for_each(list, [](const Job* job) { print_details(*job); }))
-                : print_list(list, coverage.has_value());
+                : print_list(list, jobs.index(), coverage.has_value());
   say_if_cut(is_cut, arguments);
   return status;
 }

@@ -156,6 +156,7 @@ class Parser {
     command->add_option("--from", arguments_.from, "Read these exports or folders, and ask no daemon")
         ->type_name("FILE")
         ->excludes(nodes);
+    command->add_option("--cluster", arguments_.cluster, "Leave out the jobs of other clusters")->type_name("NAME");
     return command;
   }
 
@@ -193,6 +194,7 @@ class Parser {
                      "  rdmactl set /user.slice qp=1000 mr=20000\n  rdmactl set --job 1234 --device 'mlx5_*' qp=max\n"
                      "  rdmactl set --save @slurm-job qp=32/cpu ah=25%\n  rdmactl set --job 1234 all=max"));
     command->add_option("--device", arguments_.device, "Only on devices that match")->type_name("GLOB");
+    command->add_flag("--reserve", arguments_.reserve, "With all=max: let it use the device's reserve too");
     command->add_flag("--save", arguments_.save, "Keep them in a drop-in of the policy");
     command->add_option("LIMITS", arguments_.words, "CGROUP, unless --job is given, then KEY=VALUE...")
         ->type_name("")

@@ -14,8 +14,31 @@ namespace {
 
 constexpr std::size_t kShownChanges = 20;
 
+std::vector<std::string> limits_above_capacity(const policy::Policy& policy) {
+  std::vector<std::string> warnings;
+  const std::vector<policy::DeviceRule> devices = policy.devices();
+  for (const policy::Rule* rule : policy.rules()) {
+    for (const Resource resource : kResources) {
+      const std::optional<policy::Limit>& limit = rule->limits[resource];
+      if (!limit || limit->kind != policy::Limit::Kind::count) continue;
+      const auto smaller = std::ranges::find_if(devices, [&](const policy::DeviceRule& entry) {
+        const std::string& narrower = glob_matches(rule->device, entry.device) ? entry.device : rule->device;
+        return entry.capacity[resource] && glob_matches(entry.device, narrower) &&
+               policy::merge_for(devices, narrower).capacity[resource] == entry.capacity[resource] &&
+               entry.capacity[resource] < limit->value;
+      });
+      if (smaller == devices.end()) continue;
+      warnings.push_back(fmt::format(
+          "{}: {} {} is above the capacity of {} for device \"{}\", so it stops nothing there", rule->source,
+          key_of(resource), limit->value, smaller->capacity[resource].value_or(0), smaller->device));
+    }
+  }
+  return warnings;
+}
+
 std::vector<std::string> print_warnings(const std::string& path, const policy::Policy& policy) {
   std::vector<std::string> warnings = policy::warnings(policy);
+  std::ranges::move(limits_above_capacity(policy), std::back_inserter(warnings));
   std::ranges::move(policy::misnamed_drop_ins(path), std::back_inserter(warnings));
   for (const std::string& warning : warnings) print_line(warning, stderr);
   return warnings;
@@ -78,16 +101,17 @@ int try_reload(const Arguments& arguments) {
   const RecentPeaks recent = read_peaks(arguments);
   Refusals refusals = recent.refusals_under(*files);
   // Those whom only the change would refuse matter most.
-  std::set<std::string> refused_already;
+  std::set<std::uint32_t> refused_already;
   if (const auto file = policy::parse_file(before, "the policy in force")) {
     const policy::Policy in_force{{*file}};
-    for (const auto& [record, excess] : recent.refusals_under(in_force).refused) refused_already.insert(record.key);
+    for (const auto& [record, excess] : recent.refusals_under(in_force).refused) refused_already.insert(record.job);
   }
-  const auto is_new = [&](const auto& each) { return !refused_already.contains(each.first.key); };
+  const auto is_new = [&](const auto& each) { return !refused_already.contains(each.first.job); };
   const auto old = static_cast<std::size_t>(
       refusals.refused.end() - std::stable_partition(refusals.refused.begin(), refusals.refused.end(), is_new));
   Json replay = refusals.json();
   replay["newly_refused"] = refusals.refused.size() - old;
+  replay["truncated"] = recent.is_cut;
   const auto changes = reply.at("limits").get<std::vector<Json>>();
   std::vector<Json> over;
   std::ranges::copy_if(changes, std::back_inserter(over), is_over);
@@ -114,6 +138,7 @@ int try_reload(const Arguments& arguments) {
   print_line("");
   for (const std::string& line : refusals.lines()) print_line(line);
   if (old != 0) print_line(fmt::format("The policy in force would refuse the last {} of those too.", old));
+  if (recent.is_cut) print_line(fmt::format("Only the newest {} records were replayed.", recent.records.size()));
   print_line("This was a dry run; nothing has changed.");
   return 0;
 }

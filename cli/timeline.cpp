@@ -3,6 +3,7 @@
 #include <langinfo.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "base/text.h"
 #include "cli/client.h"
@@ -51,6 +52,20 @@ std::string chart(const model::Series& series, std::uint32_t seconds, Count peak
   return text;
 }
 
+// A program that only sets itself up rises too, but in a burst or two, and then stays level.
+bool rises_steadily(const model::Series& series, std::uint32_t end) {
+  constexpr std::size_t kLeastSamples = 4;
+  if (series.size() < kLeastSamples || !std::ranges::is_sorted(series, {}, &model::Point::use)) return false;
+  const Count top = series.back().use;
+  const Count rise = top - series.front().use;
+  const auto is_leap = [&](const model::Point& from, const model::Point& to) {
+    const double share_of_time = static_cast<double>(to.second - from.second) / (end - series.front().second);
+    return to.use - from.use > rise / 2 && share_of_time < 0.4;
+  };
+  const Count halfway = model::use_at(series, std::midpoint(series.front().second, end));
+  return std::ranges::adjacent_find(series, is_leap) == series.end() && rise > top / 10 && top - halfway > rise / 10;
+}
+
 }  // namespace
 
 std::optional<Life> life_at(const std::string& job, const std::string& cgroup, WallTime time) {
@@ -61,7 +76,7 @@ std::optional<Life> life_at(const std::string& job, const std::string& cgroup, W
     return is_named && group.started && *group.started <= time + std::chrono::milliseconds(1);
   };
   try {
-    // The oldest that ended afterwards.
+    // The first to end afterwards.
     for (model::Finished& record : newest_history(target, 20)) {
       if (is_it(record.group) && record.ended >= time) return Life{std::move(record.group), record.ended};
     }
@@ -96,27 +111,21 @@ void print_timeline(const Life& life) {
   });
 }
 
-std::optional<std::string> growth_line(const Life& life, const std::string& device, Resource resource, WallTime time) {
-  // A program that only sets itself up rises a few times too.
-  constexpr std::size_t kLeastSamples = 4;
-  constexpr Count kLeastCreated = 10;
+std::optional<std::string> growth_line(const Life& life, const std::string& device, Resource resource, WallTime time,
+                                       std::optional<Count> held) {
+  // A sample of the same second may be from after the process ended, and one before a 0 is of another process.
+  const std::uint32_t second = seconds_into(life, time);
   model::Series series = series_of(life, device, resource);
-  std::erase_if(series, [&](const model::Point& point) { return point.second > seconds_into(life, time); });
-  if (series.size() >= kLeastSamples && std::ranges::is_sorted(series, {}, &model::Point::use)) {
-    return fmt::format(
-        "The use of {} by {} only ever rose, from {} to {} in {}, as with a leak. See: rdmactl history {} --timeline",
-        key_of(resource), title_of(life.group), amount_text(resource, series.front().use),
-        amount_text(resource, series.back().use), duration_text(series.back().second - series.front().second),
-        life.group.kind == model::GroupKind::job ? "--job " + shell_word(life.group.job.label())
-                                                 : shell_word(life.group.path));
-  }
-  const auto figures = life.group.devices.find(device);
-  const model::Usage usage =
-      figures == life.group.devices.end() ? model::Usage() : figures->second[resource].value_or(model::Usage());
-  if (usage.created < kLeastCreated || usage.created != (life.ended ? usage.held_at_end : usage.current))
-    return std::nullopt;
-  return fmt::format("The use of {} by {} only ever rose: it created {}, and destroyed none.", key_of(resource),
-                     title_of(life.group), amount_text(resource, usage.created));
+  std::erase_if(series, [&](const model::Point& point) { return point.second >= second; });
+  series.erase(series.begin(), std::ranges::find(series.rbegin(), series.rend(), Count{0}, &model::Point::use).base());
+  if (held) model::add_sample(series, {second, *held});
+  if (!rises_steadily(series, second)) return std::nullopt;
+  return fmt::format(
+      "The use of {} by {} only ever rose, from {} to {} in {}, as with a leak. See: rdmactl history {} --timeline",
+      key_of(resource), title_of(life.group), amount_text(resource, series.front().use),
+      amount_text(resource, series.back().use), duration_text(series.back().second - series.front().second),
+      life.group.kind == model::GroupKind::job ? "--job " + shell_word(life.group.job.label())
+                                               : shell_word(life.group.path));
 }
 
 }  // namespace rdmacg::cli

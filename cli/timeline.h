@@ -17,7 +17,8 @@ std::optional<Life> life_at(const std::string& job, const std::string& cgroup, W
 
 void print_timeline(const Life& life);
 
-// Says so if its use only ever rose until `time`.
-std::optional<std::string> growth_line(const Life& life, const std::string& device, Resource resource, WallTime time);
+// Says so if its use rose as with a leak until `time`, when it was `held`.
+std::optional<std::string> growth_line(const Life& life, const std::string& device, Resource resource, WallTime time,
+                                       std::optional<Count> held);
 
 }  // namespace rdmacg::cli

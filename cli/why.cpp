@@ -13,6 +13,7 @@
 #include "cli/explanation.h"
 #include "cli/output.h"
 #include "cli/process_limits.h"
+#include "cli/records/job_index.h"
 #include "cli/records/sources.h"
 #include "cli/timeline.h"
 #include "model/node_report.h"
@@ -56,11 +57,21 @@ std::optional<Count> bound_on_request(const model::Event& event) {
   return std::nullopt;
 }
 
+// What the event says that the group held. A holder is one user's part of a job or cgroup.
+std::optional<Count> held_by(const model::GroupReport& group, const model::Event& event) {
+  if (event.breach && event.breach->cgroup == group.path) return event.breach->held;
+  std::optional<Count> held;
+  for (const model::Holder& holder : event.holders.value_or(std::vector<model::Holder>())) {
+    if (holder.identity && holder.identity->cgroup == group.path) held = held.value_or(0) + holder.count;
+  }
+  return held;
+}
+
 Story story_of(model::Event event, bool has_kernel_meter) {
   Story story{std::move(event)};
   const model::Event& of = story.event;
   const std::optional<Resource> resource = scarce_resource(of);
-  const std::optional<Life> own = resource ? life_at(of.job.label(), of.cgroup, of.last_time) : std::nullopt;
+  const std::optional<Life> own = resource ? life_at(of.job.label(), of.cgroup, of.time) : std::nullopt;
   story.explanation = explain(of, {has_kernel_meter, own && own->ended, bound_on_request(of)});
   if (!resource || of.cause == model::Cause::error) return story;
 
@@ -69,7 +80,7 @@ Story story_of(model::Event event, bool has_kernel_meter) {
     if (!own || who->cgroup != own->group.path) lives.push_back(life_at(who->job, who->cgroup, of.time));
   }
   for (const std::optional<Life>& life : lives) {
-    if (auto line = life ? growth_line(*life, of.device, *resource, of.last_time) : std::nullopt)
+    if (auto line = life ? growth_line(*life, of.device, *resource, of.time, held_by(life->group, of)) : std::nullopt)
       story.growth.push_back(std::move(*line));
   }
   return story;
@@ -204,6 +215,68 @@ void print_silence(const Silence& silence, const std::string& target, bool has_k
       "--timeline.");
 }
 
+// An id that has come round again means its latest job.
+class Namesakes {
+ public:
+  void add(const model::Finished& record) {
+    if (record.group.kind == model::GroupKind::job) index_.number_of(record);
+  }
+
+  // Takes out the events of earlier jobs, and says so.
+  void keep_latest(std::vector<model::Event>& events) {
+    std::vector<std::uint32_t> jobs;
+    jobs.reserve(events.size());
+    for (const model::Event& event : events) jobs.push_back(index_.number_of(event));
+    std::map<std::string_view, std::vector<std::uint32_t>> by_id;
+    for (std::uint32_t job = 0; job < index_.size(); ++job) by_id[index_[job].key].push_back(job);
+    const auto is_latest = [&](std::uint32_t job) {
+      return std::ranges::none_of(by_id.at(index_[job].key), [&](std::uint32_t other) {
+        const bool is_elsewhere = index_[job].cluster != nullptr && index_[other].cluster != nullptr &&
+                                  index_[job].cluster != index_[other].cluster;
+        return !is_elsewhere && index_[other].started > index_[job].ended;
+      });
+    };
+    std::vector<model::Event> kept;
+    for (std::size_t place = 0; place < events.size(); ++place) {
+      if (is_latest(jobs[place])) kept.push_back(std::move(events[place]));
+    }
+    if (kept.size() != events.size())
+      complain(fmt::format("an earlier job had that id, and {}; see rdmactl events",
+                           counted(events.size() - kept.size(), "event")));
+    events = std::move(kept);
+  }
+
+ private:
+  JobIndex index_;
+};
+
+void require_one_cluster(const std::vector<model::Event>& events, const std::string& target) {
+  std::set<std::string> clusters;
+  for (const model::Event& event : events) clusters.insert(event.job.cluster);
+  clusters.erase("");
+  if (clusters.size() > 1)
+    throw Failure(fmt::format("there is a {} in each of {}; choose one with --cluster", target,
+                              join({clusters.begin(), clusters.end()}, ", ")),
+                  kExitUsage);
+}
+
+std::vector<model::Event> events_of_target(const Arguments& arguments) {
+  constexpr std::size_t kSearchedRuns = 20;
+  std::vector<model::Event> events = newest_events(arguments, kSearched);
+  if (!arguments.job || events.empty()) return events;
+  const Arguments job{.job = arguments.job};
+  Namesakes namesakes;
+  for (const model::Finished& record : newest_history(job, kSearchedRuns)) namesakes.add(record);
+  try {
+    each_live_group(
+        job, [&](model::GroupReport group) { namesakes.add({.ended = wall_time(), .group = std::move(group)}); });
+  } catch (const Declined& error) {
+    if (error.name != "io.rdmacg.NotFound" && error.name != "io.rdmacg.PermissionDenied") throw;
+  }
+  namesakes.keep_latest(events);
+  return events;
+}
+
 // One failure makes others on other nodes, so the first is the one to read. Of the rest, each kind is told once.
 int why_on_many_nodes(const Arguments& arguments) {
   Selection selection = selection_of(arguments);
@@ -214,9 +287,16 @@ int why_on_many_nodes(const Arguments& arguments) {
   Visitor visitor{.event = [&](model::Event& event) { events.push_back(std::move(event)); },
                   .node = [&](NodeState& node) { has_kernel_meter[node.host] = node.meter == "kernel"; }};
   bool is_running = false;
+  Namesakes namesakes;
   if (arguments.job) {
-    visitor.finished = [&](model::Finished& record) { ended_on.insert(record.host); };
-    visitor.running = [&](model::Finished& /*record*/) { is_running = true; };
+    visitor.finished = [&](model::Finished& record) {
+      ended_on.insert(record.host);
+      namesakes.add(record);
+    };
+    visitor.running = [&](model::Finished& record) {
+      is_running = true;
+      namesakes.add(record);
+    };
   }
   const Coverage coverage = read_records(arguments, selection, visitor);
   if (arguments.job && events.empty() && ended_on.empty() && !is_running) {
@@ -225,6 +305,10 @@ int why_on_many_nodes(const Arguments& arguments) {
         fmt::format("no record of {}{} on {}{}", target_name(arguments), geteuid() == 0 ? "" : " that you may see",
                     counted(coverage.hosts.size(), "node"),
                     arguments.from.empty() ? "" : "; exports have a running job only once it has been refused"));
+  }
+  if (arguments.job) {
+    namesakes.keep_latest(events);
+    require_one_cluster(events, target_name(arguments));
   }
   std::ranges::stable_sort(
       events, {}, [](const model::Event& event) { return std::pair(rank_of(event) == Rank::harmless, event.time); });
@@ -286,7 +370,7 @@ std::vector<std::string> verdict_lines(const model::Event& event) {
 
 int why(const Arguments& arguments) {
   if (arguments.is_fleet()) return why_on_many_nodes(arguments);
-  const std::vector<model::Event> searched = newest_events(arguments, kSearched);
+  const std::vector<model::Event> searched = events_of_target(arguments);
   const Silence silence = look_into(arguments, searched.empty());
   const bool kernel_meter = has_kernel_meter();
   std::vector<Story> chosen;

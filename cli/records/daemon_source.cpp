@@ -17,6 +17,19 @@ bool is_among(const model::JobName& job, const std::set<std::string>& names) {
   return names.empty() || std::ranges::any_of(names, [&](const std::string& name) { return job.answers_to(name); });
 }
 
+bool may_be_of(const model::JobName& job, const std::optional<std::string>& cluster) {
+  return !cluster || job.cluster.empty() || job.cluster == *cluster;
+}
+
+// A history that cannot be read must not keep the node from telling the rest.
+std::string own_origin() {
+  try {
+    return text_field(call("ListHistory", {{"limit", 0}}), "origin");
+  } catch (const Declined&) {
+    return "";
+  }
+}
+
 // One set for each job.
 std::vector<Arguments> targets_of(const Selection& selection) {
   const Arguments all{
@@ -44,8 +57,8 @@ void read_finished(const Arguments& target, const Selection& selection, const st
                    const Visitor& visitor, Cursor& cursor) {
   Json parameters = filter_parameters(target);
   parameters.update({{"brief", true}, {"after", selection.after.finished}});
-  read_pages(parameters, selection.last, [&](const Json& page) {
-    std::vector<model::Finished> records = parse_history_reply(call_for_text("ListHistory", page));
+  const auto read_page = [](const Json& page) { return parse_history_reply(call_for_text("ListHistory", page)); };
+  const auto visit = [&](std::vector<model::Finished> records) {
     std::vector<std::int64_t> ids;
     for (auto record = records.rbegin(); record != records.rend(); ++record) {
       cursor.finished = std::max(cursor.finished, ids.emplace_back(record->id));
@@ -53,7 +66,9 @@ void read_finished(const Arguments& target, const Selection& selection, const st
       if (selection.takes(*record)) visitor.finished(*record);
     }
     return ids;
-  });
+  };
+  if (selection.last != Selection().last) return void(visit(last_to_end(parameters, selection.last, read_page)));
+  read_pages(parameters, selection.last, [&](const Json& page) { return visit(read_page(page)); });
 }
 
 void read_events(const Arguments& target, const Selection& selection, const NodeState& node, const Visitor& visitor,
@@ -81,7 +96,7 @@ void read_running(const Arguments& target, const Selection& selection, const Nod
     each_live_group(target, [&](model::GroupReport group) {
       const bool has_record = !group.preset.empty() || !group.rules.empty() || !group.overlaps;
       if (group.kind == model::GroupKind::run || !has_record || (!group.started && group.job.alias.empty())) return;
-      model::Finished record{0, node.host, node.time, std::move(group)};
+      model::Finished record{0, node.host, node.time, std::move(group), node.origin};
       if (selection.takes(record)) visitor.running(record);
     });
   } catch (const Declined& error) {
@@ -111,6 +126,7 @@ bool Selection::takes(model::Finished& record) const {
   model::GroupReport& group = record.group;
   if (!is_within(group.path, cgroup) || !is_among(group.job, jobs) || (uid && group.uid != uid) || record.ended < since)
     return false;
+  if (!may_be_of(group.job, cluster)) return false;
   if (device) std::erase_if(group.devices, [&](const auto& entry) { return !glob_matches(*device, entry.first); });
   return !device || !group.devices.empty();
 }
@@ -118,7 +134,7 @@ bool Selection::takes(model::Finished& record) const {
 bool Selection::takes(const model::Event& event) const {
   return is_within(event.cgroup, cgroup) && is_among(event.job, jobs) && event.uid == uid.value_or(event.uid) &&
          event.pid == pid.value_or(event.pid) && event.last_time >= since &&
-         glob_matches(device.value_or("*"), event.device);
+         glob_matches(device.value_or("*"), event.device) && may_be_of(event.job, cluster);
 }
 
 void Selection::narrow(NodeState& node) const {
@@ -131,7 +147,9 @@ Selection selection_of(const Arguments& arguments) {
                       .pid = arguments.pid,
                       .uid = arguments.user,
                       .device = arguments.device,
-                      .since = arguments.since};
+                      .since = arguments.since,
+                      .cluster = arguments.cluster};
+  if (arguments.cluster && !arguments.is_fleet()) throw Failure("--cluster needs -w or --from", kExitUsage);
   while (selection.cgroup && selection.cgroup->size() > 1 && selection.cgroup->ends_with('/'))
     selection.cgroup->pop_back();
   const std::string jobs = from_bytes(arguments.job.value_or(""));
@@ -145,6 +163,7 @@ Cursor read_daemon(const Selection& selection, const Visitor& visitor, const std
   const Json daemon = call("Describe");
   NodeState node{host.value_or(daemon.value("host", host_name())), began, text_field(daemon, "meter"),
                  daemon.value("disabled", false)};
+  node.origin = own_origin();
   if (visitor.node) {
     NodeState whole = node;
     whole.has_devices = selection.with_devices;

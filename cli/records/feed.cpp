@@ -90,11 +90,17 @@ class Appender {
   std::string unwritten_;
 };
 
+// Nodes may share a name, so a file's name has the origin too. While a node has none, its boot stands in.
+std::string file_name(const NodeState& node, std::string_view part) {
+  const std::string mark = node.origin.empty() ? read_value("/proc/sys/kernel/random/boot_id") : node.origin;
+  return fmt::format("{}.{}.{}.jsonl", node.host, part, mark);
+}
+
 class Feed {
  public:
   Feed(std::string folder, const NodeState& node)
       : folder_(std::move(folder)),
-        name_(fmt::format("{}.{}.jsonl", node.host, format_time(node.time).substr(0, 7))),
+        name_(file_name(node, format_time(node.time).substr(0, 7))),
         first_line_(line_of(node)) {}
 
   void add(const model::Finished& record) {
@@ -150,13 +156,14 @@ class Feed {
 };
 
 // From the node's latest file that has one. What follows it is cut off, also in last month's file, and is written
-// again.
-Cursor cursor_in(const std::string& folder, const std::string& host) {
+// again. A node that finds none, as after a change of name, writes all that it has: a record read twice counts once.
+Cursor cursor_in(const std::string& folder, const NodeState& node) {
+  const std::string pattern = file_name(node, "*-*");
+  const std::size_t length = file_name(node, "2026-01").size();
   std::vector<std::string> names = list_folder(folder);
   std::ranges::sort(names, std::greater());
   for (const std::string& name : names) {
-    if (name.size() != host.size() + std::strlen(".2026-01.jsonl") || !glob_matches(host + ".*-*.jsonl", name))
-      continue;
+    if (name.size() != length || !glob_matches(pattern, name)) continue;
     const std::string path = fmt::format("{}/{}", folder, name);
     const LastEnd end = Appender(AT_FDCWD, path, geteuid(), "").last_end();
     if (end.cursor) return *end.cursor;
@@ -173,15 +180,15 @@ int append_to_feed(const std::string& folder, const std::optional<std::string>& 
   raise_descriptor_limit();
   NodeState node;
   read_daemon({.with_devices = true}, {.node = [&](NodeState& state) { node = std::move(state); }}, node_name);
-  if (node.host.empty() || node.host.starts_with('.') || contains(node.host, "/"))
+  if (node.host.empty() || node.host.starts_with('.') || contains(node.host + node.origin, "/"))
     throw Failure(fmt::format("no file can be named after \"{}\"", node.host));
-  const Result<> written = replace_file(fmt::format("{}/{}.devices.jsonl", folder, node.host),
+  const Result<> written = replace_file(fmt::format("{}/{}", folder, file_name(node, "devices")),
                                         line_of(node) + end_line(node.host, {}), 0600);
   if (!written) throw Failure(written.error());
 
   node.has_devices = false;
   Feed feed(folder, node);
-  const Cursor cursor = read_daemon({.after = cursor_in(folder, node.host)},
+  const Cursor cursor = read_daemon({.after = cursor_in(folder, node)},
                                     {.finished = [&](model::Finished& record) { feed.add(record); },
                                      .event = [&](model::Event& event) { feed.add(std::move(event)); }},
                                     node_name);

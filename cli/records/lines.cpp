@@ -18,7 +18,7 @@ std::string text_of(element value) { return std::string(std::string_view(value))
 
 WallTime time_of(element value) {
   if (const auto time = parse_time(text_of(value))) return *time;
-  throw std::invalid_argument("not a time");
+  throw std::invalid_argument("not a time: " + text_of(value));
 }
 
 void read_devices(element devices, model::GroupReport& group) {
@@ -55,6 +55,8 @@ void read_member(std::string_view key, element value, model::Finished& record) {
   model::GroupReport& group = record.group;
   if (key == "id") record.id = std::int64_t(value);
   if (key == "host") record.host = text_of(value);
+  if (key == "origin") record.origin = text_of(value);
+  if (key == "cluster") group.job.cluster = text_of(value);
   if (key == "ended") record.ended = time_of(value);
   if (key == "cgroup") group.path = text_of(value);
   if (key == "kind") group.kind = model::group_kind_named(std::string_view(value));
@@ -82,16 +84,18 @@ model::Finished finished_of(element json) {
     if (!value.is_null()) read_member(key, value, record);
   }
   if (record.id < 0 || record.host.empty() || !record.group.path.starts_with('/') || record.ended == WallTime()) {
-    throw std::invalid_argument("not a record");
+    throw std::invalid_argument("it lacks its id, host, cgroup or end");
   }
   if (record.group.job.id == record.group.job.sluid) record.group.job.id.clear();
+  if (record.group.job.cluster.empty()) record.group.job.cluster = model::cluster_in(record.group.labels);
   return record;
 }
 
 NodeState node_of(const Json& json) {
   return {json.at("host"),           model::time_field(json, "time"),
           text_field(json, "meter"), json.value("disabled", false),
-          json.contains("devices"),  json.value("devices", std::vector<model::DeviceUse>())};
+          json.contains("devices"),  json.value("devices", std::vector<model::DeviceUse>()),
+          text_field(json, "origin")};
 }
 
 // The type comes first, where a person looks for it.
@@ -102,11 +106,8 @@ std::string typed(std::string_view type, std::string_view object) {
 }  // namespace
 
 std::string line_of(const NodeState& node) {
-  Json json{{"version", kExportVersion},
-            {"host", node.host},
-            {"time", format_time(node.time)},
-            {"meter", node.meter},
-            {"disabled", node.is_disabled}};
+  Json json{{"version", kExportVersion},      {"host", node.host},   {"origin", or_null(node.origin)},
+            {"time", format_time(node.time)}, {"meter", node.meter}, {"disabled", node.is_disabled}};
   if (node.has_devices) json["devices"] = node.devices;
   return typed("node", to_text(json));
 }
@@ -127,14 +128,20 @@ LineReader::LineReader() : parser_(std::make_unique<Parser>()) {}
 
 LineReader::~LineReader() = default;
 
+LineReader::Kind LineReader::damaged(std::string why) {
+  damage_ = std::move(why);
+  return Kind::damaged;
+}
+
 LineReader::Kind LineReader::read(std::string_view line, const Visitor& visitor) {
   element json;
   std::string_view type;
-  if (parser_->parse(line.data(), line.size()).get(json) != simdjson::SUCCESS ||
-      json["type"].get(type) != simdjson::SUCCESS)
-    return Kind::damaged;
+  if (parser_->parse(line.data(), line.size()).get(json) != simdjson::SUCCESS || !json.is_object())
+    return damaged("it is not one JSON object");
+  if (json["type"].get(type) != simdjson::SUCCESS) return damaged(R"(it has no "type")");
   if (type == "end") return Kind::end;
-  if (type != "finished" && type != "running" && type != "event" && type != "node") return Kind::damaged;
+  if (type != "finished" && type != "running" && type != "event" && type != "node")
+    return damaged(fmt::format(R"(its type "{:.40}" is unknown)", type));
   const auto& take_job = type == "running" ? visitor.running : visitor.finished;
   std::optional<model::Finished> job;
   std::optional<model::Event> event;
@@ -144,8 +151,10 @@ LineReader::Kind LineReader::read(std::string_view line, const Visitor& visitor)
     if (type == "node") node = node_of(Json::parse(line));
     if (type == "event" && visitor.event) event = Json::parse(line).get<model::Event>();
     if ((type == "running" || type == "finished") && take_job) job = finished_of(json);
+  } catch (const std::invalid_argument& error) {
+    return damaged(error.what());
   } catch (const std::exception&) {
-    return Kind::damaged;
+    return damaged("a field is missing, or has another type");
   }
   if (job) take_job(*job);
   if (event) visitor.event(*event);

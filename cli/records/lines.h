@@ -8,6 +8,7 @@
 namespace rdmacg::cli {
 
 inline constexpr int kExportVersion = 1;
+inline constexpr std::string_view kNodeLineStart = R"({"type":"node",)";
 inline constexpr std::string_view kEndLineStart = R"({"type":"end")";
 
 // Each has its line's end.
@@ -27,10 +28,15 @@ class LineReader {
 
   // Hands the line's record to the visitor, if that wants its kind.
   Kind read(std::string_view line, const Visitor& visitor);
+  // What was wrong with the last line that was damaged.
+  [[nodiscard]] const std::string& damage() const { return damage_; }
 
  private:
   struct Parser;
 
+  Kind damaged(std::string why);
+
+  std::string damage_;
   std::unique_ptr<Parser> parser_;
 };
 

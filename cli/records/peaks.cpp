@@ -2,7 +2,7 @@
 
 #include "cli/groups.h"
 #include "cli/output.h"
-#include "cli/records/totals.h"
+#include "cli/records/job_index.h"
 #include "model/json_fields.h"
 
 namespace rdmacg::cli {
@@ -14,13 +14,13 @@ constexpr std::size_t kRecordsOfEachNode = 1000;
 constexpr std::size_t kRecordsInAll = 100'000;
 constexpr std::size_t kNamedRefusals = 10;
 
-PeakRecord peaks_of(model::Finished& record) {
-  PeakRecord peaks{job_key(record)};
+PeakRecord peaks_of(model::Finished& record, JobIndex& jobs) {
+  PeakRecord peaks{jobs.number_of(record)};
   each_usage(record.group, [&](const std::string& device, Resource resource, const model::Usage& usage) {
     if (usage.peak != 0 && (peaks.peaks.empty() || peaks.peaks.back().first != device))
       peaks.peaks.emplace_back(device, PerResource<Count>());
     if (usage.peak != 0) peaks.peaks.back().second[resource] = usage.peak;
-    peaks.was_refused |= usage.refused != 0;
+    if (usage.refused != 0) peaks.refusals.push_back({device, resource, usage});
   });
   record.group.devices.clear();
   peaks.head = std::move(record);
@@ -42,10 +42,15 @@ std::vector<std::string> Refusals::lines() const {
       lines.push_back(fmt::format("  and {} more", refused.size() - kNamedRefusals));
       break;
     }
-    lines.push_back(fmt::format("  {}: {} {} on {}, with a limit of {}", record.name(), key_of(excess.resource),
+    lines.push_back(fmt::format("  {}: {} {} on {}{}, with a limit of {}", record.name(), key_of(excess.resource),
                                 amount_text(excess.resource, excess.peak), excess.device,
+                                excess.was_refused ? " and wanted more" : "",
                                 amount_text(excess.resource, excess.limit)));
   }
+  if (held_back != 0)
+    lines.push_back(fmt::format("A lower limit stopped {}, so it is unknown whether these limits are enough for {}.",
+                                counted(held_back, refused.empty() ? "job" : "other job"),
+                                held_back == 1 ? "it" : "them"));
   if (without_cpus != 0)
     lines.push_back(
         fmt::format("The CPUs of {} are not on record, so no limit for each CPU was tried on those.", without_cpus));
@@ -62,10 +67,11 @@ Json Refusals::json() const {
                                          {"resource", key_of(excess.resource)},
                                          {"peak", excess.peak},
                                          {"limit", excess.limit},
+                                         {"wanted_more", excess.was_refused},
                                          {"source", excess.rule == nullptr ? "request" : excess.rule->source}});
     model::put_job(entry, record.head.group.job);
   }
-  return {{"jobs", jobs}, {"refused", list}};
+  return {{"jobs", jobs}, {"refused", list}, {"held_back", held_back}};
 }
 
 Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
@@ -76,20 +82,26 @@ Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
     return policy::has_limit(rule->limits, [](auto kind) { return kind == policy::Limit::Kind::per_cpu; });
   });
   Refusals result;
-  std::set<std::string_view> jobs;
-  std::set<std::string_view> refused;
+  std::set<std::uint32_t> jobs;
+  std::set<std::uint32_t> refused;
+  std::set<std::uint32_t> held_back;
   for (const PeakRecord& record : records) {
     model::GroupReport group = record.head.group;
     for (const auto& [device, peaks] : record.peaks) {
       model::DeviceUsage& usage = group.devices[device];
       for (const Resource resource : kResources) usage[resource] = model::Usage{.peak = peaks[resource]};
     }
+    for (const auto& [device, resource, usage] : record.refusals) {
+      group.devices[device][resource] = usage;
+      if (policy::met_own_limit(resource, usage) && !group.overlaps) held_back.insert(record.job);
+    }
     const std::optional<policy::Replay::Excess> excess = replay.excess_of(group);
-    if ((excess || !group.overlaps) && jobs.insert(record.key).second && needs_cpus && !group.cpus)
+    if ((excess || !group.overlaps) && jobs.insert(record.job).second && needs_cpus && !group.cpus)
       ++result.without_cpus;
-    if (excess && refused.insert(record.key).second) result.refused.emplace_back(record, *excess);
+    if (excess && refused.insert(record.job).second) result.refused.emplace_back(record, *excess);
   }
   result.jobs = jobs.size();
+  result.held_back = std::ranges::count_if(held_back, [&](std::uint32_t job) { return !refused.contains(job); });
   std::ranges::stable_sort(result.refused, std::greater(), [](const auto& each) {
     return static_cast<double>(each.second.peak) / static_cast<double>(each.second.limit + 1);
   });
@@ -102,12 +114,14 @@ RecentPeaks read_peaks(const Arguments& arguments) {
   selection.last = arguments.nodes ? kRecordsOfEachNode : kRecordsOfThisNode;
   selection.with_devices = true;
   RecentPeaks recent;
+  JobIndex jobs;
   std::multimap<WallTime, PeakRecord> newest;
   std::map<std::string, std::size_t> read_of_host;
   const auto take = [&](model::Finished& record) {
     recent.is_cut |= arguments.from.empty() && ++read_of_host[record.host] > selection.last - 1;
     const WallTime ended = record.ended;
-    if (PeakRecord peaks = peaks_of(record); !peaks.peaks.empty()) newest.emplace(ended, std::move(peaks));
+    if (PeakRecord peaks = peaks_of(record, jobs); !peaks.peaks.empty() || !peaks.refusals.empty())
+      newest.emplace(ended, std::move(peaks));
     if (newest.size() <= kRecordsInAll) return;
     newest.erase(newest.begin());
     recent.is_cut = true;
@@ -115,8 +129,12 @@ RecentPeaks read_peaks(const Arguments& arguments) {
   const auto note_sizes = [&](NodeState& node) {
     for (const model::DeviceUse& device : node.devices) {
       PerResource<std::optional<Count>>& sizes = recent.tables[device.name];
-      for (const Resource resource : kResources)
-        sizes[resource] = tighter(sizes[resource], device.tables[resource].capacity);
+      for (const Resource resource : kResources) {
+        const model::TableUse& table = device.tables[resource];
+        sizes[resource] = tighter(sizes[resource], table.capacity);
+        model::TableUse& largest = recent.largest_tables[device.name][resource];
+        if (table.capacity > largest.capacity) largest = table;
+      }
     }
   };
   recent.coverage = read_records(arguments, selection, {.finished = take, .running = take, .node = note_sizes});

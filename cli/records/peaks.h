@@ -8,10 +8,16 @@ namespace rdmacg::cli {
 
 // A record with only the peaks of its devices, which takes a tenth of the memory.
 struct PeakRecord {
-  std::string key;  // of its job
+  struct Refusal {
+    std::string device;
+    Resource resource;
+    model::Usage usage;
+  };
+
+  std::uint32_t job = 0;  // its number in a JobIndex
   model::Finished head;
   std::vector<std::pair<std::string, PerResource<Count>>> peaks;
-  bool was_refused = false;
+  std::vector<Refusal> refusals;
 
   // "job 17 of alice"
   [[nodiscard]] std::string name() const;
@@ -20,6 +26,7 @@ struct PeakRecord {
 struct Refusals {
   std::size_t jobs = 0;  // that were replayed
   std::size_t without_cpus = 0;
+  std::size_t held_back = 0;  // that pass, but only as far as a lower limit let them come
   std::vector<std::pair<PeakRecord, policy::Replay::Excess>> refused;  // one for each job, the worst first
 
   [[nodiscard]] std::vector<std::string> lines() const;
@@ -29,6 +36,7 @@ struct Refusals {
 struct RecentPeaks {
   std::vector<PeakRecord> records;
   std::map<std::string, PerResource<std::optional<Count>>> tables;  // by device, the least on any node
+  std::map<std::string, PerResource<model::TableUse>> largest_tables;
   Coverage coverage;
   bool is_cut = false;  // there were more than are read
 

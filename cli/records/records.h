@@ -18,6 +18,7 @@ struct NodeState {
   bool is_disabled = false;
   bool has_devices = false;  // they were asked for
   std::vector<model::DeviceUse> devices;
+  std::string origin;  // of its new records; empty while it has no history on disk
 };
 
 // How far an export has got.
@@ -40,6 +41,7 @@ struct Selection {
   std::size_t last = std::numeric_limits<std::size_t>::max();  // of each kind, from each daemon
   Cursor after;
   bool with_devices = false;
+  std::optional<std::string> cluster;  // a job whose cluster is unknown may be of any
 
   // Also drops the devices that are not selected.
   [[nodiscard]] bool takes(model::Finished& record) const;

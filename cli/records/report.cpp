@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/output.h"
+#include "cli/records/job_index.h"
 #include "cli/records/sources.h"
 #include "cli/records/totals.h"
 #include "model/json_fields.h"
@@ -45,98 +46,83 @@ struct ReportRow {
 
 class Report {
  public:
-  using Entry = std::pair<std::string, ReportRow>;
-
   explicit Report(std::string by) : by_(std::move(by)), is_by_job_(by_ == "job") {}
 
   void add(const model::Finished& record) {
     if (record.group.overlaps) return;
-    const std::string job = job_key(record);
-    const std::size_t known = rows_.size();
-    ReportRow& row = row_of(is_by_job_ ? job : by_ == "node" ? record.host : fact_of(record.group, by_));
-    const bool is_new = rows_.size() != known;
-    const std::uint32_t node = names_(record.host);
-    if (is_new) row = {.nodes = 1, .first_node = node, .number = static_cast<std::uint32_t>(rows_.size())};
+    const std::uint32_t job = index_.number_of(record);
+    const std::uint32_t number = is_by_job_ ? job : keys_(by_ == "node" ? record.host : fact_of(record.group, by_));
+    if (number >= rows_.size()) rows_.resize(number + 1);
+    ReportRow& row = rows_[number];
+    // Over a longer time a node goes by its name, since one without a disk has a new origin at each boot.
+    const std::uint32_t node = names_(is_by_job_ ? node_key(record) : record.host);
+    const bool is_new = row.nodes == 0;
+    if (is_new) row = {.nodes = 1, .first_node = node, .number = number};
+    size_ += is_new ? 1 : 0;
     row.totals.add(record);
     if (node != row.first_node && is_first(later_nodes_, row, node)) ++row.nodes;
-    if (is_by_job_ ? is_new : is_first(jobs_, row, names_(job))) ++row.jobs;
+    if (is_by_job_ ? is_new : is_first(jobs_, row, job)) ++row.jobs;
     for (std::size_t index = 0; is_by_job_ && index < kJobFacts.size(); ++index) {
       if (row.facts.at(index) == 0) row.facts.at(index) = names_(fact_of(record.group, kJobFacts.at(index)));
     }
   }
 
-  [[nodiscard]] std::size_t size() const { return rows_.size(); }
+  [[nodiscard]] std::size_t size() const { return size_; }
 
   // Those that used most. Their figures are copied, since a million rows do not fit in a cache.
-  [[nodiscard]] std::vector<const Entry*> first(std::size_t count) const {
+  [[nodiscard]] std::vector<const ReportRow*> first(std::size_t count) const {
     struct Rank {
       std::pair<double, Count> use;
-      const Entry* entry;
+      const ReportRow* row;
     };
     std::vector<Rank> ranks;
     ranks.reserve(rows_.size());
-    for (const Entry& entry : rows_) {
-      const Totals& totals = entry.second.totals;
-      ranks.push_back({{totals.hours[Resource::hca_object], totals.peaks[Resource::hca_object]}, &entry});
+    for (const ReportRow& row : rows_) {
+      if (row.nodes != 0)
+        ranks.push_back({{row.totals.hours[Resource::hca_object], row.totals.peaks[Resource::hca_object]}, &row});
     }
-    const auto is_before = [](const Rank& a, const Rank& b) {
-      return a.use != b.use ? a.use > b.use : a.entry->first < b.entry->first;
+    const auto is_before = [this](const Rank& a, const Rank& b) {
+      if (a.use != b.use) return a.use > b.use;
+      return std::tie(row_key(*a.row), a.row->totals.started) < std::tie(row_key(*b.row), b.row->totals.started);
     };
     const auto end = ranks.begin() + static_cast<std::ptrdiff_t>(std::min(count, ranks.size()));
     std::nth_element(ranks.begin(), end, ranks.end(), is_before);
     std::sort(ranks.begin(), end, is_before);
-    std::vector<const Entry*> entries;
-    std::transform(ranks.begin(), end, std::back_inserter(entries), [](const Rank& rank) { return rank.entry; });
-    return entries;
+    std::vector<const ReportRow*> rows;
+    std::transform(ranks.begin(), end, std::back_inserter(rows), [](const Rank& rank) { return rank.row; });
+    return rows;
   }
 
   // Empty for the jobs that lack the label.
-  [[nodiscard]] std::string key_text(const Entry& entry) const {
-    const std::string& key = entry.first;
+  [[nodiscard]] std::string key_text(const ReportRow& row) const {
+    const std::string& key = row_key(row);
     if (!is_by_job_) return key;
-    if (entry.second.facts.back() != 0) return names_[entry.second.facts.back()];
-    return key.starts_with('/') ? key.substr(0, key.rfind(' ', key.rfind(' ') - 1)) : key;
+    if (row.facts.back() != 0) return names_[row.facts.back()];
+    return key.starts_with('/') ? key.substr(0, key.rfind('\n')) : key;
+  }
+
+  [[nodiscard]] std::string shown_key(const ReportRow& row) const {
+    return is_by_job_ ? index_.qualified(row.number, key_text(row)) : key_text(row);
   }
 
   // With their names, for a job.
-  [[nodiscard]] std::vector<std::pair<const char*, std::string_view>> facts_of(const Entry& entry) const {
+  [[nodiscard]] std::vector<std::pair<const char*, std::string_view>> facts_of(const ReportRow& row) const {
     if (!is_by_job_) return {};
     std::vector<std::pair<const char*, std::string_view>> facts{
-        {"job", entry.first.starts_with('/') ? "" : std::string_view(entry.first)}};
+        {"job", row_key(row).starts_with('/') ? "" : std::string_view(row_key(row))}};
     for (std::size_t index = 0; index + 1 < kJobFacts.size(); ++index)
-      facts.emplace_back(kJobFacts.at(index), names_[entry.second.facts.at(index)]);
+      facts.emplace_back(kJobFacts.at(index), names_[row.facts.at(index)]);
     return facts;
   }
+
+  // For a job.
+  [[nodiscard]] std::string_view cluster_of(const ReportRow& row) const { return index_.cluster_of(row.number); }
 
   [[nodiscard]] const std::string& by() const { return by_; }
 
  private:
-  struct Slot {
-    std::uint32_t hash = 0;
-    std::uint32_t row = 0;  // counted from 1
-  };
-
-  // With a million rows, a std::unordered_map spends a quarter of the whole time on cache misses. This has one for each
-  // row.
-  ReportRow& row_of(const std::string& key) {
-    const auto place_of = [this](std::uint32_t hash, const auto& is_wanted) -> Slot& {
-      std::size_t at = hash % slots_.size();
-      while (slots_[at].row != 0 && !(slots_[at].hash == hash && is_wanted(slots_[at].row - 1)))
-        at = (at + 1) % slots_.size();
-      return slots_[at];
-    };
-    if (2 * rows_.size() >= slots_.size()) {
-      for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
-        if (slot.row != 0) place_of(slot.hash, [](std::size_t /*row*/) { return false; }) = slot;
-      }
-    }
-    const auto hash = static_cast<std::uint32_t>(std::hash<std::string>()(key));
-    Slot& slot = place_of(hash, [&](std::size_t row) { return rows_[row].first == key; });
-    if (slot.row == 0) {
-      rows_.emplace_back(key, ReportRow());
-      slot = {hash, static_cast<std::uint32_t>(rows_.size())};
-    }
-    return rows_[slot.row - 1].second;
+  [[nodiscard]] const std::string& row_key(const ReportRow& row) const {
+    return is_by_job_ ? index_[row.number].key : keys_[row.number];
   }
 
   static std::string fact_of(const model::GroupReport& group, const std::string& name) {
@@ -151,13 +137,15 @@ class Report {
   std::string by_;
   bool is_by_job_;
   Names names_;
-  std::deque<Entry> rows_;
-  std::vector<Slot> slots_{64};
+  Names keys_;
+  JobIndex index_;
+  std::deque<ReportRow> rows_;  // by the number of their job or key
+  std::size_t size_ = 0;
   std::unordered_set<std::uint64_t> later_nodes_;
   std::unordered_set<std::uint64_t> jobs_;
 };
 
-using Entries = std::vector<const Report::Entry*>;
+using Entries = std::vector<const ReportRow*>;
 
 void print_report_table(const Report& report, const Entries& entries) {
   using enum Table::Style;
@@ -174,9 +162,9 @@ void print_report_table(const Report& report, const Entries& entries) {
                {"MR_MEM", number},
                {"OBJ-HOURS", number},
                {"REFUSED", number}});
-  for (const Report::Entry* entry : entries) {
-    const ReportRow& row = entry->second;
-    const std::string key = report.key_text(*entry);
+  for (const ReportRow* entry : entries) {
+    const ReportRow& row = *entry;
+    const std::string key = report.shown_key(row);
     std::vector<std::string> cells{
         key.empty() ? "-" : key,
         is_by_job ? shortened(report.facts_of(*entry).at(1).second, 10) : std::to_string(row.jobs),
@@ -218,26 +206,28 @@ void print_report_csv(const Report& report, const Entries& entries) {
   fmt::format_to(out, "key{},jobs,nodes,started,ended,object_hours,refusals",
                  report.by() == "job" ? ",job,user,account,partition,name" : "");
   for (const Resource resource : kResources) fmt::format_to(out, ",peak_{}", key_of(resource));
-  for (const Report::Entry* entry : entries) {
-    const ReportRow& row = entry->second;
+  if (report.by() == "job") fmt::format_to(out, ",cluster");
+  for (const ReportRow* entry : entries) {
+    const ReportRow& row = *entry;
     fmt::format_to(out, "\n{}", csv_text(report.key_text(*entry)));
     for (const auto& [name, value] : report.facts_of(*entry)) fmt::format_to(out, ",{}", csv_text(value));
     fmt::format_to(out, ",{},{},{},{},{:.4f},{}", row.jobs, row.nodes, format_time(row.totals.started),
                    format_time(row.totals.ended), row.totals.hours[Resource::hca_object], row.totals.refusals);
     for (const Count peak : row.totals.peaks.values) fmt::format_to(out, ",{}", peak);
+    if (report.by() == "job") fmt::format_to(out, ",{}", csv_text(report.cluster_of(row)));
     write_out(text);
   }
   text.push_back('\n');
   write_out(text);
 }
 
-void write_row(model::ObjectWriter& object, const Report& report, const Report::Entry& entry) {
-  const ReportRow& row = entry.second;
+void write_row(model::ObjectWriter& object, const Report& report, const ReportRow& row) {
   const auto write_hours = [&](model::JsonText& text, Resource resource) {
     fmt::format_to(std::back_inserter(text), "{:.4f}", row.totals.hours[resource]);
   };
-  object.string_or_null("key", report.key_text(entry));
-  for (const auto& [name, value] : report.facts_of(entry)) object.string_or_null(name, value);
+  object.string_or_null("key", report.key_text(row));
+  for (const auto& [name, value] : report.facts_of(row)) object.string_or_null(name, value);
+  if (report.by() == "job") object.string_or_null("cluster", report.cluster_of(row));
   object.number("jobs", row.jobs);
   object.number("nodes", row.nodes);
   object.string("started", format_time(row.totals.started));
@@ -259,7 +249,7 @@ void print_report_json(const Report& report, const Entries& entries, Json rest) 
   rest.update({{"by", report.by()}, {"host", host_name()}, {"time", format_time(wall_time())}});
   model::JsonText text;
   text.append(std::string_view("{\"rows\": ["));
-  for (const Report::Entry* const& entry : entries) {
+  for (const ReportRow* const& entry : entries) {
     text.append(std::string_view(&entry == entries.data() ? "\n  " : ",\n  "));
     model::write_object(text, [&](model::ObjectWriter& object) { write_row(object, report, *entry); });
     write_out(text);

@@ -13,7 +13,7 @@ struct Coverage {
     std::string problem;
   };
 
-  std::set<std::string> hosts;
+  std::multiset<std::string> hosts;  // two nodes may share a name
   std::vector<Gap> gaps;
 
   // With "nodes" and "missing".

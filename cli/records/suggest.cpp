@@ -88,47 +88,105 @@ bool can_run_short(const RecentPeaks& recent, const std::string& device, Resourc
                                       : info_of(resource).has_table && resource != Resource::uar;
 }
 
+// A job that is no guide to what the others need.
+struct LeftOut {
+  const PeakRecord* record;
+  Count peak;
+};
+
 struct Sampled {
   std::vector<policy::Observation> jobs;
   std::vector<const PeakRecord*> records;  // of each
+  Count table = 0;                         // the largest that they used
+  std::vector<LeftOut> requests;
+  std::vector<LeftOut> leaks;
 };
+
+const model::TableUse* table_on(const RecentPeaks& recent, const std::string& device, Resource resource) {
+  const auto known = recent.largest_tables.find(device);
+  return known == recent.largest_tables.end() ? nullptr : &known->second[resource];
+}
+
+// All that processes may have of it.
+bool fills(const model::TableUse* table, Count peak) {
+  const Count size = table == nullptr ? 0 : table->size().value_or(0);
+  const Count kept = size == 0 ? 0 : table->reserve + table->kernel;
+  return size > kept && model::is_full(peak, size - kept);
+}
 
 // A job counts once, with its highest peak on any node and device.
 Sampled sample(const RecentPeaks& recent, const std::vector<const PeakRecord*>& records, const std::string& glob,
                Resource resource) {
+  struct Highest {
+    policy::Observation seen;
+    const PeakRecord* record = nullptr;
+    bool has_asked = false;
+    bool has_filled = false;
+    bool was_refused = false;
+  };
   Sampled sampled;
-  std::map<std::string_view, std::size_t> places;
+  std::map<std::uint32_t, Highest> jobs;
   for (const PeakRecord* record : records) {
     const model::GroupReport& group = record->head.group;
     for (const auto& [device, peaks] : record->peaks) {
       if (peaks[resource] == 0 || !glob_matches(glob, device) || !can_run_short(recent, device, resource)) continue;
-      const auto [place, is_new] = places.try_emplace(record->key, sampled.jobs.size());
-      sampled.jobs.resize(places.size());
-      sampled.records.resize(places.size());
-      if (peaks[resource] <= sampled.jobs[place->second].peak) continue;
-      sampled.jobs[place->second] = {peaks[resource], group.cpus.value_or(0), policy::gpus_of(group.labels),
-                                     peaks[Resource::hca_handle]};
-      sampled.records[place->second] = record;
+      const model::TableUse* table = table_on(recent, device, resource);
+      sampled.table = std::max(sampled.table, table == nullptr ? kMaxCount : table->capacity.value_or(kMaxCount));
+      Highest& job = jobs[record->job];
+      job.has_asked |=
+          !group.request.empty() && policy::parse_request(group.request).value_or(policy::LimitSet())[resource];
+      job.has_filled |= fills(table, peaks[resource]);
+      job.was_refused |= std::ranges::count(record->refusals, resource, &PeakRecord::Refusal::resource) != 0;
+      if (peaks[resource] <= job.seen.peak) continue;
+      job.seen = {peaks[resource], group.cpus.value_or(0), policy::gpus_of(group.labels), peaks[Resource::hca_handle]};
+      job.record = record;
+    }
+  }
+
+  // A leak takes whatever it is allowed. An honest job that was refused is near the others, and stays: to leave it out
+  // would lower a limit that is too low already.
+  Count ordinary = 0;
+  for (const auto& [number, job] : jobs) {
+    if (!job.has_asked && !job.has_filled && !job.was_refused) ordinary = std::max(ordinary, job.seen.peak);
+  }
+  for (const auto& [number, job] : jobs) {
+    const bool is_far_above =
+        ordinary != 0 && static_cast<double>(job.seen.peak) > policy::kOutlierFactor * static_cast<double>(ordinary);
+    if (job.has_asked) {
+      sampled.requests.push_back({job.record, job.seen.peak});
+    } else if (job.has_filled || (job.was_refused && is_far_above)) {
+      sampled.leaks.push_back({job.record, job.seen.peak});
+    } else {
+      sampled.jobs.push_back(job.seen);
+      sampled.records.push_back(job.record);
     }
   }
   return sampled;
 }
 
-std::string fit_text(Resource resource, const policy::Fit& fit, const Sampled& sampled) {
-  constexpr std::size_t kNamedOutliers = 5;
-  std::string text =
-      fmt::format("  {} {}{}: the highest peak was {}{}", key_of(resource), policy::to_string(resource, fit.limit),
-                  fit.limit.scales() ? ", at least " + amount_text(resource, fit.limit.least) : "",
-                  amount_text(resource, fit.highest), fit.grows_with_width ? "; has room for a job twice as wide" : "");
-  std::vector<std::size_t> outliers = fit.outliers;
-  std::ranges::sort(outliers, std::greater(), [&](std::size_t index) { return sampled.jobs[index].peak; });
-  for (std::size_t place = 0; place < std::min(outliers.size(), kNamedOutliers); ++place) {
-    text +=
-        fmt::format("{}{} ({})", place == 0 ? "; outliers left out: " : ", ", sampled.records[outliers[place]]->name(),
-                    amount_text(resource, sampled.jobs[outliers[place]].peak));
+// "; TITLE: job 1 of alice (600) and 2 more", or nothing.
+std::string left_out_text(std::string_view title, Resource resource, std::vector<LeftOut> jobs) {
+  constexpr std::size_t kNamedJobs = 5;
+  std::ranges::stable_sort(jobs, std::greater(), &LeftOut::peak);
+  std::string text;
+  for (std::size_t place = 0; place < std::min(jobs.size(), kNamedJobs); ++place) {
+    text += fmt::format("{}{} ({})", place == 0 ? fmt::format("; {}: ", title) : ", ", jobs[place].record->name(),
+                        amount_text(resource, jobs[place].peak));
   }
-  return outliers.size() > kNamedOutliers ? fmt::format("{} and {} more", text, outliers.size() - kNamedOutliers)
-                                          : text;
+  return jobs.size() > kNamedJobs ? fmt::format("{} and {} more", text, jobs.size() - kNamedJobs) : text;
+}
+
+std::string fit_text(Resource resource, const policy::Fit& fit, const Sampled& sampled) {
+  std::vector<LeftOut> outliers;
+  outliers.reserve(fit.outliers.size());
+  for (const std::size_t index : fit.outliers) outliers.push_back({sampled.records[index], sampled.jobs[index].peak});
+  return fmt::format("{}{}: the highest peak was {}{}{}", policy::to_string(resource, fit.limit),
+                     fit.limit.scales() ? ", at least " + amount_text(resource, fit.limit.least) : "",
+                     amount_text(resource, fit.highest),
+                     fit.is_capped          ? fmt::format("; the table has only {}", sampled.table)
+                     : fit.grows_with_width ? "; has room for a job twice as wide"
+                                            : "",
+                     left_out_text("outliers left out", resource, outliers));
 }
 
 policy::Rule rule_for(const Subject& subject, const std::vector<const PeakRecord*>& records, const RecentPeaks& recent,
@@ -137,8 +195,8 @@ policy::Rule rule_for(const Subject& subject, const std::vector<const PeakRecord
                     .device = subject.device,
                     .terminate_after = arguments.terminate_after,
                     .match = subject.match};
-  std::map<std::string_view, bool> jobs;
-  for (const PeakRecord* record : records) jobs[record->key] |= record->was_refused;
+  std::map<std::uint32_t, bool> jobs;
+  for (const PeakRecord* record : records) jobs[record->job] |= !record->refusals.empty();
   const auto refused = std::ranges::count_if(jobs, [](const auto& job) { return job.second; });
   complain(fmt::format("{}{}: from the peaks of {}, with {}% headroom{}", rule.cgroup,
                        rule.match.empty() ? "" : " with " + policy::match_text(rule.match),
@@ -148,10 +206,16 @@ policy::Rule rule_for(const Subject& subject, const std::vector<const PeakRecord
   for (const Resource resource : kResources) {
     const Sampled sampled =
         resource == Resource::mr_mem ? Sampled() : sample(recent, records, subject.device, resource);
-    if (sampled.jobs.empty()) continue;
-    const policy::Fit fit = policy::fit_limit(sampled.jobs, arguments.percentile, arguments.headroom_percent);
+    const std::string left_out = left_out_text("left out for their --rdma", resource, sampled.requests) +
+                                 left_out_text("left out for taking all that they could", resource, sampled.leaks);
+    if (sampled.jobs.empty()) {
+      if (!left_out.empty()) print_line(fmt::format("  {} gets no limit{}", key_of(resource), left_out), stderr);
+      continue;
+    }
+    const policy::Fit fit =
+        policy::fit_limit(sampled.jobs, arguments.percentile, arguments.headroom_percent, sampled.table);
     rule.limits[resource] = fit.limit;
-    print_line(fit_text(resource, fit, sampled), stderr);
+    print_line(fmt::format("  {} {}{}", key_of(resource), fit_text(resource, fit, sampled), left_out), stderr);
   }
   return rule;
 }

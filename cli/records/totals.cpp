@@ -1,17 +1,9 @@
 #include "cli/records/totals.h"
 
-#include <fmt/format.h>
-
 #include "cli/groups.h"
 #include "cli/output.h"
 
 namespace rdmacg::cli {
-
-std::string job_key(const model::Finished& record) {
-  const model::GroupReport& group = record.group;
-  if (group.kind == model::GroupKind::job) return group.job.label();
-  return fmt::format("{} {} {}", group.path, record.host, record.id);
-}
 
 void Totals::add(const model::Finished& record) {
   each_usage(record.group, [&](const std::string& /*device*/, Resource resource, const model::Usage& usage) {

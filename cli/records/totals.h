@@ -5,8 +5,10 @@
 
 namespace rdmacg::cli {
 
-// The same for every record of one job: on each of its nodes, and after a requeue.
-std::string job_key(const model::Finished& record);
+// The same for the records of one job on one node. Two of a job's nodes may share a name.
+inline const std::string& node_key(const model::Finished& record) {
+  return record.origin.empty() ? record.host : record.origin;
+}
 
 struct Totals {
   PerResource<Count> peaks;   // the highest on any one device

@@ -27,7 +27,7 @@ _rdmactl() {
       --job) has_target=1 && ((++i)) ;;
       --limit | --device | --pid | --output | --user | -u | --by | --only | --from | --to) ((++i)) ;;
       --delay | --headroom | --percentile | --days | --since | --terminate-after | --last | -n | --top) ((++i)) ;;
-      --nodes | -w | --node | --timeout | --after | --request) ((++i)) ;;
+      --nodes | -w | --node | --timeout | --after | --request | --cluster) ((++i)) ;;
       --) [[ $command != run ]] || { ((++i)); break; } ;;
       -*) ;;
       *)
@@ -56,7 +56,7 @@ _rdmactl() {
     --by) _rdmactl_offer < <(printf '%s\n' user account partition job node); return ;;
     --only) _rdmactl_offer < <(printf '%s\n' finished running events devices); return ;;
     --delay | --headroom | --percentile | --days | --since | --terminate-after | --last | -n | --top) return ;;
-    --nodes | -w | --node | --timeout | --after | --request) return ;;
+    --nodes | -w | --node | --timeout | --after | --request | --cluster) return ;;
   esac
   if [[ $cur == -* ]]; then
     _rdmactl_offer < <("${words[0]}" ${command:+"$command"} --help | sed -nE 's/^  (-.,)?(--[a-z-]+).*/\2/p')

@@ -1,6 +1,7 @@
 #include "daemon/control/changes.h"
 
 #include "base/text.h"
+#include "daemon/control/limit_changes.h"
 #include "daemon/groups/overrides.h"
 #include "daemon/io/log.h"
 
@@ -16,7 +17,9 @@ policy::Rule limits_parameter(const Call& call) {
   using Limits = std::map<std::string, std::string>;
   const Limits limits = parameter<Limits>(call, "limits").value_or(Limits());
   if (limits.empty()) throw invalid_parameter("limits");
+  const bool opens_reserve = parameter<bool>(call, "reserve").value_or(false);
   if (limits == Limits{{"all", "max"}}) return policy::rescue_rule();
+  if (opens_reserve) throw call_error("Invalid", "the reserve is opened only together with all=max");
   std::vector<std::string> assignments;
   for (const auto& [key, value] : limits) assignments.push_back(fmt::format("{}={}", key, value));
   return {.limits = valid(policy::parse_assignments(assignments))};
@@ -59,16 +62,20 @@ void Changes::set(const Call& call) const {
     rule.cgroup = paths.front();
     return save(call, rule);
   }
+  EarlierLimits earlier(tree_, devices_);
   for (const std::string& path : paths) {
     const Group* group = targets_.find(rule.cgroup = path);
     if (group == nullptr && paths.size() > 1) continue;  // it has just ended
     if (group == nullptr) throw targets_.no_such_cgroup(path, "; --save writes a rule for cgroups to come");
+    earlier.note(*group);
     std::vector<policy::Rule> overrides = group->overrides;
     assign_limits(overrides, rule);
     replace_overrides(*group, std::move(overrides));
     log_set(call, rule);
   }
-  upkeep_.when_applied([call, cgroup = paths.front()] { call.reply({{"cgroup", cgroup}, {"saved_to", nullptr}}); });
+  upkeep_.when_applied([this, call, earlier, cgroup = paths.front()] {
+    call.reply({{"cgroup", cgroup}, {"saved_to", nullptr}, {"limits", earlier.changes(meter_)}});
+  });
 }
 
 void Changes::save(const Call& call, const policy::Rule& rule) const {
@@ -86,7 +93,9 @@ void Changes::save(const Call& call, const policy::Rule& rule) const {
     assign_limits(rules, saved);
     return true;
   };
-  policy_.edit_saved_limits(edit, [this, call, rule](const PolicyKeeper::Edited& edited) {
+  EarlierLimits earlier(tree_, devices_);
+  if (const Group* group = targets_.find(rule.cgroup)) earlier.note(*group);
+  policy_.edit_saved_limits(edit, [this, call, rule, earlier](const PolicyKeeper::Edited& edited) {
     call.guard([&] {
       outcome_of(edited);
       // What was set without --save outranks any file, but the later command must win.
@@ -100,6 +109,7 @@ void Changes::save(const Call& call, const policy::Rule& rule) const {
       log_set(call, rule);
       call.reply({{"cgroup", rule.cgroup},
                   {"saved_to", from_bytes(saved_limits_path(policy_.place()))},
+                  {"limits", earlier.changes(meter_)},
                   {"observed", tree_.rulebook()->policy().mode() == policy::Mode::observe}});
     });
   });

@@ -8,9 +8,9 @@ namespace rdmacg::daemon {
 
 class Changes {
  public:
-  Changes(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Upkeep& upkeep,
+  Changes(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meter& meter, Upkeep& upkeep,
           PolicyKeeper& policy)
-      : targets_(targets), tree_(tree), devices_(devices), upkeep_(upkeep), policy_(policy) {}
+      : targets_(targets), tree_(tree), devices_(devices), meter_(meter), upkeep_(upkeep), policy_(policy) {}
 
   void set(const Call& call) const;
   void unset(const Call& call) const;
@@ -25,6 +25,7 @@ class Changes {
   const Targets& targets_;
   const GroupTree& tree_;
   const DeviceList& devices_;
+  Meter& meter_;
   Upkeep& upkeep_;
   PolicyKeeper& policy_;
 };

@@ -10,6 +10,27 @@ std::string written_text(Resource resource, const policy::Limit& limit) {
          (limit.least == 0 ? "" : ", min " + policy::format_amount(resource, limit.least));
 }
 
+// A request that leaves an observed limit where its rule put it is not where that limit comes from.
+ResolvedLimits credited_limits(const Group& group, const GroupRules& rules, const Device& device) {
+  ResolvedLimits limits = rules.limits_on(device);
+  if (group.facts.request.empty()) return limits;
+  std::vector<const policy::Rule*> unasked = rules.all();
+  std::erase_if(unasked, [](const policy::Rule* rule) { return rule->is_request; });
+  const policy::Settings settings =
+      policy::resolve(unasked, device.name,
+                      {[&] { return group.cpus.value_or(0); }, [&](Resource table) { return device.table_size(table); },
+                       policy::gpus_of(group.labels())});
+  for (const Resource resource : kResources) {
+    std::optional<ResolvedLimit>& limit = limits.observed[resource];
+    const policy::Setting& own = settings.observed[resource];
+    if (!limit || own.value != limit->value) continue;
+    limit->origin = std::make_shared<model::LimitOrigin>(
+        model::LimitOrigin{model::LimitOrigin::Kind::rule, own.rule->source, own.rule->cgroup});
+    limit->written = own.rule->limits[resource].value_or(policy::Limit());
+  }
+  return limits;
+}
+
 // The limits of a group and of its ancestors on one device, innermost first.
 class Binding {
  public:
@@ -65,7 +86,8 @@ Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList&
   for (const Device* device : devices.listed()) {
     Binding binding(*device, meters, limits);
     for (const Group* each = &group; each != nullptr; each = each->parent) {
-      binding.add(*each, tree.rules_of(*each).limits_on(*device), each == &group || each == group.job_group());
+      binding.add(*each, credited_limits(*each, tree.rules_of(*each), *device),
+                  each == &group || each == group.job_group());
     }
     if (binding.may_use_reserve()) may_use_reserve.push_back(device->name);
     terminate_after = tighter(terminate_after, binding.terminate_after);

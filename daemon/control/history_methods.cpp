@@ -78,11 +78,15 @@ void list_stored_events(store::History& history, const Call& call, const store::
 }
 
 void list_history(store::History& history, const Call& call) {
-  const auto render =
-      [brief = parameter<bool>(call, "brief").value_or(false)](const std::vector<model::Finished>& records) {
-        return list_text("history", records, [&](const model::Finished& record) { return json_text(record, brief); });
-      };
-  history.finished(read_query(call), render, reply_to(call));
+  store::Query query = read_query(call);
+  query.origin = std::make_shared<std::string>();
+  const auto render = [brief = parameter<bool>(call, "brief").value_or(false),
+                       origin = query.origin](const std::vector<model::Finished>& records) {
+    std::string text =
+        list_text("history", records, [&](const model::Finished& record) { return json_text(record, brief); });
+    return text.insert(text.size() - 1, R"(,"origin":)" + to_text(or_null(*origin)));
+  };
+  history.finished(query, render, reply_to(call));
 }
 
 void list_peaks(store::History& history, const policy::Policy& policy, const Call& call) {

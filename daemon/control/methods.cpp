@@ -88,7 +88,7 @@ class Control::Methods {
   explicit Methods(const ControlParts& parts)
       : parts_(parts),
         targets_(parts.hierarchy, parts.tree),
-        changes_(targets_, parts.tree, parts.devices, parts.upkeep, parts.policy),
+        changes_(targets_, parts.tree, parts.devices, parts.meters.main, parts.upkeep, parts.policy),
         server([this](const Call& call) { dispatch(call); }) {}
 
  private:
@@ -136,7 +136,7 @@ class Control::Methods {
        }},
       {"io.rdmacg.ListProcesses", kAnyone, "cgroup job",
        [this](const Call& call) { list_processes(targets_, parts_.tree, parts_.meters.main, call); }},
-      {"io.rdmacg.Set", kRootChanges, "cgroup job device limits save",
+      {"io.rdmacg.Set", kRootChanges, "cgroup job device limits save reserve",
        [this](const Call& call) { changes_.set(call); }},
       {"io.rdmacg.Unset", kRootChanges, "cgroup job device keys", [this](const Call& call) { changes_.unset(call); }},
       {"io.rdmacg.Reload", kRootChanges, "",

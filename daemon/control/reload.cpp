@@ -1,7 +1,7 @@
 #include "daemon/control/reload.h"
 
+#include "daemon/control/limit_changes.h"
 #include "daemon/groups/tree_walk.h"
-#include "model/json_fields.h"
 #include "policy/writer.h"
 
 namespace rdmacg::daemon {
@@ -12,31 +12,12 @@ using DevicePairs = std::vector<std::pair<const Device*, Device>>;
 
 void add_changes(const Group& group, const GroupRules& now, const GroupRules& then, const DevicePairs& devices,
                  const Meter& meter, ListReply& list) {
-  using Kind = std::pair<const char*, ResolvedLimits::Set ResolvedLimits::*>;
-  constexpr std::array kKinds{Kind{"limit", &ResolvedLimits::enforced}, Kind{"observed", &ResolvedLimits::observed},
-                              Kind{"backstop", &ResolvedLimits::backstop},
-                              Kind{"reserve", &ResolvedLimits::unreserved}};
   for (const auto& [device, changed_device] : devices) {
     const std::optional<Counts> counts = meter.counts(group, *device);
     if (!counts && group.parent != nullptr) continue;
-    const ResolvedLimits before = now.limits_on(*device);
-    const ResolvedLimits after = then.limits_on(changed_device);
-    for (const auto& [kind, set] : kKinds) {
-      for (const Resource resource : kResources) {
-        const std::optional<ResolvedLimit>& limit = (after.*set)[resource];
-        if (value_of((before.*set)[resource]) == value_of(limit)) continue;
-        Json change{{"cgroup", group.path},
-                    {"device", device->name},
-                    {"resource", key_of(resource)},
-                    {"kind", kind},
-                    {"before", or_null(value_of((before.*set)[resource]))},
-                    {"after", or_null(value_of(limit))},
-                    {"held", counts ? (*counts)[resource].current : 0},
-                    {"source", limit ? Json(limit->origin->source) : Json()}};
-        model::put_job(change, group.job);
-        list.add(change);
-      }
-    }
+    for (const Json& change : limit_changes(group, *device, now.limits_on(*device), then.limits_on(changed_device),
+                                            counts.value_or(Counts())))
+      list.add(change);
   }
 }
 

@@ -34,12 +34,32 @@ Unseen address_handles(const Tracked& tracked) {
   Unseen handles = tracked.unseen[Resource::ah];
   const auto reduce = [](Count& count, Count by) { count -= std::min(count, by); };
   for (const Resource listed : kListedPdUsers) {
+    reduce(handles.total, tracked.totals.value_or(PerResource<Count>())[listed]);
     for (const auto& [module, count] : tracked.unseen[listed].kernel) reduce(handles.kernel[module], count);
     for (const auto& [pid, holding] : tracked.unseen[listed].processes)
       reduce(handles.processes[pid].count, holding.count);
   }
   std::erase_if(handles.kernel, [](const auto& entry) { return entry.second == 0; });
   return handles;
+}
+
+// An heir whose contexts hold more than they can list is taken to have what nobody else does.
+void add_heirs(const Tracked& tracked, Resource resource, Count accounted, Unseen& unseen) {
+  std::vector<Holding*> open_ended;
+  for (const auto& [pid, heir] : tracked.heirs) {
+    Holding& holding = unseen.processes[pid];
+    holding = {std::max(holding.count, heir.held[resource]), heir.holder};
+    if (heir.may_hold_more[resource]) open_ended.push_back(&holding);
+  }
+  for (const auto& [pid, holding] : unseen.processes) accounted += holding.count;
+  const Count rest = unseen.total - std::min(unseen.total, accounted);
+  for (Holding* holding : open_ended) holding->count += rest / open_ended.size();
+}
+
+std::set<pid_t> metered_pids(const DeviceCount& count) {
+  std::set<pid_t> pids;
+  for (const MeteredProcess& process : count.processes) pids.insert({process.opener, process.holder.pid});
+  return pids;
 }
 
 }  // namespace
@@ -59,7 +79,7 @@ model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked) {
     // Nor does the tracker list DEVX objects.
     table.is_lower_bound = misses_some && (!tracked.totals || !is_listed(resource) ||
                                            (use.driver == "mlx5" && resource != Resource::hca_handle));
-    const Unseen unseen = resource == Resource::ah ? address_handles(tracked) : tracked.unseen[resource];
+    Unseen unseen = resource == Resource::ah ? address_handles(tracked) : tracked.unseen[resource];
     table.kernel_clients = unseen.kernel;
     for (const auto& [module, held] : unseen.kernel) table.kernel += held;
     table.used += table.kernel;
@@ -67,6 +87,7 @@ model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked) {
       if (process.held[resource] != 0) holdings[resource].push_back({process.held[resource], process.holder});
     }
     if (!misses_some) continue;
+    add_heirs(tracked, resource, table.used, unseen);
     for (const auto& [pid, holding] : unseen.processes) {
       table.used += holding.count;
       holdings[resource].push_back(holding);
@@ -88,28 +109,52 @@ model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked) {
   return use;
 }
 
+bool Census::may_list() const { return listings_paid_ <= Clock::now() + kListingParts * kListingBurst; }
+
+void Census::pay_for_listing(Clock::time_point began) {
+  listings_paid_ = std::max(listings_paid_, began) + kListingParts * (Clock::now() - began);
+}
+
 // False if its turn has not come, or it took too long. The last listing then stands.
 bool Census::list(const DeviceCount& count, Resource resource, Tracked& tracked) {
   const Clock::time_point began = Clock::now();
-  if (listings_paid_ > began + kListingParts * kListingBurst) return false;
+  if (!may_list()) return false;
   const Result<host::Owners> owners = host::list_owners(count.device.name, resource, began + kLongestListing);
   if (owners) {
-    std::set<pid_t> metered;
-    for (const MeteredProcess& process : count.processes) metered.insert({process.opener, process.holder.pid});
+    const std::set<pid_t> metered = metered_pids(count);
     Unseen& unseen = tracked.unseen[resource] = {owners->kernel};
+    for (const auto& [module, held] : owners->kernel) unseen.total += held;
     for (const auto& [pid, held] : owners->processes) {
+      unseen.total += held;
       if (count.has_every_process || metered.contains(pid) || pid == getpid()) continue;
       const auto process = host::Process::open(pid);
-      if (!process) continue;
+      if (!process) {
+        unseen.orphans += held;
+        continue;
+      }
       unseen.processes[pid] = {
           held, {hierarchy_.path_of(*process).value_or("/"), "", process->uid(), pid, process->command(), false}};
     }
   }
-  listings_paid_ = std::max(listings_paid_, began) + kListingParts * (Clock::now() - began);
+  pay_for_listing(began);
   return owners.has_value();
 }
 
-// A table is listed only when the tracker's count, less ours, has changed.
+void Census::look_for_heirs(const DeviceCount& count, Tracked& tracked) {
+  std::set<pid_t> creators;
+  Count orphans = 0;
+  for (const Unseen& unseen : tracked.unseen.values) {
+    orphans += unseen.orphans;
+    for (const auto& [pid, holding] : unseen.processes) creators.insert(pid);
+  }
+  if (orphans == 0) return tracked.heirs.clear();
+  if (!may_list()) return;
+  const Clock::time_point began = Clock::now();
+  tracked.heirs = find_heirs(count.device, metered_pids(count), creators, hierarchy_);
+  pay_for_listing(began);
+}
+
+// A table is listed only when the tracker's count, less ours, has changed, or when a process that it named has ended.
 const Tracked& Census::take(const DeviceCount& count) {
   Known& known = devices_[count.device.id];
   if (known.identity != count.device.identity) known = {count.device.identity};
@@ -128,8 +173,11 @@ const Tracked& Census::take(const DeviceCount& count) {
   for (const Resource resource :
        {Resource::hca_handle, Resource::pd, Resource::cq, Resource::srq, Resource::mr, Resource::qp}) {
     const std::pair surplus(surplus_of(resource), strangers);
+    const auto has_ended = [](const auto& entry) { return !host::Process::open(entry.first); };
+    if (std::ranges::any_of(known.tracked.unseen[resource].processes, has_ended)) known.surplus[resource].reset();
     if (known.surplus[resource] != surplus && list(count, resource, known.tracked)) known.surplus[resource] = surplus;
   }
+  strangers == 0 ? known.tracked.heirs.clear() : look_for_heirs(count, known.tracked);
   return known.tracked;
 }
 

@@ -1,7 +1,7 @@
 // Adds to the meter's counts what it cannot see: the kernel's own clients, and processes without the shim.
 #pragma once
 
-#include "daemon/devices/holdings.h"
+#include "daemon/devices/heirs.h"
 #include "daemon/io/fair_share.h"
 #include "host/cgroups.h"
 
@@ -11,11 +11,14 @@ namespace rdmacg::daemon {
 struct Unseen {
   std::map<std::string, Count> kernel;  // by module
   std::map<pid_t, Holding> processes;
+  Count orphans = 0;  // whose creator has ended
+  Count total = 0;
 };
 
 struct Tracked {
   std::optional<PerResource<Count>> totals;  // empty if the tracker does not answer
   PerResource<Unseen> unseen;
+  std::map<pid_t, Heir> heirs;  // only while there are orphans
 };
 
 model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked);
@@ -35,6 +38,9 @@ class Census {
   };
 
   bool list(const DeviceCount& count, Resource resource, Tracked& tracked);
+  void look_for_heirs(const DeviceCount& count, Tracked& tracked);
+  [[nodiscard]] bool may_list() const;
+  void pay_for_listing(Clock::time_point began);
 
   host::Hierarchy hierarchy_;
   std::map<std::uint32_t, Known> devices_;

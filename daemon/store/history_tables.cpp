@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "daemon/store/filter.h"
+#include "daemon/store/origins.h"
 
 namespace rdmacg::store {
 namespace {
@@ -215,6 +216,7 @@ void select_details(Sqlite& database, std::int64_t id, bool with_timeline, model
                  if (!row.is_null(4)) group.cpus = row.number(4);
                  group.overlaps = row.number(5) != 0;
                  group.job.alias = row.text(6);
+                 group.job.cluster = model::cluster_in(group.labels);
                });
 }
 
@@ -293,6 +295,8 @@ void prepare_tables(Sqlite& database) {
                                       kHistoryVersion, kSchema));
       for (const auto& [name, time_column] : kRecordTables)
         database.run_script(fmt::format(kIndexes, name, time_column));
+      // An older file may be damaged, so it gets its origin only with the first change that it would get anyway.
+      claim_origin(database);
     }
     database.run_script(kDetailsSchema);
     for (const Resource resource : kResources) {
@@ -302,7 +306,9 @@ void prepare_tables(Sqlite& database) {
 }
 
 void insert(Sqlite& database, const model::Event& event) {
+  claim_origin(database);
   Json details = event;
+  details.erase("record_origin");
   details["time"] = to_milliseconds(event.time);
   details["last_time"] = to_milliseconds(event.last_time);
   SqlValues values;
@@ -321,6 +327,7 @@ void insert(Sqlite& database, const model::Event& event) {
 template <>
 std::vector<model::Event> select(Sqlite& database, const Query& query) {
   std::vector<model::Event> events;
+  const Origins origins(database);
   run_query(database, "*", "events", query, [&](const Row& row) {
     Json json = Json::parse(row.text(kEventColumns.size()));
     int column = 0;
@@ -329,12 +336,13 @@ std::vector<model::Event> select(Sqlite& database, const Query& query) {
       ++column;
     }
     for (const char* name : {"time", "last_time"}) json[name] = format_time(from_milliseconds(json[name]));
-    events.push_back(json.get<model::Event>());
+    events.emplace_back(json.get<model::Event>()).record_origin = origins.of_record(row.number(0));
   });
   return events;
 }
 
 void insert(Sqlite& database, const model::Finished& record) {
+  claim_origin(database);
   const model::GroupReport& group = record.group;
   const std::int64_t profile =
       shared_row(database, "profiles", "host, kind, preset, rules",
@@ -356,6 +364,8 @@ template <>
 std::vector<model::Finished> select(Sqlite& database, const Query& query) {
   std::vector<model::Finished> records;
   Parsed parsed;
+  const Origins origins(database);
+  if (query.origin && !origins.of_new_records().empty()) *query.origin = origins.of_new_records();
   run_query(database, "id, started, ended, cgroup, job, sluid, uid, host, kind, preset, rules",
             "history CROSS JOIN profiles USING (profile)", query, [&](const Row& row) {
               model::GroupReport group{.path = row.text(3),
@@ -367,7 +377,8 @@ std::vector<model::Finished> select(Sqlite& database, const Query& query) {
               select_details(database, row.number(0), query.with_timelines, group);
               if (!row.is_null(1)) group.started = from_milliseconds(row.number(1));
               if (!row.is_null(6)) group.uid = static_cast<uid_t>(row.number(6));
-              records.push_back({row.number(0), row.text(7), from_milliseconds(row.number(2)), std::move(group)});
+              records.push_back({row.number(0), row.text(7), from_milliseconds(row.number(2)), std::move(group),
+                                 origins.of_record(row.number(0))});
             });
   return records;
 }
@@ -408,6 +419,7 @@ std::vector<model::Peaks> select_peaks(Sqlite& database, const Query& query, Wal
 std::size_t prune(Sqlite& database, const Retention& retention, std::size_t most) {
   std::size_t deleted = 0;
   database.transaction([&] {
+    claim_origin(database);
     for (const RecordTable& table : kRecordTables) deleted += prune_table(database, table, retention, most - deleted);
     for (const char* shared : {"profiles", "limit_sets"})
       database.run(

@@ -19,7 +19,7 @@ void prepare_tables(Sqlite& database);
 void insert(Sqlite& database, const model::Event& event);
 void insert(Sqlite& database, const model::Finished& record);
 
-// Newest first.
+// Newest first, each with its origin; see origins.h.
 template <typename Record>
 std::vector<Record> select(Sqlite& database, const Query& query);
 template <>

@@ -48,6 +48,11 @@ void Sqlite::check(int status) const {
   throw SqlError(cause == 0 ? message : fmt::format("{} ({})", message, std::strerror(cause)));
 }
 
+std::string Sqlite::file_name() const {
+  const char* name = sqlite3_db_filename(handle_.get(), "main");
+  return name == nullptr ? "" : name;
+}
+
 void Sqlite::set_patience(std::chrono::milliseconds patience) {
   sqlite3_busy_timeout(handle_.get(), static_cast<int>(patience.count()));
 }

@@ -50,6 +50,9 @@ class Sqlite {
   // `path` is a file that exists, or ":memory:".
   explicit Sqlite(const std::string& path);
 
+  // Empty for a database in memory.
+  [[nodiscard]] std::string file_name() const;
+
   // How long to wait for another program's lock.
   void set_patience(std::chrono::milliseconds patience);
 

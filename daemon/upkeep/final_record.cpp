@@ -43,7 +43,8 @@ void take_ending(const Ending& ending, const Ending::Figures& figures, WallTime 
   const std::uint32_t life = seconds_between(started, ending.time);
   std::erase_if(series, [&](model::Point each) { return each.second > life; });
   add_peak(series, usage, std::max(seconds_between(started, figures.peak_time), 1U) - 1);
-  if (!series.empty() && series.back().use != 0) model::add_sample(series, {std::max(life, series.back().second + 1), 0});
+  if (!series.empty() && series.back().use != 0)
+    model::add_sample(series, {std::max(life, series.back().second + 1), 0});
 }
 
 }  // namespace
@@ -70,7 +71,8 @@ std::optional<model::Finished> final_record(const Group& group, GroupTree& tree,
       model::Usage& usage = usages[resource];
       model::Series& series = timeline.devices[device.name][resource];
       usage.held_seconds = model::held_seconds(series, life);
-      if (ending != nullptr) take_ending(*ending, ending->devices.at(device.id)[resource], *group.started, usage, series);
+      if (ending != nullptr)
+        take_ending(*ending, ending->devices.at(device.id)[resource], *group.started, usage, series);
       usage.kernel_limit = rdma_max[device.name][resource];
       usage.effective_limit = tighter(usage.effective_limit, usage.kernel_limit);
       record.group.devices[device.name][resource] = usage;

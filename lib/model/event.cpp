@@ -115,6 +115,8 @@ void to_json(Json& json, const Event& event) {
   }
   if (event.holders) json["holders"] = *event.holders;
   if (!event.host.empty()) json["host"] = event.host;
+  if (!event.record_origin.empty()) json["record_origin"] = event.record_origin;
+  if (!event.job.cluster.empty()) json["cluster"] = event.job.cluster;
   put_diagnosis(json, event);
 }
 
@@ -139,6 +141,8 @@ void from_json(const Json& json, Event& event) {
   event.holders = optional_field<std::vector<Holder>>(json, "holders");
   read_diagnosis(json, event);
   event.host = text_field(json, "host");
+  event.record_origin = text_field(json, "record_origin");
+  event.job.cluster = text_field(json, "cluster");
 }
 
 std::vector<std::pair<std::string, std::string>> plain_fields(const Event& event) {

@@ -107,7 +107,8 @@ struct Event {
   std::optional<std::pair<Resource, TableUse>> table;  // if the error could mean that this has run out
   std::vector<std::string> kernel_log;                 // hidden from all but root
 
-  std::string host;  // only among the events of many nodes
+  std::string host;           // only among the events of many nodes
+  std::string record_origin;  // see Finished::origin
 
   bool operator==(const Event&) const = default;
 };

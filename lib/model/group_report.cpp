@@ -105,6 +105,7 @@ GroupReport group_from(const Json& json, const char* path_key) {
                      .request = text_field(json, "request"),
                      .cpus = optional_field<Count>(json, "cpus"),
                      .overlaps = json.value("overlaps", false)};
+  report.job.cluster = cluster_in(report.labels);
   const std::string kind = text_field(json, "kind");
   report.kind = kind.empty() ? implied_kind(report) : group_kind_named(kind);
   json.at("rules").get_to(report.rules);
@@ -268,7 +269,9 @@ std::string json_text(const Finished& record, bool brief) {
   JsonText text;
   write_object(text, [&](ObjectWriter& object) {
     object.number("id", record.id);
+    if (!record.origin.empty()) object.string("origin", record.origin);
     object.string("host", record.host);
+    if (!record.group.job.empty()) object.string_or_null("cluster", cluster_in(record.group.labels));
     object.string("ended", format_time(record.ended));
     write_group(object, record.group, false, brief);
   });
@@ -278,7 +281,8 @@ std::string json_text(const Finished& record, bool brief) {
 void to_json(Json& json, const Finished& record) { json = Json::parse(json_text(record, false)); }
 
 void from_json(const Json& json, Finished& record) {
-  record = {json.at("id"), json.at("host"), time_field(json, "ended"), group_from(json, "cgroup")};
+  record = {json.at("id"), json.at("host"), time_field(json, "ended"), group_from(json, "cgroup"),
+            text_field(json, "origin")};
 }
 
 void to_json(Json& json, const DeviceReport& report) {

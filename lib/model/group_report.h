@@ -88,6 +88,7 @@ struct Finished {
   std::string host;
   WallTime ended;
   GroupReport group;
+  std::string origin;  // with the id, it tells the record from those of every other node; empty until it is on disk
 
   bool operator==(const Finished&) const = default;
 };

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "base/text.h"
+#include "model/labels.h"
 
 namespace rdmacg::model {
 
@@ -14,10 +15,13 @@ inline bool is_alias(std::string_view name) {
   return name.substr(mark + 1) == "*" || parse_number<std::uint32_t>(name.substr(mark + 1));
 }
 
+inline std::string cluster_in(const Labels& labels) { return label_of(labels, "cluster"); }
+
 struct JobName {
-  std::string id;     // a number for Slurm, such as "17"; for PBS "17.server"
-  std::string sluid;  // Slurm's unique name, where the cgroup goes by that
-  std::string alias;  // such as "4_1"
+  std::string id;       // a number for Slurm, such as "17"; for PBS "17.server"
+  std::string sluid;    // Slurm's unique name, where the cgroup goes by that
+  std::string alias;    // such as "4_1"
+  std::string cluster;  // empty if no label tells it
 
   // From the "job" and "sluid" of a report.
   static JobName from_label(const std::string& label, const std::string& sluid) {

@@ -96,7 +96,7 @@ Count limit_for(const Limit& limit, const Observation& job) {
 
 }  // namespace
 
-Fit fit_limit(const std::vector<Observation>& jobs, unsigned percentile, unsigned headroom_percent) {
+Fit fit_limit(const std::vector<Observation>& jobs, unsigned percentile, unsigned headroom_percent, Count table) {
   const Trend trend = best_trend(jobs);
   const double usual = value_at(constants_of(jobs, trend), jobs.size() < kFewestForOutliers ? 1 : percentile / 100.0);
   std::vector<double> peaks;
@@ -107,33 +107,40 @@ Fit fit_limit(const std::vector<Observation>& jobs, unsigned percentile, unsigne
   Fit fit{.grows_with_width = trend.width != nullptr};
   std::vector<Observation> kept;
   Count widest = 0;
+  Count highest = 0;
   for (const Observation& job : jobs) {
     const bool is_outlier = trend.covers(job) ? trend.constant_of(job) > kOutlierFactor * usual
                                               : static_cast<double>(job.peak) > kOutlierFactor * usual_peak;
     if (is_outlier) continue;
     kept.push_back(job);
-    fit.highest = std::max(fit.highest, job.peak);
+    highest = std::max(highest, job.peak);
     if (trend.width != nullptr) widest = std::max(widest, job.*trend.width);
   }
 
   const double room = 1 + headroom_percent / 100.0;
   const double most =
-      room * std::max(static_cast<double>(fit.highest), widest == 0 ? 0 : at_twice_the_width(kept, trend, widest));
+      room * std::max(static_cast<double>(highest), widest == 0 ? 0 : at_twice_the_width(kept, trend, widest));
+  fit.is_capped = std::max(rounded_up(most), kLeastSuggested) > table;
   if (trend.width == &Observation::cpus || trend.width == &Observation::gpus) {
     fit.limit = {trend.width == &Observation::cpus ? Limit::Kind::per_cpu : Limit::Kind::per_gpu,
-                 rounded_up(most / static_cast<double>(2 * widest)), kLeastSuggested};
+                 std::min(rounded_up(most / static_cast<double>(2 * widest)), table / widest),
+                 std::min(kLeastSuggested, table)};
     // A narrow job has fixed costs too. One whose CPUs are not on record had some.
     for (const Observation& job : kept) {
-      const Count needed = rounded_up(room * static_cast<double>(job.peak));
+      const Count needed = std::min(rounded_up(room * static_cast<double>(job.peak)), table);
       if (needed > limit_for(fit.limit, job) && (job.*trend.width != 0 || trend.width == &Observation::gpus))
         fit.limit.least = needed;
     }
   } else {
-    fit.limit = {Limit::Kind::count, std::max(rounded_up(most), kLeastSuggested)};
+    fit.limit = {Limit::Kind::count, std::min(std::max(rounded_up(most), kLeastSuggested), table)};
   }
   for (std::size_t index = 0; index < jobs.size(); ++index) {
     const bool can_tell = fit.limit.kind != Limit::Kind::per_cpu || jobs[index].cpus != 0;
-    if (can_tell && jobs[index].peak > limit_for(fit.limit, jobs[index])) fit.outliers.push_back(index);
+    if (can_tell && jobs[index].peak > limit_for(fit.limit, jobs[index])) {
+      fit.outliers.push_back(index);
+    } else {
+      fit.highest = std::max(fit.highest, jobs[index].peak);
+    }
   }
   return fit;
 }

@@ -21,12 +21,14 @@ struct Observation {
 
 struct Fit {
   Limit limit;
-  Count highest = 0;                  // of the peaks that it rests on
+  Count highest = 0;                  // of the peaks that it admits
   bool grows_with_width = false;      // and so it has room for a job twice as wide as the widest
+  bool is_capped = false;             // by the table, so it has less room than that
   std::vector<std::size_t> outliers;  // those that were left out, and that the limit would refuse
 };
 
-// `jobs` is not empty, and every peak is above 0.
-Fit fit_limit(const std::vector<Observation>& jobs, unsigned percentile, unsigned headroom_percent);
+// `jobs` is not empty, and every peak is above 0. The limit gives none of them more than `table`.
+Fit fit_limit(const std::vector<Observation>& jobs, unsigned percentile, unsigned headroom_percent,
+              Count table = kMaxCount);
 
 }  // namespace rdmacg::policy

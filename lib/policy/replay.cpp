@@ -4,6 +4,12 @@
 
 namespace rdmacg::policy {
 
+// Refusals by the limits of other cgroups count too. Only memory can be refused while some room is left.
+bool met_own_limit(Resource resource, const model::Usage& usage) {
+  if (usage.refused == 0 || !usage.limit) return false;
+  return usage.peak >= *usage.limit || (resource == Resource::mr_mem && usage.limit == usage.effective_limit);
+}
+
 Replay::Replay(const Policy& policy, Tables tables)
     : rules_(policy.rules()), devices_(policy.devices()), tables_(std::move(tables)) {
   for (std::size_t number = 0; number < rules_.size(); ++number) matcher_.add(rules_[number]->cgroup, number);
@@ -38,10 +44,13 @@ std::optional<Replay::Excess> Replay::excess_of(const model::GroupReport& group)
     const Settings settings =
         resolve(rules, device, {[&] { return group.cpus.value_or(kMaxCount); }, size_of, gpus}, doubtful);
     for (const Resource resource : kResources) {
-      const Count peak = entry.second[resource] ? entry.second[resource]->peak : 0;
+      const model::Usage usage = entry.second[resource].value_or(model::Usage());
+      const bool was_refused = met_own_limit(resource, usage);
+      const Count wanted = std::max(usage.peak, was_refused ? usage.limit.value_or(0) + 1 : 0);
       for (const auto& [limit, rule] : {settings.enforced[resource], settings.backstop[resource]}) {
-        const Excess excess{device, resource, peak, limit.value_or(kMaxCount), rule == &request ? nullptr : rule};
-        if (peak > excess.limit && (!worst || factor(excess) > factor(*worst))) worst = excess;
+        const Excess excess{
+            device, resource, usage.peak, limit.value_or(kMaxCount), rule == &request ? nullptr : rule, was_refused};
+        if (wanted > excess.limit && (!worst || factor(excess) > factor(*worst))) worst = excess;
       }
     }
   }

@@ -7,6 +7,9 @@
 
 namespace rdmacg::policy {
 
+// Whether the group's own limit, which is then in `usage`, refused it.
+bool met_own_limit(Resource resource, const model::Usage& usage);
+
 class Replay {
  public:
   // The size of a device's table, as the device gives it.
@@ -21,9 +24,10 @@ class Replay {
     Count peak;
     Count limit;
     const Rule* rule;  // null if the job's request gave the limit
+    bool was_refused;  // so it wanted more than its peak
   };
 
-  // Of the group's own enforced limits that its peaks passed, the one passed by the largest factor.
+  // Of the group's own enforced limits that it passed or tried to, the one passed by the largest factor.
   // A limit for each CPU is passed by no group whose CPUs are not on record.
   [[nodiscard]] std::optional<Excess> excess_of(const model::GroupReport& group) const;
 

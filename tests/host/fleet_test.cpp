@@ -10,6 +10,7 @@ namespace rdmacg::test {
 namespace {
 
 using testing::AllOf;
+using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -56,6 +57,21 @@ class Fleet : public testing::Test {
     succeed("for n in n1 n2 n3; do RDMACG_RUNTIME_DIR=$n rdmactl export --node $n >$n.jsonl; done");
   }
 
+  // Each job's cluster, id and number of nodes.
+  std::multiset<std::string> jobs_in(const std::string& source) const {
+    std::multiset<std::string> jobs;
+    for (const Json& row : rows("--by job --from " + source))
+      jobs.insert(fmt::format("{}/{} on {}", text_field(row, "cluster"), text_field(row, "key"), row["nodes"].dump()));
+    return jobs;
+  }
+
+  Json answer(const std::string& command) const { return Json::parse(succeed("rdmactl " + command + " --json")); }
+
+  // Passes a node's export through jq.
+  void edit(const std::string& file, const std::string& program) const {
+    succeed(fmt::format("jq -c '{1}' {0} >edited && mv edited {0}", file, program));
+  }
+
   TempDir folder_;
   std::map<int, Daemon> nodes_;
 };
@@ -80,6 +96,105 @@ TEST_F(Fleet, AHungNodeAndOneThatIsDownAreNamedAndTheRestAnswer) {
     EXPECT_THAT(outcome.err, AllOf(HasSubstr("n3: no answer in 5 s"), testing::ContainsRegex("n4: .*not running"),
                                    HasSubstr("rests on 2 nodes")));
   }
+}
+
+TEST_F(Fleet, EachNodeThatGivesNoAnswerIsNamedWhateverClushSays) {
+  for (const int number : {2, 3}) nodes_.at(number).signal(SIGSTOP);
+  // n4 ends well and says nothing, as behind a forced command.
+  succeed(R"(sed -i '1a [ "${*: -2:1}" != n4 ] || exit 0' ssh)");
+  succeed(R"(printf 'maxrc: yes\nverbosity: 0\n' >>clustershell/clush.conf)");
+  const Outcome outcome = sh("rdmactl report --json -w 'n[1-4]' --timeout 4");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_EQ(Json::parse(outcome.out)["missing"], R"([{"source": "n2", "problem": "no answer in 4 s"},
+    {"source": "n3", "problem": "no answer in 4 s"}, {"source": "n4", "problem": "it gave no answer"}])"_json);
+  EXPECT_THAT(sh("rdmactl report -w 'n[3-'").err, HasSubstr("no node was asked"));
+}
+
+TEST_F(Fleet, NodesThatShareANameLoseNothing) {
+  succeed("mkdir feed; for n in n3 n2 n1 n2; do RDMACG_RUNTIME_DIR=$n rdmactl export --node twin --to feed; done");
+  EXPECT_THAT(jobs_in("feed"), ElementsAre("/1 on 3", "/2 on 3", "/3 on 2", "/4 on 1"));
+  EXPECT_EQ(answer("events --from feed")["events"].size(), 3);
+  EXPECT_EQ(answer("devices --from feed")["nodes"], (Json{"twin", "twin", "twin"}));
+}
+
+TEST_F(Fleet, ARenamedNodeCountsOnceUnderItsNewName) {
+  succeed(
+      "mkdir feed; export RDMACG_RUNTIME_DIR=n1; rdmactl export --node first --to feed; touch -d -1hour feed/*;"
+      "rdmactl export --node second --to feed");
+  EXPECT_THAT(jobs_in("feed"), ElementsAre("/1 on 1", "/2 on 1"));
+  const Json events = answer("events --from feed");
+  EXPECT_EQ(events["nodes"], Json{"second"});
+  ASSERT_EQ(events["events"].size(), 1);
+  EXPECT_EQ(events["events"][0]["host"], "second");
+}
+
+TEST_F(Fleet, TheRecordsThatAnImageGaveToEachNodeCountOnce) {
+  export_all();
+  for (const int number : {1, 2, 3}) nodes_.at(number).stop();
+  for (const int number : {2, 3})
+    succeed(fmt::format("cp {}/history.db {}", nodes_.at(1).state_dir(), nodes_.at(number).state_dir()));
+  std::set<std::string> origins;
+  for (auto& [number, node] : nodes_) {
+    node.start();
+    std::string origin;
+    const auto has_origin = [&, &node = node] {
+      origin = text_field(call(node.runtime_dir(), "ListHistory").at("parameters"), "origin");
+      return !origin.empty();
+    };
+    EXPECT_TRUE(eventually(has_origin));
+    origins.insert(origin);
+  }
+  EXPECT_EQ(origins.size(), 3);
+  export_all();
+  EXPECT_THAT(jobs_in("."), ElementsAre("/1 on 1", "/2 on 1"));
+  EXPECT_EQ(answer("devices --from .")["nodes"], (Json{"n1", "n2", "n3"}));
+}
+
+TEST_F(Fleet, ANodeThatLostItsHistoryAtBootIsStillOneNode) {
+  export_all();
+  edit("n1.jsonl", R"(.host = "n2" | if .type == "node" then .time = "2020-01-01T00:00:00.000Z" else . end)");
+  EXPECT_EQ(answer("devices --from .")["nodes"], (Json{"n2", "n3"}));
+  EXPECT_EQ(rows("--by account --from .").at(0)["nodes"], 2);
+}
+
+TEST_F(Fleet, JobsOfTwoClustersStayApartAndANodeWithoutTheLabelJoinsOne) {
+  export_all();
+  edit("n1.jsonl", R"(if .job then .cluster = "alpha" else . end)");
+  edit("n2.jsonl", R"(if .job then .cluster = "beta" else . end)");
+  EXPECT_THAT(jobs_in("n1.jsonl n2.jsonl"),
+              ElementsAre("alpha/1 on 1", "alpha/2 on 1", "beta/1 on 1", "beta/2 on 1", "beta/3 on 1"));
+  EXPECT_THAT(jobs_in("n2.jsonl n3.jsonl"), ElementsAre("/4 on 1", "beta/1 on 2", "beta/2 on 2", "beta/3 on 2"));
+  EXPECT_THAT(succeed("rdmactl history --from n1.jsonl n2.jsonl"), AllOf(HasSubstr("alpha/1 "), HasSubstr("beta/1 ")));
+  EXPECT_THAT(sh("rdmactl why --job 1 --from .").err, HasSubstr("a job 1 in each of alpha, beta"));
+  EXPECT_EQ(answer("why --job 1 --cluster alpha --from n1.jsonl n2.jsonl")["failed_on"], Json{"n1"});
+}
+
+TEST_F(Fleet, AnIdThatComesRoundAgainIsAnotherJobAndARequeueIsNot) {
+  export_all();
+  const auto set_back = [&](const char* file, int days) {
+    const std::string then = format_time(wall_time() - std::chrono::days(days));
+    edit(file, fmt::format(R"(if .job == "1" then (.started, .ended, .time, .last_time) = "{}" else . end)", then));
+  };
+  set_back("n1.jsonl", 2);
+  set_back("n2.jsonl", 40);
+  edit("n2.jsonl", R"(if .job == "2" then .uid = 77 else . end)");
+  EXPECT_THAT(jobs_in("."), ElementsAre("/1 on 1", "/1 on 2", "/2 on 1", "/2 on 2", "/3 on 2", "/4 on 1"));
+  EXPECT_EQ(answer("why --job 1 --from .")["failed_on"], (Json{"n1", "n3"}));
+}
+
+TEST_F(Fleet, FilesThatWereSavedAndJoinedInAnyUsualWayAreReadWhole) {
+  export_all();
+  const Json whole = rows("--by job --from .");
+  for (const char* joined : {R"(for f in n?.jsonl; do printf '\357\273\277'; cat $f; done)",
+                             R"(for f in n?.jsonl; do printf '\357\273\277# saved\r\n'; cat $f; done)",
+                             R"(for f in n?.jsonl; do printf '\357\273\277'; head -c -1 $f; done)",
+                             R"(cat n?.jsonl; printf '\032')", "tail -n +1 n?.jsonl", "grep '' n?.jsonl"}) {
+    succeed(fmt::format("({}) >joined", joined));
+    EXPECT_EQ(rows("--by job --from joined"), whole) << joined;
+  }
+  const Outcome cut = sh("(head -c -9 n1.jsonl; cat n3.jsonl) | rdmactl report --by node --json --from -");
+  EXPECT_THAT(cut.err, HasSubstr("line 5 is damaged"));
+  EXPECT_EQ(Json::parse(cut.out)["nodes"], (Json{"n1", "n3"}));
 }
 
 TEST_F(Fleet, ExportsGiveTheSameAnswerAndARecordReadTwiceCountsOnce) {
@@ -117,7 +232,8 @@ TEST_F(Fleet, WhatCouldNotBeReadIsNeverAnAllClear) {
 
 TEST_F(Fleet, ALineOfNoKnownTypeIsNamed) {
   export_all();
-  EXPECT_THAT(sh("sed 2s/finished/Finished/ n3.jsonl | rdmactl report --from -").err, HasSubstr("line 2 is damaged"));
+  EXPECT_THAT(sh("sed 2s/finished/Finished/ n3.jsonl | rdmactl report --from -").err,
+              HasSubstr(R"(line 2 is damaged (its type "Finished" is unknown))"));
 }
 
 TEST_F(Fleet, ACursorAndAFeedRepeatNoFinishedJob) {

@@ -1,4 +1,4 @@
-// The commands that read the history, on files of release 0.1.0.
+// The commands that read the history, on files of earlier releases.
 #include <gmock/gmock.h>
 
 #include <filesystem>
@@ -10,8 +10,19 @@
 namespace rdmacg::test {
 namespace {
 
+using testing::AllOf;
 using testing::HasSubstr;
+using testing::Not;
 using Words = std::vector<std::string>;
+
+// Its use of QPs, and nothing else.
+model::Finished job_with(std::int64_t number, const model::Usage& qps, const std::string& request = "") {
+  model::Finished record = finished_job(number);
+  record.group.devices["mlx5_0"] = {};
+  record.group.devices["mlx5_0"][Resource::qp] = qps;
+  record.group.request = request;
+  return record;
+}
 
 class History : public testing::Test {
  protected:
@@ -49,6 +60,44 @@ class History : public testing::Test {
                                                           {"limits", {{"qp", 1000}}}}})}}));
     start();
     return daemon_.json({"suggest"}).at("rules");
+  }
+
+  // From an export of a node whose table has 600 QPs, of which the kernel holds 3.
+  Outcome suggestion_from(const std::vector<model::Finished>& records) const {
+    model::DeviceUse device{"mlx5_0"};
+    device.tables[Resource::qp] = {.used = 3, .kernel = 3, .capacity = 600};
+    std::string text = to_text({{"type", "node"},
+                                {"version", 1},
+                                {"host", "node001"},
+                                {"time", format_time(wall_time())},
+                                {"devices", std::vector{device}}}) +
+                       "\n";
+    for (Json record : records) {
+      record["type"] = "finished";
+      text += to_text(record) + "\n";
+    }
+    const TempDir folder;
+    folder.write("node.jsonl", text + R"({"type":"end"})");
+    return daemon_.ctl({"suggest", "--headroom", "50", "--from", folder.path()});
+  }
+
+  // What `why` says of the growth of a job that was refused its 65th QP ten seconds into its life.
+  Json growth_after(const model::Series& series) {
+    write(
+        1,
+        [&](std::int64_t number) {
+          model::Finished record = job_with(number, {.peak = 64, .refused = 7, .created = 64, .held_at_end = 64});
+          record.group.started = refusal_in_job(1).time - std::chrono::milliseconds(10'200);
+          record.ended += std::chrono::seconds(1);
+          record.group.timeline.emplace().devices["mlx5_0"][Resource::qp] = series;
+          return record;
+        },
+        1);
+    start();
+    Json growth = daemon_.json({"why"}).at("events").at(0).at("growth");
+    daemon_.stop();
+    std::filesystem::remove(file_);
+    return growth;
   }
 
   [[nodiscard]] std::uintmax_t bytes_read() const {
@@ -151,6 +200,121 @@ TEST_F(History, SuggestNamesCgroupsThatHadNoRuleAndNoPreset) {
   ASSERT_EQ(rules.size(), 2);
   EXPECT_EQ(rules[1]["cgroup"], "/b");
   EXPECT_EQ(rules[1]["limits"]["qp"], 256);
+}
+
+TEST_F(History, SuggestLeavesOutAndNamesRequestsAndLeaks) {
+  const Outcome outcome =
+      suggestion_from({job_with(1, {.peak = 1}), job_with(2, {.peak = 11}), job_with(3, {.peak = 597}),
+                       job_with(4, {.peak = 400}, "qp=450"), job_with(5, {.peak = 300, .refused = 9}),
+                       job_with(6, {.peak = 12}, "mr=9000")});
+  EXPECT_EQ(Json::parse(outcome.out)["rules"][0]["limits"], R"({"qp": 256})"_json);
+  EXPECT_THAT(outcome.err, testing::ContainsRegex("highest peak was 12; left out for their --rdma: job 4 [^;]*400.; "
+                                                  "left out for taking all that they could: job 3 [^;]*597., job 5 "));
+}
+
+TEST_F(History, SuggestKeepsAnHonestJobThatWasRefusedAndStopsAtTheTable) {
+  const Outcome outcome = suggestion_from({job_with(1, {.peak = 200}), job_with(2, {.peak = 500, .refused = 1})});
+  EXPECT_EQ(Json::parse(outcome.out)["rules"][0]["limits"], R"({"qp": 600})"_json);
+  EXPECT_THAT(outcome.err, HasSubstr("the highest peak was 500; the table has only 600"));
+}
+
+TEST_F(History, CheckWarnsOfALimitAboveTheCapacity) {
+  const auto warnings_at = [&](int limit) {
+    daemon_.write_policy(fmt::format(R"({{"devices": [{{"device": "mlx5_*", "capacity": {{"qp": 600}}}}],
+      "rules": [{{"cgroup": "@slurm-job", "limits": {{"qp": {}}}}}]}})",
+                                     limit));
+    return daemon_.ctl({"check", daemon_.policy_path()}).err;
+  };
+  EXPECT_THAT(warnings_at(896), HasSubstr("policy.json:2: qp 896 is above the capacity of 600"));
+  EXPECT_EQ(warnings_at(600), "");
+}
+
+TEST_F(History, ADryRunCountsTheJobsThatTheLimitsHaveRefused) {
+  const std::array<model::Usage, 4> qps{{{.peak = 300, .refused = 1, .limit = 300},
+                                         {.peak = 300, .refused = 9, .limit = 300},
+                                         {.peak = 300, .limit = 300},
+                                         {.peak = 100, .refused = 1, .limit = 100}}};
+  write(4, [&](std::int64_t number) { return job_with(number, qps.at(number - 1)); });
+  daemon_.write_policy(R"({"rules": [{"cgroup": "@slurm-job", "limits": {"qp": 300}}]})");
+  start();
+  EXPECT_THAT(daemon_.ctl({"reload", "--dry-run"}).out,
+              AllOf(HasSubstr("2 of 4 recent jobs would have been refused"),
+                    HasSubstr("qp 300 on mlx5_0 and wanted more, with a limit of 300"), Not(HasSubstr("job 3")),
+                    HasSubstr("A lower limit stopped 1 other job")));
+}
+
+TEST_F(History, WhyNamesALeakThatEndsAtItsRefusal) {
+  for (const model::Series& series : {model::Series{{1, 6}, {3, 20}, {6, 39}, {9, 58}, {10, 0}},
+                                      {{0, 30}, {2, 0}, {4, 6}, {6, 26}, {8, 45}, {11, 0}}}) {
+    EXPECT_THAT(to_text(growth_after(series)), HasSubstr("only ever rose, from 6 to 64"));
+  }
+}
+
+TEST_F(History, WhyCallsNoBurstALeak) {
+  for (const model::Series& series : {model::Series{{10, 64}},
+                                      {{1, 1}, {3, 2}, {6, 3}, {9, 4}},
+                                      {{0, 10}, {1, 30}, {2, 50}, {3, 63}},
+                                      {{1, 6}, {3, 40}, {6, 30}, {9, 58}}}) {
+    EXPECT_EQ(growth_after(series), Json::array());
+  }
+}
+
+TEST_F(History, WhyDoesNotBlameAJobForAnEarlierOneWithItsId) {
+  write(
+      1, [](std::int64_t number) { return finished_job(number); }, 1);
+  SqlSession{file_}(fmt::format("UPDATE events SET record = json_set(record, '$.time', '{0}', '$.last_time', '{0}')",
+                                format_time(wall_time() - std::chrono::days(40))));
+  start();
+  const Outcome outcome = daemon_.ctl({"why", "--job", "1"});
+  EXPECT_THAT(outcome.out, HasSubstr("No failed create is on record for job 1"));
+  EXPECT_THAT(outcome.err, HasSubstr("an earlier job had that id"));
+}
+
+TEST_F(History, TheNewestAreThoseThatEndedLastInWhateverOrderTheyWereWritten) {
+  write(9, [](std::int64_t number) {
+    model::Finished record = finished_job(number);
+    record.id += record.ended.time_since_epoch().count();
+    record.ended -= std::chrono::minutes(number);
+    return record;
+  });
+  start();
+  const Json newest = daemon_.json({"history", "--last", "2"}).at("history");
+  ASSERT_EQ(newest.size(), 2);
+  EXPECT_EQ(newest[0]["job"], "2");
+  EXPECT_EQ(newest[1]["job"], "1");
+  EXPECT_THAT(daemon_.ctl({"export", "--last", "1"}).out, AllOf(HasSubstr("job_1\""), Not(HasSubstr("job_9"))));
+}
+
+TEST_F(History, ARecordThatTheLastReleaseAndThisOneHaveExportedCountsOnce) {
+  const std::string released = SOURCE_DIR "/tests/system/release/0.3.0/";
+  const std::string day = "2026-12-30";
+  const TempDir feed;
+  for (const char* name : {"node0.2026-12.jsonl", "node0.devices.jsonl"})
+    feed.write(name, dated_yesterday(released + "feed/" + name, day));
+  const TempDir saved;
+  saved.write("export.jsonl", dated_yesterday(released + "export.jsonl", day));
+  const auto expect_whole = [&](const std::string& node) {
+    const Json report = daemon_.json({"report", "--by", "node", "--from", feed.path(), saved.path()});
+    EXPECT_EQ(report["missing"], Json::array());
+    EXPECT_EQ(report["nodes"], Json{node});
+    ASSERT_EQ(report["rows"].size(), 1) << report;
+    EXPECT_EQ(report["rows"][0]["jobs"], 3);
+    EXPECT_EQ(report["rows"][0]["refusals"], 4);
+    EXPECT_EQ(daemon_.json({"events", "--from", feed.path(), saved.path()})["events"].size(), 6);
+  };
+  expect_whole("node0");
+
+  // The node that goes on from that history has another name now.
+  copy_dated_yesterday(released + "history.db", day, file_);
+  SqlSession{file_}("DELETE FROM events WHERE job = '203'");
+  start();
+  ASSERT_TRUE(eventually([&] { return daemon_.json({"history"})["history"].at(0).contains("origin"); }));
+  ASSERT_EQ(daemon_.ctl({"export", "--to", feed.path()}).status, 0);
+  expect_whole(host_name());
+  // Now the old copies are read first.
+  std::filesystem::last_write_time(saved.path("export.jsonl"), std::filesystem::file_time_type::clock::now());
+  const Json report = daemon_.json({"report", "--by", "job", "--job", "201", "--from", saved.path(), feed.path()});
+  EXPECT_EQ(report["rows"][0]["refusals"], 3);
 }
 
 TEST_F(History, TheLastZeroRecordsAreNoneAndNoError) {

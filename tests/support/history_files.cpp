@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 #include <sqlite3.h>
 
+#include <filesystem>
+
+#include "base/files.h"
 #include "base/json.h"
 
 namespace rdmacg::test {
@@ -27,6 +30,8 @@ WallTime an_hour_ago() {
   return kTime;
 }
 
+WallTime yesterday() { return std::chrono::floor<std::chrono::days>(an_hour_ago()) - std::chrono::days(1); }
+
 std::string literal(const Json& value) {
   if (!value.is_string()) return to_text(value);
   const std::unique_ptr<char, void (*)(void*)> text(sqlite3_mprintf("%Q", value.get<std::string>().c_str()),
@@ -38,6 +43,7 @@ std::string insertion(const char* table, const char* time_field, Json record) {
   // Release 0.1.0 did not have these.
   record.erase("kind");
   record.erase("origin");
+  record.erase("cluster");
   std::string sql = fmt::format("INSERT INTO {} VALUES (", table);
   for (const char* field : {"id", time_field, "cgroup", "job", "sluid", "uid", "pid"})
     sql += literal(record.value(field, Json())) + ",";
@@ -128,6 +134,24 @@ void write_version1_history(const std::string& path, std::int64_t count,
   for (std::int64_t number = 1; number <= events; ++number)
     sql(insertion("events", "last_time", refusal_in_job(number)));
   sql("COMMIT");
+}
+
+// The length stays, so a database of version 1 stays valid.
+std::string dated_yesterday(const std::string& path, const std::string& day) {
+  std::string text = read_file(path).value();
+  const std::string stored = day + "T";
+  for (std::size_t at = text.find(stored); at != std::string::npos; at = text.find(stored, at + 1))
+    text.replace(at, day.size(), format_time(yesterday()), 0, day.size());
+  return text;
+}
+
+void copy_dated_yesterday(const std::string& path, const std::string& day, const std::string& copy) {
+  std::filesystem::copy_file(path, copy);
+  const auto shift = (yesterday() - parse_time(day + "T00:00:00Z").value()) / std::chrono::milliseconds(1);
+  SqlSession{copy}(
+      fmt::format("UPDATE history SET started = started + {0}, ended = ended + {0};"
+                  "UPDATE events SET time = time + {0}, last_time = last_time + {0}",
+                  shift));
 }
 
 }  // namespace rdmacg::test

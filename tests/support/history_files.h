@@ -32,4 +32,10 @@ model::Event refusal_in_job(std::int64_t number);
 void write_version1_history(const std::string& path, std::int64_t count,
                             const std::function<model::Finished(std::int64_t)>& record, std::int64_t events = 0);
 
+// A file that a release stored on `day`, such as "2026-12-30", as if that had been yesterday. So no record is ever old
+// enough to be dropped.
+std::string dated_yesterday(const std::string& path, const std::string& day);
+// The same for a history.db of version 2.
+void copy_dated_yesterday(const std::string& path, const std::string& day, const std::string& copy);
+
 }  // namespace rdmacg::test

@@ -86,6 +86,46 @@ TEST_P(FullTable, AndWhoHoldsIt) {
 INSTANTIATE_TEST_SUITE_P(Explain, FullTable, testing::Bool(),
                          [](const auto& test) { return test.param ? "MeteredHog" : "UnmeteredHog"; });
 
+class ExplainShimOnly : public Guest {
+ protected:
+  ExplainShimOnly() : Guest("/test", Metering::shim) {}
+};
+
+TEST_F(ExplainShimOnly, HoldersWithoutTheShimAreNamedAfterTheyHaveDaemonized) {
+  start();
+  const auto unmetered = [&](const std::string& path) {
+    // The kernel names a process until somebody has waited for it, which the shell does.
+    Spawn spawn = metered(path, {"sh", "-c", "$0; true", program("puppet")}, kBob);
+    spawn.env.clear();
+    return prepared(spawn);
+  };
+  Puppet modest = unmetered("/test/modest");
+  modest.must("make ah 7");
+  const long modest_pid = modest("fork-and-exit").count;
+  Puppet hog = unmetered("/test/hog");
+  ASSERT_EQ(hog("make ah 40000").count, 32760);
+  const long hog_pid = hog("fork-and-exit").count;
+  ASSERT_TRUE(eventually([&] { return !modest.running() && !hog.running(); }));
+
+  EXPECT_EQ(job("/test/job", kAlice)("make ah"), (Answer{0, EINVAL}));
+  EXPECT_THAT(daemon_.ctl({"why", "/test/job"}).out,
+              AllOf(HasSubstr("The device's table is full"),
+                    HasSubstr(fmt::format("32760 by /test/hog of user 1502, most of it in puppet[{}]", hog_pid)),
+                    HasSubstr(fmt::format(" 7 by /test/modest of user 1502, most of it in puppet[{}]", modest_pid))));
+}
+
+TEST_F(Explain, AnObservedLimitThatARequestLeavesAloneComesFromItsRule) {
+  start(R"({"cgroup": "/test/*", "mode": "observe", "limits": {"qp": 5, "cq": 5}})");
+  cgroup("/test/job");
+  ctl({"label", "/test/job", "--request", "qp=max,cq=3"});
+  std::set<std::string> origins;
+  for (const Json explained = daemon_.json({"explain", "/test/job"});
+       const Json& limit : explained["cgroups"][0]["limits"])
+    origins.insert(
+        fmt::format("{} {} {}", text_field(limit, "resource"), limit["value"].dump(), text_field(limit, "source")));
+  EXPECT_THAT(origins, testing::ElementsAre("cq 3 --rdma=cq=3,qp=max", "qp 5 " + daemon_.policy_path() + ":2"));
+}
+
 TEST_F(Explain, UsersLearnOfTheirOwnJobsOnly) {
   start(kTwoQps);
   refuse_and_end("/test/alice", kAlice);

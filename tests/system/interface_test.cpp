@@ -58,7 +58,8 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
            {"cgroup": "/test/slurmstepd.scope", "limits": {"qp": 99}},
            {"cgroup": "/", "device": "absent", "limits": {"qp": 1}},
            {"cgroup": "/", "backstop": {"hca_object": 1000}})");
-  expect_typed("Label", {{"job", "7"}, {"labels", {{"account", "a"}, {"array", "6_1"}}}, {"request", "pd=9"}});
+  expect_typed("Label",
+               {{"job", "7"}, {"labels", {{"account", "a"}, {"array", "6_1"}, {"cluster", "c"}}}, {"request", "pd=9"}});
   Connection follower(fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM);
   follower.reply_to(R"({"method": "io.rdmacg.ListEvents", "more": true})");
   {
@@ -95,12 +96,13 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   must_run(fmt::format("mkdir -p {}/disabled/in-the-way", daemon_.state_dir()));
   for (const char* method : {"Disable", "Enable"}) expect_typed(method);
   // Other tests check these: they take the stand-in for the kernel, the kernel meter, or another cause of failure.
-  EXPECT_THAT(check_.unseen(),
-              ElementsAre("Audit.backstop_problems", "Audit.errors", "Audit.unknown_commands", "BackstopProblem.cgroup",
-                          "BackstopProblem.problem", "BackstopProblem.remedy", "Describe.meter_gates",
-                          "Describe.meter_problem", "Event.hard_limit", "Event.kernel_log", "Event.place",
-                          "Event.table", "Event.unit", "Table.ceiling", "Table.resource", "UnknownCommand.command",
-                          "UnknownCommand.description", "UnknownCommand.device", "UnknownCommand.pid"));
+  EXPECT_THAT(
+      check_.unseen(),
+      ElementsAre("Audit.backstop_problems", "Audit.errors", "Audit.unknown_commands", "BackstopProblem.cgroup",
+                  "BackstopProblem.problem", "BackstopProblem.remedy", "Describe.meter_gates", "Describe.meter_problem",
+                  "Event.cluster", "Event.hard_limit", "Event.kernel_log", "Event.place", "Event.table", "Event.unit",
+                  "Table.ceiling", "Table.resource", "UnknownCommand.command", "UnknownCommand.description",
+                  "UnknownCommand.device", "UnknownCommand.pid"));
 }
 
 }  // namespace

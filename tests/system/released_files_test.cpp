@@ -1,5 +1,5 @@
-// Every build must open the files that release 0.1.0 stored. release/record made them, and recorded what that
-// release's rdmactl said of them.
+// Every build must open the files that releases 0.1.0 and 0.3.0 stored. The script "record" beside them made them, and
+// recorded what that release's rdmactl said of them.
 #include <sys/stat.h>
 
 #include <filesystem>
@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "tests/support/history_files.h"
 #include "tests/system/guest.h"
 #include "tests/system/released_json.h"
 
@@ -33,16 +34,14 @@ void drop_rules_made_by_set(const Json& recorded, Json& cgroups) {
   }
 }
 
-// A node on which release 0.1.0 has just been killed, and today's daemon started.
-class ReleasedFiles : public Guest {
+// A node on which a release has stored its files.
+class StoredFiles : public Guest {
  protected:
-  ReleasedFiles() : Guest("/release") {
+  StoredFiles(std::string folder, std::string day, const std::vector<std::string>& policy_files)
+      : Guest("/release"), folder_(std::move(folder)), day_(std::move(day)) {
     const std::filesystem::path policy_folder = std::filesystem::path(daemon_.policy_path()).parent_path();
-    for (const char* name : {"policy.json", "policy.d/10-site.json", "policy.d/zz-rdmactl.json"})
-      write_file(policy_folder / name, fixture(name));
-    write_file(daemon_.state_dir() + "/history.db", fixture("history.db"));
+    for (const std::string& name : policy_files) write_file(policy_folder / name, fixture(name));
     write_file(daemon_.runtime_dir() + "/state.jsonl", make_cgroups_of(fixture("state.jsonl")));
-    daemon_.start();
   }
 
   // Asks what was asked of the release, and expects each field to have the same value.
@@ -62,29 +61,36 @@ class ReleasedFiles : public Guest {
     daemon_.start();
   }
 
-  [[nodiscard]] std::string yesterday_at(const char* time) const { return yesterday_ + time; }
+  [[nodiscard]] std::string fixture(const std::string& name) const { return dated_yesterday(folder_ + name, day_); }
+
+  const std::string folder_;
+  const std::string day_;
 
  private:
-  // Dated yesterday, so that no record is ever old enough to be dropped. The length stays, so a database stays valid.
-  [[nodiscard]] std::string fixture(const std::string& name) const {
-    return replaced(read_file(RELEASED_FILES "/" + name).value(), "2026-12-26T", yesterday_);
-  }
-
   // The log holds only for one boot, and knows cgroups by inode. Returns it with the numbers of this boot.
   static std::string make_cgroups_of(const std::string& log) {
+    std::vector<Json> records;
+    std::map<std::uint64_t, Json> groups;  // as they were last written
+    for (const std::string_view line : split(log, "\n")) {
+      const Json& record = records.emplace_back(Json::parse(line));
+      if (const auto id = record.value<std::uint64_t>("group", 0); id != 0 && record.at("run") == false)
+        groups[id] = record;
+    }
+    // A parent is older than its children, so its number is lower.
     std::map<std::uint64_t, std::string> paths{{0, ""}};
     std::map<std::uint64_t, std::uint64_t> inodes;
+    for (const auto& [id, group] : groups) {
+      inodes[id] = id << 32;
+      if (group.at("gone") == true) continue;
+      paths[id] = cgroup(paths.at(group.at("parent")) + "/" + group.at("name").get<std::string>());
+      struct stat status {};
+      EXPECT_EQ(stat(cgroup_dir(paths[id]).c_str(), &status), 0);
+      inodes[id] = status.st_ino;
+    }
     std::string renumbered;
-    for (const std::string_view line : split(log, "\n")) {
-      Json record = Json::parse(line);
+    for (Json& record : records) {
       if (record.contains("boot")) record["boot"] = read_value("/proc/sys/kernel/random/boot_id");
-      if (const auto id = record.value<std::uint64_t>("group", 0); id != 0 && record.at("run") == false) {
-        paths[id] = cgroup(paths.at(record.at("parent")) + "/" + record.at("name").get<std::string>());
-        struct stat status {};
-        EXPECT_EQ(stat(cgroup_dir(paths[id]).c_str(), &status), 0);
-        inodes[id] = status.st_ino;
-      }
-      for (const char* key : {"group", "parent", "in"}) {
+      for (const char* key : {"group", "cgroup_id", "parent", "in", "budget", "timeline"}) {
         if (const auto inode = inodes.find(record.value<std::uint64_t>(key, 0)); inode != inodes.end())
           record[key] = inode->second;
       }
@@ -92,8 +98,26 @@ class ReleasedFiles : public Guest {
     }
     return renumbered;
   }
+};
 
-  const std::string yesterday_ = format_time(wall_time() - std::chrono::days(1)).substr(0, 11);
+// Release 0.1.0 has just been killed, and today's daemon started.
+class ReleasedFiles : public StoredFiles {
+ protected:
+  ReleasedFiles()
+      : StoredFiles(RELEASED_FILES "/", "2026-12-26",
+                    {"policy.json", "policy.d/10-site.json", "policy.d/zz-rdmactl.json"}) {
+    write_file(daemon_.state_dir() + "/history.db", fixture("history.db"));
+    daemon_.start();
+  }
+};
+
+// Release 0.3.0 has just been stopped.
+class ReleasedFiles030 : public StoredFiles {
+ protected:
+  ReleasedFiles030()
+      : StoredFiles(RELEASED_FILES "/0.3.0/", "2026-12-30", {"policy.json", "policy.d/zz-rdmactl.json"}) {
+    copy_dated_yesterday(folder_ + "history.db", day_, daemon_.state_dir() + "/history.db");
+  }
 };
 
 TEST_F(ReleasedFiles, EveryAnswerIsTheSameAlsoAfterTodaysDaemonHasRewrittenThem) {
@@ -132,9 +156,10 @@ TEST_F(ReleasedFiles, AJobOfTheStateLogJoinsTheHistoryWhenItEnds) {
   remove_cgroup(kJob);
   const Json history = daemon_.json({"history"}).at("history");
   ASSERT_EQ(history.size(), 9);
+  const Json recorded = Json::parse(split(fixture("state.jsonl"), "\n").at(19));
   const Json expected{{"job", "103"},
                       {"uid", kAlice},
-                      {"started", yesterday_at("09:26:19.354Z")},
+                      {"started", recorded.at("started")},
                       {"devices", {{"rxe0", {{"srq", {{"peak", 2}, {"refused", 1}}}, {"fmr", {{"limit", 1}}}}}}}};
   EXPECT_THAT(lost_from(expected, history.back()), IsEmpty());
 }
@@ -152,6 +177,44 @@ TEST_F(ReleasedFiles, WhyExplainsAStoredEventOfEachCause) {
        }) {
     EXPECT_THAT(daemon_.ctl({"why", target}).out, HasSubstr(explanation));
   }
+}
+
+TEST_F(ReleasedFiles030, EveryAnswerIsTheSameAlsoAfterTodaysDaemonHasRewrittenThem) {
+  daemon_.start();
+  for (int starts = 0; starts < 2; ++starts) {
+    if (starts != 0) restart();
+    expect_recorded_answers("state-answers.jsonl");
+    expect_recorded_answers("history-answers.jsonl");
+    EXPECT_THAT(daemon_.log(), AllOf(Not(HasSubstr("damaged")), Not(HasSubstr("cannot"))));
+  }
+}
+
+TEST_F(ReleasedFiles030, RescuesKeepTheReserveAndJobsTheirLabelsAndRequests) {
+  daemon_.start();
+  restart();
+  const std::string jobs = "/release/slurmstepd.scope/";
+  Puppet rescued = job(jobs + "job_203/step_1");
+  EXPECT_EQ(rescued("make pd 5"), done(5));
+  EXPECT_EQ(rescued("make ah 35"), done(35));
+  EXPECT_EQ(job("/release/saved")("make ah 5"), done(5));
+  EXPECT_EQ(job("/release/other")("make ah"), refused_after(0));
+  EXPECT_EQ(job(jobs + "job_204/step_0")("make qp 9"), refused_after(3));
+  EXPECT_EQ(job(jobs + "job_205/step_0")("make srq 9"), refused_after(1));
+}
+
+TEST_F(ReleasedFiles030, TheLastPolicyStandsInForABadOne) {
+  const std::string folder = std::filesystem::path(daemon_.policy_path()).parent_path();
+  write_file(daemon_.state_dir() + "/last-policy.json", replaced(fixture("last-policy.json"), "/tmp/release", folder));
+  daemon_.write_policy(R"({"meter": )");
+  daemon_.start();
+  EXPECT_EQ(job("/release/slurmstepd.scope/job_9")("make qp 9"), refused_after(2));
+}
+
+TEST(ReleasedCeilings, AreKnownAgain) {
+  Daemon daemon("{}", {{"SYSFS_PATH", STANDIN_SYSFS}, {"LD_PRELOAD", STANDIN_LIBRARY}});
+  write_file(daemon.state_dir() + "/ceilings.json", read_value(RELEASED_FILES "/0.3.0/ceilings.json"));
+  daemon.start();
+  EXPECT_EQ(daemon.json({"devices", "--device", "mlx5_0"})["devices"][0]["resources"]["ah"]["ceiling"], 40000);
 }
 
 }  // namespace

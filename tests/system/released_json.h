@@ -1,4 +1,4 @@
-// The rule for comparing today's JSON with what release 0.1.0 printed.
+// The rule for comparing today's JSON with what an earlier release printed.
 #pragma once
 
 #include <fmt/format.h>

@@ -67,13 +67,34 @@ TEST_F(Reserve, OneSetRescuesAJobAndTheShimsMeterOwnsUpToItsGap) {
   start("", R"("devices": [{"device": "rxe0", "capacity": {"ah": 50}, "reserve": {"ah": 20}}],)");
   Puppet puppet = job("/test/job");
   EXPECT_EQ(puppet("make ah 99"), refused_after(30));
-  EXPECT_THAT(daemon_.ctl({"why"}).out, AllOf(HasSubstr("reserve"), HasSubstr("rdmactl set /test/job all=max")));
+  EXPECT_THAT(daemon_.ctl({"why"}).out,
+              AllOf(HasSubstr("reserve"), HasSubstr("rdmactl set /test/job all=max --reserve")));
   EXPECT_EQ(contains(daemon_.ctl({"doctor"}).out, "reserve"), !has_kernel_meter());
-  ctl({"set", "/test/job", "all=max"});
+  ctl({"set", "/test/job", "all=max", "--reserve"});
   EXPECT_EQ(puppet("make ah 5"), done(5));
   EXPECT_EQ(job("/test/other")("make ah"), refused_after(0));
   ctl({"unset", "/test/job"});
   EXPECT_EQ(puppet("make ah"), refused_after(0));
+}
+
+TEST_F(Reserve, SetSaysWhatChangedThatNothingIsFreedAndWhoIsStillInTheWay) {
+  start(R"({"cgroup": "/test/*", "limits": {"ah": 580}})",
+        R"("devices": [{"device": "rxe0", "capacity": {"ah": 600}, "reserve": {"ah": 30}}],)");
+  Puppet hog = job("/test/hog", kBob);
+  hog.must("make ah 550");
+  Puppet victim = job("/test/victim", kAlice);
+  EXPECT_EQ(victim("make ah 99"), refused_after(20));
+
+  const Outcome capped = daemon_.ctl({"set", "/test/hog", "ah=100"});
+  EXPECT_THAT(capped.out, AllOf(HasSubstr("/test/hog: ah from 580 to 100 on rxe0, rxe1\n"),
+                                HasSubstr("Nothing is freed: /test/hog keeps the 550 ah that it holds on rxe0")));
+  EXPECT_EQ(capped.err, "");
+  EXPECT_EQ(daemon_.ctl({"set", "/test/hog", "ah=100"}).out, "No limit has changed.\n");
+
+  victim.must("free ah 20");
+  const Outcome rescued = daemon_.ctl({"set", "/test/victim", "all=max"});
+  EXPECT_THAT(rescued.out, HasSubstr("/test/victim: ah from 580 to max on rxe0, rxe1\n"));
+  EXPECT_THAT(rescued.err, HasSubstr("still in the way: 550 by /test/hog of user 1502"));
 }
 
 }  // namespace

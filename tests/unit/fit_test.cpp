@@ -30,6 +30,22 @@ TEST(Fit, ThePercentileDecidesWhetherALeakIsLeftOut) {
   EXPECT_EQ(fit_limit(jobs, 100, 0).limit.value, 90000);
 }
 
+TEST(Fit, NoJobOnRecordGetsMoreThanTheTable) {
+  EXPECT_EQ(fit_limit({{500}, {400}}, 95, 50, 600).limit.value, 600);
+  EXPECT_EQ(fit_limit({{5}}, 95, 50, 100).limit.value, 100);
+  std::vector<Observation> jobs;
+  for (const Count cpus : {1, 2, 4, 8}) jobs.push_back({60 * cpus, cpus});
+  const Fit fit = fit_limit(jobs, 95, 50, 600);
+  EXPECT_EQ(allowed_by(fit, jobs.back()), 600);
+  EXPECT_THAT(fit.outliers, ElementsAre());
+}
+
+TEST(Fit, TheHighestPeakIsOfEveryJobThatIsNotNamed) {
+  const Fit fit = fit_limit({{1}, {1}, {1}, {1}, {1}, {11}}, 95, 25);
+  EXPECT_EQ(fit.highest, 11);
+  EXPECT_THAT(fit.outliers, ElementsAre());
+}
+
 TEST(Fit, PassesEveryHonestJobAndOneTwiceAsWideAndStopsALeak) {
   EXPECT_TRUE(test::holds(2000, [] {
     const auto between = [](Count least, Count most) {

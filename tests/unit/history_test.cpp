@@ -34,6 +34,19 @@ Ids range(std::int64_t first, std::int64_t last) {
   return ids;
 }
 
+// As they were put.
+template <typename Record>
+std::vector<Record> without_origins(Result<std::vector<Record>> records) {
+  for (Record& record : records.value()) {
+    if constexpr (std::is_same_v<Record, Event>) {
+      record.record_origin.clear();
+    } else {
+      record.origin.clear();
+    }
+  }
+  return *records;
+}
+
 class HistoryDb : public testing::Test {
  protected:
   void restart(Retention retention = {}) {
@@ -102,8 +115,42 @@ TEST_F(HistoryDb, RecordsComeBackAsTheyWerePut) {
   ASSERT_EQ(file_->put(batch).problem, "");
   restart();
   ASSERT_EQ(settle(), "");
-  EXPECT_TRUE(file_->select<Finished>({}) == batch.finished);
-  EXPECT_TRUE(file_->select<Event>({}) == (std::vector{batch.events.at(1), batch.events.at(2)}));
+  EXPECT_TRUE(without_origins(file_->select<Finished>({})) == batch.finished);
+  EXPECT_TRUE(without_origins(file_->select<Event>({})) == (std::vector{batch.events.at(1), batch.events.at(2)}));
+}
+
+TEST_F(HistoryDb, ARecordKeepsItsOriginAndACopyOfTheFileDrawsAnotherForItsOwn) {
+  file_->put({{{1, refusal_in_job(1)}}, {finished_job(1)}});
+  restart();
+  settle();
+  file_->put({.finished = {finished_job(2)}});
+  const std::string origin = file_->select<Finished>({}).value().at(0).origin;
+  EXPECT_THAT(origin, testing::MatchesRegex("[0-9a-f]{16}"));
+  EXPECT_EQ(file_->select<Finished>({}).value().at(1).origin, origin);
+
+  restart();
+  SqlSession{path_}("UPDATE origins SET home = 'another machine'");
+  settle();
+  file_->put({{{3, refusal_in_job(3)}}, {finished_job(3)}});
+  const Query query{.origin = std::make_shared<std::string>()};
+  const std::vector<Finished> records = file_->select<Finished>(query).value();
+  EXPECT_THAT(*query.origin, testing::AllOf(testing::SizeIs(16), testing::Ne(origin)));
+  EXPECT_EQ(records.at(1).origin, origin);
+  EXPECT_EQ(records.at(2).origin, *query.origin);
+  const std::vector<Event> events = file_->select<Event>({}).value();
+  EXPECT_EQ(events.at(0).record_origin, origin);
+  EXPECT_EQ(events.at(1).record_origin, *query.origin);
+}
+
+TEST_F(HistoryDb, ARecordInMemoryHasNoOriginUntilItHasTheFiles) {
+  file_->put({.finished = {finished_job(1)}});
+  SqlSession shell(path_);
+  shell("BEGIN IMMEDIATE");
+  file_->put({.finished = {finished_job(2)}});
+  EXPECT_EQ(file_->select<Finished>({}).value().at(1).origin, "");
+  shell("COMMIT");
+  settle();
+  EXPECT_EQ(file_->select<Finished>({}).value().at(1).origin + "\n", shell("SELECT origin FROM origins"));
 }
 
 TEST_F(HistoryDb, AnEventReplacesItsEarlierCopy) {
@@ -111,7 +158,7 @@ TEST_F(HistoryDb, AnEventReplacesItsEarlierCopy) {
   file_->put({{{1, event}}});
   event.total = 99;
   file_->put({{{1, event}}});
-  EXPECT_TRUE(file_->select<Event>({}) == std::vector{event});
+  EXPECT_TRUE(without_origins(file_->select<Event>({})) == std::vector{event});
 }
 
 TEST_F(HistoryDb, PagesHoldTheNewestBeforeAnId) {
@@ -259,10 +306,10 @@ TEST_F(HistoryDb, Version1MigratesWholeAndShrinks) {
   write_version1(1000);
   const auto size = std::filesystem::file_size(path_);
   ASSERT_EQ(settle(), "");
-  const std::vector<Finished> records = file_->select<Finished>({.limit = 2000}).value();
+  const std::vector<Finished> records = without_origins(file_->select<Finished>({.limit = 2000}));
   ASSERT_EQ(records.size(), 1000);
   for (const Finished& record : records) ASSERT_TRUE(record == finished_job(record.id, 2)) << record.id;
-  EXPECT_TRUE(file_->select<Event>({}) == (std::vector{refusal_in_job(1), refusal_in_job(2)}));
+  EXPECT_TRUE(without_origins(file_->select<Event>({})) == (std::vector{refusal_in_job(1), refusal_in_job(2)}));
   restart();
   EXPECT_EQ(list_folder(folder_.path("")), std::vector<std::string>{"history.db"});
   EXPECT_EQ(SqlSession(path_)("PRAGMA user_version"), "2\n");
@@ -332,6 +379,7 @@ TEST_F(HistoryDb, FileThatIsNoDatabaseIsLeftAlone) {
 TEST_F(HistoryDb, DamagedFileIsLeftAlone) {
   file_->put({.finished = {finished_job(1)}});
   restart();
+  SqlSession{path_}("DROP TABLE origins");  // as release 0.3.0 left it
   const std::size_t page = std::stoul(SqlSession(path_)("SELECT rootpage FROM sqlite_master WHERE name = 'events'"));
   std::string bytes = read_file(path_).value();
   folder_.write("history.db", bytes.substr(0, bytes.size() / 2));

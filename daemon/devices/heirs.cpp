@@ -1,0 +1,110 @@
+#include "daemon/devices/heirs.h"
+
+#include <linux/kcmp.h>
+#include <rdma/ib_user_ioctl_cmds.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+
+#include <cstring>
+
+#include "host/survey.h"
+
+namespace rdmacg::daemon {
+namespace {
+
+// The length of an attribute has 16 bits, and the kernel stops counting where the list ends.
+constexpr Count kMostHandles = UINT16_MAX / sizeof(std::uint32_t);
+// Well above the last of enum rdma_driver_id.
+constexpr std::uint32_t kDriverIds = 64;
+
+constexpr std::array kObjectTypes{
+    std::pair{Resource::pd, UVERBS_OBJECT_PD}, std::pair{Resource::cq, UVERBS_OBJECT_CQ},
+    std::pair{Resource::qp, UVERBS_OBJECT_QP}, std::pair{Resource::mr, UVERBS_OBJECT_MR},
+    std::pair{Resource::ah, UVERBS_OBJECT_AH}, std::pair{Resource::srq, UVERBS_OBJECT_SRQ}};
+
+// It changes nothing in the context.
+std::optional<Count> count_handles(int context, std::uint32_t driver, std::uint64_t type) {
+  std::uint32_t total = 0;
+  std::vector<std::uint32_t> handles(kMostHandles);
+  const auto attribute = [](std::uint16_t id, std::size_t length, std::uint64_t data) {
+    ib_uverbs_attr result{};
+    result.attr_id = id;
+    result.len = static_cast<std::uint16_t>(length);
+    result.data = data;
+    return result;
+  };
+  const std::array attributes{
+      attribute(UVERBS_ATTR_INFO_OBJECT_ID, sizeof type, type),
+      attribute(UVERBS_ATTR_INFO_TOTAL_HANDLES, sizeof total, reinterpret_cast<std::uintptr_t>(&total)),
+      attribute(UVERBS_ATTR_INFO_HANDLES_LIST, handles.size() * sizeof(std::uint32_t),
+                reinterpret_cast<std::uintptr_t>(handles.data()))};
+  alignas(ib_uverbs_ioctl_hdr) std::array<char, sizeof(ib_uverbs_ioctl_hdr) + sizeof attributes> command{};
+  ib_uverbs_ioctl_hdr header{};
+  header.length = command.size();
+  header.object_id = UVERBS_OBJECT_DEVICE;
+  header.method_id = UVERBS_METHOD_INFO_HANDLES;
+  header.num_attrs = attributes.size();
+  header.driver_id = driver;
+  std::memcpy(command.data(), &header, sizeof header);
+  std::memcpy(command.data() + sizeof header, attributes.data(), sizeof attributes);
+  return ioctl(context, RDMA_VERBS_IOCTL, command.data()) == 0 ? std::optional(total) : std::nullopt;
+}
+
+// The kernel takes a command only with the id of the device's driver, which libibverbs keeps to itself.
+std::optional<std::uint32_t> driver_of(int context) {
+  for (std::uint32_t driver = 0; driver < kDriverIds; ++driver) {
+    if (count_handles(context, driver, UVERBS_OBJECT_PD)) return driver;
+  }
+  return std::nullopt;
+}
+
+struct Descriptor {
+  pid_t pid;
+  int fd;
+
+  // Equal if they are of one open file. Where the kernel cannot tell, none are.
+  bool operator<(const Descriptor& other) const {
+    const long order = syscall(SYS_kcmp, pid, other.pid, KCMP_FILE, fd, other.fd);
+    return order < 0 ? std::tie(pid, fd) < std::tie(other.pid, other.fd) : order == 1;
+  }
+};
+
+}  // namespace
+
+std::map<pid_t, Heir> find_heirs(const Device& device, const std::set<pid_t>& metered, const std::set<pid_t>& creators,
+                                 const host::Hierarchy& hierarchy) {
+  std::vector<host::SurveyedProcess> processes = host::survey_processes({device.identity.number}, {}).processes;
+  std::ranges::stable_sort(processes, {}, [&](const host::SurveyedProcess& each) {
+    return std::pair(!metered.contains(each.pid), !creators.contains(each.pid));
+  });
+  std::set<Descriptor> contexts;
+  for (const host::SurveyedProcess& process : processes) {
+    for (const host::OpenContext& context : process.contexts) {
+      if (context.tags.empty()) contexts.insert({process.pid, context.fd});
+    }
+  }
+
+  std::map<pid_t, Heir> heirs;
+  std::optional<std::uint32_t> driver;
+  for (const auto& [pid, fd] : contexts) {
+    const auto process = host::Process::open(pid);
+    const Fd copy = metered.contains(pid) ? Fd() : host::copy_descriptor(pid, fd);
+    // The number may have gone to another file since the survey.
+    const auto file = copy ? host::identify(copy.get(), "") : std::nullopt;
+    if (!process || !file || file->character_device != device.identity.number) continue;
+    if (!driver) driver = driver_of(copy.get());
+    if (!driver) continue;
+    Heir& heir = heirs[pid];
+    heir.holder = {hierarchy.path_of(*process).value_or("/"), "", process->uid(), pid, process->command(), false};
+    ++heir.held[Resource::hca_handle];
+    for (const auto& [resource, type] : kObjectTypes) {
+      const Count count = count_handles(copy.get(), *driver, type).value_or(0);
+      heir.held[resource] += count;
+      heir.may_hold_more[resource] |= count == kMostHandles;
+    }
+  }
+  return heirs;
+}
+
+}  // namespace rdmacg::daemon
