@@ -95,7 +95,7 @@ void check_table(Findings& findings, const model::DeviceUse& device, Resource re
   const model::TableUse& use = device.tables[resource];
   std::string message = table_text(device.name, resource, use);
   if (!device.holders[resource].empty()) message += "; " + holder_text(resource, device.holders[resource].front());
-  const char* remedy = "end or cap the largest holders; rdmactl devices lists them";
+  const char* remedy = "end the largest holders; rdmactl devices lists them";
   if (use.capacity && model::is_full(use.used, *use.capacity)) {
     findings.problem("tables", message, remedy);
   } else if (use.ceiling) {
@@ -192,13 +192,6 @@ void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules
 }
 
 void check_meter(Findings& findings, const model::Description& daemon) {
-  if (daemon.meter_gates == "fmod_ret") {
-    return findings.warn(
-        "meter",
-        "the kernel meter counts every process; its fmod_ret gates enforce the limits, but a kernel "
-        "that preempts itself can skip them, and a job then passes its limit",
-        "add bpf to lsm= on the kernel's command line; with preempt=none or voluntary there is no need");
-  }
   if (daemon.meter == model::MeterKind::kernel) {
     return findings.ok(
         "meter", "the kernel meter counts every process; " +

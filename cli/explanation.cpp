@@ -203,7 +203,7 @@ Explanation meter_quota(const model::Breach& breach) {
                   "which is their share. No limit of the policy was reached.",
                   breach.cgroup.value_or("/"), breach.limit),
       {"Open fewer device contexts, or hold fewer on-demand MRs and DEVX objects. The shares are in rdmacg-meter(7).",
-       "Or run the work in several cgroups that root made: each has a share of its own."}};
+       "A share shrinks as the table fills. Root sees who else holds much in rdmactl ps."}};
 }
 
 Explanation shut_out(const model::Breach& breach) {

@@ -8,6 +8,7 @@
 #include "cli/records/sources.h"
 #include "cli/records/totals.h"
 #include "cli/timeline.h"
+#include "model/node_report.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -45,6 +46,13 @@ bool cut_short(std::vector<Entry>& list, std::size_t most) {
 void say_if_cut(bool is_cut, const Arguments& arguments) {
   if (is_cut && arguments.last != 0)
     print_line(fmt::format("These are the newest {}; --last N shows more.", arguments.last));
+}
+
+void say_if_lost() {
+  if (const Count lost = call("Describe").get<model::Description>().lost_records; lost != 0) {
+    complain(fmt::format("the history lacks {}, which ended while rdmacgd was away; see rdmactl doctor",
+                         counted(lost, "job")));
+  }
 }
 
 // A job has a record on each of its nodes, and another for each time that it got a new cgroup.
@@ -233,6 +241,7 @@ int history(const Arguments& arguments) {
   Json json{{"history", arguments.json ? Json(records) : Json()}, {"truncated", is_cut}};
   if (coverage) json = coverage->added_to(json);
   const int status = coverage ? coverage->complain() : 0;
+  if (!coverage && (has_none || !arguments.job)) say_if_lost();
   if (has_none && !target.empty()) {
     const std::string message = fmt::format("no history of {}{}; if it is still running, see rdmactl status", target,
                                             geteuid() == 0 ? "" : " that you may see");

@@ -50,7 +50,9 @@ class GroupTree {
   // The same, and the group stays until the context has closed.
   void context_opened(const Group& group, uid_t user);
   void context_closed(const Group& group);
-  static void note_ending(const Group& group, Ending ending) { own(group).ending = std::make_shared<Ending>(std::move(ending)); }
+  static void note_ending(const Group& group, Ending ending) {
+    own(group).ending = std::make_shared<Ending>(std::move(ending));
+  }
 
   [[nodiscard]] const std::shared_ptr<const Rulebook>& rulebook() const { return rulebook_; }
   // Every group's limits may have changed then. They are not listed: the caller walks the tree.

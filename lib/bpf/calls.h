@@ -284,8 +284,13 @@ FUNCTION note_failed(const struct Call* call, __u32 error) {
   if (!payer || error == ENOTTY || error == EPROTONOSUPPORT) return 0;
   read_arguments(call, error, &attempt.arguments);
   if (error == EFAULT) find_unpinnable(&attempt);
-  struct Failure failure = {
-      kFailed, error, call->payer, payer->leaf, payer->guard, bytes_to_pin(&call->command), {.key = call->command.kind}};
+  struct Failure failure = {kFailed,
+                            error,
+                            call->payer,
+                            payer->leaf,
+                            payer->guard,
+                            bytes_to_pin(&call->command),
+                            {.key = call->command.kind}};
   return report_failure(&failure, &attempt);
 }
 

@@ -71,12 +71,12 @@ SEC("lsm/file_permission") int lsm_write(__u64* arguments) { return gate_write(a
 // clang-format off
 COPY_OF_ALL(0) COPY_OF_ALL(1) COPY_OF_ALL(2) COPY_OF_ALL(3)
 COPY(4) COPY(5) COPY(6) COPY(7) COPY(8) COPY(9) COPY(10) COPY(11) COPY(12) COPY(13) COPY(14) COPY(15)
-// clang-format on
+    // clang-format on
 
-// The hooks that count. They are kprobes because the kernel skips an fentry program on a CPU where a thread
-// was preempted inside it.
+    // The hooks that count. They are kprobes because the kernel skips an fentry program on a CPU where a thread
+    // was preempted inside it.
 
-static __always_inline int on_entry(__u64 file, __u64 argument, bool by_write) {
+    static __always_inline int on_entry(__u64 file, __u64 argument, bool by_write) {
   const struct file* opened = (void*)file;
   const __u64 thread = bpf_get_current_pid_tgid();
   // The rest is needed only if no gate has seen the command.

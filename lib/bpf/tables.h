@@ -230,7 +230,7 @@ struct Rules {
   __u16 outcome_of[kMaxStates];
   __u16 next[kMaxTransitions];             // by state, then by symbol
   struct Limits templates[kMaxTemplates];  // by outcome, then by column
-  struct Presets presets[2];  // one machine for containers and the others would have five times the states
+  struct Presets presets[2];               // one machine for containers and the others would have five times the states
 };
 
 // A process's refusals in a row.
@@ -289,7 +289,7 @@ struct Shared {
   __s64 kept_for[kUserBuckets];
   __s64 roots_end;
   __u32 roots[kMaxDevices];  // the slots of the root's nodes, or 0
-  __s64 accounts_end;  // no later slot has been used
+  __s64 accounts_end;        // no later slot has been used
   __u64 node_slots[kMaxNodes / 64];
   __u64 account_slots[kMaxAccounts / 64];
   __u64 report_slots[kMaxReports / 64];

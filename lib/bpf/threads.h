@@ -55,7 +55,9 @@ static __always_inline void remove_call(struct Call* call, __u64 task) {
 }
 
 // A process that takes over the place of another starts afresh, so a streak is never too long.
-static __always_inline struct Streak* streak_of(__u64 pid) { return &shared.streaks[below(pid % kMaxStreaks, kMaxStreaks)]; }
+static __always_inline struct Streak* streak_of(__u64 pid) {
+  return &shared.streaks[below(pid % kMaxStreaks, kMaxStreaks)];
+}
 
 // Returns its length.
 FUNCTION lengthen_streak(void) {

@@ -118,14 +118,14 @@ Result<> retire_meter() {
   if (const auto tables = MappedTables::open()) {
     bpf::Shared& shared = tables->shared();
     stop_programs(shared.generation);
-    saved = save({&shared.owner[0], sizeof shared.owner}, shared.root_cgroup, shared.hierarchy,
-                 [&](const MappedTables& copy) {
-                   for_each_bit(shared.node_slots, [&](auto slot) { add_node(copy, slot, tables->nodes()[slot]); });
-                   for_each_bit(shared.report_slots, [&](auto slot) { add_report(copy, slot, tables->reports()[slot]); });
-                   std::ranges::copy(tables->origins(), copy.origins().begin());
-                   copy.shared().boot_time = shared.boot_time;
-                   copy.shared().lost_records = shared.lost_records;
-                 });
+    saved = save(
+        {&shared.owner[0], sizeof shared.owner}, shared.root_cgroup, shared.hierarchy, [&](const MappedTables& copy) {
+          for_each_bit(shared.node_slots, [&](auto slot) { add_node(copy, slot, tables->nodes()[slot]); });
+          for_each_bit(shared.report_slots, [&](auto slot) { add_report(copy, slot, tables->reports()[slot]); });
+          std::ranges::copy(tables->origins(), copy.origins().begin());
+          copy.shared().boot_time = shared.boot_time;
+          copy.shared().lost_records = shared.lost_records;
+        });
     atomically(shared.root_cgroup) = 0;
   }
   const Result<> removed = remove_format(bpf::kTablesFormat);

@@ -92,6 +92,7 @@ void to_json(Json& json, const Description& description) {
           {"meter_problem", or_null(description.meter_problem)},
           {"meter_gates", or_null(description.meter_gates)},
           {"meter_overflows", description.meter_overflows},
+          {"lost_records", description.lost_records},
           {"disabled", description.is_disabled},
           {"host", description.host},
           {"rules", description.rules},
@@ -116,6 +117,7 @@ void from_json(const Json& json, Description& description) {
   description.meter_problem = text_field(json, "meter_problem");
   description.meter_gates = text_field(json, "meter_gates");
   description.meter_overflows = json.value("meter_overflows", Count{0});
+  description.lost_records = json.value("lost_records", Count{0});
   description.host = text_field(json, "host");
   description.is_disabled = json.value("disabled", false);
   for (const Json& each : json.value("troubles", Json::array())) {

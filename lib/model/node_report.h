@@ -96,6 +96,7 @@ struct Description {
   std::string meter_problem;          // why the kernel meter is wanted and not running
   std::string meter_gates;            // how its gates are attached; empty while they are not
   Count meter_overflows = 0;          // the times that one of its tables was full
+  Count lost_records = 0;             // of those, jobs that ended while the daemon was away
   bool is_disabled = false;
   std::string host;
 };

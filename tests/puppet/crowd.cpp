@@ -78,6 +78,8 @@ Answer hold_cgroups(const Words& words) {
 // for more.
 Answer run_jobs(const Words& words, long one_in) {
   static long number = 0;
+  const std::string home = words.kind + "/system";
+  std::filesystem::create_directories(home);
   return repeat(words.count, [&] {
     const std::string job = words.kind + "/job_" + std::to_string(++number);
     const std::string step = job + "/step_0";
@@ -85,7 +87,7 @@ Answer run_jobs(const Words& words, long one_in) {
     const int fd = join(step) ? open_context() : -1;
     const bool got_all = make_pds(fd, words.detail + (number % one_in == 0 ? 9 : 0)) == words.detail;
     close(fd);
-    return join(words.kind) && rmdir(step.c_str()) == 0 && rmdir(job.c_str()) == 0 && got_all;
+    return join(home) && rmdir(step.c_str()) == 0 && rmdir(job.c_str()) == 0 && got_all;
   });
 }
 

@@ -1,4 +1,5 @@
 // Seeded faults against racing clients, with the kernel's count as the judge after every round.
+// Under the kernel meter, short jobs run beside them, and the history must have each job and each refusal once.
 // RDMACG_CHAOS_SEED and RDMACG_CHAOS_SECONDS choose another sequence, or a longer one.
 #include <sys/socket.h>
 
@@ -18,7 +19,8 @@ constexpr std::size_t kWorkers = 4;
 
 class Chaos : public Guest {
  protected:
-  Chaos() : Guest("/chaos") {}
+  Chaos() : Guest("/chaos") { remove_cgroup("/test"); }
+  ~Chaos() override { remove_cgroup("/test"); }
 
   std::size_t below(std::size_t bound) { return random_() % bound; }
   static std::string path_of(std::size_t worker) { return fmt::format("/chaos/job{}", worker % 2); }
@@ -32,7 +34,8 @@ class Chaos : public Guest {
   void choose_loss_mode() {
     denies_ = below(2) == 0;
     write_policy(
-        R"({"cgroup": "/chaos", "limits": {"hca_object": 150}}, {"cgroup": "/chaos/*", "limits": {"ah": 15, "mr_mem": "128K"}})",
+        R"({"cgroup": "/chaos", "limits": {"hca_object": 150}}, {"cgroup": "/chaos/*", "limits": {"ah": 15, "mr_mem": "128K"}},
+           {"cgroup": "@slurm-job", "limits": {"pd": 3}})",
         denies_ ? R"("on_daemon_loss": "deny",)" : "");
   }
 
@@ -42,6 +45,34 @@ class Chaos : public Guest {
     if (worker) return;
     worker.emplace(metered(path_of(index), {program("puppet")}, index % 2 == 0 ? kAlice : kBob));
     if ((*worker)("open rxe0").error != 0 || (*worker)("prepare").error != 0) worker.reset();
+  }
+
+  // Each is refused once.
+  void start_short_job() {
+    if (!scheduler_) return;
+    scheduler_->write_line(fmt::format("refused-jobs {} 1 3", cgroup_dir(kJobs)));
+    ++running_jobs_;
+  }
+
+  void finish_short_jobs() {
+    for (; running_jobs_ > 0; --running_jobs_, ++short_jobs_) ASSERT_EQ(scheduler_->answer(), done());
+  }
+
+  // The history keeps only so many records of one user, so those that are checked are the latest.
+  void check_history() {
+    const long latest = std::min(short_jobs_, 1000L);
+    const auto stored = [&](const char* query) {
+      return SqlSession(daemon_.state_dir() +
+                        "/history.db")(fmt::format("{} WHERE job + 0 > {}", query, short_jobs_ - latest));
+    };
+    const std::string once = fmt::format("{0}|{0}\n", latest);
+    for (const char* query :
+         {"SELECT count(*), count(DISTINCT job) FROM history",
+          "SELECT sum(json_extract(refused, '$.pd')), sum(pd = 3) FROM history JOIN peaks USING (id)",
+          "SELECT sum(total), count(DISTINCT job) FROM events"}) {
+      ASSERT_TRUE(eventually([&] { return stored(query) == once; }))
+          << query << ": " << stored(query) << "not " << once;
+    }
   }
 
   void kill_and_reuse_pid(std::optional<Puppet>& worker) {
@@ -113,6 +144,7 @@ class Chaos : public Guest {
 
   void strike_at_meter() {
     may_overshoot_ = true;
+    ASSERT_NO_FATAL_FAILURE(finish_short_jobs());
     const std::size_t choice = below(8);
     trace_ += fmt::format(" meter {};", choice);
     if (choice == 0) {
@@ -120,6 +152,7 @@ class Chaos : public Guest {
       daemon_.stop(below(2) == 0 ? SIGKILL : SIGTERM);
       daemon_.start();
     } else if (choice == 1) {
+      start_short_job();
       must_run(product_path("sbin/rdmacgd") + " --load-meter");
     } else {
       const DebugSetting skipped("kprobes/enabled", "0", "1");
@@ -140,6 +173,7 @@ class Chaos : public Guest {
   void strike() {
     const std::size_t index = below(kWorkers);
     std::optional<Puppet>& victim = workers_.at(index);
+    start_short_job();
     usleep(static_cast<unsigned>(below(30'000)));
     const std::size_t choice = below(has_kernel_meter() ? 11 : 10);
     trace_ += fmt::format(" strike {} at {};", choice, index);
@@ -148,6 +182,7 @@ class Chaos : public Guest {
       case 1:
         ASSERT_TRUE(daemon_.running());
         daemon_.stop(choice == 0 ? SIGKILL : SIGTERM);
+        start_short_job();
         return daemon_.start();
       case 2:
         daemon_.signal(SIGSTOP);
@@ -248,6 +283,7 @@ class Chaos : public Guest {
     }
     for (std::size_t strikes = 1 + below(2); strikes > 0; --strikes) ASSERT_NO_FATAL_FAILURE(strike());
     for (std::optional<Puppet>& worker : workers_) ASSERT_EQ(worker ? worker->answer().error : 0, 0);
+    ASSERT_NO_FATAL_FAILURE(finish_short_jobs());
     for (const std::size_t index : std::exchange(doomed_, {})) workers_.at(index).reset();
     // Under "deny", not even the loss of the daemon lets a race past a limit.
     if (!may_overshoot_) {
@@ -263,6 +299,9 @@ class Chaos : public Guest {
   long seed_ = setting("RDMACG_CHAOS_SEED", 1);
   std::mt19937 random_{static_cast<unsigned>(seed_)};
   std::array<std::optional<Puppet>, kWorkers> workers_;
+  std::optional<Puppet> scheduler_;
+  long running_jobs_ = 0;
+  long short_jobs_ = 0;
   std::vector<std::size_t> doomed_;
   std::vector<Fd> lingering_;
   bool restarts_driver_ =
@@ -275,15 +314,19 @@ class Chaos : public Guest {
 TEST_F(Chaos, CountsAndLimitsSurviveEveryRound) {
   choose_loss_mode();
   daemon_.start();
+  if (has_kernel_meter()) scheduler_.emplace(metered(kJobs + std::string("/system"), {program("puppet")}));
   const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(setting("RDMACG_CHAOS_SECONDS", 0));
   int round = 0;
   for (; round < kRounds || std::chrono::steady_clock::now() < end; ++round) {
     if (round % 100 == 0) std::cout << "seed " << seed_ << ", round " << round << std::endl;
     trace_ = trace_.substr(std::max<std::size_t>(trace_.size(), 500) - 500) + fmt::format("\nround {}:", round);
     ASSERT_NO_FATAL_FAILURE(play_round()) << trace_;
+    if (scheduler_ && round % 10 == 9) {
+      ASSERT_NO_FATAL_FAILURE(check_history()) << trace_;
+    }
   }
   std::cout << round << " rounds, " << figure("/chaos", "hca_object", "refused") + figure("/chaos", "ah", "refused")
-            << " refusals\n";
+            << " refusals, " << short_jobs_ << " short jobs\n";
   workers_ = {};
   EXPECT_TRUE(eventually([&] { return static_cast<bool>(holds("/chaos", {0, 0})); }));
   EXPECT_EQ(daemon_.stop(), 0);

@@ -154,10 +154,9 @@ TEST_F(Kernel, ALateRecordBlamesNoLaterJobAndNamesTheRuleOfItsTime) {
   innocent.must("make ah 15");
   write_policy(R"({"cgroup": "/*", "limits": {"ah": 500}})");
   daemon_.start();
-  EXPECT_THAT(
-      daemon_.ctl({"why"}).out,
-      AllOf(HasSubstr("/test holds 20 of 20"), HasSubstr("Held: 20 by processes that rdmacg looked for too late"),
-            HasSubstr("the rule for /test"), Not(HasSubstr("innocent"))));
+  EXPECT_THAT(daemon_.ctl({"why"}).out, AllOf(HasSubstr("/test holds 20 of 20"),
+                                              HasSubstr("Held: 20 by processes that rdmacg looked for too late"),
+                                              HasSubstr("the rule for /test"), Not(HasSubstr("innocent"))));
 }
 
 TEST_F(Kernel, OtherCausesAreKnownForAProcessThatHasEnded) {

@@ -125,7 +125,8 @@ TEST_F(KernelRecord, AShortJobThatStartsQuietlyHasItsUseAndATimeline) {
   const WallTime closed = wall_time();
   remove_cgroup("/test/job");
   const Json record = record_of("/test/job");
-  EXPECT_THAT(record["devices"]["rxe0"]["qp"]["held_seconds"].get<long>(), AllOf(Ge(60), Le(40 * (closed - before) / 1s + 1)));
+  EXPECT_THAT(record["devices"]["rxe0"]["qp"]["held_seconds"].get<long>(),
+              AllOf(Ge(60), Le(40 * (closed - before) / 1s + 1)));
   EXPECT_THAT(record["timeline"]["rxe0"]["qp"].dump(), HasSubstr(",40]"));
 }
 

@@ -50,12 +50,15 @@ TEST_F(KernelShare, WithNoDaemonEndedJobsAndFullSharesLeaveANeighboursLimitExact
   remove_cgroup(job_path("100002"));
 
   daemon_.start();
-  const long lost = described()["meter_overflows"];
+  const long lost = described()["lost_records"];
+  std::cout << jobs << " jobs, " << lost << " without a record\n";
+  EXPECT_EQ(described()["meter_overflows"], lost);
   EXPECT_THAT(lost, AllOf(Gt(0), Lt(jobs - bpf::kMaxEnded / 4 * 3)));
   const auto records = [&] { return stored("SELECT count(*) FROM history WHERE job + 0 BETWEEN 1 AND 100000"); };
   EXPECT_TRUE(eventually([&] { return records() == jobs - lost; })) << records() << " and " << lost << " lost";
   EXPECT_THAT(daemon_.ctl({"doctor"}).out,
               AllOf(HasSubstr(fmt::format("the history lacks {} jobs", lost)), Not(HasSubstr("were dropped"))));
+  EXPECT_THAT(daemon_.ctl({"history"}).err, HasSubstr(fmt::format("the history lacks {} jobs", lost)));
   EXPECT_EQ(stored("SELECT sum(total) FROM events WHERE job + 0 <= 100000"), jobs / 100);
   EXPECT_EQ(daemon_.json({"history", "--job", "100002"})["history"].at(0)["devices"]["rxe0"]["qp"]["peak"], 4);
   EXPECT_THAT(daemon_.ctl({"why", "--job", "100002"}).out, HasSubstr("4 of 4"));
@@ -159,7 +162,8 @@ TEST_F(Kernel, ADeviceThatTakesAnothersNumberWithNoDaemonGetsNoneOfItsLimits) {
 TEST_F(Kernel, ARangeThatIsNotHostMemoryIsNotRefusedForItsBytes) {
   start(R"({"cgroup": "/test/*", "limits": {"mr_mem": "16K"}})");
   Puppet puppet = job("/test/job");
-  EXPECT_EQ(puppet("make reserved-mr 1 1048576"), setting("RDMACG_TEST_PEER_MEMORY", 0) != 0 ? done() : (Answer{0, EFAULT}));
+  EXPECT_EQ(puppet("make reserved-mr 1 1048576"),
+            setting("RDMACG_TEST_PEER_MEMORY", 0) != 0 ? done() : (Answer{0, EFAULT}));
   EXPECT_EQ(puppet("make mr 9 8192"), refused_after(2));
   EXPECT_EQ(figure("/test/job", "mr_mem", "peak"), 16384);
 }

@@ -122,6 +122,20 @@ TEST_F(Events, ThousandsOfProcessesAreHundredsOfEventsWithTheExactCount) {
   EXPECT_EQ(stored_.size(), 257);
 }
 
+TEST_F(Events, AreMergedAcrossTheCgroupsOfOneWorkloadAndNeverAcrossWorkloads) {
+  for (const bool is_one_workload : {false, true}) {
+    for (pid_t pid = 1; pid <= 4096; ++pid) {
+      Failure failure = refused(pid);
+      failure.group = 100 + pid;
+      failure.workload = is_one_workload ? 7 : failure.group;
+      record(failure);
+    }
+    log_.store_all();
+    EXPECT_EQ(std::exchange(stored_, {}).size(), is_one_workload ? 1025 : 4096);
+    pass(60s);
+  }
+}
+
 TEST_F(Events, OneErrnoWithTwoCausesIsTwoEvents) {
   for (const char* finding : {"cq_size", "comp_vector", "cq_size"}) {
     if (!log_.add_repeat(failed(EINVAL), finding)) log_.add(failed(EINVAL), {.finding = finding});

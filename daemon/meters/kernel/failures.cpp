@@ -10,7 +10,7 @@ namespace {
 using loader::atomically;
 
 // In the order of bpf::ReportKind.
-constexpr std::array kKinds{Failure::Kind::refused, Failure::Kind::observed, Failure::Kind::failed,
+constexpr std::array kKinds{Failure::Kind::refused,    Failure::Kind::observed, Failure::Kind::failed,
                             Failure::Kind::over_quota, Failure::Kind::shut_out, Failure::Kind::terminated};
 
 // Holders are read when the daemon takes the report. Any later than this, they could be others.
@@ -68,7 +68,22 @@ void KernelFailures::take_news() {
   });
   std::ranges::sort(by_time);
   Holdings holdings;
+  const bool was_holding = !held_back_.empty();
   for (const auto& [time, slot] : by_time) take(slot, holdings);
+  if (was_holding || held_back_.empty()) return;
+  recorder_.when_on_disk([this, lives = std::weak_ptr(awaiting_)] {
+    if (!lives.expired()) resume();
+  });
+}
+
+void KernelFailures::when_resumed(Source::Callback done) {
+  held_back_.empty() ? done() : awaiting_->add(std::move(done));
+}
+
+void KernelFailures::resume() {
+  Holdings holdings;
+  for (const std::uint32_t slot : std::exchange(held_back_, {})) take(slot, holdings);
+  awaiting_->release();
 }
 
 void KernelFailures::take(std::uint32_t slot, Holdings& holdings) {
@@ -83,7 +98,9 @@ void KernelFailures::take(std::uint32_t slot, Holdings& holdings) {
     replayed.occurrences = earlier.total;
     record(std::move(replayed), report, holdings);
     entry->second = static_cast<std::uint32_t>(earlier.count);
+    held_back_.insert(slot);
   }
+  if (held_back_.contains(slot)) return;
   const std::uint32_t before = std::exchange(entry->second, count);
   if (count == before) return;
   failure->occurrences = count - before;
@@ -107,7 +124,9 @@ void KernelFailures::record(Failure failure, const bpf::Report& report, Holdings
 
 void KernelFailures::free(const Taken& on_disk) {
   for (const auto& [slot, count] : on_disk) {
-    if (loaded_.control.run(bpf::kFreeReport, {slot, count}).out[0] != 0) taken_.erase(slot);
+    if (loaded_.control.run(bpf::kFreeReport, {slot, count}).out[0] == 0) continue;
+    taken_.erase(slot);
+    held_back_.erase(slot);
   }
 }
 

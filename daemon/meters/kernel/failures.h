@@ -3,6 +3,7 @@
 // wherever the daemon is killed.
 #pragma once
 
+#include "daemon/io/waiters.h"
 #include "daemon/meters/kernel/node_map.h"
 #include "daemon/meters/parts.h"
 
@@ -20,6 +21,10 @@ class KernelFailures {
   KernelFailures(std::shared_ptr<const Loaded> loaded, NodeMap& nodes, const Origins& origins, const MeterParts& parts);
 
   void take_news();
+
+  // An earlier daemon's stamp must stay until its event is on disk, so further repeats of that report wait till then.
+  void when_resumed(Source::Callback done);
+  void resume();
 
   [[nodiscard]] const Taken& taken() const { return taken_; }
   // Frees the reports that have not been repeated since they stood so.
@@ -53,6 +58,8 @@ class KernelFailures {
   const Backstop& backstop_;
   Recorder& recorder_;
   Taken taken_;
+  std::set<std::uint32_t> held_back_;
+  std::shared_ptr<Waiters> awaiting_ = std::make_shared<Waiters>(std::chrono::seconds(1));
   std::uint64_t numbered_ = 0;
   Latest latest_;
   Latest older_;

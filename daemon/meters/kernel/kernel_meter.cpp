@@ -35,8 +35,10 @@ bool take_over(const Loaded& loaded, const MeterParts& parts) {
 }
 
 std::string lost_records_text(Count count) {
-  return fmt::format("the history lacks {} jobs or cgroups that ended while rdmacgd was away, since the kernel meter "
-                     "had no room left to keep their records", count);
+  return fmt::format(
+      "the history lacks {} jobs or cgroups that ended while rdmacgd was away, since the kernel meter "
+      "had no room left to keep their records",
+      count);
 }
 
 bool has_limits(const policy::Rule& rule) { return policy::limits_something(rule.limits); }
@@ -52,7 +54,9 @@ std::vector<LeftCounts> take_remains(const std::shared_ptr<const Loaded>& remain
   const Origins origins(remains->tables.origins(), shared.last_origin);
   NodeMap nodes(*remains, parts.devices, parts.tree, [](const NodeMap::Binding& /*binding*/) {});
   nodes.take_news();
-  KernelFailures(remains, nodes, origins, parts).take_news();
+  KernelFailures failures(remains, nodes, origins, parts);
+  failures.take_news();
+  failures.resume();
   return Readings(*remains, nodes).take(parts.tree.root(), [](auto /*device*/) { return true; });
 }
 
@@ -114,12 +118,16 @@ void KernelMeter::take_news() {
   if (std::ranges::any_of(nodes_.of(tree_.root()), is_in_use)) recounter_.recount_within(1min);
 }
 
+void KernelMeter::catch_up(Source::Callback done) {
+  failures_.when_resumed([this, done = std::move(done)] { recounter_.recount(done); });
+}
+
 void KernelMeter::update_templates() {
   const std::pair wanted(tree_.rulebook(), devices_.version());
   if (std::exchange(templates_of_, wanted) == wanted) return;
   const std::uint32_t spare = 1 - loaded_->shared().rules % 2;
-  const Result<> written =
-      write_templates(*wanted.first, devices_.listed(), sysconf(_SC_NPROCESSORS_CONF), origins_, loaded_->tables.rules()[spare]);
+  const Result<> written = write_templates(*wanted.first, devices_.listed(), sysconf(_SC_NPROCESSORS_CONF), origins_,
+                                           loaded_->tables.rules()[spare]);
   atomically(loaded_->shared().rules) = spare;
   const std::string problem =
       written ? "" : written.error() + ", so a new cgroup is limited only once rdmacgd has seen it";
@@ -222,6 +230,7 @@ std::vector<LeftCounts> KernelMeter::drop_ended_devices() {
 
 std::vector<LeftCounts> KernelMeter::stop() {
   take_news();
+  failures_.resume();
   std::vector<LeftCounts> left = readings_.take(tree_.root(), [](auto /*device*/) { return true; });
   if (loaded_->is_unloaded()) return left;
   loaded_->reset();
@@ -277,7 +286,9 @@ void KernelMeter::describe(model::Description& description) const {
   }
   const char* gates = shared.facts.gates_are_lsm != 0 ? "lsm" : "fmod_ret";
   description.meter_gates = has_gates_.value_or(false) && gate_problem_.empty() ? gates : "";
-  description.meter_overflows = std::accumulate(std::begin(shared.overflows), std::end(shared.overflows), Count{shared.lost_records});
+  description.lost_records = shared.lost_records;
+  description.meter_overflows =
+      std::accumulate(std::begin(shared.overflows), std::end(shared.overflows), Count{shared.lost_records});
 
   const auto trouble = [&](std::string message, const char* remedy) {
     if (!message.empty()) description.troubles.push_back({"meter", std::move(message), remedy});

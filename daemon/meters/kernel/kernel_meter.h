@@ -39,7 +39,7 @@ class KernelMeter final : public Meter {
   void tighten_limits(const Group& group) override { apply(group, true); }
   void forget(const Group& group) override;
   void take_news() override;
-  void catch_up(Source::Callback done) override { recounter_.recount(std::move(done)); }
+  void catch_up(Source::Callback done) override;
   void sample(const Group& top) override;
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override {
     return readings_.counts(group, device);

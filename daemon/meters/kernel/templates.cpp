@@ -77,13 +77,15 @@ bpf::Limits loosest_limits(const Rules& rules, const Device* device, Count cpus,
   return limits;
 }
 
-// Its outcomes are values of bpf::Preset. It does not depend on the policy, so a workload is known for one even where that does not fit.
+// Its outcomes are values of bpf::Preset. It does not depend on the policy, so a workload is known for one even where
+// that does not fit.
 policy::Automaton preset_machine(bool of_containers) {
   std::vector<std::string_view> names;
   for (const policy::Preset& preset : policy::presets()) {
     if ((preset.name == "@container") == of_containers) names.push_back(preset.name);
   }
-  policy::Automaton automaton = policy::make_automaton(names, {bpf::kMaxPresetStates, bpf::kMaxPresetTransitions}).value();
+  policy::Automaton automaton =
+      policy::make_automaton(names, {bpf::kMaxPresetStates, bpf::kMaxPresetTransitions}).value();
   for (std::uint16_t& outcome : automaton.outcome_of) {
     if (outcome == 0) continue;
     outcome = names[automaton.outcomes[outcome].front()] == "@user" ? bpf::kUserPreset : bpf::kWholePreset;
@@ -132,8 +134,7 @@ Result<> write_templates(const Rulebook& rulebook, const std::vector<const Devic
     return failure("the policy comes to over {} different sets of limits", static_cast<int>(bpf::kMaxTemplates));
   }
 
-  for (std::size_t index = 0; index < listed; ++index)
-    into.devices[index] = kernel_device(devices[index]->identity);
+  for (std::size_t index = 0; index < listed; ++index) into.devices[index] = kernel_device(devices[index]->identity);
   into.devices[listed] = 0;
   into.symbols = static_cast<__u32>(automaton->symbols);
   into.columns = static_cast<__u32>(columns.size());

@@ -78,6 +78,7 @@ void MainMeter::retire_older() {
 
 void MainMeter::take_remains() {
   for (const std::string& path : loader::list_remains(parts_.runtime_dir)) {
+    if (!taken_remains_.insert(path).second) continue;
     const Result<std::shared_ptr<const Loaded>> remains = Loaded::open_remains(path);
     if (!remains) {
       log(LOG_ERR, remains.error());

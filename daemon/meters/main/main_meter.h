@@ -48,7 +48,8 @@ class MainMeter final : public Meter {
   std::string absence_;                      // why it is wanted and not running
   std::optional<std::uint64_t> tried_with_;  // the version of the devices at the last load
   bool is_loading_ = false;
-  bool may_have_older_ = true;  // a meter whose tables have an older format
+  std::set<std::string> taken_remains_;  // each file stays until its records are on disk
+  bool may_have_older_ = true;           // a meter whose tables have an older format
   std::unique_ptr<KernelMeter> kernel_;
   std::unique_ptr<ShimMeter> shim_;
   Source review_;
