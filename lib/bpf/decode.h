@@ -60,7 +60,7 @@ static long look_at_attribute(__u32 index, struct AttributeSearch* search) {
 FUNCTION find_attribute(struct Command* command, __u64 header, __u32 count, __u32 id, struct Attribute* found) {
   struct AttributeSearch search = {header + sizeof(struct Header), count, id};
   if (!command || !found) return false;
-  bpf_loop(count, look_at_attribute, &search, 0);
+  bpf_loop(count, look_at_attribute, &search, 0);  // the callback tests no constant, so `loop` would only cost time
   if (search.is_unread) command->unread = search.address | 1;
   *found = search.is_found ? search.attribute : (struct Attribute){};
   // An input of up to 8 bytes lies in the attribute itself.

@@ -77,9 +77,9 @@ static __always_inline bool has_room_for(const struct Ending* ending) {
 // Its nodes on all devices have one fate, so that no record lacks a device.
 FUNCTION end_cgroup(__u64 cgroup) {
   struct Ending ending = {cgroup, bpf_ktime_get_boot_ns()};
-  bpf_loop(shared.roots_end, weigh_node, &ending, 0);
+  loop(shared.roots_end, weigh_node, &ending);
   ending.fate = ending.is_named || has_room_for(&ending) ? kKept : ending.has_record ? kLost : kDropped;
-  bpf_loop(shared.roots_end, end_node, &ending, 0);
+  loop(shared.roots_end, end_node, &ending);
   return 0;
 }
 

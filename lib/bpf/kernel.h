@@ -200,3 +200,8 @@ static __always_inline __u64 below(__u64 index, const __u64 end) {
 // The verifier checks such a function once, and not at each call. It takes numbers and pointers to structs,
 // must check those for null, and returns an int. Calls nest 8 deep at most, callbacks included, in 512 bytes of stack.
 #define FUNCTION __noinline int
+
+// Before Linux 6.8, the verifier can take a number in a callback's state for a constant, and then removes the code for
+// its other values. Copying the state onto itself makes it forget them.
+#define obscure(state) bpf_probe_read_kernel(state, sizeof *(state), state)
+#define loop(times, callback, state) (obscure(state), bpf_loop(times, callback, state, 0), obscure(state))

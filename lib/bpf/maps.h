@@ -152,7 +152,7 @@ static long search_word(__u32 index, struct SlotSearch* search) {
 // The lowest free slot of a table with so many, or 0.
 static __always_inline __u32 take_slot(__u32 table, __u32 slots) {
   struct SlotSearch search = {table};
-  bpf_loop(slots / 64, search_word, &search, 0);
+  loop(slots / 64, search_word, &search);
   return search.slot;
 }
 

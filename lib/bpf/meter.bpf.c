@@ -243,7 +243,7 @@ SEC("syscall") int control(struct Request* request) {
       break;
     case kRecount: {
       struct Review review = {.first = request->in[0]};
-      bpf_loop(request->in[1], review_account, &review, 0);
+      loop(request->in[1], review_account, &review);
       break;
     }
     case kDecode: {

@@ -41,7 +41,7 @@ FUNCTION match_name(struct Match* match, __u64 name, __u32 made_by_root) {
   if (!match) return 0;
   struct NameWalk walk = {name, *match};
   match_byte(&walk.match, made_by_root ? '/' : 0);
-  bpf_loop(kNameBytes, read_byte, &walk, 0);
+  loop(kNameBytes, read_byte, &walk);
   *match = walk.match;
   return 0;
 }
@@ -163,6 +163,6 @@ static __always_inline bool find_place(struct Descent* walk, __u64 task, __u64 f
   *walk = (struct Descent){.device = device_of(file), .match = {ONCE(shared.rules), 1, {1, 1}}, .made_by_root = true};
   if (!find_ancestors(walk, task)) return false;
   walk->column = column_of(walk->match.rules, walk->device);
-  bpf_loop(walk->levels, descend_to, walk, 0);
+  loop(walk->levels, descend_to, walk);
   return walk->leaf != 0;
 }

@@ -94,7 +94,7 @@ FUNCTION recount(__u32 slot, struct Surplus* surplus) {
   if (begun == settled) adopt_context(account);
   const __u64 doubts = ONCE(main->doubts);
   const __u64 chunks = account->context ? chunks_in(account->ufile + constants.layout.file_handles) : 0;
-  bpf_loop(chunks < 1 << 23 ? chunks : 1 << 23, count_chunk, &tally, 0);
+  loop(chunks < 1 << 23 ? chunks : 1 << 23, count_chunk, &tally);
   if (has_ended(account)) return end_account(slot);
   if (!swap_if(account->is_correcting, 0, 1)) return 0;
   for (int key = 0; key < kObjects; ++key) correct(account, key, tally.objects[key], settled);
@@ -194,9 +194,9 @@ static long review_account(__u32 index, struct Review* review) {
 
 // Before a refusal, makes sure of what the node `top` holds.
 static __always_inline void review_node(struct Review* review) {
-  bpf_loop(shared.accounts_end, review_account, review, 0);
+  loop(shared.accounts_end, review_account, review);
   if (!review->has_calls) return;
   sweep();
   review->surplus = (struct Surplus){};
-  bpf_loop(shared.accounts_end, review_account, review, 0);
+  loop(shared.accounts_end, review_account, review);
 }

@@ -89,11 +89,14 @@ class History : public testing::Test {
           model::Finished record = job_with(number, {.peak = 64, .refused = 7, .created = 64, .held_at_end = 64});
           record.group.started = refusal_in_job(1).time - std::chrono::milliseconds(10'200);
           record.ended += std::chrono::seconds(1);
-          record.group.timeline.emplace().devices["mlx5_0"][Resource::qp] = series;
           return record;
         },
         1);
     start();
+    Json points = Json::array();
+    for (const model::Point& point : series) points.push_back({point.second, point.use});
+    SqlSession{file_}(fmt::format(R"(REPLACE INTO details (id, timeline) VALUES (1, '{{"mlx5_0": {{"qp": {}}}}}'))",
+                                  to_text(points)));
     Json growth = daemon_.json({"why"}).at("events").at(0).at("growth");
     daemon_.stop();
     std::filesystem::remove(file_);

@@ -2,7 +2,6 @@
 
 #include <atomic>
 
-#include "base/json.h"
 #include "daemon/meters/kernel/units.h"
 
 namespace rdmacg::daemon {
@@ -13,8 +12,10 @@ Origins::Origins(std::span<bpf::Origin> table, __u64& last) : table_(table), las
   }
 }
 
+// The text has a digit for the kind, the length of the source, a space, the source and the pattern.
 __u16 Origins::number_of(const model::LimitOrigin& origin) {
-  const std::string text = to_text(Json::array({static_cast<int>(origin.kind), origin.source, origin.pattern}));
+  const std::string text =
+      fmt::format("{}{} {}{}", static_cast<int>(origin.kind), origin.source.size(), origin.source, origin.pattern);
   if (const auto known = numbers_.find(text); known != numbers_.end()) return known->second;
   if (text.size() >= sizeof(bpf::Origin::text)) return 0;
   const auto number = static_cast<__u16>(last_++ % UINT16_MAX + 1);
@@ -29,8 +30,11 @@ __u16 Origins::number_of(const model::LimitOrigin& origin) {
 std::optional<model::LimitOrigin> Origins::find(std::uint32_t number) const {
   const bpf::Origin& entry = table_[number % table_.size()];
   if (number == 0 || entry.number != number) return std::nullopt;
-  const Json fields = Json::parse(&entry.text[0]);
-  return model::LimitOrigin{static_cast<model::LimitOrigin::Kind>(fields.at(0).get<int>()), fields.at(1), fields.at(2)};
+  const std::string text = &entry.text[0];
+  const std::size_t source = text.find(' ') + 1;
+  const std::size_t length = std::stoul(text.substr(1));
+  return model::LimitOrigin{static_cast<model::LimitOrigin::Kind>(text[0] - '0'), text.substr(source, length),
+                            text.substr(source + length)};
 }
 
 bpf::Limits Origins::kernel_limits(const ResolvedLimits& resolved) {
