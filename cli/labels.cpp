@@ -66,6 +66,20 @@ Json label_job(const model::LabelChange& change) {
   }
 }
 
+std::string bounds_text(const Json& reply) {
+  std::vector<std::string> parts;
+  for (const auto& [key, bounds] : reply.value("bounds", std::map<std::string, std::map<std::string, Count>>())) {
+    std::map<Count, std::vector<std::string>> devices_by_bound;
+    for (const auto& [device, bound] : bounds) devices_by_bound[bound].push_back(device);
+    for (const auto& [bound, devices] : devices_by_bound) {
+      parts.push_back(fmt::format("{}={} on {}", key,
+                                  amount_text(model::resource_named(key).value_or(Resource::other), bound),
+                                  join(devices, ", ")));
+    }
+  }
+  return join(parts, "; ");
+}
+
 std::string labels_text(const model::Labels& labels) {
   std::vector<std::string> words;
   words.reserve(labels.size());
@@ -85,10 +99,8 @@ int label(const Arguments& arguments) {
   if (reply.is_null()) complain("rdmacgd does not answer; it gets these labels when it is back");
   if (arguments.json) print_json(reply.is_null() ? Json{{"labels", change.labels}, {"pending", true}} : reply);
   if (reply.is_null()) return 0;
-  for (const auto& [key, bound] : reply.at("bounded").items()) {
-    complain(fmt::format("the request is above what may be asked for, so the limit is {}={}", key,
-                         amount_text(model::resource_named(key).value_or(Resource::other), bound.get<Count>())));
-  }
+  if (const std::string bounds = bounds_text(reply); !bounds.empty())
+    complain("the request is above what may be asked for, so the limit is " + bounds);
   return 0;
 }
 

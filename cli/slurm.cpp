@@ -92,7 +92,9 @@ void label_at_prolog(const Words& words) {
 // it has. Its environment is believed only in a job with GPUs, since only there is Slurm sure to overwrite it.
 Count gpus_seen_by_step(const Words& words, Count labelled) {
   if (labelled == 0) return 0;
-  if (!word_at(words, 8).empty()) return 1;
+  // A job that was submitted from one with shards inherits their count, so several devices outrank it.
+  if (!word_at(words, 8).empty())
+    return whole_gpus(std::max<std::size_t>(split(word_at(words, 7), ",").size(), 1), word_at(words, 7));
   return std::max(labelled, whole_gpus(parse_number<std::uint16_t>(word_at(words, 6)).value_or(0), word_at(words, 7)));
 }
 
@@ -116,10 +118,9 @@ void label_at_start(const Words& words) {
     reply = label_job({.job = change.job, .labels = {{"gpus", std::to_string(gpus)}}});
   if (!is_news || reply.is_null()) return;
   tell_of_mistakes(word_at(words, 5) + ";" + request);
-  for (const auto& [key, bound] : reply.at("bounded").items()) {
-    print_line(fmt::format("--rdma={} asks for more than this job may; it runs with {}={}",
-                           text_field(reply, "request"), key,
-                           amount_text(model::resource_named(key).value_or(Resource::other), bound.get<Count>())));
+  if (const std::string bounds = bounds_text(reply); !bounds.empty()) {
+    print_line(fmt::format("--rdma={} asks for more than this job may; it runs with {}", text_field(reply, "request"),
+                           bounds));
   }
 }
 

@@ -47,8 +47,10 @@ class RefusalWatch {
   std::set<std::string> finish() {
     unlink(path_.c_str());
     is_finished_ = true;
-    const std::lock_guard lock(mutex_);
-    return told_;
+    // A forked copy has no thread that would unlock the mutex.
+    std::unique_lock lock(mutex_, std::defer_lock);
+    getpid() == process_ ? lock.lock() : void(lock.try_lock());
+    return lock ? told_ : std::set<std::string>();
   }
 
  private:
@@ -96,6 +98,7 @@ class RefusalWatch {
 
   const std::filesystem::path path_;
   const Explain explain_;
+  const pid_t process_ = getpid();
   int fifo_ = -1;
   std::atomic<bool> is_finished_ = false;
   std::mutex mutex_;  // held while a helper runs, and never while the text is written

@@ -18,7 +18,11 @@ policy::Rule limits_parameter(const Call& call) {
   const Limits limits = parameter<Limits>(call, "limits").value_or(Limits());
   if (limits.empty()) throw invalid_parameter("limits");
   const bool opens_reserve = parameter<bool>(call, "reserve").value_or(false);
-  if (limits == Limits{{"all", "max"}}) return policy::rescue_rule();
+  if (limits == Limits{{"all", "max"}}) {
+    policy::Rule rescue = policy::rescue_rule();
+    if (opens_reserve) rescue.may_use_reserve = true;
+    return rescue;
+  }
   if (opens_reserve) throw call_error("Invalid", "the reserve is opened only together with all=max");
   std::vector<std::string> assignments;
   for (const auto& [key, value] : limits) assignments.push_back(fmt::format("{}={}", key, value));
@@ -32,8 +36,9 @@ bool outcome_of(const PolicyKeeper::Edited& edited) {
 }
 
 void log_set(const Call& call, const policy::Rule& rule) {
-  log(LOG_NOTICE, fmt::format("process {} set {} on device {}: {}", call.peer.pid, rule.cgroup, rule.device,
-                              policy::is_rescue(rule) ? "all=max" : join(policy::to_assignments(rule.limits), " ")));
+  log(LOG_NOTICE, fmt::format("process {} set {} on device {}: {}{}", call.peer.pid, rule.cgroup, rule.device,
+                              policy::is_rescue(rule) ? "all=max" : join(policy::to_assignments(rule.limits), " "),
+                              rule.may_use_reserve ? " --reserve" : ""));
 }
 
 }  // namespace

@@ -14,19 +14,10 @@ std::string written_text(Resource resource, const policy::Limit& limit) {
 ResolvedLimits credited_limits(const Group& group, const GroupRules& rules, const Device& device) {
   ResolvedLimits limits = rules.limits_on(device);
   if (group.facts.request.empty()) return limits;
-  std::vector<const policy::Rule*> unasked = rules.all();
-  std::erase_if(unasked, [](const policy::Rule* rule) { return rule->is_request; });
-  const policy::Settings settings =
-      policy::resolve(unasked, device.name,
-                      {[&] { return group.cpus.value_or(0); }, [&](Resource table) { return device.table_size(table); },
-                       policy::gpus_of(group.labels())});
+  const ResolvedLimits unasked = rules.without_request().limits_on(device);
   for (const Resource resource : kResources) {
-    std::optional<ResolvedLimit>& limit = limits.observed[resource];
-    const policy::Setting& own = settings.observed[resource];
-    if (!limit || own.value != limit->value) continue;
-    limit->origin = std::make_shared<model::LimitOrigin>(
-        model::LimitOrigin{model::LimitOrigin::Kind::rule, own.rule->source, own.rule->cgroup});
-    limit->written = own.rule->limits[resource].value_or(policy::Limit());
+    if (value_of(limits.observed[resource]) == value_of(unasked.observed[resource]))
+      limits.observed[resource] = unasked.observed[resource];
   }
   return limits;
 }

@@ -14,21 +14,19 @@ model::LabelChange change_of(const Call& call) {
        parameter<bool>(call, "raise").value_or(false)}));
 }
 
-// For each resource of which the group gets less than it asked for, the least that it gets on any device.
-Json bounds_met(const GroupRules& rules, const DeviceList& devices) {
-  PerResource<std::optional<Count>> least;
+using Bounds = std::map<std::string, std::map<std::string, Count>>;
+
+// For each resource of which the group gets less than it asked for, what it gets on each device where that is so.
+Bounds bounds_met(const GroupRules& rules, const DeviceList& devices) {
+  Bounds bounds;
   for (const Device* device : devices.listed()) {
     const ResolvedLimits limits = rules.limits_on(*device);
     for (const Resource resource : kResources) {
       const std::optional<ResolvedLimit>& limit = limits.enforced[resource];
       const bool is_requested = limit && limit->origin->kind == model::LimitOrigin::Kind::request;
       if (is_requested && limit->value < rules.asked_for(*device, resource).value_or(0))
-        least[resource] = tighter(least[resource], limit->value);
+        bounds[key_of(resource)][device->name] = limit->value;
     }
-  }
-  Json bounds = Json::object();
-  for (const Resource resource : kResources) {
-    if (least[resource]) bounds[key_of(resource)] = *least[resource];
   }
   return bounds;
 }
@@ -61,11 +59,17 @@ void label(const Targets& targets, GroupTree& tree, const DeviceList& devices, U
   const model::JobFacts facts = group != nullptr   ? model::JobFacts{group->labels(), group->facts.request}
                                 : known != nullptr ? known->facts
                                                    : model::JobFacts();
+  const Bounds bounds = group == nullptr ? Bounds() : bounds_met(tree.rules_of(*group), devices);
+  std::map<std::string, Count> least;
+  for (const auto& [key, by_device] : bounds) {
+    least[key] = std::ranges::min_element(by_device, {}, [](const auto& entry) { return entry.second; })->second;
+  }
   const Json reply{{"cgroup", group == nullptr ? Json() : Json(group->path)},
                    {"labels", facts.labels},
                    {"request", or_null(facts.request)},
                    {"changed", changed},
-                   {"bounded", group == nullptr ? Json::object() : bounds_met(tree.rules_of(*group), devices)}};
+                   {"bounded", least},
+                   {"bounds", bounds}};
   upkeep.when_applied([call, reply = Json(reply)] { call.reply(reply); });
 }
 

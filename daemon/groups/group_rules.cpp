@@ -39,7 +39,7 @@ GroupRules::GroupRules(const Group& group, const Rulebook& rulebook, const polic
   }
   for (const Group* above = group.parent; above != nullptr && !matched.empty(); above = above->parent) {
     for (const policy::Rule& rule : above->overrides) {
-      if (rule.may_use_reserve) add(rule, override_origin(*above));
+      if (policy::is_rescue(rule)) add(rule, override_origin(*above));
     }
   }
   for (const policy::Rule& rule : group.overrides) add(rule, override_origin(group));
@@ -59,6 +59,16 @@ policy::Sizes GroupRules::sizes_on(const Device& device) const {
 std::optional<Count> GroupRules::asked_for(const Device& device, Resource resource) const {
   if (!request_ || !request_->limits[resource]) return std::nullopt;
   return policy::evaluate(*request_->limits[resource], resource, sizes_on(device));
+}
+
+GroupRules GroupRules::without_request() const {
+  GroupRules copy = *this;
+  if (!request_) return copy;
+  const auto place = std::ranges::find(rules_, request_.get()) - rules_.begin();
+  copy.rules_.erase(copy.rules_.begin() + place);
+  copy.origins_.erase(copy.origins_.begin() + place);
+  copy.request_.reset();
+  return copy;
 }
 
 bool GroupRules::has_per_cpu() const {

@@ -48,6 +48,7 @@ class GroupRules {
   [[nodiscard]] const std::vector<const policy::Rule*>& all() const { return rules_; }
   // The rules that name its cgroup, and that its labels do not fit.
   [[nodiscard]] const std::vector<const policy::Rule*>& misfits() const { return misfits_; }
+  [[nodiscard]] GroupRules without_request() const;
   [[nodiscard]] bool has_per_cpu() const;
   // Whether its limits depend on more than its path and its cpuset.
   [[nodiscard]] bool is_particular() const { return is_particular_; }

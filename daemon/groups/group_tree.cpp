@@ -294,7 +294,7 @@ void GroupTree::save(const Group& group) {
                           .first_cpus = group.first_cpus,
                           .ended = group.ended};
   for (const policy::Rule& rule : group.overrides)
-    saved.overrides.push_back({rule.device, rule.limits, policy::is_rescue(rule)});
+    saved.overrides.push_back({rule.device, rule.limits, rule.may_use_reserve == true});
   state_.put(saved);
 }
 
@@ -327,7 +327,7 @@ Group* GroupTree::restore_group(const store::SavedState& saved, std::uint64_t id
   for (const store::SavedOverride& each : record.overrides) {
     group->overrides.push_back(
         {.cgroup = group->is_run() ? "" : group->path, .device = each.device, .limits = each.limits});
-    if (each.is_rescue) group->overrides.back().may_use_reserve = true;
+    if (each.opens_reserve) group->overrides.back().may_use_reserve = true;
   }
   if (group->is_run()) set_idle(*group, group->owner().value_or(0));
   group->is_saved = true;

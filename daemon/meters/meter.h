@@ -42,6 +42,8 @@ class Meter {
 
   // Tells the tree of the contexts that have been opened without a word to the daemon. It is quick if there are none.
   virtual void take_news() {}
+  // False while it has yet to read what an earlier meter counted. No record may be written until then.
+  [[nodiscard]] virtual bool has_all_counts() const { return true; }
   // Calls back once its counts include everything that happened before this call, or after two seconds.
   virtual void catch_up(Source::Callback done) = 0;
   // Brings counts() up to date, here and below.

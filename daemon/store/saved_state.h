@@ -24,7 +24,7 @@ struct SavedDevice {
 struct SavedOverride {
   std::string device;
   policy::LimitSet limits;
-  bool is_rescue = false;
+  bool opens_reserve = false;
 };
 
 struct SavedGroup {

@@ -203,7 +203,7 @@ std::string line_of(const SavedGroup& group) {
   Json overrides = Json::array();
   for (const SavedOverride& each : group.overrides) {
     overrides.push_back({{"device", each.device}, {"limits", policy::to_assignments(each.limits)}});
-    if (each.is_rescue) overrides.back()["rescue"] = true;
+    if (each.opens_reserve) overrides.back()["rescue"] = true;
   }
   Json record{{"group", group.id},
               {"cgroup_id", group.cgroup_id},

@@ -61,7 +61,7 @@ bool Upkeep::step() {
 
 bool Upkeep::finish_one() {
   meters_.main.take_news();  // a cgroup that has gone may still hold a context
-  if ((is_held_up_ = history_.is_busy())) {
+  if ((is_held_up_ = history_.is_busy() || !meters_.main.has_all_counts())) {
     resume_.fire_within(std::chrono::milliseconds(20));
     return false;
   }

@@ -54,6 +54,7 @@ FUNCTION note_closing(__u32 slot) {
 }
 
 static __always_inline void unlist_account(const struct Account* account) {
+  if (account->is_unlisted) return;
   bpf_map_delete_elem(&account_index, &(struct AccountKey){account->ufile, account->main ? account->cgroup : 0});
 }
 
@@ -183,14 +184,19 @@ FUNCTION add_account(struct Holding* holding, const struct Descent* place, __u32
 }
 
 // Returns it with a reference, or the one that another thread listed first.
-FUNCTION list_account(__u32 slot) {
+FUNCTION list_account(struct Holding* holding, __u32 slot) {
   struct Account* account = account_at(slot);
-  if (!account) return 0;
+  if (!account || !holding) return 0;
   const struct AccountKey key = {account->ufile, account->main ? account->cgroup : 0};
   if (bpf_map_update_elem(&account_index, &key, &slot, BPF_NOEXIST) == 0) return slot;
+  const __u32 first = find_account(key.ufile, key.cgroup);
+  // The other may be going. A cgroup can do with two side accounts, but a file must have one main account.
+  account->is_unlisted = true;
+  if (first == 0 && account->main != 0) return slot;
+  holding->is_refused = first == 0 && holding->can_refuse && context_of(key.ufile) == 0 && is_limited(account->leaf);
   if (swap(account->is_open, false)) add(account->refs, -1);
   put_account(slot);
-  return find_account(key.ufile, key.cgroup);
+  return first;
 }
 
 // With a reference, or 0 if the task is not counted.
@@ -235,7 +241,7 @@ static __always_inline __u32 get_account(struct Holding* holding) {
     end_account(slot);
     slot = put_account(slot);
   }
-  if (slot == 0) account = account_at(slot = list_account(open_account(holding, 0)));
+  if (slot == 0) account = account_at(slot = list_account(holding, open_account(holding, 0)));
   if (account && account->context == 0) adopt_context(account);
   return slot;
 }
@@ -251,5 +257,5 @@ static __always_inline __u32 get_side_account(struct Holding* holding, __u32 mai
     end_account(slot);  // it is of an earlier file at this address
     slot = put_account(slot);
   }
-  return slot != 0 ? slot : list_account(open_account(holding, main));
+  return slot != 0 ? slot : list_account(holding, open_account(holding, main));
 }

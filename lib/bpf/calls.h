@@ -204,6 +204,19 @@ FUNCTION find_pinned(const struct Call* call, struct Charge* charge) {
   return 0;
 }
 
+// A command that was rewritten from a re-registration into a create must not cost the MR's owner.
+static __always_inline void charge_the_maker(struct Call* call) {
+  const struct Account* main = account_at(call->account);
+  const struct Account* owner = account_at(call->payer);
+  if (!main || !owner) return;
+  if (call->is_claimed) return_claim(owner->leaf, call->command.kind, 0, call->claimed_bytes);
+  call->is_claimed = false;
+  if (call->payer != call->account) put_account(call->payer);
+  struct Holding holding = {main->file, main->ufile, call->task, call->thread >> 32};
+  const __u32 side = get_side_account(&holding, call->account);
+  call->payer = side != 0 ? side : call->account;
+}
+
 static __always_inline int commit(__u64 thread, __u64 object) {
   struct Call* call = call_about(thread, object);
   struct Charge apparent = {};
@@ -212,6 +225,7 @@ static __always_inline int commit(__u64 thread, __u64 object) {
   const __u32 type = read_charge(object, &apparent);
   // Re-registering can replace the MR. That is counted when the call returns.
   if (call->is_replaced && type == kMrType) return call->is_replaced = false;
+  if (command->action == kReregister) charge_the_maker(call);
   struct Charge charge = {apparent.kind};
   if (type == kMrType || type == kDevxType + 1) find_pinned(call, &charge);
   const bool is_unsure = constants.layout.devx_id == 0 || (apparent.kind == kMr && command->kind == kFmr);

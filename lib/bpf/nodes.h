@@ -82,8 +82,10 @@ FUNCTION get_node(const struct Seed* seed, const struct Limits* limits) {
   swap(node->refs, 2);
   if (bpf_map_update_elem(&node_index, &key, &slot, BPF_NOEXIST) != 0) {
     add(node->refs, -1);  // another thread was first
+    const __u32 first = find_node(key.cgroup, key.device);
+    if (first == 0 && key.device == 0) return slot;  // that guard is being freed, and this one serves unlisted
     put_node(slot);
-    return find_node(key.cgroup, key.device);
+    return first;
   }
   keep_node(node->parent);
   keep_node(node->paid_by);

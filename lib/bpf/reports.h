@@ -185,6 +185,8 @@ FUNCTION report_failure(struct Failure* failure, const struct Attempt* attempt) 
   if (shared.kept >= kFewEnded) failure->leaf = workload_of(failure->leaf, failure->breach.node);
   __u64 hash = hash_of(failure, pid << 32 | (__u32)variant_of(account, attempt));
   if (add_repeat(hash)) return 0;
+  // Reports keep the nodes of ended jobs, and the last are for the limits of running ones.
+  if (shared.kept >= kFewEnded && shared.taken[kNodeTable] >= kMaxNodes / 8 * 7) return note_overflow(kReportTable);
   if (has_share(failure->guard, kReportTable, kReportWeight)) {
     if (account && attempt) ++account->variants;
   } else {

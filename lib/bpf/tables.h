@@ -132,7 +132,8 @@ struct Account {
   __u64 context;  // null until the kernel has made one
   __u64 cgroup;
   __u32 main;      // 0 in a main account
-  __u32 is_homed;  // its cgroup has a node of its own
+  __u16 is_homed;  // its cgroup has a node of its own
+  __u16 is_unlisted;
   __u32 leaf;
   __u32 guard;
   __u32 opener;

@@ -45,12 +45,12 @@ bool Rule::counts_gpus() const {
 }
 
 Rule rescue_rule() {
-  Rule rule{.may_use_reserve = true};
+  Rule rule;
   rule.limits.values.fill(Limit{Limit::Kind::max});
   return rule;
 }
 
-bool is_rescue(const Rule& rule) { return rule.may_use_reserve == true && rule.limits == rescue_rule().limits; }
+bool is_rescue(const Rule& rule) { return rule.limits == rescue_rule().limits; }
 
 std::vector<const Rule*> Policy::rules() const {
   std::vector<const Rule*> all;

@@ -44,7 +44,9 @@ TEST_F(SlurmStages, SlicesAndShardsCountAsOneGpuAndWholeOnesAsThemselves) {
   EXPECT_EQ(start("5", "0,1,MIG-a,MIG-b,MIG-c")["labels"]["gpus"], "2");
   EXPECT_EQ(start("1", "0")["labels"]["gpus"], "2");
   EXPECT_EQ(prolog("", "0,1", "0,1")["labels"]["gpus"], "2");
-  EXPECT_EQ(start("2", "0,1", "3")["labels"]["gpus"], "1");
+  EXPECT_EQ(start("3", "0", "3")["labels"]["gpus"], "1");
+  // The count of shards may be that of the job which submitted this one.
+  EXPECT_EQ(start("2", "0,1", "3")["labels"]["gpus"], "2");
 }
 
 TEST_F(SlurmStages, AStepCannotGiveGpusToAJobThatHasNone) {

@@ -126,6 +126,13 @@ TEST_F(Explain, AnObservedLimitThatARequestLeavesAloneComesFromItsRule) {
   EXPECT_THAT(origins, testing::ElementsAre("cq 3 --rdma=cq=3,qp=max", "qp 5 " + daemon_.policy_path() + ":2"));
 }
 
+TEST_F(Explain, ARequestThatIsTooLargeIsToldEachDevicesBound) {
+  start(R"({"cgroup": "/test/*", "limits": {"qp": 5}, "may_request": {"qp": 600}},
+           {"cgroup": "/test/*", "device": "rxe1", "may_request": {"qp": 20}})");
+  EXPECT_THAT(daemon_.ctl({"label", cgroup("/test/job"), "--request", "qp=9999999"}).err,
+              HasSubstr("the limit is qp=20 on rxe1; qp=600 on rxe0"));
+}
+
 TEST_F(Explain, UsersLearnOfTheirOwnJobsOnly) {
   start(kTwoQps);
   refuse_and_end("/test/alice", kAlice);

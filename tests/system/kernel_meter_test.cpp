@@ -142,6 +142,11 @@ TEST_F(Kernel, ANodeWithoutTheShimIsHealthy) {
   EXPECT_THAT(doctor.out, HasSubstr("warning shim"));
 }
 
+TEST_F(Kernel, DoctorIsContentWithEitherKindOfGate) {
+  start(kFiveAhs);
+  EXPECT_THAT(daemon_.ctl({"doctor"}).out, testing::AllOf(HasSubstr("ok      meter"), Not(HasSubstr("lsm="))));
+}
+
 TEST_F(Kernel, ALateRecordBlamesNoLaterJobAndNamesTheRuleOfItsTime) {
   start(R"({"cgroup": "/test", "limits": {"ah": 20}})");
   daemon_.stop();

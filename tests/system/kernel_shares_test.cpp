@@ -129,6 +129,16 @@ TEST_F(KernelMove, AnObjectIsChargedToTheCgroupThatMakesIt) {
   EXPECT_TRUE(holds("/test", {0, 0}));
 }
 
+// Each try opens and closes the new cgroup's account on the second context.
+TEST_F(KernelMove, ThreadsThatRaceOnTheOpenersContextGetNothingPastTheLimit) {
+  start(kFiveAhs);
+  Puppet filler = job("/test/job");
+  filler.must("make ah 5");
+  Puppet mover = job("/test/opener");
+  move_to("/test/job", mover);
+  for (int round = 0; round < 50; ++round) ASSERT_EQ(mover("race ah 8"), refused_after(0));
+}
+
 TEST_F(KernelMove, ACgroupThatHasFreedAllItMadeEndsThoughTheContextGoesOn) {
   start();
   Puppet puppet = job("/test/opener");

@@ -114,6 +114,14 @@ TEST_F(KernelSlurm, AJobThatSpinsAtItsLimitIsToldWhyOnceAndWhileItRuns) {
       eventually([] { return shell("pgrep -f '^slurmstepd: .1[.]|[_]_slurm'; ls -A /run/rdmacg/steps").out.empty(); }));
 }
 
+TEST_F(KernelSlurm, TerminateAfterEndsAJobThatSpins) {
+  use_plugins(documented(0, "text"));
+  limit_jobs(R"("limits": {"mr": 3}, "terminate_after": 100)");
+  const Outcome job = run(srun({"ucx_perftest", "-l", "-t", "tag_bw", "-s", "262144", "-n", "10"}, ucx_));
+  EXPECT_EQ(job.status, 128 + SIGKILL);
+  EXPECT_THAT(job.err, HasSubstr("after 100 refusals in a row"));
+}
+
 // UCX retries some refused creates for ever, so each job is cancelled once it has been refused.
 TEST_F(KernelSlurm, OpenMpiOverUcxStopsAtExactlyEachLimit) {
   const auto words = split(

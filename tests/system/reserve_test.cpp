@@ -95,6 +95,12 @@ TEST_F(Reserve, SetSaysWhatChangedThatNothingIsFreedAndWhoIsStillInTheWay) {
   const Outcome rescued = daemon_.ctl({"set", "/test/victim", "all=max"});
   EXPECT_THAT(rescued.out, HasSubstr("/test/victim: ah from 580 to max on rxe0, rxe1\n"));
   EXPECT_THAT(rescued.err, HasSubstr("still in the way: 550 by /test/hog of user 1502"));
+  for (int restarts = 0; restarts < 2; ++restarts) {
+    EXPECT_EQ(victim("make ah 99"), refused_after(20));
+    victim.must("free ah 20");
+    daemon_.stop();
+    daemon_.start();
+  }
 }
 
 }  // namespace

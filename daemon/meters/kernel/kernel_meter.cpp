@@ -45,11 +45,11 @@ bool has_limits(const policy::Rule& rule) { return policy::limits_something(rule
 
 }  // namespace
 
-std::vector<LeftCounts> take_remains(const std::shared_ptr<const Loaded>& remains, const MeterParts& parts) {
+void take_remains(const std::shared_ptr<const Loaded>& remains, const MeterParts& parts,
+                  const std::function<void(const std::vector<LeftCounts>&)>& keep) {
   bpf::Shared& shared = remains->shared();
-  if (shared.hierarchy != parts.hierarchy.number() || shared.root_cgroup != parts.hierarchy.info("/").value().id) {
-    return {};
-  }
+  if (shared.hierarchy != parts.hierarchy.number() || shared.root_cgroup != parts.hierarchy.info("/").value().id)
+    return;
   if (shared.lost_records != 0) log(LOG_WARNING, lost_records_text(std::exchange(shared.lost_records, 0)));
   const Origins origins(remains->tables.origins(), shared.last_origin);
   NodeMap nodes(*remains, parts.devices, parts.tree, [](const NodeMap::Binding& /*binding*/) {});
@@ -57,7 +57,10 @@ std::vector<LeftCounts> take_remains(const std::shared_ptr<const Loaded>& remain
   KernelFailures failures(remains, nodes, origins, parts);
   failures.take_news();
   failures.resume();
-  return Readings(*remains, nodes).take(parts.tree.root(), [](auto /*device*/) { return true; });
+  Readings readings(*remains, nodes);
+  const auto every = [](auto /*device*/) { return true; };
+  keep(readings.read(parts.tree.root(), every));
+  readings.clear(every);
 }
 
 KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts& parts)

@@ -8,7 +8,8 @@
 namespace rdmacg::daemon {
 
 // Records the failures in the remains of a meter, and returns its counts. See loader/remains.h.
-std::vector<LeftCounts> take_remains(const std::shared_ptr<const Loaded>& remains, const MeterParts& parts);
+void take_remains(const std::shared_ptr<const Loaded>& remains, const MeterParts& parts,
+                  const std::function<void(const std::vector<LeftCounts>&)>& keep);
 
 class KernelMeter final : public Meter {
  public:

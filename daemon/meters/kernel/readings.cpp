@@ -94,7 +94,13 @@ std::optional<Counts> Readings::counts(const Group& group, const Device& device)
   return counts;
 }
 
-std::vector<LeftCounts> Readings::take(const Group& root, const std::function<bool(std::uint64_t)>& is_meant) {
+std::vector<LeftCounts> Readings::take(const Group& root, const IsMeant& is_meant) {
+  std::vector<LeftCounts> left = read(root, is_meant);
+  clear(is_meant);
+  return left;
+}
+
+std::vector<LeftCounts> Readings::read(const Group& root, const IsMeant& is_meant) {
   sample(root);
   std::vector<LeftCounts> left;
   for (const auto& [slot, binding] : nodes_.all()) {
@@ -106,6 +112,10 @@ std::vector<LeftCounts> Readings::take(const Group& root, const std::function<bo
       usage.created = usage.created.value_or(0) - std::min(usage.created.value_or(0), usage.current);
     }
   }
+  return left;
+}
+
+void Readings::clear(const IsMeant& is_meant) const {
   loader::for_each_bit(loaded_.shared().node_slots, [&](std::uint32_t slot) {
     bpf::Node& node = loaded_.node(slot);
     if (!is_meant(node.device)) return;
@@ -113,7 +123,6 @@ std::vector<LeftCounts> Readings::take(const Group& root, const std::function<bo
     std::ranges::fill(node.created, 0);
     std::ranges::fill(node.held_at_end, 0);
   });
-  return left;
 }
 
 Counts joined(Counts counts, const Counts& more) {

@@ -18,6 +18,8 @@ Counts joined(Counts counts, const Counts& more);
 
 class Readings {
  public:
+  using IsMeant = std::function<bool(std::uint64_t device)>;
+
   Readings(const Loaded& loaded, const NodeMap& nodes) : loaded_(loaded), nodes_(nodes) {}
 
   // The programs count the totals of a life at the leaves alone. This adds them up, here and below. If the programs
@@ -27,7 +29,10 @@ class Readings {
 
   // Moves the counts out of the nodes on the devices that are meant. What is still held is left out of `created`,
   // since the next meter counts that when it finds it.
-  std::vector<LeftCounts> take(const Group& root, const std::function<bool(std::uint64_t device)>& is_meant);
+  std::vector<LeftCounts> take(const Group& root, const IsMeant& is_meant);
+  // The two halves of that.
+  std::vector<LeftCounts> read(const Group& root, const IsMeant& is_meant);
+  void clear(const IsMeant& is_meant) const;
 
  private:
   struct Totals {

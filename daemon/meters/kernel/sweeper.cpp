@@ -23,7 +23,7 @@ Sweeper::Sweeper(const Loaded& loaded, NodeMap& nodes, KernelFailures& failures,
 
 void Sweeper::plan() {
   if (round_) return;
-  if (nodes_.departures() != swept_departures_ || failures_.taken().size() > kFewReports) {
+  if (nodes_.departures() != swept_departures_ || failures_.taken().size() > lasting_reports_ + kFewReports) {
     timer_.fire_within(kPrompt);
   } else if (nodes_.has_leaving() || !failures_.taken().empty()) {
     timer_.fire_within(kRelaxed);
@@ -32,7 +32,13 @@ void Sweeper::plan() {
 
 bool Sweeper::is_crowded() const {
   bpf::Shared& shared = loaded_.shared();
-  return loader::atomically(shared.taken[bpf::kNodeTable]) > bpf::kMaxNodes / 4 * 3 ||
+  bool has_large_guard = false;
+  loader::for_each_bit(shared.node_slots, [&](std::uint32_t slot) {
+    const bpf::Guard& guard = loaded_.node(slot).guard;
+    has_large_guard |=
+        guard.taken[bpf::kNodeTable] > bpf::kMaxNodes / 16 || guard.taken[bpf::kReportTable] > bpf::kMaxReports / 8;
+  });
+  return has_large_guard || loader::atomically(shared.taken[bpf::kNodeTable]) > bpf::kMaxNodes / 4 * 3 ||
          loader::atomically(shared.taken[bpf::kReportTable]) > bpf::kMaxReports / 4 * 3;
 }
 
@@ -54,6 +60,7 @@ void Sweeper::on_timer() {
 void Sweeper::finish() {
   const std::shared_ptr<Round> round = std::move(round_);
   failures_.free(round->reports);
+  lasting_reports_ = std::min(round->reports.size(), failures_.taken().size());
   nodes_.free_leaving(swept_departures_ = round->departures);
   timer_.set_enabled(false);
   plan();

@@ -30,6 +30,7 @@ class Sweeper {
   Recorder& recorder_;
   std::shared_ptr<Round> round_;
   std::uint64_t swept_departures_ = 0;
+  std::size_t lasting_reports_ = 0;  // the last round could not free them, since they go on repeating
   Source timer_;
 };
 

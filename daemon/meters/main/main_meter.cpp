@@ -13,6 +13,7 @@ constexpr const char* kNoDevice = "there is no RDMA device to try it on";
 MainMeter::MainMeter(const MeterParts& parts, store::StateLog& state, const store::SavedState& saved, Worker& worker,
                      Pulse& pulse)
     : parts_(parts),
+      state_(state),
       choice_(parts.tree.rulebook()->policy().meter()),
       review_(Source::timer([this] { review(); })),
       after_each_turn_([this] {
@@ -25,7 +26,12 @@ MainMeter::MainMeter(const MeterParts& parts, store::StateLog& state, const stor
   const bool is_covered = kernel_ && (kernel_->has_adopted_all() || loader::has_older_meter(parts_.runtime_dir));
   shim_ = std::make_unique<ShimMeter>(parts, is_covered ? kernel_.get() : nullptr, state, saved, worker, pulse);
   if (lock_ && !kernel_) retire_older();
-  take_remains();
+  has_remains_ = !loader::list_remains(parts_.runtime_dir).empty() || awaits_older();
+  if (has_remains_) review_.fire_within({});
+}
+
+bool MainMeter::awaits_older() const {
+  return kernel_ && may_have_older_ && loader::has_older_meter(parts_.runtime_dir);
 }
 
 void MainMeter::start(Pulse& pulse) {
@@ -65,9 +71,8 @@ void MainMeter::review() {
 // The shim's limits hold until the kernel meter has every context.
 void MainMeter::hand_over() {
   if (kernel_ && kernel_->has_adopted_all()) shim_->set_kernel_meter(kernel_.get());
-  if (!kernel_ || !kernel_->has_surveyed() || !may_have_older_) return;
-  retire_older();
-  take_remains();
+  if (kernel_ && kernel_->has_surveyed() && may_have_older_) retire_older();
+  if (has_remains_ && !awaits_older()) take_remains();
 }
 
 // It has enforced beside its successor until now. With no successor it goes too, since nobody could change its limits.
@@ -77,14 +82,17 @@ void MainMeter::retire_older() {
 }
 
 void MainMeter::take_remains() {
+  has_remains_ = false;
   for (const std::string& path : loader::list_remains(parts_.runtime_dir)) {
-    if (!taken_remains_.insert(path).second) continue;
     const Result<std::shared_ptr<const Loaded>> remains = Loaded::open_remains(path);
     if (!remains) {
       log(LOG_ERR, remains.error());
       continue;
     }
-    shim_->keep(daemon::take_remains(*remains, parts_));
+    daemon::take_remains(*remains, parts_, [this](const std::vector<LeftCounts>& left) {
+      shim_->keep(left);
+      state_.flush();
+    });
     if (!kernel_) shim_->restart_totals();
     parts_.recorder.when_on_disk([path] { unlink(path.c_str()); });
   }

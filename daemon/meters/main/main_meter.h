@@ -21,6 +21,7 @@ class MainMeter final : public Meter {
   void tighten_limits(const Group& group) override;
   void forget(const Group& group) override;
   void take_news() override;
+  [[nodiscard]] bool has_all_counts() const override { return !has_remains_; }
   void catch_up(Source::Callback done) override;
   void sample(const Group& top) override;
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override;
@@ -37,19 +38,21 @@ class MainMeter final : public Meter {
   void review();
   void hand_over();
   void retire_older();
+  [[nodiscard]] bool awaits_older() const;
   void take_remains();
   void detach();
   void load_if_due();
   void set_absence(std::string reason);
 
   MeterParts parts_;
+  store::StateLog& state_;
   policy::MeterChoice choice_;
   Fd lock_;                                  // valid while the kernel meter is wanted, and ours to have
   std::string absence_;                      // why it is wanted and not running
   std::optional<std::uint64_t> tried_with_;  // the version of the devices at the last load
   bool is_loading_ = false;
-  std::set<std::string> taken_remains_;  // each file stays until its records are on disk
-  bool may_have_older_ = true;           // a meter whose tables have an older format
+  bool has_remains_ = false;    // or will have, once the older meter is retired
+  bool may_have_older_ = true;  // a meter whose tables have an older format
   std::unique_ptr<KernelMeter> kernel_;
   std::unique_ptr<ShimMeter> shim_;
   Source review_;
