@@ -81,7 +81,7 @@ class History : public testing::Test {
     return daemon_.ctl({"suggest", "--headroom", "50", "--from", folder.path()});
   }
 
-  // What `why` says of the growth of a job that was refused its 65th QP ten seconds into its life.
+  // What `why` says of the growth of a job that was refused its 65th object ten seconds into its life.
   Json growth_after(const model::Series& series) {
     write(
         1,
@@ -95,8 +95,9 @@ class History : public testing::Test {
     start();
     Json points = Json::array();
     for (const model::Point& point : series) points.push_back({point.second, point.use});
-    SqlSession{file_}(fmt::format(R"(REPLACE INTO details (id, timeline) VALUES (1, '{{"mlx5_0": {{"qp": {}}}}}'))",
-                                  to_text(points)));
+    SqlSession{file_}(fmt::format(
+        R"(REPLACE INTO details (id, overlaps, timeline) VALUES (1, 0, '{{"mlx5_0": {{"hca_object": {}}}}}'))",
+        to_text(points)));
     Json growth = daemon_.json({"why"}).at("events").at(0).at("growth");
     daemon_.stop();
     std::filesystem::remove(file_);
