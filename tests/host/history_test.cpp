@@ -96,7 +96,7 @@ class History : public testing::Test {
     Json points = Json::array();
     for (const model::Point& point : series) points.push_back({point.second, point.use});
     SqlSession{file_}(fmt::format(
-        R"(REPLACE INTO details (id, overlaps, timeline) VALUES (1, 0, '{{"mlx5_0": {{"hca_object": {}}}}}'))",
+        R"(REPLACE INTO details (id, overlaps, labels, timeline) VALUES (1, 0, '{{}}', '{{"mlx5_0": {{"hca_object": {}}}}}'))",
         to_text(points)));
     Json growth = daemon_.json({"why"}).at("events").at(0).at("growth");
     daemon_.stop();

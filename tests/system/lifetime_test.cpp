@@ -143,7 +143,7 @@ TEST_F(Lifetime, ARecreatedCgroupStartsEmptyAndTheOldOneStaysCharged) {
   EXPECT_TRUE(holds("/test", {1, 5}));
 }
 
-TEST_F(Lifetime, AMovedProcessStaysWithItsOpenersCgroupAndAuditShowsIt) {
+TEST_F(Lifetime, UnderTheShimOnlyAMovedProcessStaysWithItsOpenersCgroupAndAuditShowsIt) {
   Puppet mover = holding_three();
   ASSERT_TRUE(write_value(cgroup_dir(cgroup("/test/other")) + "/cgroup.procs", std::to_string(mover.pid())));
   EXPECT_EQ(mover("make ah 9"), refused_after(2));

@@ -75,8 +75,8 @@ Result<std::shared_ptr<const Loaded>> Loaded::open() {
 Result<std::shared_ptr<const Loaded>> Loaded::open_remains(const std::string& path) {
   const Fd file(::open(path.c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC));
   if (!file) return system_failure("cannot open {}", path);
-  return loader::MappedTables::in_file(file).map([](loader::MappedTables tables) {
-    return std::make_shared<const Loaded>(Loaded{std::move(tables), loader::Control(Fd())});
+  return loader::MappedTables::in_file(file).map([](loader::MappedTables copy) {
+    return std::make_shared<const Loaded>(Loaded{std::move(copy), loader::Control(Fd())});
   });
 }
 
