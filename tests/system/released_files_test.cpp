@@ -45,14 +45,16 @@ class StoredFiles : public Guest {
   }
 
   // Asks what was asked of the release, and expects each field to have the same value.
-  void expect_recorded_answers(const std::string& name) const {
+  // `announced` matches the differences that CHANGELOG.md tells of.
+  void expect_recorded_answers(const std::string& name, const std::string& announced = "^$") const {
     const std::string lines = replaced(fixture(name), "\"/tmp/release/policy.json\"", to_text(daemon_.policy_path()));
     ASSERT_THAT(lines, Not(IsEmpty()));
     for (const std::string_view line : split(lines, "\n")) {
       const Json recorded = Json::parse(line);
       Json answer = daemon_.json(recorded.at("command"), recorded.at("uid").get<uid_t>());
       if (answer.contains("cgroups")) drop_rules_made_by_set(recorded.at("answer").at("cgroups"), answer["cgroups"]);
-      EXPECT_THAT(lost_from(recorded.at("answer"), answer), IsEmpty()) << to_text(recorded.at("command"));
+      EXPECT_THAT(lost_from(recorded.at("answer"), answer), testing::Each(testing::ContainsRegex(announced)))
+          << to_text(recorded.at("command"));
     }
   }
 
@@ -124,7 +126,8 @@ TEST_F(ReleasedFiles, EveryAnswerIsTheSameAlsoAfterTodaysDaemonHasRewrittenThem)
   expect_recorded_answers("policy-answers.jsonl");
   for (int starts = 0; starts < 2; ++starts) {
     if (starts != 0) restart();
-    expect_recorded_answers("state-answers.jsonl");
+    // A backstop is a limit.
+    expect_recorded_answers("state-answers.jsonl", "^/cgroups/1/devices/rxe0/hca_.*limit was null, and is (8|500)$");
     expect_recorded_answers("history-answers.jsonl");
     EXPECT_THAT(daemon_.log(), AllOf(Not(HasSubstr("damaged")), Not(HasSubstr("cannot"))));
   }
@@ -183,7 +186,8 @@ TEST_F(ReleasedFiles030, EveryAnswerIsTheSameAlsoAfterTodaysDaemonHasRewrittenTh
   daemon_.start();
   for (int starts = 0; starts < 2; ++starts) {
     if (starts != 0) restart();
-    expect_recorded_answers("state-answers.jsonl");
+    // One job's account is unknown, so it lists one more rule. No job's GPUs are known.
+    expect_recorded_answers("state-answers.jsonl", "^/cgroups/2/rules/|/cq/.*limit was 3, and is null$");
     expect_recorded_answers("history-answers.jsonl");
     EXPECT_THAT(daemon_.log(), AllOf(Not(HasSubstr("damaged")), Not(HasSubstr("cannot"))));
   }

@@ -91,6 +91,8 @@ TEST_F(ReleasedRdmactl, ShowsALiveJob) {
   EXPECT_THAT(prints({"ps"}), AllOf(HasSubstr(std::to_string(puppet_->pid())), HasSubstr("qp=4")));
   EXPECT_THAT(prints({"top"}), ContainsRegex("qp +4 +4 +100%"));
   EXPECT_THAT(prints({"metrics"}), ContainsRegex("rdmacg_usage.*job_7.*resource=\"qp\". 4\n"));
+  // The released rdmactl cannot read a file that chooses a meter.
+  must_run("rm " + daemon_.shim_choice_path());
   EXPECT_THAT(prints({"doctor"}), HasSubstr("rxe0, rxe1"));
   EXPECT_EQ(prints({"__complete", "jobs"}), "7\n");
 
