@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(rdmacg VERSION 0.3.0 DESCRIPTION "Accounting and limits for RDMA objects, by cgroup" LANGUAGES C CXX)
+project(rdmacg VERSION 0.4.0 DESCRIPTION "Accounting and limits for RDMA objects, by cgroup" LANGUAGES C CXX)
 
 string(REGEX MATCH "^(x86_64|aarch64)$" known_processor ${CMAKE_SYSTEM_PROCESSOR})
 include(CMakeDependentOption)

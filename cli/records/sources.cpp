@@ -133,6 +133,25 @@ Coverage read_fleet(const Arguments& arguments, const Selection& selection, cons
   return coverage;
 }
 
+// Only the node that ran its script knows the name of an array's task. The others know its number.
+Coverage read_fleet_by_any_name(const Arguments& arguments, Selection selection, const Visitor& visitor) {
+  const bool can_read_twice = std::ranges::count(arguments.from, "-") == 0;
+  if (!can_read_twice || std::ranges::none_of(selection.jobs, model::is_alias))
+    return read_fleet(arguments, selection, visitor, {});
+  std::set<std::string> numbers;
+  const auto note = [&](model::Finished& record) {
+    if (numbers.size() < kMostJobNumbers) numbers.insert(record.group.job.label());
+  };
+  Coverage first = read_fleet(arguments, {.jobs = selection.jobs, .cluster = selection.cluster},
+                              {.finished = note, .running = note}, {});
+  if (first.hosts.empty()) return first;
+  selection.jobs.merge(numbers);
+  return read_fleet(arguments, selection, visitor, arguments.nodes ? first.gaps : std::vector<Coverage::Gap>());
+}
+
+const std::string& cluster_of(const model::Finished& record) { return record.group.job.cluster; }
+const std::string& cluster_of(const model::Event& event) { return event.job.cluster; }
+
 }  // namespace
 
 Json Coverage::added_to(Json report) const {
@@ -171,19 +190,20 @@ Coverage read_records(const Arguments& arguments, Selection selection, const Vis
     read_daemon(selection, noting);
     return coverage;
   }
-  // Only the node that ran its script knows the name of an array's task. The others know its number.
-  const bool can_read_twice = std::ranges::count(arguments.from, "-") == 0;
-  if (!can_read_twice || std::ranges::none_of(selection.jobs, model::is_alias))
-    return read_fleet(arguments, selection, visitor, {});
-  std::set<std::string> numbers;
-  const auto note = [&](model::Finished& record) {
-    if (numbers.size() < kMostJobNumbers) numbers.insert(record.group.job.label());
+  bool has_cluster = false;
+  const auto noting = [&]<typename Record>(const std::function<void(Record&)>& visit) -> std::function<void(Record&)> {
+    if (!visit || !arguments.cluster) return visit;
+    return [&](Record& record) {
+      has_cluster |= !cluster_of(record).empty();
+      visit(record);
+    };
   };
-  Coverage first = read_fleet(arguments, {.jobs = selection.jobs, .cluster = selection.cluster},
-                              {.finished = note, .running = note}, {});
-  if (first.hosts.empty()) return first;
-  selection.jobs.merge(numbers);
-  return read_fleet(arguments, selection, visitor, arguments.nodes ? first.gaps : std::vector<Coverage::Gap>());
+  Coverage coverage =
+      read_fleet_by_any_name(arguments, std::move(selection),
+                             {noting(visitor.finished), noting(visitor.running), noting(visitor.event), visitor.node});
+  if (arguments.cluster && !has_cluster)
+    complain(fmt::format("none of these records is of a job with the label cluster={}", *arguments.cluster));
+  return coverage;
 }
 
 std::string node_list(const std::vector<std::string>& names) {

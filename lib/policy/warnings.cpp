@@ -227,7 +227,9 @@ Warnings warnings(const Policy& policy) {
   for (const File& file : policy.files) last = file.meter ? &file : last;
   for (const File& file : policy.files) {
     if (file.unsafe_backstops)
-      found.push_back(fmt::format(R"({}: "unsafe_backstops" does nothing, and can be removed)", file.path));
+      found.push_back(fmt::format(
+          R"({}: "unsafe_backstops" does nothing; remove it, and reboot if an earlier release ran with it since boot)",
+          file.path));
     if (last == nullptr || !file.meter || file.meter == last->meter) continue;
     found.push_back(fmt::format(R"({}: its "meter" has no effect, because {} sets it to "{}")", file.path, last->path,
                                 name_of(policy.meter())));

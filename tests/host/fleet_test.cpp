@@ -167,6 +167,8 @@ TEST_F(Fleet, JobsOfTwoClustersStayApartAndANodeWithoutTheLabelJoinsOne) {
   EXPECT_THAT(succeed("rdmactl history --from n1.jsonl n2.jsonl"), AllOf(HasSubstr("alpha/1 "), HasSubstr("beta/1 ")));
   EXPECT_THAT(sh("rdmactl why --job 1 --from .").err, HasSubstr("a job 1 in each of alpha, beta"));
   EXPECT_EQ(answer("why --job 1 --cluster alpha --from n1.jsonl n2.jsonl")["failed_on"], Json{"n1"});
+  EXPECT_THAT(sh("rdmactl report --cluster Beta --from .").err, HasSubstr("with the label cluster=Beta"));
+  EXPECT_EQ(sh("rdmactl report --cluster beta --from .").err, "");
 }
 
 TEST_F(Fleet, AnIdThatComesRoundAgainIsAnotherJobAndARequeueIsNot) {

@@ -40,8 +40,11 @@ TEST(PolicyInput, CheckWarnsOfUnlikelyAmounts) {
 TEST(PolicyInput, CheckTakesUnsafeBackstopsAndSaysThatItDoesNothing) {
   const Daemon absent(R"({"unsafe_backstops": true, "rules": [{"cgroup": "/a", "backstop": {"hca_object": 9}}]})");
   const Json reply = absent.json({"check", absent.policy_path()});
-  EXPECT_EQ(reply.at("warnings"),
-            Json::array({absent.policy_path() + R"(: "unsafe_backstops" does nothing, and can be removed)"}));
+  EXPECT_EQ(
+      reply.at("warnings"),
+      Json::array(
+          {absent.policy_path() +
+           R"(: "unsafe_backstops" does nothing; remove it, and reboot if an earlier release ran with it since boot)"}));
   EXPECT_EQ(reply.at("policy").at("unsafe_backstops"), true);
 }
 

@@ -116,8 +116,10 @@ TEST(PolicyWarnings, KeysWithoutEffectAreNamed) {
 TEST(PolicyWarnings, UnsafeBackstopsIsAcceptedAndDoesNothing) {
   const Lines rules{R"("cgroup": "/a", "backstop": {"hca_handle": 2})"};
   EXPECT_EQ(warnings_of(rules, R"("meter": "shim",)"), Lines{});
-  EXPECT_EQ(warnings_of(rules, R"("unsafe_backstops": true,)"),
-            Lines{R"(p: "unsafe_backstops" does nothing, and can be removed)"});
+  EXPECT_EQ(
+      warnings_of(rules, R"("unsafe_backstops": true,)"),
+      Lines{
+          R"(p: "unsafe_backstops" does nothing; remove it, and reboot if an earlier release ran with it since boot)"});
 }
 
 TEST(PolicyWarnings, ShareNeedsATableWithARealSize) {
