@@ -86,7 +86,8 @@ TEST_F(KernelShare, AmongManyContextsADoubtIsClearedBeforeEveryRefusal) {
     asker.write_line("make ah");
     ASSERT_EQ(asker.answer(), refused_after(0));
     freer.must("free ah 5");
-    ASSERT_EQ(asker("churn ah"), done()) << round;
+    ASSERT_EQ(asker("make ah 5"), done(5)) << round;
+    asker.must("free ah 5");
   }
 }
 
