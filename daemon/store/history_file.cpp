@@ -143,8 +143,10 @@ void HistoryFile::drop_repeats(Batch& batch) {
     std::vector<model::Event> stored = store::select<model::Event>(*file_, {.before = id + 1, .after = id - 1});
     if (stored.empty()) continue;
     model::Event& replayed = batch.events.at(id);
-    stored[0].count = stored[0].total = std::max(stored[0].total, replayed.total);
-    stored[0].last_time = std::max(stored[0].last_time, replayed.last_time);
+    if (replayed.total > stored[0].total) {
+      stored[0].count = stored[0].total = replayed.total;
+      stored[0].last_time = std::max(stored[0].last_time, replayed.last_time);
+    }
     replayed = std::move(stored[0]);
   }
   std::erase_if(batch.finished, [&](const model::Finished& record) {

@@ -119,6 +119,19 @@ TEST_F(HistoryDb, RecordsComeBackAsTheyWerePut) {
   EXPECT_TRUE(without_origins(file_->select<Event>({})) == (std::vector{batch.events.at(1), batch.events.at(2)}));
 }
 
+TEST_F(HistoryDb, AReplayChangesAnEventOnlyIfItBringsMoreFailures) {
+  Event stored = refusal_in_job(1);
+  file_->put({{{1, stored}}});
+  settle();
+  Event replayed = stored;
+  replayed.last_time += std::chrono::milliseconds(1);
+  file_->put({.events = {{1, replayed}}, .replayed_events = {1}});
+  EXPECT_TRUE(without_origins(file_->select<Event>({})) == std::vector{stored});
+  replayed.count = ++replayed.total;
+  file_->put({.events = {{1, replayed}}, .replayed_events = {1}});
+  EXPECT_TRUE(without_origins(file_->select<Event>({})) == std::vector{replayed});
+}
+
 TEST_F(HistoryDb, ARecordKeepsItsOriginAndACopyOfTheFileDrawsAnotherForItsOwn) {
   file_->put({{{1, refusal_in_job(1)}}, {finished_job(1)}});
   restart();
