@@ -63,17 +63,16 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       tables_(hierarchy_, options.state_dir),
       timelines_(tree_, state_, start.saved),
       recorder_(devices_, tables_, history_),
-      backstop_(hierarchy_),
-      main_meter_({runtime_.path(), hierarchy_, devices_, tree_, backstop_, recorder_}, state_, start.saved,
-                  kernel_worker_, runtime_.pulse()),
-      meters_{main_meter_, backstop_},
-      upkeep_(cgroups_, cgroups_.fd(), devices_, tree_, meters_, timelines_, history_),
-      sampler_(tree_, devices_, main_meter_, timelines_, tables_),
-      reserves_(tree_, devices_, main_meter_, tables_, upkeep_),
+      controller_(hierarchy_),
+      meter_({runtime_.path(), hierarchy_, devices_, tree_, controller_, recorder_}, state_, start.saved,
+             kernel_worker_, runtime_.heartbeat()),
+      upkeep_(cgroups_, cgroups_.fd(), devices_, tree_, meter_, timelines_, history_),
+      sampler_(tree_, devices_, meter_, timelines_, tables_),
+      reserves_(tree_, devices_, meter_, tables_, upkeep_),
       off_switch_(options.state_dir, tree_, upkeep_),
       policy_(options.policy_place(), std::move(policy), hierarchy_, upkeep_),
-      control_({hierarchy_, devices_, tree_, meters_, tables_, timelines_, recorder_, history_, state_, upkeep_,
-                policy_, reserves_, off_switch_, kernel_worker_, runtime_.path()}),
+      control_({hierarchy_, devices_, tree_, meter_, controller_, tables_, timelines_, recorder_, history_, state_,
+                upkeep_, policy_, reserves_, off_switch_, kernel_worker_, runtime_.path()}),
       // Whoever removes the folder gets a moment to finish.
       runtime_notices_(Source::on_io(runtime_.fd(), EPOLLIN,
                                      [this] {
@@ -83,7 +82,7 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       runtime_check_(Source::timer([this] { check_runtime_folder(); })),
       flush_state_([this] { state_.flush(); }) {
   if (start.saved.is_from_first_release) drop_copies_of_saved_limits(tree_, saved_limits_path(policy_.place()));
-  recorder_.count_with([this] { return count_node(main_meter_, tree_, devices_); });
+  recorder_.count_with([this] { return count_node(meter_, tree_, devices_); });
   recorder_.follow(step_notices(runtime_.path()));
   // Before the rewrite, which forgets them. A device may have been renamed since.
   for (const Device* device : devices_.listed()) start.saved.devices[device->id].name = device->name;
@@ -94,7 +93,7 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
 }
 
 void Daemon::listen() {
-  main_meter_.shim().listen(runtime_.take_shim_socket());
+  meter_.listen(runtime_.take_shim_socket());
   control_.listen(runtime_.take_control_socket());
 }
 
@@ -102,7 +101,7 @@ void Daemon::check_runtime_folder() {
   if (runtime_.is_intact()) {
     off_switch_.follow_file();
     if (access(runtime_.state_log_path().c_str(), F_OK) != 0) state_.rewrite();
-    return main_meter_.shim().write_flags();
+    return meter_.write_flags();
   }
   if (const Result<> made = runtime_.make(); !made) {
     // Under systemd we may write in the folder but not make it. systemd does that at the next start.
@@ -113,13 +112,13 @@ void Daemon::check_runtime_folder() {
   }
   log(LOG_WARNING, fmt::format("{} or a file in it was removed, and has been made again", runtime_.path()));
   state_.rewrite();
-  main_meter_.shim().recover_runtime_dir();
+  meter_.write_flags();
   listen();
 }
 
 std::string Daemon::summary() const {
   model::Description meter;
-  main_meter_.describe(meter);
+  meter_.describe(meter);
   return fmt::format("{} rules, {} devices, {} contexts adopted, cgroups in {}, {} meter",
                      tree_.rulebook()->rules().size(), devices_.listed().size(), meter.contexts, hierarchy_.mount(),
                      name_of(meter.meter));

@@ -50,9 +50,8 @@ class Daemon {
   TableWatch tables_;
   Timelines timelines_;
   Recorder recorder_;
-  Backstop backstop_;
-  MainMeter main_meter_;
-  Meters meters_;
+  RdmaController controller_;
+  MainMeter meter_;
   Upkeep upkeep_;
   Sampler sampler_;
   Reserves reserves_;

@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "daemon/groups/group_tree.h"
-#include "host/rdma_controller.h"
+#include "daemon/meters/rdma_controller.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -27,7 +27,7 @@ Result<> take_back_old_backstops(const host::Hierarchy& hierarchy, const store::
       continue;
     const std::string& device = saved.devices.at(backstop.device).name;
     for (const auto& [key, written] : backstop.written) {
-      const std::optional<Count> now = host::read_rdma_value(hierarchy, path, "rdma.max", device, key);
+      const std::optional<Count> now = read_rdma_file(hierarchy.file(path, "rdma.max"))[device][key];
       if (!now || (written.ours && now != written.ours)) continue;
       const std::string before = written.theirs ? std::to_string(*written.theirs) : "max";
       const Result<> changed =

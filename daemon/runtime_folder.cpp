@@ -37,8 +37,8 @@ Result<> RuntimeFolder::make() {
   if (inotify_add_watch(inotify_.get(), path_.c_str(), IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVE_SELF) < 0) {
     return system_failure("cannot watch {}", path_);
   }
-  pulse_.open(file(kPulseFile));
-  pulse_.beat();
+  heartbeat_.open(file(kHeartbeatFile));
+  heartbeat_.beat();
   return listen_on(file(kShimSocket), SOCK_SEQPACKET)
       .and_then([&](Fd socket) {
         shim_socket_ = std::move(socket);
@@ -55,7 +55,7 @@ void RuntimeFolder::clear_notices() const {
 
 bool RuntimeFolder::is_intact() const {
   const auto exists = [&](const char* name) { return access(fmt::format("{}/{}", path_, name).c_str(), F_OK) == 0; };
-  return std::ranges::all_of(std::array{kLockFile, kPulseFile, kShimSocket, kControlSocket}, exists);
+  return std::ranges::all_of(std::array{kLockFile, kHeartbeatFile, kShimSocket, kControlSocket}, exists);
 }
 
 }  // namespace rdmacg::daemon

@@ -1,8 +1,8 @@
-// The folder through which jobs find the daemon: its lock, its sockets and its pulse.
+// The folder through which jobs find the daemon: its lock, its sockets and its heartbeat.
 #pragma once
 
 #include "base/result.h"
-#include "daemon/io/pulse.h"
+#include "daemon/io/heartbeat.h"
 
 namespace rdmacg::daemon {
 
@@ -20,8 +20,8 @@ class RuntimeFolder {
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string state_log_path() const { return fmt::format("{}/{}", path_, kStateLog); }
-  [[nodiscard]] Pulse& pulse() { return pulse_; }
-  // They listen from the start, so a job that the first survey misses finds us. Each can be taken once.
+  [[nodiscard]] Heartbeat& heartbeat() { return heartbeat_; }
+  // They listen from the start, so a job that the first scan misses finds us. Each can be taken once.
   Fd take_shim_socket() { return std::move(shim_socket_); }
   Fd take_control_socket() { return std::move(control_socket_); }
 
@@ -35,7 +35,7 @@ class RuntimeFolder {
   std::string state_dir_;
   Fd inotify_;
   Fd lock_;
-  Pulse pulse_;
+  Heartbeat heartbeat_;
   Fd shim_socket_;
   Fd control_socket_;
 };

@@ -11,22 +11,14 @@ add_library(rdmacg_model STATIC model/device_use.cpp model/event.cpp model/group
                                 model/node_report.cpp model/peaks.cpp model/timeline.cpp)
 target_link_libraries(rdmacg_model PUBLIC rdmacg_base)
 
-add_library(rdmacg_ledger STATIC ledger/budget.cpp ledger/lease.cpp ledger/peaks.cpp)
-target_link_libraries(rdmacg_ledger PUBLIC rdmacg_protocol)
-
 add_library(rdmacg_policy STATIC policy/automaton.cpp policy/document.cpp policy/fit.cpp policy/labels.cpp policy/limit.cpp
                                  policy/matcher.cpp policy/policy.cpp policy/presets.cpp policy/reader.cpp policy/replay.cpp
                                  policy/run_chain.cpp policy/spelling.cpp policy/typed_limits.cpp policy/warnings.cpp
                                  policy/writer.cpp)
 target_link_libraries(rdmacg_policy PUBLIC rdmacg_base)
 
-add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/kernel_objects.cpp host/mapped_page.cpp
-                               host/mounts.cpp host/pbs_hook.cpp host/ports.cpp host/process.cpp
-                               host/rdma_controller.cpp host/survey.cpp)
-target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount PkgConfig::netlink
-                                                      ${CMAKE_DL_LIBS})
-# The fuzzers link their own in place of these.
-set_source_files_properties(host/kernel_objects.cpp host/survey.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/pbs_hook.cpp host/ports.cpp host/process.cpp)
+target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount ${CMAKE_DL_LIBS})
 
 add_library(rdmacg_causes STATIC causes/findings.cpp causes/request.cpp)
 target_link_libraries(rdmacg_causes PUBLIC rdmacg_host rdmacg_model)

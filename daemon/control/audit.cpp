@@ -4,8 +4,8 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "daemon/devices/resource_tracker.h"
 #include "daemon/groups/tree_walk.h"
-#include "host/kernel_objects.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -19,7 +19,7 @@ struct OurCounts {
   std::set<std::string> with_devx;  // devices on which we rightly count more than the tracker lists
 };
 
-OurCounts count_by_opener(const std::vector<ContextUse>& contexts) {
+OurCounts sum_by_opener(const std::vector<ContextUse>& contexts) {
   OurCounts ours;
   for (const ContextUse& context : contexts) {
     PerResource<Count>& held = ours.held[{context.device->name, context.opener}];
@@ -46,7 +46,7 @@ TrackerAnswer ask_tracker(const host::Hierarchy& hierarchy, const std::vector<st
                           const OurCounts& ours, bool quick) {
   TrackerAnswer tracked;
   for (const std::string& device : devices) {
-    const auto counts = host::count_by_opener(device, !quick);
+    const auto counts = count_by_opener(device, !quick);
     if (!counts) {
       tracked.errors.push_back(counts.error());
       continue;
@@ -74,7 +74,7 @@ void compare_processes(const TrackerAnswer& tracked, const OurCounts& before, co
     const auto was = before.held.find({who.device, who.pid});
     const auto is = after.held.find({who.device, who.pid});
     if (was == before.held.end() || is == after.held.end() || was->second != is->second) continue;
-    for (const Resource resource : host::kListedResources) {
+    for (const Resource resource : kListedResources) {
       const Count ours = is->second[resource];
       if (listed[resource] == ours || (listed[resource] < ours && after.with_devx.contains(who.device))) continue;
       report.mismatches.push_back({who.cgroup, who.pid, who.device, resource, ours, listed[resource]});
@@ -85,7 +85,7 @@ void compare_processes(const TrackerAnswer& tracked, const OurCounts& before, co
   report.errors.insert(report.errors.end(), tracked.errors.begin(), tracked.errors.end());
 }
 
-// No process can avoid the kernel meter, so one that it lacks is a wrong count.
+// For a meter that no process can avoid, one that it lacks is a wrong count.
 void count_as_missed(model::AuditReport& report) {
   for (const model::Unmetered& each : std::exchange(report.unmetered, {})) {
     report.mismatches.push_back({each.cgroup, each.pid, each.device, Resource::hca_handle, 0, 1});
@@ -96,9 +96,9 @@ void count_as_missed(model::AuditReport& report) {
 // reported only where the children's do not explain it.
 class CgroupComparison {
  public:
-  CgroupComparison(const GroupTree& tree, const DeviceList& devices, Meters meters)
-      : tree_(tree), devices_(devices.listed()), meters_(meters), walk_(tree, tree.root()) {
-    meters_.main.sample(tree.root());
+  CgroupComparison(const GroupTree& tree, const DeviceList& devices, Meter& meter, const RdmaController& controller)
+      : tree_(tree), devices_(devices.listed()), meter_(meter), controller_(controller), walk_(tree, tree.root()) {
+    meter_.sample(tree.root());
   }
 
   // False at the end.
@@ -146,21 +146,22 @@ class CgroupComparison {
     constexpr int kReadings = 5;
     std::optional<std::int64_t> difference;
     for (int reading = 1;; ++reading) {
-      const std::optional<Counts> ours = meters_.main.counts(group, device);
-      const std::optional<Counts> kernel = ours ? meters_.backstop.counts(group, device) : std::nullopt;
+      const std::optional<Counts> ours = meter_.counts(group, device);
+      const auto kernel = ours ? controller_.rdma_current(group)[device.name][key] : std::nullopt;
       if (!kernel) return std::nullopt;
-      const model::Mismatch mismatch{group.path, {}, device.name, key, (*ours)[key].current, (*kernel)[key].current};
+      const model::Mismatch mismatch{group.path, {}, device.name, key, (*ours)[key].current, *kernel};
       const auto now = static_cast<std::int64_t>(mismatch.kernel - mismatch.counted);
       if (now == below || now == 0 || difference.value_or(now) != now) return std::nullopt;
       if (reading == kReadings) return mismatch;
       if (reading > 1) difference = now;  // the first is of a sample that may be some slices old
-      meters_.main.sample(group);
+      meter_.sample(group);
     }
   }
 
   const GroupTree& tree_;
   std::vector<const Device*> devices_;
-  Meters meters_;
+  Meter& meter_;
+  const RdmaController& controller_;
   TreeWalk walk_;
   std::vector<Level> path_;
 };
@@ -168,54 +169,57 @@ class CgroupComparison {
 // Its stages, in order, each started by the answer to the one before.
 class Audit : public std::enable_shared_from_this<Audit> {
  public:
-  Audit(const host::Hierarchy& hierarchy, const GroupTree& tree, const DeviceList& devices, Meters meters,
-        Worker& worker, const Call& call)
+  Audit(const host::Hierarchy& hierarchy, const GroupTree& tree, const DeviceList& devices, Meter& meter,
+        const RdmaController& controller, Worker& worker, const Call& call)
       : hierarchy_(hierarchy),
         tree_(tree),
         devices_(devices),
-        meters_(meters),
+        meter_(meter),
+        controller_(controller),
         worker_(worker),
         call_(call),
         quick_(parameter<bool>(call, "quick").value_or(false)) {}
 
-  void ask_meters() {
-    meters_.main.audit(quick_, [self = shared_from_this()](model::AuditReport main) {
-      self->report_ = std::move(main);
-      // The kernel meter misses no process.
-      const bool is_kernel = self->meters_.main.kind() == model::MeterKind::kernel;
-      is_kernel && self->quick_ ? self->compare_with_controller() : self->compare_with_tracker();
+  void ask_meter() {
+    meter_.audit(quick_, [self = shared_from_this()](model::AuditReport known) {
+      self->report_ = std::move(known);
+      // A quick look at the tracker could only find processes that the meter misses.
+      self->quick_ && self->meter_.traits().meters_every_process ? self->compare_with_controller()
+                                                                 : self->compare_with_tracker();
     });
   }
 
  private:
   void compare_with_tracker() {
-    before_ = count_by_opener(meters_.main.contexts(tree_.root()));
+    before_ = sum_by_opener(meter_.contexts(tree_.root()));
     std::vector<std::string> names;
     for (const Device* device : devices_.listed()) names.push_back(device->name);
     const auto self = shared_from_this();
     worker_.post([this, hierarchy = hierarchy_, names] { return ask_tracker(hierarchy, names, before_, quick_); },
                  [self](const TrackerAnswer& tracked) {
-                   self->meters_.main.catch_up([self, tracked] {
-                     const OurCounts after = count_by_opener(self->meters_.main.contexts(self->tree_.root()));
+                   self->meter_.catch_up([self, tracked] {
+                     const OurCounts after = sum_by_opener(self->meter_.contexts(self->tree_.root()));
                      compare_processes(tracked, self->before_, after, self->report_);
-                     if (self->meters_.main.kind() == model::MeterKind::kernel) count_as_missed(self->report_);
+                     if (self->meter_.traits().meters_every_process) count_as_missed(self->report_);
                      self->compare_with_controller();
                    });
                  });
   }
 
   void compare_with_controller() {
-    call_.in_steps([self = shared_from_this(), comparison = CgroupComparison(tree_, devices_, meters_)]() mutable {
-      if (comparison.step(self->report_.mismatches)) return true;
-      self->call_.reply(self->report_);
-      return false;
-    });
+    call_.in_steps(
+        [self = shared_from_this(), comparison = CgroupComparison(tree_, devices_, meter_, controller_)]() mutable {
+          if (comparison.step(self->report_.mismatches)) return true;
+          self->call_.reply(self->report_);
+          return false;
+        });
   }
 
   const host::Hierarchy& hierarchy_;
   const GroupTree& tree_;
   const DeviceList& devices_;
-  Meters meters_;
+  Meter& meter_;
+  const RdmaController& controller_;
   Worker& worker_;
   Call call_;
   bool quick_;
@@ -225,9 +229,9 @@ class Audit : public std::enable_shared_from_this<Audit> {
 
 }  // namespace
 
-void audit(const host::Hierarchy& hierarchy, const GroupTree& tree, const DeviceList& devices, Meters meters,
-           Worker& worker, const Call& call) {
-  std::make_shared<Audit>(hierarchy, tree, devices, meters, worker, call)->ask_meters();
+void audit(const host::Hierarchy& hierarchy, const GroupTree& tree, const DeviceList& devices, Meter& meter,
+           const RdmaController& controller, Worker& worker, const Call& call) {
+  std::make_shared<Audit>(hierarchy, tree, devices, meter, controller, worker, call)->ask_meter();
 }
 
 }  // namespace rdmacg::daemon

@@ -50,6 +50,14 @@ std::optional<std::string> problem_of(const policy::Rule& rule, const Matches& m
 
 }  // namespace
 
+Json metering_of(const Meter& meter, const GroupTree& tree) {
+  const model::MeterTraits traits = meter.traits();
+  return {{"meter", name_of(traits.kind)},
+          {"meters_every_process", traits.meters_every_process},
+          {"counts_gpu_memory", traits.counts_gpu_memory},
+          {"disabled", tree.is_disabled()}};
+}
+
 void describe(model::Description description, const GroupTree& tree, const DeviceList& devices, const Call& call) {
   const std::shared_ptr<const Rulebook> rulebook = tree.rulebook();
   description.policy_fingerprint = rulebook->fingerprint();

@@ -1,5 +1,7 @@
 #include "daemon/control/devices.h"
 
+#include "daemon/control/describe.h"
+
 namespace rdmacg::daemon {
 
 void list_devices(const GroupTree& tree, const DeviceList& devices, const Meter& meter, TableWatch& tables,
@@ -14,15 +16,14 @@ void list_devices(const GroupTree& tree, const DeviceList& devices, const Meter&
       uses->push_back(std::move(use));
     });
   }
-  tables.worker().post(
-      [] { return true; },
-      [uses, call, rest = Json{{"meter", name_of(meter.kind())}, {"disabled", tree.is_disabled()}}](bool /*unused*/) {
-        call.in_steps([uses, rest = Json(rest), list = ListReply(call, "devices")]() mutable {
-          const bool is_done = list.size() == uses->size();
-          is_done ? list.end(rest) : list.add((*uses)[list.size()]);
-          return !is_done;
-        });
-      });
+  tables.worker().post([] { return true; },
+                       [uses, call, rest = metering_of(meter, tree)](bool /*unused*/) {
+                         call.in_steps([uses, rest = Json(rest), list = ListReply(call, "devices")]() mutable {
+                           const bool is_done = list.size() == uses->size();
+                           is_done ? list.end(rest) : list.add((*uses)[list.size()]);
+                           return !is_done;
+                         });
+                       });
 }
 
 }  // namespace rdmacg::daemon

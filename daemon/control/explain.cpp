@@ -1,5 +1,6 @@
 #include "daemon/control/explain.h"
 
+#include "daemon/control/describe.h"
 #include "model/json_fields.h"
 
 namespace rdmacg::daemon {
@@ -25,11 +26,12 @@ ResolvedLimits credited_limits(const Group& group, const GroupRules& rules, cons
 // The limits of a group and of its ancestors on one device, innermost first.
 class Binding {
  public:
-  Binding(const Device& device, Meters meters, Json& list) : device_(device), meters_(meters), list_(list) {}
+  Binding(const Device& device, Meter& meter, const RdmaController& controller, Json& list)
+      : device_(device), meter_(meter), controller_(controller), list_(list) {}
 
   void add(const Group& group, const ResolvedLimits& limits, bool is_target) {
-    const Counts counts = meters_.main.counts(group, device_).value_or(Counts());
-    host::RdmaLimits rdma_max = meters_.backstop.rdma_max(group);
+    const Counts counts = meter_.counts(group, device_).value_or(Counts());
+    RdmaValues rdma_max = controller_.rdma_max(group);
     may_use_reserve_ |= limits.may_use_reserve != nullptr;
     for (const Resource resource : kResources) {
       const auto add_entry = [&](const char* kind, Count value) -> Json& {
@@ -64,18 +66,19 @@ class Binding {
 
  private:
   const Device& device_;
-  Meters meters_;
+  Meter& meter_;
+  const RdmaController& controller_;
   Json& list_;
   bool may_use_reserve_ = false;
 };
 
-Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList& devices, Meters meters,
-                    bool is_for_admin) {
+Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList& devices, Meter& meter,
+                    const RdmaController& controller, bool is_for_admin) {
   Json limits = Json::array();
   Json may_use_reserve = Json::array();
   std::optional<Count> terminate_after;
   for (const Device* device : devices.listed()) {
-    Binding binding(*device, meters, limits);
+    Binding binding(*device, meter, controller, limits);
     for (const Group* each = &group; each != nullptr; each = each->parent) {
       binding.add(*each, credited_limits(*each, tree.rules_of(*each), *device),
                   each == &group || each == group.job_group());
@@ -114,19 +117,20 @@ Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList&
 
 }  // namespace
 
-void explain(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meters meters,
-             const Call& call) {
+void explain(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meter& meter,
+             const RdmaController& controller, const Call& call) {
   std::vector<std::uint64_t> ids;
   for (const Group* group : targets.live_groups(call)) ids.push_back(group->id);
   if (ids.empty()) throw invalid_parameter("cgroup");
-  meters.main.sample(tree.root());
-  call.in_steps([&tree, &devices, meters, ids, is_admin = call.peer.is_admin(), next = std::size_t{0},
+  meter.sample(tree.root());
+  call.in_steps([&tree, &devices, &meter, &controller, ids, is_admin = call.peer.is_admin(), next = std::size_t{0},
                  list = ListReply(call, "cgroups")]() mutable {
     if (next == ids.size()) {
-      list.end({{"meter", name_of(meters.main.kind())}, {"disabled", tree.is_disabled()}});
+      list.end(metering_of(meter, tree));
       return false;
     }
-    if (const Group* group = tree.by_id(ids[next++])) list.add(explanation_of(*group, tree, devices, meters, is_admin));
+    if (const Group* group = tree.by_id(ids[next++]))
+      list.add(explanation_of(*group, tree, devices, meter, controller, is_admin));
     return true;
   });
 }

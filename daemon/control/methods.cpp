@@ -55,14 +55,10 @@ model::Description describe_parts(const ControlParts& parts) {
                                  .policy = from_bytes(parts.policy.place().path),
                                  .hierarchy = parts.hierarchy.name(),
                                  .host = host_name()};
-  for (const Meter* meter : parts.meters.all()) meter->describe(description);
+  parts.meter.describe(description);
   for (const auto& troubles : {parts.history.troubles(), parts.state.troubles(), parts.devices.troubles(),
                                parts.policy.troubles(), parts.off_switch.troubles()}) {
     description.troubles.insert(description.troubles.end(), troubles.begin(), troubles.end());
-  }
-  if (parts.tree.rulebook()->enforces_reserve() && description.meter == model::MeterKind::shim) {
-    description.troubles.push_back({"reserve", "the reserve binds only processes with the shim; any other can take it",
-                                    R"(put "meter": "auto" in the policy, and restart rdmacgd)"});
   }
   return description;
 }
@@ -88,7 +84,7 @@ class Control::Methods {
   explicit Methods(const ControlParts& parts)
       : parts_(parts),
         targets_(parts.hierarchy, parts.tree),
-        changes_(targets_, parts.tree, parts.devices, parts.meters.main, parts.upkeep, parts.policy),
+        changes_(targets_, parts.tree, parts.devices, parts.meter, parts.upkeep, parts.policy),
         server([this](const Call& call) { dispatch(call); }) {}
 
  private:
@@ -128,23 +124,19 @@ class Control::Methods {
   const std::vector<Method> table_{
       {"io.rdmacg.Status", kAnyone, "cgroup job run brief timeline",
        [this](const Call& call) {
-         status(targets_, parts_.tree, parts_.devices, parts_.meters, parts_.timelines, call);
+         status(targets_, parts_.tree, parts_.devices, parts_.meter, parts_.controller, parts_.timelines, call);
        }},
       {"io.rdmacg.ListDevices", kAnyone, "",
-       [this](const Call& call) {
-         list_devices(parts_.tree, parts_.devices, parts_.meters.main, parts_.tables, call);
-       }},
+       [this](const Call& call) { list_devices(parts_.tree, parts_.devices, parts_.meter, parts_.tables, call); }},
       {"io.rdmacg.ListProcesses", kAnyone, "cgroup job",
-       [this](const Call& call) { list_processes(targets_, parts_.tree, parts_.meters.main, call); }},
+       [this](const Call& call) { list_processes(targets_, parts_.tree, parts_.meter, call); }},
       {"io.rdmacg.Set", kRootChanges, "cgroup job device limits save reserve",
        [this](const Call& call) { changes_.set(call); }},
       {"io.rdmacg.Unset", kRootChanges, "cgroup job device keys", [this](const Call& call) { changes_.unset(call); }},
       {"io.rdmacg.Reload", kRootChanges, "",
        [this](const Call& call) { reload(parts_.policy, parts_.tree, parts_.reserves, call); }},
       {"io.rdmacg.PreviewReload", "only root can try a policy", "",
-       [this](const Call& call) {
-         preview_reload(parts_.policy, parts_.tree, parts_.devices, parts_.meters.main, call);
-       }},
+       [this](const Call& call) { preview_reload(parts_.policy, parts_.tree, parts_.devices, parts_.meter, call); }},
       {"io.rdmacg.Label", kRootLabels, "cgroup job sluid labels defaults request raise replace ended",
        [this](const Call& call) {
          label(targets_, parts_.tree, parts_.devices, parts_.upkeep, parts_.runtime_dir, call);
@@ -152,7 +144,9 @@ class Control::Methods {
       {"io.rdmacg.Disable", kRootSwitches, "", [this](const Call& call) { set_disabled(parts_, true, call); }},
       {"io.rdmacg.Enable", kRootSwitches, "", [this](const Call& call) { set_disabled(parts_, false, call); }},
       {"io.rdmacg.Explain", kAnyone, "cgroup job",
-       [this](const Call& call) { explain(targets_, parts_.tree, parts_.devices, parts_.meters, call); }},
+       [this](const Call& call) {
+         explain(targets_, parts_.tree, parts_.devices, parts_.meter, parts_.controller, call);
+       }},
       {"io.rdmacg.ListEvents", kAnyone, "cgroup job pid uid device since before after repeated_after limit",
        [this](const Call& call) { list_events(parts_.recorder, parts_.history, call); }},
       {"io.rdmacg.ListHistory", kAnyone, "cgroup job uid device since before after limit timeline brief",
@@ -161,7 +155,7 @@ class Control::Methods {
        [this](const Call& call) { list_peaks(parts_.history, parts_.tree.rulebook()->policy(), call); }},
       {"io.rdmacg.Audit", "only root can audit the node", "quick",
        [this](const Call& call) {
-         audit(parts_.hierarchy, parts_.tree, parts_.devices, parts_.meters, parts_.worker, call);
+         audit(parts_.hierarchy, parts_.tree, parts_.devices, parts_.meter, parts_.controller, parts_.worker, call);
        }},
       {"io.rdmacg.Describe", kAnyone, "",
        [this](const Call& call) { describe(describe_parts(parts_), parts_.tree, parts_.devices, call); }},

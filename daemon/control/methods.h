@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/events/recorder.h"
+#include "daemon/meters/rdma_controller.h"
 #include "daemon/upkeep/off_switch.h"
 #include "daemon/upkeep/policy_keeper.h"
 #include "daemon/upkeep/reserves.h"
@@ -13,7 +14,8 @@ struct ControlParts {
   const host::Hierarchy& hierarchy;
   const DeviceList& devices;
   GroupTree& tree;
-  Meters meters;
+  Meter& meter;
+  const RdmaController& controller;
   TableWatch& tables;
   const Timelines& timelines;
   Recorder& recorder;

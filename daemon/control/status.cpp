@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "daemon/control/describe.h"
 #include "daemon/groups/tree_walk.h"
 
 namespace rdmacg::daemon {
@@ -14,19 +15,19 @@ constexpr std::size_t kGroupsInPage = 64;
 class SubtreeReport {
  public:
   // With `always`, the top is listed even if it has no limit and no use.
-  SubtreeReport(const GroupTree& tree, std::vector<const Device*> devices, Meters meters, Viewer viewer,
-                const Group& top, bool always)
+  SubtreeReport(const GroupTree& tree, std::vector<const Device*> devices, Meter& meter,
+                const RdmaController& controller, Viewer viewer, const Group& top, bool always)
       : tree_(tree),
         devices_(std::move(devices)),
-        meter_(meters.main),
-        backstop_(meters.backstop),
+        meter_(meter),
+        controller_(controller),
         viewer_(std::move(viewer)),
         always_(always),
         walk_(tree, top),
         effective_(1) {
     for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device));
     for (const Group* each = top.parent; each != nullptr; each = each->parent) {
-      host::RdmaLimits rdma_max = backstop_.rdma_max(*each);
+      RdmaValues rdma_max = controller_.rdma_max(*each);
       for (std::size_t device = 0; device < devices_.size(); ++device) {
         for (const Resource key : policy::kBackstopResources) {
           effective_[0][device][key] = tighter(effective_[0][device][key], rdma_max[devices_[device]->name][key]);
@@ -130,7 +131,7 @@ class SubtreeReport {
   void choose(const Group& group, bool forced) {
     const GroupRules rules = tree_.rules_of(group);
     std::vector<EffectiveLimits>& effective = inherit(walk_.depth());
-    const host::RdmaLimits rdma_max = backstop_.rdma_max(group);
+    const RdmaValues rdma_max = controller_.rdma_max(group);
     std::vector<std::size_t> shown;
     for (std::uint32_t device = 0; device < devices_.size(); ++device) {
       const bool used = meter_.counts(group, *devices_[device]).has_value();
@@ -161,7 +162,7 @@ class SubtreeReport {
   const GroupTree& tree_;
   std::vector<const Device*> devices_;
   const Meter& meter_;
-  const Backstop& backstop_;
+  const RdmaController& controller_;
   Viewer viewer_;
   bool always_;
   TreeWalk walk_;
@@ -189,9 +190,8 @@ std::vector<model::DeviceReport> table_sizes(const DeviceList& devices) {
 
 }  // namespace
 
-void status(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meters meters,
-            const Timelines& timelines, const Call& call) {
-  Meter& meter = meters.main;
+void status(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meter& meter,
+            const RdmaController& controller, const Timelines& timelines, const Call& call) {
   const Timelines* wanted = parameter<bool>(call, "timeline").value_or(false) ? &timelines : nullptr;
   const std::vector<const Group*> named = targets.live_groups(call);
   const auto run = parameter<std::string>(call, "run");
@@ -200,12 +200,14 @@ void status(const Targets& targets, const GroupTree& tree, const DeviceList& dev
   const auto parts = std::make_shared<std::deque<SubtreeReport>>();
   for (const Group* top : run ? tree.find_runs(*run) : named.empty() ? std::vector{&tree.root()} : named) {
     meter.sample(*top);
-    parts->emplace_back(tree, devices_to_report(devices), meters, viewer, *top, run || !named.empty());
+    parts->emplace_back(tree, devices_to_report(devices), meter, controller, viewer, *top, run || !named.empty());
   }
   call.in_steps([parts, &tree, &devices, &meter, brief, wanted, in_pages = call.more,
                  list = ListReply(call, "cgroups")]() mutable {
     const auto rest = [&](const Json& sizes) {
-      return Json{{"devices", sizes}, {"meter", name_of(meter.kind())}, {"disabled", tree.is_disabled()}};
+      Json members = metering_of(meter, tree);
+      members["devices"] = sizes;
+      return members;
     };
     if (parts->empty()) {
       list.end(rest(table_sizes(devices)));

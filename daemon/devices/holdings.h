@@ -27,7 +27,7 @@ struct MeteredProcess {
 // A copy, so that another thread may read it.
 struct DeviceCount {
   Device device;
-  bool has_every_process = false;  // the kernel meter has counted
+  bool has_every_process = false;
   std::vector<MeteredProcess> processes;
 };
 

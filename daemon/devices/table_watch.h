@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "daemon/devices/census.h"
+#include "daemon/devices/unmetered.h"
 #include "daemon/io/worker.h"
 #include "daemon/store/ceilings_file.h"
 
@@ -35,7 +35,7 @@ class TableWatch {
   store::CeilingsByDevice ceilings_;
   std::set<std::pair<std::uint32_t, Resource>> warned_;
   std::function<void(const Device&, const model::DeviceUse&)> listener_;
-  Census census_;  // the worker's
+  UnmeteredCounter unmetered_;  // the worker's
   Worker worker_;
 };
 

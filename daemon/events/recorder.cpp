@@ -13,13 +13,13 @@ Recorder::Recorder(DeviceList& devices, TableWatch& tables, store::History& hist
                              std::erase_if(followers_, [&](const Follower& each) { return !each.tell(event); });
                            },
                        .replay = [&history](const model::Event& event) { history.replay(event); }}),
-      inquiries_(devices, tables, log_, [this] { tick_soon(); }),
+      diagnoses_(devices, tables, log_, [this] { tick_soon(); }),
       timer_(Source::timer([this] {
         if (const auto next = log_.tick()) timer_.fire_within(*next);
       })) {}
 
 Recorder::~Recorder() {
-  inquiries_.finish_now();
+  diagnoses_.finish_now();
   log_.announce_all();
 }
 
@@ -39,13 +39,13 @@ void Recorder::record(Failure failure, const std::vector<Holding>& holdings) {
   tick_soon();
 }
 
-void Recorder::inquire(Failure failure, const Group& group) {
-  inquiries_.add(std::move(failure), group);
+void Recorder::find_cause(Failure failure, const Group& group) {
+  diagnoses_.add(std::move(failure), group);
   tick_soon();
 }
 
 void Recorder::when_stored(Source::Callback callback) {
-  inquiries_.when_done([this, callback = std::move(callback)] {
+  diagnoses_.when_done([this, callback = std::move(callback)] {
     log_.store_all();
     callback();
   });

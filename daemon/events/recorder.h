@@ -1,7 +1,7 @@
 // Takes the meters' failures, and sends their events to the history, the journal and whoever follows them.
 #pragma once
 
-#include "daemon/events/inquiries.h"
+#include "daemon/events/diagnosis_queue.h"
 #include "daemon/store/history.h"
 
 namespace rdmacg::daemon {
@@ -13,14 +13,14 @@ class Recorder {
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder();
 
-  void count_with(std::function<NodeCount()> count) { inquiries_.count_with(std::move(count)); }
+  void count_with(std::function<NodeCount()> count) { diagnoses_.count_with(std::move(count)); }
 
   // For a failure with a breach, a meter calls record_repeat() first. Only if that returns false need it list the
   // holdings below the limit, for record().
   bool record_repeat(const Failure& failure);
   void record(Failure failure, const std::vector<Holding>& holdings);
   // For any other, whose cause is still to be found.
-  void inquire(Failure failure, const Group& group);
+  void find_cause(Failure failure, const Group& group);
 
   // The process has closed a context, so its repeats are unlikely to go on.
   void context_closed(uid_t uid, pid_t pid) { log_.announce(uid, pid); }
@@ -42,7 +42,7 @@ class Recorder {
 
   store::History& history_;
   EventLog log_;
-  Inquiries inquiries_;
+  DiagnosisQueue diagnoses_;
   std::vector<Follower> followers_;
   Source timer_;
 };

@@ -22,7 +22,7 @@ void Poller::drain() {
     const Source::Callback callback = callbacks_.at(event.data.fd);
     forget(event.data.fd);
     callback();
-    pulse_.beat();
+    heartbeat_.beat();
   }
 }
 

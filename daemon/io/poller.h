@@ -5,14 +5,14 @@
 #include <deque>
 
 #include "base/fd.h"
-#include "daemon/io/pulse.h"
+#include "daemon/io/heartbeat.h"
 
 namespace rdmacg::daemon {
 
 class Poller {
  public:
   // Ending thousands of contexts at once takes a while, and is progress.
-  explicit Poller(Pulse& pulse) : pulse_(pulse) {}
+  explicit Poller(Heartbeat& heartbeat) : heartbeat_(heartbeat) {}
 
   // Readable when drain() has something to do.
   [[nodiscard]] int fd() const { return epoll_.get(); }
@@ -26,7 +26,7 @@ class Poller {
  private:
   [[nodiscard]] bool is_watched(int fd) const { return fd >= 0 && fd < std::ssize(callbacks_) && callbacks_[fd]; }
 
-  Pulse& pulse_;
+  Heartbeat& heartbeat_;
   Fd epoll_{epoll_create1(EPOLL_CLOEXEC)};
   std::deque<Source::Callback> callbacks_;  // by descriptor
 };

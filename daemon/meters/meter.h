@@ -4,9 +4,9 @@
 // creates with no daemon on their path. It reports what it refuses, and what fails, to the Recorder.
 #pragma once
 
+#include "daemon/devices/device_list.h"
 #include "daemon/groups/reports.h"
 #include "daemon/io/event_loop.h"
-#include "daemon/meters/backstop.h"
 #include "model/node_report.h"
 
 namespace rdmacg::daemon {
@@ -30,7 +30,8 @@ class Meter {
   Meter& operator=(const Meter&) = delete;
   virtual ~Meter() = default;
 
-  [[nodiscard]] virtual model::MeterKind kind() const { return model::MeterKind::shim; }
+  // What it can do. That can change from one turn of the loop to the next.
+  [[nodiscard]] virtual model::MeterTraits traits() const = 0;
 
   // The group is new, or its limits may have changed. They bind when this returns.
   virtual void apply_limits(const Group& group) = 0;
@@ -57,15 +58,6 @@ class Meter {
   virtual void audit(bool quick, std::function<void(model::AuditReport)> done) = 0;
   // Adds its own figures and troubles.
   virtual void describe(model::Description& description) const = 0;
-};
-
-// What counts on this node.
-struct Meters {
-  Meter& main;               // whose counts are reported
-  const Backstop& backstop;  // the kernel's controller, whose counts audit compares with them
-
-  // Those that are told of limits.
-  [[nodiscard]] std::array<Meter*, 1> all() const { return {&main}; }
 };
 
 }  // namespace rdmacg::daemon

@@ -4,7 +4,7 @@ namespace rdmacg::daemon {
 
 NodeCount count_node(const Meter& meter, const GroupTree& tree, const DeviceList& devices) {
   std::map<const Device*, DeviceCount> counts;
-  for (const Device& device : devices.all()) counts[&device] = {device, meter.kind() == model::MeterKind::kernel};
+  for (const Device& device : devices.all()) counts[&device] = {device, meter.traits().meters_every_process};
   std::map<std::tuple<const Device*, const Group*, pid_t>, std::size_t> places;
   for (const ContextUse& context : meter.contexts(tree.root())) {
     std::vector<MeteredProcess>& processes = counts.at(context.device).processes;

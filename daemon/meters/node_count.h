@@ -1,6 +1,6 @@
 #pragma once
 
-#include "daemon/events/inquiries.h"
+#include "daemon/events/diagnosis_queue.h"
 #include "daemon/meters/meter.h"
 
 namespace rdmacg::daemon {

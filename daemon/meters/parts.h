@@ -2,16 +2,17 @@
 
 #include "daemon/events/recorder.h"
 #include "daemon/meters/meter.h"
+#include "daemon/meters/rdma_controller.h"
 
 namespace rdmacg::daemon {
 
-// What a meter of processes is handed.
+// What a meter is handed.
 struct MeterParts {
   const std::string& runtime_dir;
   const host::Hierarchy& hierarchy;
   DeviceList& devices;
   GroupTree& tree;
-  const Backstop& backstop;
+  const RdmaController& controller;
   Recorder& recorder;
 };
 

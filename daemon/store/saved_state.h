@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/clock.h"
+#include "daemon/ledger/peaks.h"
 #include "host/devices.h"
-#include "ledger/peaks.h"
 #include "model/labels.h"
 #include "model/timeline.h"
 #include "policy/limit.h"

@@ -50,17 +50,15 @@ void take_ending(const Ending& ending, const Ending::Figures& figures, WallTime 
 }  // namespace
 
 std::optional<model::Finished> final_record(const Group& group, GroupTree& tree, const DeviceList& devices,
-                                            Meters meters, const Timelines& timelines) {
+                                            Meter& meter, const Timelines& timelines) {
   if (!group.started) return std::nullopt;
   const GroupRules rules = tree.rules_of(group);
   if (!is_recorded(group, rules)) return std::nullopt;
 
-  Meter& meter = meters.main;
   meter.sample(group);
   model::Finished record{.host = host_name(), .ended = tree.fix_end(group), .group = describe_group(group, rules)};
   model::Timeline timeline = timelines.of(group).value_or(model::Timeline());
   const std::uint32_t life = seconds_between(*group.started, record.ended);
-  host::RdmaLimits rdma_max = meters.backstop.rdma_max(group);
   for (const Device& device : devices.all()) {
     const std::optional<Counts> counts = meter.counts(group, device);
     if (!counts) continue;
@@ -73,8 +71,6 @@ std::optional<model::Finished> final_record(const Group& group, GroupTree& tree,
       usage.held_seconds = model::held_seconds(series, life);
       if (ending != nullptr)
         take_ending(*ending, ending->devices.at(device.id)[resource], *group.started, usage, series);
-      usage.kernel_limit = rdma_max[device.name][resource];
-      usage.effective_limit = tighter(usage.effective_limit, usage.kernel_limit);
       record.group.devices[device.name][resource] = usage;
     }
   }

@@ -8,6 +8,6 @@ namespace rdmacg::daemon {
 
 // What the history keeps of a group that has ended, if anything.
 std::optional<model::Finished> final_record(const Group& group, GroupTree& tree, const DeviceList& devices,
-                                            Meters meters, const Timelines& timelines);
+                                            Meter& meter, const Timelines& timelines);
 
 }  // namespace rdmacg::daemon

@@ -4,12 +4,12 @@
 
 namespace rdmacg::daemon {
 
-Upkeep::Upkeep(CgroupSource& cgroups, int changes_fd, DeviceList& devices, GroupTree& tree, Meters meters,
+Upkeep::Upkeep(CgroupSource& cgroups, int changes_fd, DeviceList& devices, GroupTree& tree, Meter& meter,
                Timelines& timelines, store::History& history)
     : cgroups_(cgroups),
       devices_(devices),
       tree_(tree),
-      meters_(meters),
+      meter_(meter),
       timelines_(timelines),
       history_(history),
       discovery_(cgroups, tree),
@@ -53,25 +53,24 @@ bool Upkeep::step() {
   if (finish_one()) return true;
   const Discovery::Step step = discovery_.step();
   if (step.changed != nullptr) {
-    for (Meter* meter : meters_.all())
-      step.is_first_pass ? meter->tighten_limits(*step.changed) : meter->apply_limits(*step.changed);
+    step.is_first_pass ? meter_.tighten_limits(*step.changed) : meter_.apply_limits(*step.changed);
   }
   return step.worked;
 }
 
 bool Upkeep::finish_one() {
-  meters_.main.take_news();  // a cgroup that has gone may still hold a context
-  if ((is_held_up_ = history_.is_busy() || !meters_.main.has_all_counts())) {
+  meter_.take_news();  // a cgroup that has gone may still hold a context
+  if ((is_held_up_ = history_.is_busy() || !meter_.has_all_counts())) {
     resume_.fire_within(std::chrono::milliseconds(20));
     return false;
   }
   const Group* group = tree_.take_finished();
   if (group == nullptr) return false;
-  if (auto record = final_record(*group, tree_, devices_, meters_, timelines_)) {
+  if (auto record = final_record(*group, tree_, devices_, meter_, timelines_)) {
     record->ended < began_ ? history_.replay(std::move(*record)) : history_.put(std::move(*record));
   }
   timelines_.forget(*group);
-  for (Meter* meter : meters_.all()) meter->forget(*group);
+  meter_.forget(*group);
   cgroups_.unwatch(group->id);
   const std::uint64_t id = group->id;
   tree_.destroy(*group);
@@ -82,7 +81,7 @@ bool Upkeep::finish_one() {
 void Upkeep::catch_up(Source::Callback done) {
   devices_.refresh();
   devices_.when_queried([this, done = std::move(done)] {
-    meters_.main.catch_up([this, done] {
+    meter_.catch_up([this, done] {
       awaiting_idle_.add(done);
       task_.set_enabled(true);
     });
@@ -109,7 +108,7 @@ void Upkeep::when_applied(Source::Callback done) {
 
 void Upkeep::apply_overrides(const Group& group, std::vector<policy::Rule> overrides) {
   tree_.set_overrides(group, std::move(overrides));
-  for (Meter* meter : meters_.all()) meter->apply_limits(group);
+  meter_.apply_limits(group);
 }
 
 }  // namespace rdmacg::daemon

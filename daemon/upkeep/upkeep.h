@@ -1,4 +1,4 @@
-// Carries changes of cgroups, devices and rules to the meters, and the groups that have ended to the history.
+// Carries changes of cgroups, devices and rules to the meter, and the groups that have ended to the history.
 // It works in slices, so that however many cgroups there are, a job's request waits for only one slice.
 #pragma once
 
@@ -13,7 +13,7 @@ namespace rdmacg::daemon {
 class Upkeep {
  public:
   // `changes_fd` is readable when the source may have a change.
-  Upkeep(CgroupSource& cgroups, int changes_fd, DeviceList& devices, GroupTree& tree, Meters meters,
+  Upkeep(CgroupSource& cgroups, int changes_fd, DeviceList& devices, GroupTree& tree, Meter& meter,
          Timelines& timelines, store::History& history);
   Upkeep(const Upkeep&) = delete;
   Upkeep& operator=(const Upkeep&) = delete;
@@ -47,13 +47,13 @@ class Upkeep {
   CgroupSource& cgroups_;
   DeviceList& devices_;
   GroupTree& tree_;
-  Meters meters_;
+  Meter& meter_;
   Timelines& timelines_;
   store::History& history_;
   Discovery discovery_;
   std::uint64_t devices_version_;
   WallTime began_ = wall_time();
-  bool is_held_up_ = false;  // by the history
+  bool is_held_up_ = false;  // ended groups must wait: the history is busy, or the meter lacks some of their counts
   std::vector<Source::Callback> awaiting_rules_;
   Waiters awaiting_idle_{std::chrono::seconds(2)};
   Source changes_;

@@ -99,27 +99,6 @@ ProcessLimit Process::locked_memory() const {
   return limit;
 }
 
-std::vector<std::uint64_t> Process::tags_of(int fd) const {
-  const std::string locks = read_file(fmt::format("fdinfo/{}", fd), folder(), 128 * kMaxTagsOfContext).value_or("");
-  std::vector<std::uint64_t> tags;
-  for (const std::string_view line : split(locks, "\n")) {
-    const auto range = parse_tags(line);
-    if (!range || tags.size() >= kMaxTagsOfContext) continue;
-    for (std::uint64_t tag = range->first; tag <= range->last; ++tag) tags.push_back(tag);
-  }
-  return tags;
-}
-
-// "1: OFDLCK ADVISORY  READ -1 00:05:123 4711 4711"
-std::optional<TagRange> parse_tags(std::string_view line) {
-  if (!contains(line, " OFDLCK ") || contains(line, "->")) return std::nullopt;
-  const auto words = split(line, " \t");
-  const auto first = parse_number<std::uint64_t>(words[words.size() - 2]);
-  const auto last = parse_number<std::uint64_t>(words.back());
-  if (!first || !last || *last - *first > kMaxTagsOfContext) return std::nullopt;
-  return TagRange{*first, *last};
-}
-
 int own_descriptors() {
   static Fd folder;
   if (!folder) folder = Fd(open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC));

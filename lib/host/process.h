@@ -52,9 +52,6 @@ class Process {
   // Without the use, which can take long to count.
   [[nodiscard]] ProcessLimit descriptors() const { return limit_named("Max open files"); }
 
-  // The bytes that descriptor `fd` has open-file locks on.
-  [[nodiscard]] std::vector<std::uint64_t> tags_of(int fd) const;
-
  private:
   Process(pid_t pid, Fd folder) : pid_(pid), folder_(std::move(folder)) {}
 
@@ -67,16 +64,6 @@ class Process {
   mutable Fd command_file_;
   mutable Fd cgroup_file_;
 };
-
-// Neighbouring tags of one context merge into one lock. A context gets a further tag each time it is imported.
-struct TagRange {
-  std::uint64_t first;
-  std::uint64_t last;
-};
-inline constexpr std::size_t kMaxTagsOfContext = 256;
-
-// From a line in the form of /proc/locks. Empty if the lock cannot be tags.
-std::optional<TagRange> parse_tags(std::string_view line);
 
 // /proc/self/fd, kept open to shorten lookups. For one thread only.
 int own_descriptors();

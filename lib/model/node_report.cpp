@@ -88,6 +88,8 @@ void to_json(Json& json, const Description& description) {
           {"contexts", description.contexts},
           {"shim_requests", description.shim_requests},
           {"meter", name_of(description.meter)},
+          {"meters_every_process", description.meters_every_process},
+          {"counts_gpu_memory", description.counts_gpu_memory},
           {"meter_wanted", description.meter_wanted},
           {"meter_problem", or_null(description.meter_problem)},
           {"meter_gates", or_null(description.meter_gates)},
@@ -113,6 +115,8 @@ void from_json(const Json& json, Description& description) {
                  json.at("shim_requests")};
   json.at("rules").get_to(description.rules);
   if (text_field(json, "meter") == name_of(MeterKind::kernel)) description.meter = MeterKind::kernel;
+  description.meters_every_process = json.value("meters_every_process", false);
+  description.counts_gpu_memory = json.value("counts_gpu_memory", false);
   description.meter_wanted = json.value("meter_wanted", "shim");
   description.meter_problem = text_field(json, "meter_problem");
   description.meter_gates = text_field(json, "meter_gates");
@@ -120,12 +124,8 @@ void from_json(const Json& json, Description& description) {
   description.lost_records = json.value("lost_records", Count{0});
   description.host = text_field(json, "host");
   description.is_disabled = json.value("disabled", false);
-  for (const Json& each : json.value("troubles", Json::array())) {
+  for (const Json& each : json.at("troubles")) {
     description.troubles.push_back({each.at("subject"), each.at("message"), each.at("remedy")});
-  }
-  // Release 0.1.0 has only these, and all are about its files.
-  for (const Json& problem : json.contains("troubles") ? Json::array() : json.at("problems")) {
-    description.troubles.push_back({"storage", problem, "free some space, or move a damaged file away"});
   }
 }
 

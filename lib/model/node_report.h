@@ -79,6 +79,13 @@ enum class MeterKind { shim, kernel };
 
 constexpr const char* name_of(MeterKind kind) { return kind == MeterKind::kernel ? "kernel" : "shim"; }
 
+// What a meter can do. Decide by these facts; its kind is only to be printed.
+struct MeterTraits {
+  MeterKind kind = MeterKind::shim;
+  bool meters_every_process = false;  // and not only those that load the shim
+  bool counts_gpu_memory = false;     // in mr_mem, which else has only the host's
+};
+
 struct Description {
   std::string version;
   pid_t pid = 0;
@@ -92,6 +99,8 @@ struct Description {
   std::vector<RuleReport> rules;
   std::vector<Trouble> troubles;
   MeterKind meter = MeterKind::shim;  // the one in charge
+  bool meters_every_process = false;  // as in MeterTraits
+  bool counts_gpu_memory = false;
   std::string meter_wanted = "shim";  // as the policy has it
   std::string meter_problem;          // why the kernel meter is wanted and not running
   std::string meter_gates;            // how its gates are attached; empty while they are not

@@ -1,5 +1,5 @@
 // The memory that a job and the daemon share for one device context, and the shim's half of the
-// lease protocol (docs/architecture.md). The daemon's half is in ledger/lease.cpp.
+// lease protocol (docs/architecture.md). The daemon's half is in daemon/ledger/lease.cpp.
 #pragma once
 
 #include <atomic>

@@ -28,7 +28,8 @@ inline constexpr const char* kDisabledFlag = "disabled";
 inline constexpr const char* kDisabledEnding = ".disabled";
 // The daemon sets this file's modification time to the present while it is working through requests, at least ten
 // times a second. A shim that has no answer yet can thus tell a busy daemon from one that is stopped or wedged.
-inline constexpr const char* kPulseFile = "pulse";
+// Running jobs know it by this name.
+inline constexpr const char* kHeartbeatFile = "pulse";
 
 // Set-uid programs ignore the variable.
 inline const char* runtime_dir() {
@@ -41,7 +42,7 @@ inline constexpr std::size_t kMaxDeviceName = 64;
 
 enum class RequestType : std::uint32_t {
   open = 1,  // makes the account, then is an ask
-  opened,    // carries the context's lifeline, if there is one; has no reply
+  opened,    // carries the context's close notifier, if there is one; has no reply
   ask,       // for credit up to `tickets`
   failed,    // the kernel rejected a create of `amounts` with `error`; followed by an Attempt, from a shim that has one
   gave_up,   // the last request timed out, so there may be accounts that the daemon has not seen

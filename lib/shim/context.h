@@ -68,7 +68,7 @@ class Context {
 
   // The daemon has this account, as far as we know.
   std::atomic<bool> enrolled{false};
-  // The kernel has made the context, so a lifeline can be made from it.
+  // The kernel has made the context, so a close notifier can be made from it.
   bool established = false;
   // One that has ended, until this one is kept or discarded. Closing it fits in the wait for the daemon.
   Context* predecessor = nullptr;

@@ -74,7 +74,7 @@ void clear_slot(Entry* entry) {
   if (Slot* slot = find_slot(entry->fd())) slot->compare_exchange_strong(entry, nullptr);
 }
 
-// A daemon without a lifeline for this context learns of its end from the page.
+// A daemon without a close notifier for this context learns of its end from the page.
 void mark_ended(Context& context) {
   for (const Resource resource : kResources) {
     context.counters().of[resource].held = 0;

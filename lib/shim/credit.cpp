@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "protocol/lifeline.h"
+#include "protocol/close_notifier.h"
 #include "shim/command.h"
 #include "shim/daemon_link.h"
 #include "shim/notice.h"
@@ -147,10 +147,10 @@ void report_opened(Context& context, const VerbsIoctl& call) {
   if (context.established) told_of_open = false;
   if (!context.enrolled) return;
   const auto send = [&](void* command) { return call.next(call.fd, RDMA_VERBS_IOCTL, command); };
-  const int lifeline = context.established ? make_lifeline(call.header->driver_id, send) : -1;
-  tell_daemon(context.request(RequestType::opened), lifeline);
+  const int close_notifier = context.established ? make_close_notifier(call.header->driver_id, send) : -1;
+  tell_daemon(context.request(RequestType::opened), close_notifier);
   // Holding it would block the removal of the device for as long as the process lives.
-  if (lifeline >= 0) close_fd(lifeline);
+  if (close_notifier >= 0) close_fd(close_notifier);
 }
 
 void report_failure(Context& context, const VerbsIoctl& call, const Amounts& amounts) {

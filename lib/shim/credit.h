@@ -16,7 +16,7 @@ inline constinit std::atomic<Count> refusal_streak{0};
 // Whether a context that cannot have an account may be used all the same.
 [[nodiscard, gnu::cold, gnu::noinline]] bool allow_without_account();
 
-// Tells the daemon how an open ended, with a lifeline if it succeeded.
+// Tells the daemon how an open ended, with a close notifier if it succeeded.
 void report_opened(Context& context, const VerbsIoctl& call);
 
 // Has the daemon record a create that the kernel rejected, and settles the errno that the job sees.

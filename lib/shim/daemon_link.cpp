@@ -15,14 +15,14 @@
 namespace rdmacg::shim {
 namespace {
 
-// How often a waiting thread looks at the daemon's pulse and at its own signals.
+// How often a waiting thread looks at the daemon's heartbeat and at its own signals.
 constexpr long kSliceNs = 200'000'000;
 constexpr long kFirstRetryNs = 10'000'000;
 
 enum class Outage {
   none,
-  unreachable,  // Connecting failed. Each request tries once, and waits only if the pulse has changed since.
-  hopeless,     // Connecting failed for the longest wait, in spite of a pulse. Each request tries once.
+  unreachable,  // Connecting failed. Each request tries once, and waits only if the heartbeat has changed since.
+  hopeless,     // Connecting failed for the longest wait, in spite of a heartbeat. Each request tries once.
   silent,       // A request went unanswered. Nothing is sent until its connection becomes readable.
 };
 
@@ -32,7 +32,7 @@ struct Link {
   int owner = 0;
   std::uint64_t cookie = 0;
   Outage outage = Outage::none;
-  Pulse pulse_at_outage = kNoPulse;
+  Heartbeat heartbeat_at_outage = kNoHeartbeat;
 
   // A thread gives up its turn to handle a signal, and may never come back. Requests are numbered so
   // that the next thread can take that reply out of the way, and park it for its owner.
@@ -152,7 +152,7 @@ class Exchange {
     forget_if_closed();
     send_request({.type = RequestType::gave_up}, {}, -1);
     the_link.outage = Outage::silent;
-    the_link.pulse_at_outage = read_pulse();
+    the_link.heartbeat_at_outage = read_heartbeat();
     return ETIMEDOUT;
   }
 
@@ -171,12 +171,12 @@ class Exchange {
   }
 
   int pause_or_give_up(int error) {
-    // A socket that nobody serves means a restart, a full backlog a busy daemon, and a pulse without
+    // A socket that nobody serves means a restart, a full backlog a busy daemon, and a heartbeat without
     // a socket a daemon that is starting.
     const bool has_socket = error == ECONNREFUSED || error == EAGAIN;
-    const Pulse pulse = read_pulse();
-    const bool may_return = has_socket || (error == ENOENT && pulse != kNoPulse);
-    if (may_return && the_link.outage == Outage::unreachable && pulse != the_link.pulse_at_outage) {
+    const Heartbeat heartbeat = read_heartbeat();
+    const bool may_return = has_socket || (error == ENOENT && heartbeat != kNoHeartbeat);
+    if (may_return && the_link.outage == Outage::unreachable && heartbeat != the_link.heartbeat_at_outage) {
       the_link.outage = Outage::none;
     }
     if (may_return && the_link.outage == Outage::none && !has_flag(kDisabledFlag) && patience_.lasts()) {
@@ -187,7 +187,7 @@ class Exchange {
     if (the_link.outage != Outage::hopeless) {
       the_link.outage = patience_.has_waited_longest() ? Outage::hopeless : Outage::unreachable;
     }
-    the_link.pulse_at_outage = pulse;
+    the_link.heartbeat_at_outage = heartbeat;
     return has_socket ? ETIMEDOUT : error;
   }
 

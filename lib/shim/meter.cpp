@@ -119,7 +119,7 @@ int open_context(VerbsIoctl call) {
   commit(context->counters(), charge);
   context->established = true;
   report_opened(*context, call);
-  // A daemon that started just now may have finished its survey before this context existed.
+  // A daemon that started just now may have finished its scan before this context existed.
   if (!context->enrolled) static_cast<void>(obtain_credit(*context, call, {}, {}));
   keep_context(*context);
   return result;

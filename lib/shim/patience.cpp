@@ -18,21 +18,21 @@ std::int64_t now_ns() {
 
 }  // namespace
 
-Pulse read_pulse() {
-  const sockaddr_un file = runtime_file(kPulseFile);
+Heartbeat read_heartbeat() {
+  const sockaddr_un file = runtime_file(kHeartbeatFile);
   FileStatus status{};
-  if (syscall(SYS_newfstatat, AT_FDCWD, file.sun_path, &status, 0) != 0) return kNoPulse;
+  if (syscall(SYS_newfstatat, AT_FDCWD, file.sun_path, &status, 0) != 0) return kNoHeartbeat;
   return static_cast<std::uint32_t>(status.st_mtim.tv_sec) * kSecondNs + status.st_mtim.tv_nsec;
 }
 
 bool Patience::lasts() {
-  // The clock is read first, so that a thread that is preempted here cannot judge by an old pulse.
+  // The clock is read first, so that a thread that is preempted here cannot judge by an old heartbeat.
   checked_ns_ = now_ns();
-  const Pulse pulse = read_pulse();
+  const Heartbeat heartbeat = read_heartbeat();
   if (!started_) started_ns_ = checked_ns_;
-  if (!started_ || pulse != pulse_) changed_ns_ = now_ns();
+  if (!started_ || heartbeat != heartbeat_) changed_ns_ = now_ns();
   started_ = true;
-  pulse_ = pulse;
+  heartbeat_ = heartbeat;
   return checked_ns_ - changed_ns_ < kLongestSilenceNs && !has_waited_longest();
 }
 

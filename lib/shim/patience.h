@@ -5,14 +5,14 @@
 
 namespace rdmacg::shim {
 
-// The modification time of kPulseFile. Only a change means anything, so the clock may be set at will.
-using Pulse = std::int64_t;
-inline constexpr Pulse kNoPulse = -1;
+// The modification time of kHeartbeatFile. Only a change means anything, so the clock may be set at will.
+using Heartbeat = std::int64_t;
+inline constexpr Heartbeat kNoHeartbeat = -1;
 
 // Needs no descriptor.
-Pulse read_pulse();
+Heartbeat read_heartbeat();
 
-// The wait for one answer. It ends when the pulse has not changed for two seconds, or after a minute.
+// The wait for one answer. It ends when the heartbeat has not changed for two seconds, or after a minute.
 // It starts at the first call of lasts(), so a prompt answer costs nothing.
 class Patience {
  public:
@@ -21,7 +21,7 @@ class Patience {
 
  private:
   bool started_ = false;
-  Pulse pulse_ = kNoPulse;
+  Heartbeat heartbeat_ = kNoHeartbeat;
   std::int64_t started_ns_ = 0;
   std::int64_t changed_ns_ = 0;
   std::int64_t checked_ns_ = 0;

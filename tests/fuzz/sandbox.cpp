@@ -7,18 +7,18 @@
 
 #include "base/text.h"
 #include "base/unix_socket.h"
+#include "daemon/devices/process_scan.h"
+#include "daemon/devices/resource_tracker.h"
 #include "daemon/io/log.h"
-#include "host/kernel_objects.h"
-#include "host/survey.h"
 
 // The linker takes these in place of the real ones, which would reach the host's journal, its
 // processes and its adapters.
 ibv_device** ibv_get_device_list(int* /*count*/) { return nullptr; }
 
-namespace rdmacg::host {
+namespace rdmacg::daemon {
 
-Survey survey_processes(const std::set<dev_t>& /*devices*/, const std::set<std::uint64_t>& /*asked*/,
-                        const std::function<void()>& /*on_progress*/) {
+ProcessScan scan_processes(const std::set<dev_t>& /*devices*/, const std::set<std::uint64_t>& /*asked*/,
+                           const std::function<void()>& /*on_progress*/) {
   return {};
 }
 Result<PerResource<Count>> count_tracked(const std::string& /*device*/) { return {}; }
@@ -27,14 +27,10 @@ Result<Owners> list_owners(const std::string& /*device*/, Resource /*resource*/,
                            std::chrono::steady_clock::time_point /*deadline*/) {
   return {};
 }
-Survey survey_only(const std::set<pid_t>& /*pids*/, const std::set<dev_t>& /*devices*/) { return {}; }
+ProcessScan scan_only(const std::set<pid_t>& /*pids*/, const std::set<dev_t>& /*devices*/) { return {}; }
 Result<std::map<pid_t, PerResource<Count>>> count_by_opener(const std::string& /*device*/, bool /*with_objects*/) {
   return {};
 }
-
-}  // namespace rdmacg::host
-
-namespace rdmacg::daemon {
 
 // The event loop logs an exception that nothing else caught as an error.
 void log(int priority, std::string_view message, const std::map<std::string, std::string>& /*fields*/) {

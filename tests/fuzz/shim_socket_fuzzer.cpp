@@ -41,7 +41,7 @@ class Job {
       case 2:
         return reconnect();
       case 3:
-        lifeline_ = {};
+        close_notifier_ = {};
         return;
       case 4:
         return read_replies();
@@ -114,7 +114,7 @@ class Job {
     if (passed != 7) return post(bytes, passed == 6 ? device_.get() : -1);
     std::array<int, 2> ends{};
     require(pipe2(ends.data(), O_CLOEXEC) == 0, "no descriptors have leaked");
-    lifeline_ = Fd(ends[0]);
+    close_notifier_ = Fd(ends[0]);
     post(bytes, Fd(ends[1]).get());
   }
 
@@ -157,7 +157,7 @@ class Job {
   Fd file_{memfd_create(kPageName, MFD_CLOEXEC | MFD_ALLOW_SEALING)};
   Fd device_{::open("/dev/zero", O_RDONLY | O_CLOEXEC)};
   Fd socket_;
-  Fd lifeline_;
+  Fd close_notifier_;
   AccountPage* page_ = nullptr;
 };
 

@@ -213,9 +213,9 @@ TEST_F(Misbehaving, AnotherJobsAccountCannotBeTakenUsedOrEnded) {
   Connection& connection = keep(shim_socket());
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe2(ends.data(), O_CLOEXEC), 0);
-  const Fd dead_lifeline(ends[0]);
+  const Fd dead_close_notifier(ends[0]);
   close(ends[1]);
-  connection.send(bytes_of(bystanders_request(RequestType::opened)), {dead_lifeline.get()});
+  connection.send(bytes_of(bystanders_request(RequestType::opened)), {dead_close_notifier.get()});
   EXPECT_EQ(connection.exchange(bystanders_request(RequestType::ask)).verdict, Verdict::unknown);
   EXPECT_EQ(connection.exchange(bystanders_request(RequestType::failed)).verdict, Verdict::unknown);
 }

@@ -82,7 +82,7 @@ TEST_F(Footprint, ContextsThatOutliveTheirDescriptorsStayChargedAndTakeNoDescrip
 
 TEST_F(Footprint, AContextIsNotTaggedInACrowd) {
   MockDaemon daemon;
-  daemon.start_pulse();
+  daemon.start_heartbeat();
   daemon.bind();
   daemon.listen();
   Puppet job = job_of(daemon.runtime_dir());

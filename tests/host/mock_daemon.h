@@ -1,4 +1,4 @@
-// A daemon's runtime folder, in which the test itself accepts, answers and beats the pulse.
+// A daemon's runtime folder, in which the test itself accepts, answers and beats the heartbeat.
 #pragma once
 
 #include <fcntl.h>
@@ -34,10 +34,10 @@ class MockDaemon {
   }
 
   // The times lie in the past and run backwards, since only a change may count.
-  void start_pulse() {
-    const std::string path = runtime_dir() + "/" + kPulseFile;
+  void start_heartbeat() {
+    const std::string path = runtime_dir() + "/" + kHeartbeatFile;
     write_file(path, "");
-    pulse_ = std::jthread([this, path](const std::stop_token& stop) {
+    heartbeat_ = std::jthread([this, path](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
         const time_t second = --second_;
         const std::array times{timespec{second, 0}, timespec{second, 0}};
@@ -46,7 +46,7 @@ class MockDaemon {
       }
     });
   }
-  void stop_pulse() { pulse_ = {}; }
+  void stop_heartbeat() { heartbeat_ = {}; }
 
   Request receive() {
     Request request;
@@ -72,7 +72,7 @@ class MockDaemon {
   Fd socket_{socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
   Fd client_;
   time_t second_ = 1'000'000;
-  std::jthread pulse_;
+  std::jthread heartbeat_;
 };
 
 }  // namespace rdmacg::test

@@ -8,9 +8,9 @@ namespace {
 
 class SlowDaemon : public testing::Test {
  protected:
-  SlowDaemon() { daemon_.start_pulse(); }
+  SlowDaemon() { daemon_.start_heartbeat(); }
 
-  // Longer than a shim waits for a daemon that has no pulse.
+  // Longer than a shim waits for a daemon that has no heartbeat.
   static void be_slow() { std::this_thread::sleep_for(std::chrono::seconds(3)); }
 
   // Returns once the job waits for the answer to its open.
@@ -72,25 +72,25 @@ TEST_F(SlowDaemon, IsAwaitedWhileItsBacklogIsFull) {
   expect_a_refusal_to_hold();
 }
 
-TEST_F(SlowDaemon, IsAwaitedAgainWhenItsPulseReturns) {
-  daemon_.stop_pulse();
+TEST_F(SlowDaemon, IsAwaitedAgainWhenItsHeartbeatReturns) {
+  daemon_.stop_heartbeat();
   daemon_.bind();
   EXPECT_EQ(job_("open rxe0"), done());
-  daemon_.start_pulse();
+  daemon_.start_heartbeat();
   job_.write_line("open rxe0");
   be_slow();
   daemon_.listen();
   expect_a_refusal_to_hold();
 }
 
-TEST_F(SlowDaemon, IsLostWhenItsPulseStops) {
+TEST_F(SlowDaemon, IsLostWhenItsHeartbeatStops) {
   take_open();
-  daemon_.stop_pulse();
+  daemon_.stop_heartbeat();
   EXPECT_EQ(daemon_.receive().type, RequestType::gave_up);
   EXPECT_EQ(job_.answer(), done());
 }
 
-TEST_F(SlowDaemon, IsLostAfterAMinuteInSpiteOfItsPulse) {
+TEST_F(SlowDaemon, IsLostAfterAMinuteInSpiteOfItsHeartbeat) {
   take_open();
   EXPECT_EQ(job_.answer(), done());
   EXPECT_EQ(daemon_.receive().type, RequestType::gave_up);

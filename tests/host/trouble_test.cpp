@@ -122,7 +122,7 @@ TEST_F(Trouble, LocksOnOtherFilesAreNotKept) {
   };
   start_daemon();
   const long usual = peak_kibibytes();
-  // An account that was closed in the daemon's absence makes the survey read every lock.
+  // An account that was closed in the daemon's absence makes the scan read every lock.
   Puppet job = open_job();
   daemon_.stop();
   job.must("close");

@@ -17,7 +17,7 @@
 #include <fstream>
 #include <thread>
 
-#include "protocol/lifeline.h"
+#include "protocol/close_notifier.h"
 #include "tests/puppet/puppet.h"
 
 namespace rdmacg::puppet {
@@ -50,10 +50,10 @@ Answer fork_while_creating(const Words& words) {
   return answer;
 }
 
-// Without libibverbs: a lifeline's command has the same shape.
+// Without libibverbs: a close notifier's command has the same shape.
 template <typename Send>
 bool allocate_pd(std::uint32_t driver, const Send& send) {
-  return rdmacg::make_lifeline(driver, [&](void* command) {
+  return rdmacg::make_close_notifier(driver, [&](void* command) {
            static_cast<ib_uverbs_ioctl_hdr*>(command)->attrs[0].data = IB_USER_VERBS_CMD_ALLOC_PD;
            return send(context->verbs()->cmd_fd, command);
          }) >= 0;

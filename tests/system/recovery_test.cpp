@@ -36,7 +36,7 @@ TEST_P(EachLoss, LeavesCountsLimitsPeaksAndRefusalsAsTheyWere) {
   EXPECT_EQ(daemon_.usage("/test/job", "rxe0", "mr"),
             (Json{{"current", 0}, {"peak", 2}, {"limit", 2}, {"effective_limit", 2}, {"refused", 1}, {"created", 2}}));
   EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(3));
-  // Only a new lifeline can tell of this.
+  // Only a new close notifier can tell of this.
   idle.must("free hca_handle");
   EXPECT_TRUE(holds("/test/job", {1, 4}));
 }

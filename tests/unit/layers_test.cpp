@@ -10,8 +10,8 @@ namespace rdmacg {
 namespace {
 
 // Each may include only those before it.
-constexpr std::array<std::string_view, 8> kFolders{"io",     "store",  "devices", "groups",
-                                                   "events", "meters", "upkeep",  "control"};
+constexpr std::array<std::string_view, 9> kFolders{"ledger", "io",     "store",  "devices", "groups",
+                                                   "events", "meters", "upkeep", "control"};
 
 TEST(Layers, AFolderIncludesOnlyThoseBeforeItAndOnlyTwoKnowJson) {
   std::size_t includes = 0;

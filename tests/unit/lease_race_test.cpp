@@ -5,7 +5,7 @@
 #include <mutex>
 #include <thread>
 
-#include "ledger/lease.h"
+#include "daemon/ledger/lease.h"
 
 namespace rdmacg::ledger {
 namespace {

@@ -1,4 +1,4 @@
-#include "ledger/lease.h"
+#include "daemon/ledger/lease.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

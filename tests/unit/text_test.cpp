@@ -1,6 +1,7 @@
 // Text helpers, and the parsers of what the kernel prints.
 #include "base/text.h"
 
+#include "daemon/devices/process_scan.h"
 #include "host/cgroups.h"
 #include "property.h"
 
@@ -94,7 +95,7 @@ TEST(Host, CpuListsAreCounted) {
 
 TEST(Host, TagsAreTheBytesOfHeldOpenFileLocks) {
   const auto tags = [](const char* line) {
-    const auto range = host::parse_tags(line);
+    const auto range = daemon::parse_tags(line);
     return range ? fmt::format("{}-{}", range->first, range->last) : "none";
   };
   EXPECT_EQ(tags("1: POSIX  ADVISORY  WRITE 812 08:01:77 5 5"), "none");

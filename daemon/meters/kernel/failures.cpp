@@ -47,7 +47,7 @@ KernelFailures::KernelFailures(std::shared_ptr<const Loaded> loaded, NodeMap& no
       nodes_(nodes),
       origins_(origins),
       tree_(parts.tree),
-      backstop_(parts.backstop),
+      controller_(parts.controller),
       recorder_(parts.recorder) {
   bpf::Shared& shared = loaded_.shared();
   for (std::size_t word = 0; word < std::size(shared.report_slots); ++word) {
@@ -114,7 +114,7 @@ void KernelFailures::take(std::uint32_t slot, Holdings& holdings) {
 }
 
 void KernelFailures::record(Failure failure, const bpf::Report& report, Holdings& holdings) {
-  if (!failure.breach) return recorder_.inquire(std::move(failure), *nodes_.at(report.leaf)->group);
+  if (!failure.breach) return recorder_.find_cause(std::move(failure), *nodes_.at(report.leaf)->group);
   if (recorder_.record_repeat(failure)) return;
   const NodeMap::Binding* top = failure.age > kHoldersLast ? nullptr : nodes_.at(report.node);
   const auto [held, is_new] = holdings.try_emplace({top, failure.resource, loaded_.node(report.leaf).first_opened});
@@ -179,10 +179,10 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
 // A process that is refused often ends at once, and then only our peaks show that its cgroup was full.
 std::optional<model::Breach> KernelFailures::full_rdma_max(const Failure& failure, const NodeMap::Binding& leaf) const {
   const Resource key = controller_key(failure.resource);
-  if (auto breach = backstop_.limit_met_by(failure.pid, *leaf.device, key)) return breach;
+  if (auto breach = controller_.limit_met_by(failure.pid, *leaf.device, key)) return breach;
   for (const NodeMap::Binding* each = &leaf; each != nullptr; each = nodes_.at(loaded_.node(each->slot).parent)) {
     const bpf::Node& node = loaded_.node(each->slot);
-    std::optional<model::Breach> breach = backstop_.limit_of(*each->group, *leaf.device, key);
+    std::optional<model::Breach> breach = controller_.limit_of(*each->group, *leaf.device, key);
     if (!breach || count_of(node.of[index_of(key)].peak) < breach->limit) continue;
     breach->held = breach->limit;
     return breach;

@@ -55,7 +55,7 @@ class KernelFailures {
   NodeMap& nodes_;
   const Origins& origins_;
   const GroupTree& tree_;
-  const Backstop& backstop_;
+  const RdmaController& controller_;
   Recorder& recorder_;
   Taken taken_;
   std::set<std::uint32_t> held_back_;

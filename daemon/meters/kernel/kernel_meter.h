@@ -35,7 +35,9 @@ class KernelMeter final : public Meter {
   [[nodiscard]] std::optional<model::Breach> tightest_limit(const Group& group, const Device& device,
                                                             Resource resource) const;
 
-  [[nodiscard]] model::MeterKind kind() const override { return model::MeterKind::kernel; }
+  [[nodiscard]] model::MeterTraits traits() const override {
+    return {.kind = model::MeterKind::kernel, .meters_every_process = true};
+  }
   void apply_limits(const Group& group) override { apply(group, false); }
   void tighten_limits(const Group& group) override { apply(group, true); }
   void forget(const Group& group) override;

@@ -1,8 +1,8 @@
 #include "daemon/meters/kernel/recounter.h"
 
+#include "daemon/devices/resource_tracker.h"
 #include "daemon/io/log.h"
 #include "daemon/meters/kernel/units.h"
-#include "host/kernel_objects.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -14,7 +14,7 @@ bool knows_every_context(const Loaded& loaded) {
     if (!is_alive(account.holder)) return false;
     ++contexts;
   }
-  return host::count_contexts() == contexts;
+  return count_contexts() == contexts;
 }
 
 }  // namespace

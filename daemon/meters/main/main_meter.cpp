@@ -11,7 +11,7 @@ constexpr const char* kNoDevice = "there is no RDMA device to try it on";
 }  // namespace
 
 MainMeter::MainMeter(const MeterParts& parts, store::StateLog& state, const store::SavedState& saved, Worker& worker,
-                     Pulse& pulse)
+                     Heartbeat& heartbeat)
     : parts_(parts),
       state_(state),
       choice_(parts.tree.rulebook()->policy().meter()),
@@ -22,9 +22,9 @@ MainMeter::MainMeter(const MeterParts& parts, store::StateLog& state, const stor
           review_.fire_within({});
         }
       }) {
-  start(pulse);
+  start(heartbeat);
   const bool is_covered = kernel_ && (kernel_->has_adopted_all() || loader::has_older_meter(parts_.runtime_dir));
-  shim_ = std::make_unique<ShimMeter>(parts, is_covered ? kernel_.get() : nullptr, state, saved, worker, pulse);
+  shim_ = std::make_unique<ShimMeter>(parts, is_covered ? kernel_.get() : nullptr, state, saved, worker, heartbeat);
   if (lock_ && !kernel_) retire_older();
   has_remains_ = !loader::list_remains(parts_.runtime_dir).empty() || awaits_older();
   if (has_remains_) review_.fire_within({});
@@ -34,14 +34,14 @@ bool MainMeter::awaits_older() const {
   return kernel_ && may_have_older_ && loader::has_older_meter(parts_.runtime_dir);
 }
 
-void MainMeter::start(Pulse& pulse) {
+void MainMeter::start(Heartbeat& heartbeat) {
   if (choice_ == policy::MeterChoice::shim) return unload_own_meter(parts_.runtime_dir);
   Result<Fd> lock = lock_kernel_meter();
   if (!lock) return set_absence(lock.error());
   lock_ = std::move(*lock);
   tried_with_ = parts_.devices.version();
   const bool is_loaded = Loaded::open().map(&Loaded::is_up_to_date).value_or(false);
-  attach(is_loaded || parts_.devices.listed().empty() ? kNoDevice : have_meter_loaded([&] { pulse.beat(); }));
+  attach(is_loaded || parts_.devices.listed().empty() ? kNoDevice : have_meter_loaded([&] { heartbeat.beat(); }));
 }
 
 // Older programs stay in charge if this build's have failed.
@@ -183,9 +183,16 @@ std::optional<Counts> MainMeter::counts(const Group& group, const Device& device
 void MainMeter::describe(model::Description& description) const {
   shim_->describe(description);
   if (kernel_) kernel_->describe(description);
-  description.meter = kind();
+  const auto& [kind, meters_every_process, counts_gpu_memory] = traits();
+  description.meter = kind;
+  description.meters_every_process = meters_every_process;
+  description.counts_gpu_memory = counts_gpu_memory;
   description.meter_wanted = policy::name_of(choice_);
   description.meter_problem = absence_;
+  if (!meters_every_process && parts_.tree.rulebook()->enforces_reserve()) {
+    description.troubles.push_back({"reserve", "the reserve binds only processes with the shim; any other can take it",
+                                    R"(put "meter": "auto" in the policy, and restart rdmacgd)"});
+  }
 }
 
 }  // namespace rdmacg::daemon

@@ -1,7 +1,7 @@
-// The meter whose counts are reported: the kernel meter while it runs, and else the shim's.
+// The daemon's one meter. It puts the kernel meter in charge while that can run, and else the shim's.
 //
-// The shim's meter is always there. Beside the kernel meter it keeps only the limits of `rdmactl run`, and the peaks
-// and refusals that the kernel meter does not have.
+// Beside the kernel meter, the shim's keeps only the limits of `rdmactl run`, and the peaks and refusals from before
+// the kernel meter's time.
 #pragma once
 
 #include "daemon/meters/shim/shim_meter.h"
@@ -12,11 +12,13 @@ class MainMeter final : public Meter {
  public:
   // If the policy asks for the kernel meter, that has been tried when this returns.
   MainMeter(const MeterParts& parts, store::StateLog& state, const store::SavedState& saved, Worker& worker,
-            Pulse& pulse);
+            Heartbeat& heartbeat);
 
-  [[nodiscard]] ShimMeter& shim() { return *shim_; }
+  // Jobs reach it through the runtime folder: by this socket, and by flag files.
+  void listen(Fd socket) { shim_->listen(std::move(socket)); }
+  void write_flags() const { shim_->write_flags(); }
 
-  [[nodiscard]] model::MeterKind kind() const override { return in_charge().kind(); }
+  [[nodiscard]] model::MeterTraits traits() const override { return in_charge().traits(); }
   void apply_limits(const Group& group) override;
   void tighten_limits(const Group& group) override;
   void forget(const Group& group) override;
@@ -33,7 +35,7 @@ class MainMeter final : public Meter {
 
  private:
   [[nodiscard]] Meter& in_charge() const;
-  void start(Pulse& pulse);
+  void start(Heartbeat& heartbeat);
   void attach(const std::string& loaders_words);
   void review();
   void hand_over();

@@ -15,11 +15,9 @@ bool is_safe_to_poll(const Fd& fd) {
 
 // Leaves in `process` the one through which the page was found. A folder that was kept from an earlier open
 // shows nothing once its process has ended, whoever has the id now.
-Result<host::MappedPage> open_page(std::optional<host::Process>& process, const Peer& peer, const Request& request) {
-  const auto look = [&] {
-    return host::MappedPage::open(*process, fmt::format("fd/{}", request.page_fd), request.account);
-  };
-  Result<host::MappedPage> page = process && process->pid() == peer.pid ? look() : tl::make_unexpected("");
+Result<MappedPage> open_page(std::optional<host::Process>& process, const Peer& peer, const Request& request) {
+  const auto look = [&] { return MappedPage::open(*process, fmt::format("fd/{}", request.page_fd), request.account); };
+  Result<MappedPage> page = process && process->pid() == peer.pid ? look() : tl::make_unexpected("");
   for (const auto open_process : {host::Process::open_first_thread, host::Process::open}) {
     if (page) break;
     Result<host::Process> opened = open_process(peer.pid);
@@ -59,7 +57,7 @@ Result<Account*> Accounts::open(const Peer& peer, const Request& request) {
   if (accounts_.contains(request.account)) return failure("the account is someone else's");
   std::optional<host::Process> opener = std::exchange(last_opener_, std::nullopt);
   const pid_t before = opener ? opener->pid() : 0;
-  Result<Account*> account = open_page(opener, peer, request).and_then([&](host::MappedPage page) {
+  Result<Account*> account = open_page(opener, peer, request).and_then([&](MappedPage page) {
     const auto context = host::identify(opener->folder(), fmt::format("fd/{}", request.context_fd));
     return adopt(*opener, peer.uid, request.account, std::move(page), context ? context->character_device : 0);
   });
@@ -68,7 +66,7 @@ Result<Account*> Accounts::open(const Peer& peer, const Request& request) {
   return account;
 }
 
-Result<Account*> Accounts::adopt(const host::Process& process, uid_t uid, std::uint64_t id, host::MappedPage page,
+Result<Account*> Accounts::adopt(const host::Process& process, uid_t uid, std::uint64_t id, MappedPage page,
                                  dev_t device_number) {
   const Device* device = device_number == 0 ? nullptr : devices_.by_number(device_number);
   if (device == nullptr) return failure("the process does not have the device open");
@@ -76,14 +74,14 @@ Result<Account*> Accounts::adopt(const host::Process& process, uid_t uid, std::u
     return failure("user {} has {} device contexts open, the most that rdmacgd takes", uid, max_per_user_);
   }
   return hierarchy_.path_of(process).map([&](const std::string& path) {
-    const Group& group = tree_.enter_runs(tree_.nearest(path), host::copy_text(page->run_chain), uid);
+    const Group& group = tree_.enter_runs(tree_.nearest(path), copy_text(page->run_chain), uid);
     Account& account = add(id, std::move(page), group, *device, {process.pid(), uid, process.command()});
     set_holder(account, process.pid());
     return &account;
   });
 }
 
-Account& Accounts::restore(const store::SavedAccount& saved, host::MappedPage page, pid_t holder) {
+Account& Accounts::restore(const store::SavedAccount& saved, MappedPage page, pid_t holder) {
   Account& account = add(saved.id, std::move(page), *tree_.by_id(saved.group), *devices_.by_id(saved.device),
                          {saved.pid, saved.uid, saved.command});
   if (saved.last_counts) save(account, true);
@@ -91,7 +89,7 @@ Account& Accounts::restore(const store::SavedAccount& saved, host::MappedPage pa
   return account;
 }
 
-Account& Accounts::add(std::uint64_t id, host::MappedPage page, const Group& group, const Device& device,
+Account& Accounts::add(std::uint64_t id, MappedPage page, const Group& group, const Device& device,
                        const Opener& opener) {
   tree_.context_opened(group, opener.uid);
   ledger::Budget& budget = budgets_.budget(group, device);
@@ -114,14 +112,14 @@ void Accounts::save(const Account& account, bool with_counts) {
   state_.put(saved);
 }
 
-void Accounts::set_lifeline(Account& account, Fd lifeline) {
-  if (!is_safe_to_poll(lifeline)) return close_without_waiting(std::move(lifeline));
-  if (!account.lifeline && poller_.watch(lifeline.get(), EPOLLERR, [this, id = account.id] { end(id); })) {
-    account.lifeline = std::move(lifeline);
+void Accounts::set_close_notifier(Account& account, Fd close_notifier) {
+  if (!is_safe_to_poll(close_notifier)) return close_without_waiting(std::move(close_notifier));
+  if (!account.close_notifier && poller_.watch(close_notifier.get(), EPOLLERR, [this, id = account.id] { end(id); })) {
+    account.close_notifier = std::move(close_notifier);
   }
 }
 
-// Not every account has a lifeline that works, so the end of its last holder counts too.
+// Not every account has a close notifier that works, so the end of its last holder counts too.
 void Accounts::set_holder(Account& account, pid_t pid) {
   release_holder(account);
   WatchedProcess& process = processes_[pid];
@@ -176,7 +174,7 @@ void Accounts::end(std::uint64_t id) {
   recorder_.context_closed(account->opener.uid, account->opener.pid);
   account->page->ended = 1;
   release_holder(*account);
-  poller_.forget(account->lifeline.get());
+  poller_.forget(account->close_notifier.get());
   --per_user_[account->opener.uid];
   --per_device_[device.id];
   accounts_.erase(id);

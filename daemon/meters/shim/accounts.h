@@ -6,7 +6,7 @@
 #include "daemon/io/listener.h"
 #include "daemon/io/poller.h"
 #include "daemon/meters/shim/budgets.h"
-#include "host/mapped_page.h"
+#include "daemon/meters/shim/mapped_page.h"
 #include "protocol/shim_message.h"
 
 namespace rdmacg::daemon {
@@ -18,8 +18,7 @@ struct Opener {
 };
 
 struct Account {
-  Account(std::uint64_t number, host::MappedPage mapped, const Group& in, const Device& on, ledger::Budget& budget,
-          Opener by)
+  Account(std::uint64_t number, MappedPage mapped, const Group& in, const Device& on, ledger::Budget& budget, Opener by)
       : id(number),
         page(std::move(mapped)),
         secret(page->secret),
@@ -36,13 +35,13 @@ struct Account {
   }
 
   std::uint64_t id;
-  host::MappedPage page;
+  MappedPage page;
   std::uint64_t secret;
   const Group& group;
   const Device& device;
   Opener opener;
   ledger::Lease lease;
-  Fd lifeline;
+  Fd close_notifier;
   pid_t holder = 0;         // a process that has the context; zero while we know of none
   std::uint32_t place = 0;  // among the holder's accounts
   bool has_asked = false;   // its shim has reached this daemon
@@ -62,16 +61,15 @@ class Accounts {
 
   // Everything about the new account is read from the kernel; the request only says where to look.
   Result<Account*> open(const Peer& peer, const Request& request);
-  // For a page that a survey found, in the cgroup that its process is in now.
-  Result<Account*> adopt(const host::Process& process, uid_t uid, std::uint64_t id, host::MappedPage page,
-                         dev_t device);
+  // For a page that a scan found, in the cgroup that its process is in now.
+  Result<Account*> adopt(const host::Process& process, uid_t uid, std::uint64_t id, MappedPage page, dev_t device);
   // For an account of the last daemon's. The records of its group and device may have been damaged.
   [[nodiscard]] bool can_restore(const store::SavedAccount& saved) const {
     return tree_.by_id(saved.group) != nullptr && devices_.by_id(saved.device) != nullptr;
   }
-  Account& restore(const store::SavedAccount& saved, host::MappedPage page, pid_t holder);
+  Account& restore(const store::SavedAccount& saved, MappedPage page, pid_t holder);
 
-  void set_lifeline(Account& account, Fd lifeline);
+  void set_close_notifier(Account& account, Fd close_notifier);
   void set_holder(Account& account, pid_t pid);
 
   // It ends at the next settle().
@@ -79,7 +77,7 @@ class Accounts {
   // Hears of the contexts and processes that have ended. This is what destroys accounts, so look them up afterwards.
   void settle();
 
-  // An orphan is an account whose holder has ended, until a survey has found out what became of its context.
+  // An orphan is an account whose holder has ended, until a scan has found out what became of its context.
   [[nodiscard]] const std::set<std::uint64_t>& orphans() const { return orphans_; }
   void make_orphan(Account& account);
   void stop_looking_for(std::uint64_t id) { orphans_.erase(id); }
@@ -93,7 +91,7 @@ class Accounts {
   };
 
   void forget_if_unneeded(pid_t pid);
-  Account& add(std::uint64_t id, host::MappedPage page, const Group& group, const Device& device, const Opener& opener);
+  Account& add(std::uint64_t id, MappedPage page, const Group& group, const Device& device, const Opener& opener);
   void save(const Account& account, bool with_counts);
   void release_holder(Account& account);
   void on_process_ended(pid_t pid);

@@ -1,8 +1,8 @@
 // What the shim meter does not count, for audit.
 #pragma once
 
+#include "daemon/devices/process_scan.h"
 #include "daemon/meters/shim/accounts.h"
-#include "host/survey.h"
 #include "model/node_report.h"
 
 namespace rdmacg::daemon {
@@ -10,7 +10,7 @@ namespace rdmacg::daemon {
 // A context that has no account, or whose shim has never reached us.
 struct Suspect {
   pid_t pid;
-  host::OpenContext context;
+  OpenContext context;
   std::string device;
   bool has_shim;
 };
@@ -26,7 +26,7 @@ KnownOpeners known_openers(const Accounts& accounts, const DeviceList& devices);
 // It is for a worker.
 std::optional<std::set<pid_t>> find_candidates(const KnownOpeners& known);
 
-std::vector<Suspect> find_suspects(const host::Survey& survey, const Accounts& accounts, const DeviceList& devices);
+std::vector<Suspect> find_suspects(const ProcessScan& scan, const Accounts& accounts, const DeviceList& devices);
 
 // Reads /proc for each, so it is for a worker.
 std::vector<model::Unmetered> confirm_unmetered(const std::vector<Suspect>& suspects, const host::Hierarchy& hierarchy,

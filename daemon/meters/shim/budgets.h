@@ -4,7 +4,7 @@
 #include "daemon/devices/device_list.h"
 #include "daemon/groups/group_tree.h"
 #include "daemon/groups/reports.h"
-#include "ledger/lease.h"
+#include "daemon/ledger/lease.h"
 
 namespace rdmacg::daemon {
 

@@ -50,7 +50,7 @@ Result<std::optional<Message>> receive_message(int socket) {
     return failure("not a request");
   }
   message.text.assign(text.data(), static_cast<std::size_t>(size) - sizeof(Request));
-  if (!passed.empty()) message.lifeline = std::move(passed.front());
+  if (!passed.empty()) message.close_notifier = std::move(passed.front());
   return message;
 }
 

@@ -12,7 +12,7 @@ namespace rdmacg::daemon {
 struct Message {
   Request request;
   std::string text;
-  Fd lifeline;  // only with `opened`
+  Fd close_notifier;  // only with `opened`
 };
 
 // Empty if none is waiting. An error if the client has gone, or sent what no shim would.

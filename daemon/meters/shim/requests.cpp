@@ -52,7 +52,7 @@ Requests::Requests(const MeterParts& parts, Budgets& budgets, Accounts& accounts
       tree_(parts.tree),
       budgets_(budgets),
       accounts_(accounts),
-      backstop_(parts.backstop),
+      controller_(parts.controller),
       recorder_(parts.recorder) {}
 
 void Requests::report(Failure failure, const Account& account, const ledger::Overrun* overrun) {
@@ -130,11 +130,11 @@ Reply Requests::failed(Account* account, const Peer& peer, const Request& reques
   failure.error = request.error;
   attempt.copy(reinterpret_cast<char*>(&failure.attempt), sizeof failure.attempt);
   if (may_be_rdma_max(failure))
-    failure.breach = backstop_.limit_met_by(peer.pid, account->device, controller_key(resource));
+    failure.breach = controller_.limit_met_by(peer.pid, account->device, controller_key(resource));
 
   // Middleware probes devices with creates that fail, so only a refusal is worth a line.
   if (!failure.breach) {
-    recorder_.inquire(std::move(failure), account->group);
+    recorder_.find_cause(std::move(failure), account->group);
     return make_reply(Verdict::ok, "", resource);
   }
   account->lease.budget().count_refusal(controller_key(resource));
@@ -167,7 +167,7 @@ Reply Requests::headroom(const Peer& peer, const Request& request, std::string_v
   if (resource != Resource::mr_mem) {
     room = tighter(room, budget.headroom(controller_key(resource)));
     if (resource == Resource::uar) room = tighter(room, budget.headroom(Resource::other));
-    if (const auto limit = backstop_.tightest_limit(*process, **device, controller_key(resource))) {
+    if (const auto limit = controller_.tightest_limit(*process, **device, controller_key(resource))) {
       room = tighter(room, ledger::room(limit->limit, limit->held));
     }
   }

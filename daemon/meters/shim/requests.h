@@ -32,7 +32,7 @@ class Requests {
   GroupTree& tree_;
   Budgets& budgets_;
   Accounts& accounts_;
-  const Backstop& backstop_;
+  const RdmaController& controller_;
   Recorder& recorder_;
   KernelMeter* kernel_ = nullptr;
 };

@@ -28,7 +28,7 @@ Listener::Terms terms() {
 }  // namespace
 
 ShimServer::ShimServer(DeviceList& devices, Budgets& budgets, Accounts& accounts, Requests& requests,
-                       Recovery& recovery, store::StateLog& state, Poller& poller, Pulse& pulse)
+                       Recovery& recovery, store::StateLog& state, Poller& poller, Heartbeat& heartbeat)
     : devices_(devices),
       budgets_(budgets),
       accounts_(accounts),
@@ -36,7 +36,7 @@ ShimServer::ShimServer(DeviceList& devices, Budgets& budgets, Accounts& accounts
       recovery_(recovery),
       state_(state),
       poller_(poller),
-      pulse_(pulse),
+      heartbeat_(heartbeat),
       gave_up_timer_(Source::timer([this] {
         log(LOG_WARNING,
             fmt::format("{} more processes gave up waiting for rdmacgd", std::exchange(gave_up_unlogged_, 0)));
@@ -55,7 +55,7 @@ ShimServer::~ShimServer() {
 
 void ShimServer::on_readable(Connection& connection) {
   const int fd = connection.client->fd();
-  pulse_.beat();
+  heartbeat_.beat();
   poller_.forget(fd);
   auto message = receive_message(fd);
   if (!message) {
@@ -79,7 +79,7 @@ void ShimServer::send_reply(Connection& connection, const Reply& reply) {
   }
 }
 
-// `opened` carries the lifeline. The context could be closed again, and its place be wanted by another
+// `opened` carries the close notifier. The context could be closed again, and its place be wanted by another
 // process, before this connection's next turn. So the poller, which runs before each decision, reads it too.
 void ShimServer::watch_for_opened(Connection& connection) {
   if (connection.opening == 0) return;
@@ -130,10 +130,10 @@ void ShimServer::opened(Connection& connection, Message& message) {
   connection.opening -= std::min<std::size_t>(connection.opening, 1);
   Account* account = accounts_.find(message.request);
   if (account != nullptr && account->page->ended != 0) accounts_.end_soon(account->id);
-  if (account != nullptr && message.lifeline) {
-    accounts_.set_lifeline(*account, std::move(message.lifeline));
-  } else if (message.lifeline) {
-    close_without_waiting(std::move(message.lifeline));
+  if (account != nullptr && message.close_notifier) {
+    accounts_.set_close_notifier(*account, std::move(message.close_notifier));
+  } else if (message.close_notifier) {
+    close_without_waiting(std::move(message.close_notifier));
   }
 }
 
@@ -148,7 +148,7 @@ Reply ShimServer::ask(const Connection& connection, Account& account, const Requ
 }
 
 void ShimServer::gave_up(const Peer& peer) {
-  recovery_.survey_soon();
+  recovery_.scan_soon();
   if (Clock::now() < next_gave_up_line_) {
     if (gave_up_unlogged_++ == 0) gave_up_timer_.fire_within(kBetweenGaveUpLines);
     return;

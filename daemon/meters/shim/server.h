@@ -10,7 +10,7 @@ namespace rdmacg::daemon {
 class ShimServer {
  public:
   ShimServer(DeviceList& devices, Budgets& budgets, Accounts& accounts, Requests& requests, Recovery& recovery,
-             store::StateLog& state, Poller& poller, Pulse& pulse);
+             store::StateLog& state, Poller& poller, Heartbeat& heartbeat);
   ShimServer(const ShimServer&) = delete;
   ShimServer& operator=(const ShimServer&) = delete;
   ~ShimServer();
@@ -42,7 +42,7 @@ class ShimServer {
   Recovery& recovery_;
   store::StateLog& state_;
   Poller& poller_;
-  Pulse& pulse_;
+  Heartbeat& heartbeat_;
   Count request_count_ = 0;
   Clock::time_point next_gave_up_line_;
   Count gave_up_unlogged_ = 0;

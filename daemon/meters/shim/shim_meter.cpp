@@ -8,18 +8,18 @@
 namespace rdmacg::daemon {
 
 ShimMeter::ShimMeter(const MeterParts& parts, KernelMeter* kernel, store::StateLog& state,
-                     const store::SavedState& saved, Worker& worker, Pulse& pulse)
+                     const store::SavedState& saved, Worker& worker, Heartbeat& heartbeat)
     : runtime_dir_(parts.runtime_dir),
       hierarchy_(parts.hierarchy),
       devices_(parts.devices),
       tree_(parts.tree),
       worker_(worker),
-      poller_(pulse),
+      poller_(heartbeat),
       budgets_(parts.devices, parts.tree, state, kernel != nullptr),
       accounts_(parts.hierarchy, parts.devices, parts.tree, budgets_, state, poller_, parts.recorder),
-      recovery_(runtime_dir_, parts.devices, budgets_, accounts_, worker, pulse),
+      recovery_(runtime_dir_, parts.devices, budgets_, accounts_, worker, heartbeat),
       requests_(parts, budgets_, accounts_),
-      server_(parts.devices, budgets_, accounts_, requests_, recovery_, state, poller_, pulse),
+      server_(parts.devices, budgets_, accounts_, requests_, recovery_, state, poller_, heartbeat),
       poller_source_(Source::on_io(poller_.fd(), EPOLLIN, [this] { settle(); })) {
   requests_.set_kernel_meter(kernel);
   write_flags();
@@ -63,7 +63,7 @@ void ShimMeter::set_kernel_meter(KernelMeter* kernel) {
   requests_.set_kernel_meter(kernel);
   write_flags();
   budgets_.set_only_runs(kernel != nullptr);
-  if (kernel == nullptr) recovery_.survey_soon();  // for the shims that never spoke to us
+  if (kernel == nullptr) recovery_.scan_soon();  // for the shims that never spoke to us
 }
 
 void ShimMeter::keep(const std::vector<LeftCounts>& left) {
@@ -94,9 +94,10 @@ void ShimMeter::restart_totals() {
   recovery_.when_settled(restart);
 }
 
-void ShimMeter::recover_runtime_dir() {
-  write_flags();
-  recovery_.survey_soon();
+void ShimMeter::listen(Fd socket) {
+  server_.listen(std::move(socket));
+  // Jobs may have started without us meanwhile.
+  if (std::exchange(has_listened_, true)) recovery_.scan_soon();
 }
 
 // A new policy always reaches the root.
@@ -108,9 +109,9 @@ void ShimMeter::apply_limits(const Group& group) {
 void ShimMeter::catch_up(Source::Callback done) {
   settle();
   recovery_.when_settled([this, done = std::move(done)] {
-    // Without a lifeline, only the page says that its context has ended.
+    // Without a close notifier, only the page says that its context has ended.
     for (const auto& [id, account] : accounts_.all()) {
-      if (!account.lifeline && account.page->ended != 0) accounts_.end_soon(id);
+      if (!account.close_notifier && account.page->ended != 0) accounts_.end_soon(id);
     }
     settle();
     done();
@@ -137,17 +138,17 @@ std::vector<ContextUse> ShimMeter::contexts(const Group& top) const {
 }
 
 void ShimMeter::audit(bool quick, std::function<void(model::AuditReport)> done) {
-  const auto report = [this, done = std::move(done)](const host::Survey& survey) {
-    worker_.post([suspects = find_suspects(survey, accounts_, devices_), hierarchy = hierarchy_,
+  const auto report = [this, done = std::move(done)](const ProcessScan& scan) {
+    worker_.post([suspects = find_suspects(scan, accounts_, devices_), hierarchy = hierarchy_,
                   folder = runtime_dir_] { return confirm_unmetered(suspects, hierarchy, folder); },
                  [this, done](std::vector<model::Unmetered> unmetered) {
                    done({.unmetered = std::move(unmetered), .unknown_commands = find_unknown_commands(accounts_)});
                  });
   };
-  if (!quick) return recovery_.when_surveyed(report);
+  if (!quick) return recovery_.when_scanned(report);
   worker_.post([known = known_openers(accounts_, devices_)] { return find_candidates(known); },
                [this, report](const std::optional<std::set<pid_t>>& pids) {
-                 pids ? recovery_.survey_only(*pids, report) : recovery_.when_surveyed(report);
+                 pids ? recovery_.scan_only(*pids, report) : recovery_.when_scanned(report);
                });
 }
 

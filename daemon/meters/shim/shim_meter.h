@@ -10,12 +10,11 @@ class ShimMeter final : public Meter {
   // The worker is for questions that the kernel is slow to answer. Running jobs are adopted when this returns.
   // `kernel` is as for set_kernel_meter().
   ShimMeter(const MeterParts& parts, KernelMeter* kernel, store::StateLog& state, const store::SavedState& saved,
-            Worker& worker, Pulse& pulse);
+            Worker& worker, Heartbeat& heartbeat);
   ~ShimMeter() override;
 
-  void listen(Fd socket) { server_.listen(std::move(socket)); }
-  // The runtime folder was missing for a while, so jobs may have started without us.
-  void recover_runtime_dir();
+  // In place of the socket before, which has been removed.
+  void listen(Fd socket);
   // The files that tell a shim what to do without asking.
   void write_flags() const;
 
@@ -27,6 +26,9 @@ class ShimMeter final : public Meter {
   // The kernel meter has counted what the open contexts made so far, except for what they still hold.
   void restart_totals();
 
+  [[nodiscard]] model::MeterTraits traits() const override {
+    return {.kind = model::MeterKind::shim, .counts_gpu_memory = true};
+  }
   void apply_limits(const Group& group) override;
   void tighten_limits(const Group& group) override { budgets_.apply_limits(group, Budgets::Keep::tighter); }
   void forget(const Group& group) override { budgets_.forget(group); }
@@ -54,6 +56,7 @@ class ShimMeter final : public Meter {
   Requests requests_;
   ShimServer server_;
   Source poller_source_;
+  bool has_listened_ = false;
 };
 
 }  // namespace rdmacg::daemon

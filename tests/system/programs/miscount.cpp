@@ -10,12 +10,12 @@
 #include <cstdlib>
 #include <utility>
 
-#include "protocol/lifeline.h"
+#include "protocol/close_notifier.h"
 
 ibv_srq* ibv_create_srq(ibv_pd* pd, ibv_srq_init_attr* srq_init_attr) {
   static bool is_first = true;
   if (std::exchange(is_first, false)) {
-    rdmacg::make_lifeline(RDMA_DRIVER_RXE, [&](void* command) {
+    rdmacg::make_close_notifier(RDMA_DRIVER_RXE, [&](void* command) {
       static_cast<ib_uverbs_ioctl_hdr*>(command)->attrs[0].data = IB_USER_VERBS_CMD_ALLOC_PD;
       return syscall(SYS_ioctl, pd->context->cmd_fd, RDMA_VERBS_IOCTL, command);
     });

@@ -5,13 +5,13 @@
 #include "host/process.h"
 #include "protocol/account_page.h"
 
-namespace rdmacg::host {
+namespace rdmacg::daemon {
 
 // The daemon's view of a job's account page.
 class MappedPage {
  public:
   // `location` is below the process's /proc folder, such as "fd/4".
-  static Result<MappedPage> open(const Process& holder, const std::string& location, std::uint64_t id);
+  static Result<MappedPage> open(const host::Process& holder, const std::string& location, std::uint64_t id);
 
   // A page of our own, for a context whose job no longer has one.
   static Result<MappedPage> make_blank();
@@ -35,4 +35,4 @@ std::string copy_text(const std::array<char, Size>& field) {
   return {copy.data(), strnlen(copy.data(), Size)};
 }
 
-}  // namespace rdmacg::host
+}  // namespace rdmacg::daemon

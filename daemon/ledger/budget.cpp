@@ -1,9 +1,9 @@
-#include "ledger/budget.h"
+#include "daemon/ledger/budget.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "ledger/lease.h"
+#include "daemon/ledger/lease.h"
 
 namespace rdmacg::ledger {
 namespace {

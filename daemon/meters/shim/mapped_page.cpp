@@ -1,13 +1,13 @@
-#include "host/mapped_page.h"
+#include "daemon/meters/shim/mapped_page.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 
-namespace rdmacg::host {
+namespace rdmacg::daemon {
 namespace {
 
-bool is_memfd(const FileIdentity& file) {
-  static const auto kSample = identify(Fd(memfd_create("sample", MFD_CLOEXEC)).get(), "");
+bool is_memfd(const host::FileIdentity& file) {
+  static const auto kSample = host::identify(Fd(memfd_create("sample", MFD_CLOEXEC)).get(), "");
   return kSample && file.filesystem == kSample->filesystem;
 }
 
@@ -15,15 +15,15 @@ bool is_memfd(const FileIdentity& file) {
 
 void MappedPage::Unmap::operator()(AccountPage* page) const { munmap(page, kPageBytes); }
 
-Result<MappedPage> MappedPage::open(const Process& holder, const std::string& location, std::uint64_t id) {
+Result<MappedPage> MappedPage::open(const host::Process& holder, const std::string& location, std::uint64_t id) {
   // Look before opening: the descriptor could be a FIFO, a device or a file that never answers.
   const Fd path(openat(holder.folder(), location.c_str(), O_PATH | O_CLOEXEC));
   if (!path) return system_failure("rdmacgd cannot open /proc/{}/{}", holder.pid(), location);
-  const auto identity = identify(path.get(), "");
+  const auto identity = host::identify(path.get(), "");
   if (!identity || !is_memfd(*identity) || identity->inode != id)
     return failure("the process does not hold its account");
 
-  const Fd file(openat(own_descriptors(), std::to_string(path.get()).c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK));
+  const Fd file(openat(host::own_descriptors(), std::to_string(path.get()).c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK));
   if (!file) return system_failure("rdmacgd cannot open the account");
   // If the job could shrink the file, reading our mapping would raise SIGBUS.
   const int seals = fcntl(file.get(), F_GET_SEALS);
@@ -43,4 +43,4 @@ Result<MappedPage> MappedPage::make_blank() {
   return MappedPage(static_cast<AccountPage*>(memory));
 }
 
-}  // namespace rdmacg::host
+}  // namespace rdmacg::daemon

@@ -1,5 +1,5 @@
-// A lifeline is a spare completion channel of a context. It is not charged, does not keep the
-// context alive, and polls as POLLERR exactly when the kernel ends the context.
+// A close notifier is to a context what a pidfd is to a process. It is a spare completion channel, which is not
+// charged, does not keep the context alive, and polls as POLLERR exactly when the kernel ends the context.
 #pragma once
 
 #include <rdma/ib_user_ioctl_cmds.h>
@@ -14,7 +14,7 @@ namespace rdmacg {
 
 // Returns a close-on-exec descriptor, or -1. `send` passes a command to the context's ioctl.
 template <typename Send>
-int make_lifeline(std::uint32_t driver_id, const Send& send) {
+int make_close_notifier(std::uint32_t driver_id, const Send& send) {
   ib_uverbs_create_comp_channel_resp response{};
   const auto attribute = [](std::uint16_t id, std::uint16_t length, std::uint64_t data) {
     ib_uverbs_attr result{};

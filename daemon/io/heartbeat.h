@@ -1,4 +1,4 @@
-// Shows waiting shims that the daemon is making progress; see kPulseFile.
+// Shows waiting shims that the daemon is making progress; see kHeartbeatFile.
 #pragma once
 
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 
 namespace rdmacg::daemon {
 
-class Pulse {
+class Heartbeat {
  public:
   void open(const std::string& path) {
     file_ = Fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644));

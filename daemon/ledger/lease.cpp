@@ -1,4 +1,4 @@
-#include "ledger/lease.h"
+#include "daemon/ledger/lease.h"
 
 #include <algorithm>
 
@@ -28,8 +28,8 @@ Lease::Lease(Budget& budget, Counters& counters, std::uint64_t account, const Cr
   budget_.leases_.push_back(this);
   budget_.loaded_.push_back(0);
   for (Budget* each = &budget_; each != nullptr; each = each->parent_) ++each->leases_below_;
-  // A page that holds something was found by a survey. It gets no spare credit, because the room
-  // that looks free may belong to pages that the survey has yet to reach.
+  // A page that holds something was found by a scan. It gets no spare credit, because the room
+  // that looks free may belong to pages that the scan has yet to reach.
   const bool is_new = std::ranges::all_of(kResources, [&](Resource each) { return counters_.of[each].held == 0; });
   for (const Resource resource : kResources) {
     counters_.of[resource].allowance = 0;

@@ -5,7 +5,7 @@
 // `allowance` is never above `granted`, except that it is unlimited where no limit applies.
 #pragma once
 
-#include "ledger/budget.h"
+#include "daemon/ledger/budget.h"
 
 namespace rdmacg::ledger {
 

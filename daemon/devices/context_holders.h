@@ -10,14 +10,14 @@
 namespace rdmacg::daemon {
 
 // A process without the shim, with what its contexts hold.
-struct Heir {
-  model::Holder::Identity holder;
+struct ContextHolder {
+  model::Holder::Identity identity;
   PerResource<Count> held;
   PerResource<bool> may_hold_more;  // than a context can list
 };
 
 // It looks through every process. A context that several share goes to one of `creators`, if it can.
-std::map<pid_t, Heir> find_heirs(const Device& device, const std::set<pid_t>& metered, const std::set<pid_t>& creators,
-                                 const host::Hierarchy& hierarchy);
+std::map<pid_t, ContextHolder> find_context_holders(const Device& device, const std::set<pid_t>& metered,
+                                                    const std::set<pid_t>& creators, const host::Hierarchy& hierarchy);
 
 }  // namespace rdmacg::daemon

@@ -10,7 +10,7 @@
 #include <optional>
 #include <vector>
 
-#include "ledger/rare.h"
+#include "daemon/ledger/rare.h"
 #include "protocol/account_page.h"
 
 namespace rdmacg::ledger {

@@ -12,10 +12,10 @@ namespace rdmacg::daemon {
 // What the meter counts now, by the device's id.
 using NodeCount = std::map<std::uint32_t, std::shared_ptr<const DeviceCount>>;
 
-class Inquiries {
+class DiagnosisQueue {
  public:
   // `on_logged` is called after some have gone into the log.
-  Inquiries(DeviceList& devices, TableWatch& tables, EventLog& log, Source::Callback on_logged)
+  DiagnosisQueue(DeviceList& devices, TableWatch& tables, EventLog& log, Source::Callback on_logged)
       : devices_(devices), tables_(tables), log_(log), on_logged_(std::move(on_logged)) {}
 
   // The meter is built later, and can report failures before this is called.

@@ -1,4 +1,4 @@
-#include "ledger/peaks.h"
+#include "daemon/ledger/peaks.h"
 
 #include <atomic>
 #include <utility>

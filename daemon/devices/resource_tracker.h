@@ -11,7 +11,7 @@
 #include "base/result.h"
 #include "protocol/resource.h"
 
-namespace rdmacg::host {
+namespace rdmacg::daemon {
 
 inline constexpr std::array kListedResources{Resource::pd, Resource::cq, Resource::qp, Resource::mr, Resource::srq};
 
@@ -34,4 +34,4 @@ Result<Count> count_contexts();
 // By the process that opened their context: its contexts, and with `with_objects` the listed kinds.
 Result<std::map<pid_t, PerResource<Count>>> count_by_opener(const std::string& device, bool with_objects);
 
-}  // namespace rdmacg::host
+}  // namespace rdmacg::daemon

@@ -1,4 +1,4 @@
-#include "daemon/devices/heirs.h"
+#include "daemon/devices/context_holders.h"
 
 #include <linux/kcmp.h>
 #include <rdma/ib_user_ioctl_cmds.h>
@@ -8,7 +8,7 @@
 
 #include <cstring>
 
-#include "host/survey.h"
+#include "daemon/devices/process_scan.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -72,39 +72,39 @@ struct Descriptor {
 
 }  // namespace
 
-std::map<pid_t, Heir> find_heirs(const Device& device, const std::set<pid_t>& metered, const std::set<pid_t>& creators,
-                                 const host::Hierarchy& hierarchy) {
-  std::vector<host::SurveyedProcess> processes = host::survey_processes({device.identity.number}, {}).processes;
-  std::ranges::stable_sort(processes, {}, [&](const host::SurveyedProcess& each) {
+std::map<pid_t, ContextHolder> find_context_holders(const Device& device, const std::set<pid_t>& metered,
+                                                    const std::set<pid_t>& creators, const host::Hierarchy& hierarchy) {
+  std::vector<ScannedProcess> processes = scan_processes({device.identity.number}, {}).processes;
+  std::ranges::stable_sort(processes, {}, [&](const ScannedProcess& each) {
     return std::pair(!metered.contains(each.pid), !creators.contains(each.pid));
   });
   std::set<Descriptor> contexts;
-  for (const host::SurveyedProcess& process : processes) {
-    for (const host::OpenContext& context : process.contexts) {
+  for (const ScannedProcess& process : processes) {
+    for (const OpenContext& context : process.contexts) {
       if (context.tags.empty()) contexts.insert({process.pid, context.fd});
     }
   }
 
-  std::map<pid_t, Heir> heirs;
+  std::map<pid_t, ContextHolder> holders;
   std::optional<std::uint32_t> driver;
   for (const auto& [pid, fd] : contexts) {
     const auto process = host::Process::open(pid);
     const Fd copy = metered.contains(pid) ? Fd() : host::copy_descriptor(pid, fd);
-    // The number may have gone to another file since the survey.
+    // The number may have gone to another file since the scan.
     const auto file = copy ? host::identify(copy.get(), "") : std::nullopt;
     if (!process || !file || file->character_device != device.identity.number) continue;
     if (!driver) driver = driver_of(copy.get());
     if (!driver) continue;
-    Heir& heir = heirs[pid];
-    heir.holder = {hierarchy.path_of(*process).value_or("/"), "", process->uid(), pid, process->command(), false};
-    ++heir.held[Resource::hca_handle];
+    ContextHolder& holder = holders[pid];
+    holder.identity = {hierarchy.path_of(*process).value_or("/"), "", process->uid(), pid, process->command(), false};
+    ++holder.held[Resource::hca_handle];
     for (const auto& [resource, type] : kObjectTypes) {
       const Count count = count_handles(copy.get(), *driver, type).value_or(0);
-      heir.held[resource] += count;
-      heir.may_hold_more[resource] |= count == kMostHandles;
+      holder.held[resource] += count;
+      holder.may_hold_more[resource] |= count == kMostHandles;
     }
   }
-  return heirs;
+  return holders;
 }
 
 }  // namespace rdmacg::daemon

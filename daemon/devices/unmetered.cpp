@@ -1,9 +1,9 @@
-#include "daemon/devices/census.h"
+#include "daemon/devices/unmetered.h"
 
 #include <algorithm>
 #include <set>
 
-#include "host/kernel_objects.h"
+#include "daemon/devices/resource_tracker.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -26,7 +26,7 @@ PerResource<Count> metered_sums(const DeviceCount& count) {
 }
 
 bool is_listed(Resource resource) {
-  return resource == Resource::hca_handle || std::ranges::count(host::kListedResources, resource) != 0;
+  return resource == Resource::hca_handle || std::ranges::count(kListedResources, resource) != 0;
 }
 
 // The tracker lists no AH. What uses a PD and is not listed is taken for one.
@@ -43,13 +43,13 @@ Unseen address_handles(const Tracked& tracked) {
   return handles;
 }
 
-// An heir whose contexts hold more than they can list is taken to have what nobody else does.
-void add_heirs(const Tracked& tracked, Resource resource, Count accounted, Unseen& unseen) {
+// A holder whose contexts hold more than they can list is taken to have what nobody else does.
+void add_holders(const Tracked& tracked, Resource resource, Count accounted, Unseen& unseen) {
   std::vector<Holding*> open_ended;
-  for (const auto& [pid, heir] : tracked.heirs) {
+  for (const auto& [pid, holder] : tracked.holders) {
     Holding& holding = unseen.processes[pid];
-    holding = {std::max(holding.count, heir.held[resource]), heir.holder};
-    if (heir.may_hold_more[resource]) open_ended.push_back(&holding);
+    holding = {std::max(holding.count, holder.held[resource]), holder.identity};
+    if (holder.may_hold_more[resource]) open_ended.push_back(&holding);
   }
   for (const auto& [pid, holding] : unseen.processes) accounted += holding.count;
   const Count rest = unseen.total - std::min(unseen.total, accounted);
@@ -87,7 +87,7 @@ model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked) {
       if (process.held[resource] != 0) holdings[resource].push_back({process.held[resource], process.holder});
     }
     if (!misses_some) continue;
-    add_heirs(tracked, resource, table.used, unseen);
+    add_holders(tracked, resource, table.used, unseen);
     for (const auto& [pid, holding] : unseen.processes) {
       table.used += holding.count;
       holdings[resource].push_back(holding);
@@ -109,17 +109,17 @@ model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked) {
   return use;
 }
 
-bool Census::may_list() const { return listings_paid_ <= Clock::now() + kListingParts * kListingBurst; }
+bool UnmeteredCounter::may_list() const { return listings_paid_ <= Clock::now() + kListingParts * kListingBurst; }
 
-void Census::pay_for_listing(Clock::time_point began) {
+void UnmeteredCounter::pay_for_listing(Clock::time_point began) {
   listings_paid_ = std::max(listings_paid_, began) + kListingParts * (Clock::now() - began);
 }
 
 // False if its turn has not come, or it took too long. The last listing then stands.
-bool Census::list(const DeviceCount& count, Resource resource, Tracked& tracked) {
+bool UnmeteredCounter::list(const DeviceCount& count, Resource resource, Tracked& tracked) {
   const Clock::time_point began = Clock::now();
   if (!may_list()) return false;
-  const Result<host::Owners> owners = host::list_owners(count.device.name, resource, began + kLongestListing);
+  const Result<Owners> owners = list_owners(count.device.name, resource, began + kLongestListing);
   if (owners) {
     const std::set<pid_t> metered = metered_pids(count);
     Unseen& unseen = tracked.unseen[resource] = {owners->kernel};
@@ -140,27 +140,27 @@ bool Census::list(const DeviceCount& count, Resource resource, Tracked& tracked)
   return owners.has_value();
 }
 
-void Census::look_for_heirs(const DeviceCount& count, Tracked& tracked) {
+void UnmeteredCounter::look_for_holders(const DeviceCount& count, Tracked& tracked) {
   std::set<pid_t> creators;
   Count orphans = 0;
   for (const Unseen& unseen : tracked.unseen.values) {
     orphans += unseen.orphans;
     for (const auto& [pid, holding] : unseen.processes) creators.insert(pid);
   }
-  if (orphans == 0) return tracked.heirs.clear();
+  if (orphans == 0) return tracked.holders.clear();
   if (!may_list()) return;
   const Clock::time_point began = Clock::now();
-  tracked.heirs = find_heirs(count.device, metered_pids(count), creators, hierarchy_);
+  tracked.holders = find_context_holders(count.device, metered_pids(count), creators, hierarchy_);
   pay_for_listing(began);
 }
 
 // A table is listed only when the tracker's count, less ours, has changed, or when a process that it named has ended.
-const Tracked& Census::take(const DeviceCount& count) {
+const Tracked& UnmeteredCounter::take(const DeviceCount& count) {
   Known& known = devices_[count.device.id];
   if (known.identity != count.device.identity) known = {count.device.identity};
   const Clock::time_point began = Clock::now();
   if (counting_.pause(began) > 0s) return known.tracked;
-  const Result<PerResource<Count>> totals = host::count_tracked(count.device.name);
+  const Result<PerResource<Count>> totals = count_tracked(count.device.name);
   counting_.spend(Clock::now(), Clock::now() - began, 1min);
   if (!totals) return known.tracked = {};
   known.tracked.totals = *totals;
@@ -177,7 +177,7 @@ const Tracked& Census::take(const DeviceCount& count) {
     if (std::ranges::any_of(known.tracked.unseen[resource].processes, has_ended)) known.surplus[resource].reset();
     if (known.surplus[resource] != surplus && list(count, resource, known.tracked)) known.surplus[resource] = surplus;
   }
-  strangers == 0 ? known.tracked.heirs.clear() : look_for_heirs(count, known.tracked);
+  strangers == 0 ? known.tracked.holders.clear() : look_for_holders(count, known.tracked);
   return known.tracked;
 }
 

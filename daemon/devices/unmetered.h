@@ -1,7 +1,7 @@
 // Adds to the meter's counts what it cannot see: the kernel's own clients, and processes without the shim.
 #pragma once
 
-#include "daemon/devices/heirs.h"
+#include "daemon/devices/context_holders.h"
 #include "daemon/io/fair_share.h"
 #include "host/cgroups.h"
 
@@ -18,15 +18,15 @@ struct Unseen {
 struct Tracked {
   std::optional<PerResource<Count>> totals;  // empty if the tracker does not answer
   PerResource<Unseen> unseen;
-  std::map<pid_t, Heir> heirs;  // only while there are orphans
+  std::map<pid_t, ContextHolder> holders;  // only while there are orphans
 };
 
 model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked);
 
 // It asks the kernel, which can be slow, so it belongs to a worker.
-class Census {
+class UnmeteredCounter {
  public:
-  explicit Census(host::Hierarchy hierarchy) : hierarchy_(std::move(hierarchy)) {}
+  explicit UnmeteredCounter(host::Hierarchy hierarchy) : hierarchy_(std::move(hierarchy)) {}
 
   const Tracked& take(const DeviceCount& count);
 
@@ -38,7 +38,7 @@ class Census {
   };
 
   bool list(const DeviceCount& count, Resource resource, Tracked& tracked);
-  void look_for_heirs(const DeviceCount& count, Tracked& tracked);
+  void look_for_holders(const DeviceCount& count, Tracked& tracked);
   [[nodiscard]] bool may_list() const;
   void pay_for_listing(Clock::time_point began);
 

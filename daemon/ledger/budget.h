@@ -21,7 +21,7 @@
 #include <optional>
 #include <vector>
 
-#include "ledger/peaks.h"
+#include "daemon/ledger/peaks.h"
 
 namespace rdmacg::ledger {
 

@@ -1,4 +1,4 @@
-#include "daemon/events/inquiries.h"
+#include "daemon/events/diagnosis_queue.h"
 
 #include <algorithm>
 #include <cstring>
@@ -40,7 +40,7 @@ std::shared_ptr<const DeviceCount> as_it_was(std::shared_ptr<const DeviceCount> 
 
 }  // namespace
 
-Inquiries::Cases& Inquiries::cases_like(const Failure& failure) {
+DiagnosisQueue::Cases& DiagnosisQueue::cases_like(const Failure& failure) {
   const Clock::time_point now = Clock::now();
   const auto is_over = [&](const auto& each) { return each->expires <= now; };
   if (now >= next_tidy_) {
@@ -61,7 +61,7 @@ Inquiries::Cases& Inquiries::cases_like(const Failure& failure) {
   return similar;
 }
 
-bool Inquiries::add_repeat(const Cases& similar, const Failure& failure) {
+bool DiagnosisQueue::add_repeat(const Cases& similar, const Failure& failure) {
   auto same = std::ranges::find_if(similar, [&](const auto& each) {
     return std::memcmp(&each->failure.attempt.arguments, &failure.attempt.arguments, sizeof(VerbArguments)) == 0;
   });
@@ -75,7 +75,7 @@ bool Inquiries::add_repeat(const Cases& similar, const Failure& failure) {
   return true;
 }
 
-std::shared_ptr<const DeviceCount> Inquiries::count_of(const Device& device) {
+std::shared_ptr<const DeviceCount> DiagnosisQueue::count_of(const Device& device) {
   if (!count_) return nullptr;
   if (Clock::now() - counted_ > kCountLasts || !latest_count_.contains(device.id)) {
     latest_count_ = count_();
@@ -85,7 +85,7 @@ std::shared_ptr<const DeviceCount> Inquiries::count_of(const Device& device) {
 }
 
 // A shim waits for this, so its process and its objects are still there.
-void Inquiries::add(Failure failure, const Group& group) {
+void DiagnosisQueue::add(Failure failure, const Group& group) {
   Cases& similar = cases_like(failure);
   if (failure.replays == 0 && add_repeat(similar, failure)) return;
   see_process(failure);
@@ -99,7 +99,7 @@ void Inquiries::add(Failure failure, const Group& group) {
   if (running_.empty()) start_.fire_within({});
 }
 
-void Inquiries::start() {
+void DiagnosisQueue::start() {
   if (!running_.empty() || waiting_.empty()) return;
   running_ = std::exchange(waiting_, {});
   std::map<std::shared_ptr<const DeviceCount>, Cases> by_count;
@@ -135,7 +135,7 @@ void Inquiries::start() {
                         });
 }
 
-void Inquiries::conclude(Case& each) {
+void DiagnosisQueue::conclude(Case& each) {
   Failure& failure = each.failure;
   each.evidence.kernel_log = kernel_log_.lines_about(*failure.device, devices_, each.last);
   failure.age = std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - each.last);
@@ -148,11 +148,11 @@ void Inquiries::conclude(Case& each) {
   failure.receipts.clear();
 }
 
-void Inquiries::when_done(Source::Callback callback) {
+void DiagnosisQueue::when_done(Source::Callback callback) {
   running_.empty() && waiting_.empty() ? callback() : waiters_.push_back(std::move(callback));
 }
 
-void Inquiries::finish_now() {
+void DiagnosisQueue::finish_now() {
   for (const Cases& cases : {std::exchange(running_, {}), std::exchange(waiting_, {})}) {
     for (const auto& each : cases) {
       if (each->evidence.device.name.empty()) {

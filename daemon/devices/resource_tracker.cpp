@@ -1,4 +1,4 @@
-#include "host/kernel_objects.h"
+#include "daemon/devices/resource_tracker.h"
 
 #include <netlink/attr.h>
 #include <netlink/msg.h>
@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "host/process.h"
 
-namespace rdmacg::host {
+namespace rdmacg::daemon {
 namespace {
 
 struct Attributes {
@@ -127,7 +127,7 @@ class Creators {
   pid_t of(const Attributes& object) {
     const auto thread = static_cast<pid_t>(object.u32(RDMA_NLDEV_ATTR_RES_PID).value_or(0));
     const auto [entry, is_new] = processes_.try_emplace(thread);
-    if (is_new) entry->second = Process::open(thread).map(&Process::leader).value_or(0);
+    if (is_new) entry->second = host::Process::open(thread).map(&host::Process::leader).value_or(0);
     return entry->second;
   }
 
@@ -196,4 +196,4 @@ Result<std::map<pid_t, PerResource<Count>>> count_by_opener(const std::string& d
   return attempt(device, [&] { return by_opener(device, with_objects); });
 }
 
-}  // namespace rdmacg::host
+}  // namespace rdmacg::daemon
