@@ -100,7 +100,7 @@ void Daemon::listen() {
 void Daemon::check_runtime_folder() {
   if (runtime_.is_intact()) {
     off_switch_.follow_file();
-    if (access(runtime_.state_log_path().c_str(), F_OK) != 0) state_.rewrite();
+    if (!file_exists(runtime_.state_log_path())) state_.rewrite();
     return meter_.write_flags();
   }
   if (const Result<> made = runtime_.make(); !made) {

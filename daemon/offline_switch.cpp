@@ -24,7 +24,7 @@ Result<> switch_flags(const std::string& runtime_dir, bool is_disabled) {
 
 Result<> switch_gates(const std::string& runtime_dir, bool is_disabled) {
   const auto tables = loader::MappedTables::open();
-  if (!tables && access(fmt::format("{}/{}", runtime_dir, kKernelMeterFlag).c_str(), F_OK) == 0 &&
+  if (!tables && file_exists(fmt::format("{}/{}", runtime_dir, kKernelMeterFlag)) &&
       !list_folder(loader::kPinFolder).empty()) {
     return failure("the kernel meter is of another release; take it out with rdmacgd --unload-meter");
   }

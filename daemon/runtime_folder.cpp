@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/files.h"
 #include "daemon/io/listener.h"
 #include "protocol/shim_message.h"
 
@@ -54,7 +55,7 @@ void RuntimeFolder::clear_notices() const {
 }
 
 bool RuntimeFolder::is_intact() const {
-  const auto exists = [&](const char* name) { return access(fmt::format("{}/{}", path_, name).c_str(), F_OK) == 0; };
+  const auto exists = [&](const char* name) { return file_exists(fmt::format("{}/{}", path_, name)); };
   return std::ranges::all_of(std::array{kLockFile, kHeartbeatFile, kShimSocket, kControlSocket}, exists);
 }
 

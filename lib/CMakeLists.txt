@@ -8,7 +8,7 @@ target_include_directories(rdmacg_base PUBLIC ${GENERATED_DIR})
 target_link_libraries(rdmacg_base PUBLIC rdmacg_protocol fmt::fmt nlohmann_json::nlohmann_json tl::expected)
 
 add_library(rdmacg_model STATIC model/device_use.cpp model/event.cpp model/group_report.cpp model/labels.cpp
-                                model/node_report.cpp model/peaks.cpp model/timeline.cpp)
+                                model/node_report.cpp model/timeline.cpp)
 target_link_libraries(rdmacg_model PUBLIC rdmacg_base)
 
 add_library(rdmacg_policy STATIC policy/automaton.cpp policy/document.cpp policy/fit.cpp policy/labels.cpp policy/limit.cpp

@@ -79,6 +79,19 @@ std::optional<T> parameter(const Call& call, const char* name) {
   }
 }
 
+// All of them, as a struct whose members may each be left out. They are tried one by one, to name a wrong one.
+template <typename T>
+T parameters(const Call& call) {
+  for (const auto& each : call.parameters.items()) {
+    try {
+      std::ignore = Json::object({{each.key(), each.value()}}).template get<T>();
+    } catch (const Json::exception&) {
+      throw invalid_parameter(each.key());
+    }
+  }
+  return call.parameters.get<T>();
+}
+
 template <typename T>
 T valid(Result<T> result) {
   if (!result) throw call_error("Invalid", result.error());

@@ -92,7 +92,7 @@ void Changes::save(const Call& call, const policy::Rule& rule) const {
   policy::Rule saved = rule;
   for (const Resource key : policy::kBackstopResources) {
     const bool is_lifted = rule.limits[key] == policy::Limit{policy::Limit::Kind::max};
-    if (is_lifted && !tree_.rulebook()->backstop_rules().empty()) saved.backstop[key] = rule.limits[key];
+    if (is_lifted && tree_.rulebook()->has_backstop()) saved.backstop[key] = rule.limits[key];
   }
   const auto edit = [saved](std::vector<policy::Rule>& rules) {
     assign_limits(rules, saved);

@@ -16,14 +16,13 @@ void list_devices(const GroupTree& tree, const DeviceList& devices, const Meter&
       uses->push_back(std::move(use));
     });
   }
-  tables.worker().post([] { return true; },
-                       [uses, call, rest = metering_of(meter, tree)](bool /*unused*/) {
-                         call.in_steps([uses, rest = Json(rest), list = ListReply(call, "devices")]() mutable {
-                           const bool is_done = list.size() == uses->size();
-                           is_done ? list.end(rest) : list.add((*uses)[list.size()]);
-                           return !is_done;
-                         });
-                       });
+  tables.worker().when_done([uses, call, rest = metering_of(meter, tree)] {
+    call.in_steps([uses, rest = Json(rest), list = ListReply(call, "devices")]() mutable {
+      const bool is_done = list.size() == uses->size();
+      is_done ? list.end(rest) : list.add((*uses)[list.size()]);
+      return !is_done;
+    });
+  });
 }
 
 }  // namespace rdmacg::daemon

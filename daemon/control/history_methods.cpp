@@ -6,21 +6,15 @@ namespace rdmacg::daemon {
 namespace {
 
 constexpr std::size_t kMaxPage = 1000;
-constexpr int kMaxDays = 3650;
 constexpr std::size_t kResultPieceBytes = 64 << 10;
 
 // One record at a time, because a tree of JSON takes many times the memory of its text.
 template <typename Record, typename Text>
-std::string list_text(std::string_view name, const std::vector<Record>& records, const Text& text_of) {
-  std::string text = fmt::format(R"({{"{}":[)", name);
+std::string list_text(const std::vector<Record>& records, const Text& text_of) {
+  std::string text = "[";
   for (const Record& record : records) text += (&record == records.data() ? "" : ",") + text_of(record);
-  text += "]}";
+  text += "]";
   return text;
-}
-
-template <typename Record>
-std::string list_text(std::string_view name, const std::vector<Record>& records) {
-  return list_text(name, records, [](const Record& record) { return to_text(record); });
 }
 
 std::optional<WallTime> time_parameter(const Call& call, const char* name) {
@@ -70,33 +64,21 @@ model::Event as_seen_by(const Peer& peer, model::Event event) {
 
 void list_stored_events(store::History& history, const Call& call, const store::Query& query,
                         const std::function<void()>& then_follow) {
-  const auto render = [peer = call.peer](std::vector<model::Event> events) {
-    for (model::Event& event : events) event = as_seen_by(peer, std::move(event));
-    return list_text("events", events);
+  const auto render = [peer = call.peer](const std::vector<model::Event>& events) {
+    const auto text_of = [&](const model::Event& event) { return to_text(as_seen_by(peer, event)); };
+    return fmt::format(R"({{"events":{}}})", list_text(events, text_of));
   };
   history.events(query, render, reply_to(call, then_follow));
 }
 
 void list_history(store::History& history, const Call& call) {
-  store::Query query = read_query(call);
-  query.origin = std::make_shared<std::string>();
-  const auto render = [brief = parameter<bool>(call, "brief").value_or(false),
-                       origin = query.origin](const std::vector<model::Finished>& records) {
-    std::string text =
-        list_text("history", records, [&](const model::Finished& record) { return json_text(record, brief); });
-    return text.insert(text.size() - 1, R"(,"origin":)" + to_text(or_null(*origin)));
+  const store::Query query = read_query(call);
+  const bool brief = parameter<bool>(call, "brief").value_or(false);
+  const auto render = [brief](const std::vector<model::Finished>& records, const std::string& origin) {
+    const auto text_of = [&](const model::Finished& record) { return json_text(record, brief); };
+    return fmt::format(R"({{"history":{},"origin":{}}})", list_text(records, text_of), to_text(or_null(origin)));
   };
   history.finished(query, render, reply_to(call));
-}
-
-void list_peaks(store::History& history, const policy::Policy& policy, const Call& call) {
-  const int days = parameter<int>(call, "days").value_or(kMaxDays);
-  if (days > kMaxDays) throw invalid_parameter("days");
-  const auto render = [](const std::vector<model::Peaks>& peaks) { return list_text("peaks", peaks); };
-  store::Query query = read_query(call);
-  for (const policy::Rule* rule : policy.rules()) query.device_globs.insert(rule->device);
-  history.peaks(query, wall_time() - std::chrono::days(days), parameter<bool>(call, "by_cgroup").value_or(false),
-                render, reply_to(call));
 }
 
 }  // namespace rdmacg::daemon

@@ -3,12 +3,10 @@
 
 #include "daemon/control/call.h"
 #include "daemon/store/history.h"
-#include "policy/policy.h"
 
 namespace rdmacg::daemon {
 
 void list_history(store::History& history, const Call& call);
-void list_peaks(store::History& history, const policy::Policy& policy, const Call& call);
 
 // What the call asks for, within what its caller may see. Throws a CallError.
 store::Query read_query(const Call& call);

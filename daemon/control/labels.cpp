@@ -5,15 +5,6 @@
 namespace rdmacg::daemon {
 namespace {
 
-model::LabelChange change_of(const Call& call) {
-  return valid(policy::checked(
-      {parameter<std::string>(call, "job").value_or(""), parameter<std::string>(call, "sluid").value_or(""),
-       parameter<model::Labels>(call, "labels").value_or(model::Labels()),
-       parameter<model::Labels>(call, "defaults").value_or(model::Labels()), parameter<std::string>(call, "request"),
-       parameter<bool>(call, "replace").value_or(false), parameter<bool>(call, "ended").value_or(false),
-       parameter<bool>(call, "raise").value_or(false)}));
-}
-
 using Bounds = std::map<std::string, std::map<std::string, Count>>;
 
 // For each resource of which the group gets less than it asked for, what it gets on each device where that is so.
@@ -35,7 +26,7 @@ Bounds bounds_met(const GroupRules& rules, const DeviceList& devices) {
 
 void label(const Targets& targets, GroupTree& tree, const DeviceList& devices, Upkeep& upkeep,
            const std::string& runtime_dir, const Call& call) {
-  const model::LabelChange change = change_of(call);
+  const model::LabelChange change = valid(policy::checked(parameters<model::LabelChange>(call)));
   const Group* group = nullptr;
   bool changed = false;
   if (cgroup_parameter(call)) {

@@ -151,8 +151,6 @@ class Control::Methods {
        [this](const Call& call) { list_events(parts_.recorder, parts_.history, call); }},
       {"io.rdmacg.ListHistory", kAnyone, "cgroup job uid device since before after limit timeline brief",
        [this](const Call& call) { list_history(parts_.history, call); }},
-      {"io.rdmacg.ListPeaks", kAnyone, "cgroup job days by_cgroup",
-       [this](const Call& call) { list_peaks(parts_.history, parts_.tree.rulebook()->policy(), call); }},
       {"io.rdmacg.Audit", "only root can audit the node", "quick",
        [this](const Call& call) {
          audit(parts_.hierarchy, parts_.tree, parts_.devices, parts_.meter, parts_.controller, parts_.worker, call);

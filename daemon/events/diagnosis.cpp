@@ -28,8 +28,6 @@ Event event_of(const Failure& failure) {
               .resource = failure.resource,
               .amount = failure.amount};
   if (failure.kind == Failure::Kind::failed) event.error = failure.error;
-  // An older rdmactl explains a cause that it does not know by its errno.
-  if (failure.kind == Failure::Kind::over_quota || failure.kind == Failure::Kind::shut_out) event.error = ENOMEM;
   return event;
 }
 

@@ -123,16 +123,15 @@ void DiagnosisQueue::start() {
                             for (const auto& each : cases) each->evidence.port = read;
                           });
   }
-  tables_.worker().post([] { return true; },
-                        [this, waiters = std::exchange(waiters_, {})](bool /*unused*/) {
-                          for (const auto& each : std::exchange(running_, {})) conclude(*each);
-                          on_logged_();
-                          for (const Source::Callback& waiter : waiters) waiter();
-                          if (waiting_.empty()) {
-                            for (const Source::Callback& waiter : std::exchange(waiters_, {})) waiter();
-                          }
-                          start();
-                        });
+  tables_.worker().when_done([this, waiters = std::exchange(waiters_, {})] {
+    for (const auto& each : std::exchange(running_, {})) conclude(*each);
+    on_logged_();
+    for (const Source::Callback& waiter : waiters) waiter();
+    if (waiting_.empty()) {
+      for (const Source::Callback& waiter : std::exchange(waiters_, {})) waiter();
+    }
+    start();
+  });
 }
 
 void DiagnosisQueue::conclude(Case& each) {

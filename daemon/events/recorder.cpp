@@ -6,13 +6,14 @@ namespace rdmacg::daemon {
 
 Recorder::Recorder(DeviceList& devices, TableWatch& tables, store::History& history)
     : history_(history),
-      log_(wall_time, {.store = [&history](const model::Event& event) { history.put(event); },
-                       .announce =
-                           [this](const model::Event& event) {
-                             write_to_journal(event);
-                             std::erase_if(followers_, [&](const Follower& each) { return !each.tell(event); });
-                           },
-                       .replay = [&history](const model::Event& event) { history.replay(event); }}),
+      log_(wall_time,
+           {.store = [&history](const model::Event& event) { history.put(event); },
+            .announce =
+                [this](const model::Event& event) {
+                  write_to_journal(event);
+                  std::erase_if(followers_, [&](const Follower& each) { return !each.tell(event); });
+                },
+            .replay = [&history](const model::Event& event) { history.put(event, store::History::As::replay); }}),
       diagnoses_(devices, tables, log_, [this] { tick_soon(); }),
       timer_(Source::timer([this] {
         if (const auto next = log_.tick()) timer_.fire_within(*next);

@@ -9,10 +9,9 @@ namespace rdmacg::daemon {
 
 struct CgroupChange {
   enum class Kind {
-    child,     // `name` was made, removed, renamed or given to another owner
-    cpuset,    // here or below, a cpuset or the enabled controllers may have changed
-    rdma_max,  // someone wrote this cgroup's rdma.max
-    lost,      // changes were lost, so anything may have changed
+    child,   // `name` was made, removed, renamed or given to another owner
+    cpuset,  // here or below, a cpuset or the enabled controllers may have changed
+    lost,    // changes were lost, so anything may have changed
   };
 
   Kind kind;
@@ -35,8 +34,8 @@ class CgroupSource {
   [[nodiscard]] virtual Count cpus(const std::string& path) const = 0;
   [[nodiscard]] virtual std::string slurm_job_number(const std::string& path) const = 0;
 
-  // Changes of its children, and with `files` of its files too, will be reported under `id`.
-  virtual void watch(std::uint64_t id, const std::string& path, bool files) = 0;
+  // Changes of its children, and with `cpuset` of its cpuset too, will be reported under `id`.
+  virtual void watch(std::uint64_t id, const std::string& path, bool cpuset) = 0;
   virtual void unwatch(std::uint64_t id) = 0;
   virtual std::optional<CgroupChange> next_change() = 0;
 };

@@ -28,14 +28,14 @@ CgroupSource::Listing Cgroupfs::list_children(const std::string& path) const {
   };
 }
 
-void Cgroupfs::watch(std::uint64_t id, const std::string& path, bool files) {
-  const std::uint32_t mask = IN_CREATE | IN_DELETE | IN_MOVE | IN_ATTRIB | IN_ONLYDIR | (files ? IN_MODIFY : 0);
+void Cgroupfs::watch(std::uint64_t id, const std::string& path, bool cpuset) {
+  const std::uint32_t mask = IN_CREATE | IN_DELETE | IN_MOVE | IN_ATTRIB | IN_ONLYDIR | (cpuset ? IN_MODIFY : 0);
   const int watch = inotify_add_watch(inotify_.get(), hierarchy_.file(path).c_str(), mask);
   if (watch >= 0) {
     cgroup_of_watch_[watch] = id;
     watch_of_cgroup_[id] = watch;
   } else if (errno == ENOSPC && !std::exchange(told_of_shortage_, true)) {
-    log(LOG_WARNING, "out of inotify watches, so backstops and history may be late; raise fs.inotify.max_user_watches");
+    log(LOG_WARNING, "out of inotify watches, so limits and history may be late; raise fs.inotify.max_user_watches");
   }
 }
 
@@ -64,9 +64,8 @@ void Cgroupfs::read_changes() {
     const std::string_view name = watch == cgroup_of_watch_.end() || event->len == 0 ? "" : event->name;
     if ((event->mask & IN_ISDIR) != 0) {
       change.name = from_bytes(name);
-    } else if ((event->mask & IN_MODIFY) != 0) {
-      if (name == "cpuset.cpus" || name == "cgroup.subtree_control") change.kind = cpuset;
-      if (name == "rdma.max") change.kind = rdma_max;
+    } else if ((event->mask & IN_MODIFY) != 0 && (name == "cpuset.cpus" || name == "cgroup.subtree_control")) {
+      change.kind = cpuset;
     }
     changes_.push_back(std::move(change));
   }

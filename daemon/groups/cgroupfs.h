@@ -24,7 +24,7 @@ class Cgroupfs final : public CgroupSource {
     return hierarchy_.slurm_job_number(path);
   }
 
-  void watch(std::uint64_t id, const std::string& path, bool files) override;
+  void watch(std::uint64_t id, const std::string& path, bool cpuset) override;
   void unwatch(std::uint64_t id) override;
   std::optional<CgroupChange> next_change() override;
 

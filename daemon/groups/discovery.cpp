@@ -21,7 +21,8 @@ Discovery::Step Discovery::step() {
     return {true};
   }
   const std::optional<CgroupChange> change = cgroups_.next_change();
-  return {change.has_value(), change ? handle(*change) : nullptr};
+  if (change) handle(*change);
+  return {change.has_value()};
 }
 
 const Group* Discovery::continue_revisit() {
@@ -45,7 +46,7 @@ const Group* Discovery::continue_revisit() {
 
 // Watch first, then list, so that no child falls between the two.
 void Discovery::watch_and_scan(const Group& group) {
-  cgroups_.watch(group.id, group.path, tree_.rulebook()->follows_files());
+  cgroups_.watch(group.id, group.path, tree_.rulebook()->follows_cpusets());
   if (tree_.may_match_below(group)) scans_.push_back({group.id, {}});
 }
 
@@ -65,9 +66,9 @@ void Discovery::discover(const Group& parent, const std::string& name) {
   if (has_room && !is_too_deep && tree_.may_match(parent, name)) tree_.follow(parent, name);
 }
 
-const Group* Discovery::handle(const CgroupChange& change) {
+void Discovery::handle(const CgroupChange& change) {
   const Group* group = tree_.by_id(change.cgroup);
-  if (group == nullptr || group->gone) return nullptr;
+  if (group == nullptr || group->gone) return;
   switch (change.kind) {
     case CgroupChange::Kind::child:
       if (change.name.empty()) break;
@@ -80,13 +81,10 @@ const Group* Discovery::handle(const CgroupChange& change) {
     case CgroupChange::Kind::cpuset:
       revisit(*group, Depth::limits);
       break;
-    case CgroupChange::Kind::rdma_max:
-      return group;
     case CgroupChange::Kind::lost:
       revisit(tree_.root(), Depth::cgroups);
       break;
   }
-  return nullptr;
 }
 
 }  // namespace rdmacg::daemon

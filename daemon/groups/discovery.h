@@ -42,7 +42,7 @@ class Discovery {
 
   const Group* continue_revisit();
   void continue_scan();
-  const Group* handle(const CgroupChange& change);
+  void handle(const CgroupChange& change);
   void watch_and_scan(const Group& group);
   void discover(const Group& parent, const std::string& name);
 

@@ -16,6 +16,8 @@ Group* live_child(const Group& parent, std::string_view name, bool is_run) {
   return nullptr;
 }
 
+bool is_finished(const Group& group) { return group.gone && group.contexts == 0 && group.children.empty(); }
+
 }  // namespace
 
 GroupTree::GroupTree(const CgroupSource& cgroups, store::StateLog& state, std::function<WallTime()> clock,
@@ -345,36 +347,28 @@ void GroupTree::retire(Group& group) {
 }
 
 void GroupTree::check_finished(const Group& group) {
-  if (group.gone && group.contexts == 0 && group.children.empty()) finished_.push_back(group.id);
+  if (is_finished(group)) finished_.push_back(group.id);
+}
+
+// A group may have changed, or been destroyed, since it was listed.
+const Group* GroupTree::take_first(std::deque<std::uint64_t>& ids, bool (*is_wanted)(const Group&)) const {
+  while (!ids.empty()) {
+    const Group* group = by_id(ids.front());
+    ids.pop_front();
+    if (group != nullptr && is_wanted(*group)) return group;
+  }
+  return nullptr;
 }
 
 const Group* GroupTree::take_found() {
-  while (!found_.empty()) {
-    const Group* group = by_id(found_.front());
-    found_.pop_front();
-    if (group != nullptr && !group->gone) return group;
-  }
-  return nullptr;
+  return take_first(found_, [](const Group& group) { return !group.gone; });
 }
 
 const Group* GroupTree::take_relabelled() {
-  while (!relabelled_.empty()) {
-    const Group* group = by_id(relabelled_.front());
-    relabelled_.pop_front();
-    if (group != nullptr) return group;
-  }
-  return nullptr;
+  return take_first(relabelled_, [](const Group& /*any*/) { return true; });
 }
 
-// A restored group gets its contexts and children after it was listed, so each is checked again.
-const Group* GroupTree::take_finished() {
-  while (!finished_.empty()) {
-    const Group* group = by_id(finished_.front());
-    finished_.pop_front();
-    if (group != nullptr && group->gone && group->contexts == 0 && group->children.empty()) return group;
-  }
-  return nullptr;
-}
+const Group* GroupTree::take_finished() { return take_first(finished_, is_finished); }
 
 WallTime GroupTree::fix_end(const Group& group) {
   const WallTime ended = group.ended.value_or(group.ending ? group.ending->time : clock_());

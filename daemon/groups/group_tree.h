@@ -100,6 +100,7 @@ class GroupTree {
   Group* restore_group(const store::SavedState& saved, std::uint64_t id, std::size_t depth);
   void retire(Group& group);
   void check_finished(const Group& group);
+  const Group* take_first(std::deque<std::uint64_t>& ids, bool (*is_wanted)(const Group&)) const;
   void learn_job_number(Group& group);
   void take_facts_of_job(Group& group);
   void set_facts(Group& group, const model::JobFacts& facts);

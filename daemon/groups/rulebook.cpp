@@ -5,13 +5,6 @@
 #include "bpf/tables.h"
 
 namespace rdmacg::daemon {
-namespace {
-
-bool has_backstop(const policy::Rule& rule) {
-  return rule.mode == policy::Mode::enforce && limits_something(rule.backstop);
-}
-
-}  // namespace
 
 Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerprint_(policy::fingerprint(policy_)) {
   bool enforces = false;
@@ -21,18 +14,18 @@ Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerpr
                       std::make_shared<model::LimitOrigin>(
                           model::LimitOrigin{model::LimitOrigin::Kind::rule, rule->source, rule->cgroup}),
                       rule->needs_job_facts()});
-    if (has_backstop(*rule)) backstop_rules_.push_back(rule);
-    enforces |= rule->mode == policy::Mode::enforce;
-    enforces_limits_ |=
-        has_backstop(*rule) || (rule->mode == policy::Mode::enforce &&
-                                (limits_something(rule->limits) || rule->may_request != policy::LimitSet{}));
+    if (rule->mode == policy::Mode::enforce) {
+      enforces = true;
+      has_backstop_ |= limits_something(rule->backstop);
+      enforces_limits_ |= limits_something(rule->limits) || rule->may_request != policy::LimitSet{};
+    }
     const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
-    follows_files_ |= has_limit(rule->backstop, is_per_cpu) || has_limit(rule->limits, is_per_cpu) ||
-                      has_limit(rule->may_request, is_per_cpu);
+    follows_cpusets_ |= has_limit(rule->backstop, is_per_cpu) || has_limit(rule->limits, is_per_cpu) ||
+                        has_limit(rule->may_request, is_per_cpu);
   }
   const auto has_reserve = [](const policy::DeviceRule& entry) { return entry.reserve != policy::LimitSet{}; };
   enforces_reserve_ = policy_.mode() == policy::Mode::enforce && std::ranges::any_of(policy_.devices(), has_reserve);
-  enforces_limits_ |= enforces_reserve_;
+  enforces_limits_ |= has_backstop_ || enforces_reserve_;
   if (policy_.meter() != policy::MeterChoice::shim) {
     std::vector<std::string_view> patterns;
     for (const AppliedRule& each : rules_) patterns.push_back(each.rule->cgroup);

@@ -27,15 +27,15 @@ class Rulebook {
   [[nodiscard]] const policy::Policy& policy() const { return policy_; }
   [[nodiscard]] const std::string& fingerprint() const { return fingerprint_; }
   [[nodiscard]] const std::vector<AppliedRule>& rules() const { return rules_; }
-  // The enforced rules that have a backstop.
-  [[nodiscard]] const std::vector<const policy::Rule*>& backstop_rules() const { return backstop_rules_; }
 
+  // Whether an enforced rule has one.
+  [[nodiscard]] bool has_backstop() const { return has_backstop_; }
   // Whether a rule or a reserve can refuse anything.
   [[nodiscard]] bool enforces_limits() const { return enforces_limits_; }
   // A policy that only observes as a whole keeps no reserve.
   [[nodiscard]] bool enforces_reserve() const { return enforces_reserve_; }
-  // Whether a rule depends on what is written to cgroups' files.
-  [[nodiscard]] bool follows_files() const { return follows_files_; }
+  // Whether a rule depends on the size of a cpuset.
+  [[nodiscard]] bool follows_cpusets() const { return follows_cpusets_; }
   // Whether jobs are refused while the daemon is lost. A policy that only observes refuses nothing, even then.
   [[nodiscard]] bool denies_on_loss() const { return denies_on_loss_; }
 
@@ -50,12 +50,12 @@ class Rulebook {
   policy::Policy policy_;
   std::string fingerprint_;
   std::vector<AppliedRule> rules_;
-  std::vector<const policy::Rule*> backstop_rules_;
   policy::Matcher matcher_;  // numbers past the last rule stand for the presets
   std::optional<policy::Automaton> automaton_;
+  bool has_backstop_ = false;
   bool enforces_limits_ = false;
   bool enforces_reserve_ = false;
-  bool follows_files_ = false;
+  bool follows_cpusets_ = false;
   bool denies_on_loss_ = false;
 };
 

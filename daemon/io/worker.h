@@ -26,6 +26,10 @@ class Worker {
       return [done = std::move(done), result = work()]() mutable { done(std::move(result)); };
     });
   }
+  // `done` runs on the loop, after the `done` of every job so far.
+  void when_done(Source::Callback done) {
+    enqueue([done = std::move(done)] { return done; });
+  }
 
  private:
   using Job = std::function<Source::Callback()>;

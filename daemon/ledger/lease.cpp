@@ -50,7 +50,8 @@ Lease::~Lease() {
   budget_.on_lease_ended({began_, next_moment(), Sample(counters_)}, created);
 }
 
-// A shim that does not count its creates has made at least the most that it held.
+// A page does not count its own context, and one that the daemon made up has no creates. So the most that it held
+// is the least that it has made.
 void Lease::add_created(PerResource<Total>& sum) const {
   PerResource<Total> by_kind;
   for (const Resource resource : kResources) by_kind[resource] = created_ == nullptr ? 0 : (*created_)[resource].load();

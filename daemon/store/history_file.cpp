@@ -7,6 +7,8 @@
 #include <filesystem>
 
 #include "base/fd.h"
+#include "base/files.h"
+#include "daemon/store/origins.h"
 
 namespace rdmacg::store {
 namespace {
@@ -26,8 +28,6 @@ auto attempt(const Work& work) -> Result<decltype(work())> {
     return failure("{}", error.what());
   }
 }
-
-bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
 // All zero if there is no such file.
 struct stat stat_of(const std::string& path) {
@@ -93,7 +93,7 @@ void replace_by(const std::string& path, const std::string& draft) {
 // Tried again at each use, so moving a damaged file away or freeing the disk is all that it takes.
 void HistoryFile::open() {
   const struct stat now = stat_of(path_);
-  if (now.st_ino != opened_.st_ino || (version1_ && !exists(draft_path()))) {
+  if (now.st_ino != opened_.st_ino || (version1_ && !file_exists(draft_path()))) {
     version1_.reset();
     file_.reset();
     being_checked_.reset();
@@ -102,7 +102,7 @@ void HistoryFile::open() {
   if (file_) return;
   if (rejection_ && is_unchanged(rejection_->file, now)) throw SqlError(rejection_->reason);
   // Someone has taken away the file that was being migrated. The draft has the records since.
-  if (!exists(path_) && exists(draft_path())) replace_by(path_, draft_path());
+  if (!file_exists(path_) && file_exists(draft_path())) replace_by(path_, draft_path());
 
   Sqlite database = open_private(path_);
   opened_ = stat_of(path_);
@@ -159,6 +159,7 @@ void HistoryFile::drop_repeats(Batch& batch) {
 void HistoryFile::write(const Batch& batch) {
   if (!memory_ && batch.size() == 0) return;
   file_->transaction([&] {
+    claim_origin(*file_);
     if (memory_) {
       copy_all<model::Event>(*memory_, *file_);
       copy_all<model::Finished>(*memory_, *file_);
@@ -277,30 +278,8 @@ Result<std::vector<Record>> HistoryFile::select(const Query& query) {
 template Result<std::vector<model::Event>> HistoryFile::select(const Query&);
 template Result<std::vector<model::Finished>> HistoryFile::select(const Query&);
 
-Result<HistoryFile::Snapshot> HistoryFile::snapshot(const Query& query, WallTime since, bool by_cgroup) {
-  if (const std::string& problem = file_ ? status_.migration_problem : status_.problem; version1_ && !problem.empty())
-    return failure("{}; see rdmactl doctor", problem);
-  if (version1_) return failure("rdmacgd is converting its history to a new format; try again in a few minutes");
-  return attempt([&] {
-           Snapshot snapshot;
-           if (memory_) snapshot.in_memory = select_peaks(*memory_, query, since, by_cgroup);
-           if (file_) {
-             snapshot.file = std::make_shared<Sqlite>(path_);
-             // A transaction's view of the file is fixed by its first read.
-             snapshot.file->run_script("BEGIN; SELECT count(*) FROM sqlite_master");
-           }
-           return snapshot;
-         })
-      .map_error([&](const std::string& error) { return fmt::format("cannot read {}: {}", path_, error); });
-}
-
-Result<std::vector<model::Peaks>> HistoryFile::peaks(Snapshot snapshot, const Query& query, WallTime since,
-                                                     bool by_cgroup) {
-  if (!snapshot.file) return std::move(snapshot.in_memory);
-  auto all = attempt([&] { return select_peaks(*snapshot.file, query, since, by_cgroup); });
-  if (!all) return failure("cannot read the history: {}", all.error());
-  all->insert(all->end(), snapshot.in_memory.begin(), snapshot.in_memory.end());
-  return all;
+std::string HistoryFile::origin() {
+  return file_ ? attempt([&] { return Origins(*file_).of_new_records(); }).value_or("") : "";
 }
 
 }  // namespace rdmacg::store

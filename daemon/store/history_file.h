@@ -4,6 +4,8 @@
 
 #include <sys/stat.h>
 
+#include <set>
+
 #include "base/result.h"
 #include "daemon/store/history_tables.h"
 #include "daemon/store/history_v1.h"
@@ -32,12 +34,6 @@ class HistoryFile {
     std::shared_ptr<Sqlite> to_check;  // pass it to check() on another thread, and the result to checked()
   };
 
-  // The records as they were at one moment.
-  struct Snapshot {
-    std::shared_ptr<Sqlite> file;
-    std::vector<model::Peaks> in_memory;
-  };
-
   HistoryFile(std::string path, Retention retention) : path_(std::move(path)), retention_(retention) {}
 
   Status put(Batch batch);
@@ -53,9 +49,8 @@ class HistoryFile {
   // Oldest first.
   template <typename Record>
   Result<std::vector<Record>> select(const Query& query);
-  Result<Snapshot> snapshot(const Query& query, WallTime since, bool by_cgroup);
-  // Reads the whole file, on any thread.
-  static Result<std::vector<model::Peaks>> peaks(Snapshot snapshot, const Query& query, WallTime since, bool by_cgroup);
+  // The one that new records get. Empty while there is no file to keep it.
+  std::string origin();
 
  private:
   struct Rejection {

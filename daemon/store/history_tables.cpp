@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <set>
-
 #include "base/json.h"
 #include "daemon/store/filter.h"
 #include "daemon/store/origins.h"
@@ -25,7 +23,6 @@ CREATE TABLE peaks (id INTEGER NOT NULL REFERENCES history, device TEXT NOT NULL
   limit_set INTEGER NOT NULL REFERENCES limit_sets, refused TEXT, would_refuse TEXT,
   PRIMARY KEY (id, device)) WITHOUT ROWID;
 CREATE TRIGGER delete_peaks AFTER DELETE ON history BEGIN DELETE FROM peaks WHERE id = old.id; END;
-CREATE INDEX history_by_profile ON history (profile);
 CREATE TABLE events (id INTEGER PRIMARY KEY, time INTEGER NOT NULL, last_time INTEGER NOT NULL, cgroup TEXT NOT NULL,
   job TEXT, sluid TEXT, uid INTEGER NOT NULL, pid INTEGER NOT NULL, command TEXT NOT NULL, cause TEXT NOT NULL,
   device TEXT NOT NULL, resource TEXT NOT NULL, total INTEGER NOT NULL, message TEXT NOT NULL, details TEXT NOT NULL);
@@ -67,10 +64,10 @@ std::int64_t to_milliseconds(WallTime time) {
 
 WallTime from_milliseconds(std::int64_t count) { return WallTime(std::chrono::milliseconds(count)); }
 
-// `before`, the name of a resource's column and `after`, for each resource.
-std::string each_resource(std::string_view before, std::string_view after = "") {
+// ", cq, qp" and so on.
+std::string resource_columns() {
   std::string sql;
-  for (const Resource resource : kResources) sql += fmt::format("{}{}{}", before, key_of(resource), after);
+  for (const Resource resource : kResources) sql += fmt::format(", {}", key_of(resource));
   return sql;
 }
 
@@ -118,7 +115,7 @@ void insert_peaks(Sqlite& database, std::int64_t id, const std::string& device, 
                    counts_text(usage, &Usage::refused), counts_text(usage, &Usage::would_refuse)};
   for (const auto& each : usage.values) values.push_back(number_or_null(each ? each->peak : std::optional<Count>()));
   static const std::string kSql =
-      fmt::format("INSERT INTO peaks (id, device, limit_set, refused, would_refuse{}) VALUES ({})", each_resource(", "),
+      fmt::format("INSERT INTO peaks (id, device, limit_set, refused, would_refuse{}) VALUES ({})", resource_columns(),
                   placeholders(values.size()));
   database.run(kSql, values);
 }
@@ -139,7 +136,7 @@ std::map<std::string, model::DeviceUsage> select_devices(Sqlite& database, std::
   static const std::string kSql = fmt::format(
       "SELECT device, limits, ifnull(refused, '{{}}'), ifnull(would_refuse, '{{}}'){}"
       " FROM peaks JOIN limit_sets USING (limit_set) WHERE id = ?",
-      each_resource(", "));
+      resource_columns());
   std::map<std::string, model::DeviceUsage> devices;
   database.run(kSql, {id}, [&](const Row& row) {
     model::DeviceUsage& device = devices[row.text(0)];
@@ -218,10 +215,6 @@ void select_details(Sqlite& database, std::int64_t id, bool with_timeline, model
                  group.job.alias = row.text(6);
                  group.job.cluster = model::cluster_in(group.labels);
                });
-}
-
-std::vector<model::RuleMatch> parse_rules(const std::string& text) {
-  return Json::parse(text).get<std::vector<model::RuleMatch>>();
 }
 
 // Our globs have only "*". SQLite's also have "?" and "[".
@@ -306,7 +299,6 @@ void prepare_tables(Sqlite& database) {
 }
 
 void insert(Sqlite& database, const model::Event& event) {
-  claim_origin(database);
   Json details = event;
   details.erase("record_origin");
   details["time"] = to_milliseconds(event.time);
@@ -342,7 +334,6 @@ std::vector<model::Event> select(Sqlite& database, const Query& query) {
 }
 
 void insert(Sqlite& database, const model::Finished& record) {
-  claim_origin(database);
   const model::GroupReport& group = record.group;
   const std::int64_t profile =
       shared_row(database, "profiles", "host, kind, preset, rules",
@@ -365,7 +356,6 @@ std::vector<model::Finished> select(Sqlite& database, const Query& query) {
   std::vector<model::Finished> records;
   Parsed parsed;
   const Origins origins(database);
-  if (query.origin && !origins.of_new_records().empty()) *query.origin = origins.of_new_records();
   run_query(database, "id, started, ended, cgroup, job, sluid, uid, host, kind, preset, rules",
             "history CROSS JOIN profiles USING (profile)", query, [&](const Row& row) {
               model::GroupReport group{.path = row.text(3),
@@ -381,39 +371,6 @@ std::vector<model::Finished> select(Sqlite& database, const Query& query) {
                                  origins.of_record(row.number(0))});
             });
   return records;
-}
-
-std::vector<model::Peaks> select_peaks(Sqlite& database, const Query& query, WallTime since, bool by_cgroup) {
-  std::map<std::int64_t, model::Peaks> profiles;
-  std::set<std::string> globs{"*"};
-  if (!by_cgroup) globs.insert(query.device_globs.begin(), query.device_globs.end());
-  database.run("SELECT profile, preset, rules FROM profiles", {}, [&](const Row& row) {
-    const model::Peaks& profile = profiles[row.number(0)] = {row.text(1), parse_rules(row.text(2))};
-    for (const model::RuleMatch& rule : profile.rules) globs.insert(by_cgroup ? "*" : rule.device);
-  });
-
-  std::vector<model::Peaks> result;
-  for (const std::string& glob : globs) {
-    Filter filter(query);
-    // With "+", SQLite reads the records by profile, and so has nothing to sort.
-    filter.require("+ended >= ?", {to_milliseconds(since)});
-    filter.require("0" + each_resource(" OR "), {});
-    if (glob != "*") filter.require("device GLOB ?", {sql_glob(glob)});
-    const std::string sql = fmt::format(
-        "SELECT profile, cgroup, count(DISTINCT id), count(DISTINCT CASE WHEN refused IS NOT NULL THEN id END){}"
-        " FROM history CROSS JOIN peaks USING (id) WHERE {} GROUP BY profile{}",
-        each_resource(", max(", ")"), filter.sql, by_cgroup ? ", cgroup" : "");
-    database.run(sql, filter.values, [&](const Row& row) {
-      model::Peaks& peaks = result.emplace_back(profiles[row.number(0)]);
-      if (by_cgroup) peaks.cgroup = row.text(1);
-      peaks.device = glob;
-      peaks.cgroups = row.number(2);
-      peaks.refused = row.number(3);
-      int column = 3;
-      for (Count& highest : peaks.highest.values) highest = row.number(++column);
-    });
-  }
-  return result;
 }
 
 std::size_t prune(Sqlite& database, const Retention& retention, std::size_t most) {

@@ -4,7 +4,7 @@
 #include "daemon/store/query.h"
 #include "daemon/store/retention.h"
 #include "daemon/store/sqlite.h"
-#include "model/peaks.h"
+#include "model/group_report.h"
 
 namespace rdmacg::store {
 
@@ -15,6 +15,7 @@ inline constexpr int kHistoryVersion = 2;
 // can still use a file that has them, so they need no new version.
 void prepare_tables(Sqlite& database);
 
+// Call claim_origin() first, in the same transaction.
 // An event replaces one with the same id. A finished group never changes, so a second copy is ignored.
 void insert(Sqlite& database, const model::Event& event);
 void insert(Sqlite& database, const model::Finished& record);
@@ -26,10 +27,6 @@ template <>
 std::vector<model::Event> select(Sqlite& database, const Query& query);
 template <>
 std::vector<model::Finished> select(Sqlite& database, const Query& query);
-
-// Of the groups that ended at `since` or later, for all devices and for each device glob of a recorded rule.
-// With `by_cgroup`, for each path and for all devices.
-std::vector<model::Peaks> select_peaks(Sqlite& database, const Query& query, WallTime since, bool by_cgroup);
 
 // Deletes at most `most` records that are too old or too many, and returns their number.
 std::size_t prune(Sqlite& database, const Retention& retention, std::size_t most);

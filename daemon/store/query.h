@@ -1,9 +1,6 @@
 // Which records a caller asks for.
 #pragma once
 
-#include <memory>
-#include <set>
-
 #include "model/event.h"
 
 namespace rdmacg::store {
@@ -20,8 +17,6 @@ struct Query {
   std::optional<std::int64_t> after;
   std::optional<WallTime> repeated_after;  // only for events: these pass whatever their id
   bool with_timelines = false;
-  std::set<std::string> device_globs;   // only for peaks: to sum up by, besides those of the recorded rules
-  std::shared_ptr<std::string> origin;  // only for finished groups: is given the origin that new records get
 };
 
 // For an event that is not stored yet. Ignores `before`, `after` and `limit`.

@@ -66,7 +66,7 @@ struct SavedTimeline {
   model::Timeline timeline;
 };
 
-// One value that we have put in an rdma.max.
+// One value that a release up to 0.3.0 has put in an rdma.max. These are only read, to be taken back.
 struct WrittenLimit {
   std::optional<Count> ours;    // empty if release 0.1.0 wrote it, which did not keep the value
   std::optional<Count> theirs;  // what was there before; empty for "max"
@@ -100,7 +100,6 @@ struct SavedState {
   using GroupAndDevice = std::pair<std::uint64_t, std::uint32_t>;
 
   bool is_from_first_release = false;
-  bool wrote_unsafe_backstop = false;  // since the node booted
   std::map<std::uint32_t, SavedDevice> devices;
   std::map<std::uint64_t, SavedGroup> groups;
   std::map<GroupAndDevice, SavedBudget> budgets;

@@ -14,8 +14,6 @@ constexpr int kFormat = 3;
 // Lines are written as text and not through a document, since every open and refusal writes some.
 std::string quoted(const std::string& text) { return to_text(Json(text)); }
 
-std::string number_or_null(std::optional<Count> value) { return value ? std::to_string(*value) : "null"; }
-
 // {"KEY":VALUE,...}, without the resources for which `value_of` returns no text.
 template <typename ValueOf>
 std::string by_resource(const ValueOf& value_of) {
@@ -124,8 +122,8 @@ void replay(SavedState& state, const Json& record) {
     SavedDevice device{record.at("device"), record.at("name"), {record.at("number"), record.at("inode")}};
     if (!record.at("tables").is_null()) device.tables = counts_from<std::optional<Count>>(record.at("tables"));
     state.devices[device.id] = device;
-  } else if (!replay_removal(state, record)) {
-    state.wrote_unsafe_backstop = record.at("wrote_unsafe_backstop");
+  } else if (!replay_removal(state, record) && !record.contains("wrote_unsafe_backstop")) {
+    throw std::invalid_argument("no format has such a record");
   }
 }
 
@@ -241,17 +239,6 @@ std::string line_of(const SavedBudget& budget) {
   });
   return fmt::format("{{\"budget\":{},\"on\":{},\"tallies\":{},\"entitled\":{}}}\n", budget.group, budget.device,
                      tallies, counts_text(budget.entitlements));
-}
-
-std::string line_of(const SavedBackstop& backstop) {
-  const std::string written = by_resource([&](Resource resource) {
-    const auto limit = backstop.written.find(resource);
-    return limit == backstop.written.end()
-               ? ""
-               : fmt::format("{{\"ours\":{},\"theirs\":{}}}", number_or_null(limit->second.ours),
-                             number_or_null(limit->second.theirs));
-  });
-  return fmt::format("{{\"backstop\":{},\"on\":{},\"written\":{}}}\n", backstop.group, backstop.device, written);
 }
 
 std::string line_of(const SavedAccount& account) {

@@ -15,14 +15,12 @@ std::string header_line(const StateScope& scope);
 std::string line_of(const SavedDevice& device);
 std::string line_of(const SavedGroup& group);
 std::string line_of(const SavedBudget& budget);
-std::string line_of(const SavedBackstop& backstop);
 std::string line_of(const SavedAccount& account);
 std::string line_of(const SavedTimeline& timeline);
 std::string line_of(const SavedJob& job);
 std::string job_ended_line(const std::string& job);
 std::string dropped_line(std::uint64_t group);
 std::string ended_line(std::uint64_t account);
-inline constexpr std::string_view kUnsafeBackstopLine = "{\"wrote_unsafe_backstop\":true}\n";
 
 struct ParsedState {
   SavedState state;

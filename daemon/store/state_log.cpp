@@ -19,8 +19,8 @@ std::size_t hash_of(std::string_view line) { return std::hash<std::string_view>(
 StateLog::StateLog(std::string path, StateScope scope) : path_(std::move(path)), scope_(std::move(scope)) {}
 
 SavedState StateLog::read(const std::string& handed_over) {
-  const std::string& path = access(path_.c_str(), F_OK) == 0 ? path_ : handed_over;
-  if (access(path.c_str(), F_OK) != 0) return {};
+  const std::string& path = file_exists(path_) ? path_ : handed_over;
+  if (!file_exists(path)) return {};
   const Result<std::string> text = read_file(path, AT_FDCWD, std::size_t{1} << 30);
   unlink(handed_over.c_str());
   ParsedState parsed = text ? parse_state(*text, scope_) : ParsedState{{}, text.error()};
@@ -74,9 +74,8 @@ void StateLog::flush() {
 
 template <typename Self>
 auto StateLog::lines_in_order(Self& self) {
-  std::vector<decltype(&self.unsafe_backstop_line_)> lines;
-  lines.reserve(1 + self.device_lines_.size() + self.group_lines_.size() + self.account_lines_.size());
-  if (self.unsafe_backstop_line_.size != 0) lines.push_back(&self.unsafe_backstop_line_);
+  std::vector<decltype(&self.job_lines_.begin()->second)> lines;
+  lines.reserve(self.device_lines_.size() + self.group_lines_.size() + self.account_lines_.size());
   for (auto& [id, line] : self.device_lines_) lines.push_back(&line);
   for (auto& [key, line] : self.group_lines_) lines.push_back(&line);
   for (auto& [id, line] : self.account_lines_) lines.push_back(&line);

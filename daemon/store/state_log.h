@@ -26,15 +26,11 @@ class StateLog {
   void put(const SavedBudget& budget) {
     put(group_lines_[{budget.group, Kind::budget, budget.device}], line_of(budget));
   }
-  void put(const SavedBackstop& backstop) {
-    put(group_lines_[{backstop.group, Kind::backstop, backstop.device}], line_of(backstop));
-  }
   void put(const SavedTimeline& each) { put(group_lines_[{each.group, Kind::timeline, 0}], line_of(each)); }
   void put(const SavedAccount& account) { put(account_lines_[account.id], line_of(account)); }
   void put(const SavedJob& job) { put(job_lines_[job.id], line_of(job)); }
-  void put_unsafe_backstop() { put(unsafe_backstop_line_, kUnsafeBackstopLine); }
 
-  // With its budgets, backstops and timeline.
+  // With its budgets and timeline.
   void drop_group(std::uint64_t id);
   void drop_account(std::uint64_t id);
   void drop_job(const std::string& id);
@@ -49,7 +45,7 @@ class StateLog {
   [[nodiscard]] std::vector<model::Trouble> troubles() const;
 
  private:
-  enum class Kind : std::uint8_t { group, budget, backstop, timeline };
+  enum class Kind : std::uint8_t { group, budget, timeline };
 
   // A place in the log, which is the first `stored_` bytes of the file and then `tail_`.
   struct Line {
@@ -75,7 +71,6 @@ class StateLog {
   std::map<std::tuple<std::uint64_t, Kind, std::uint32_t>, Line> group_lines_;
   std::unordered_map<std::uint64_t, Line> account_lines_;
   std::map<std::string, Line> job_lines_;
-  Line unsafe_backstop_line_;
 
   Fd file_;
   std::size_t stored_ = 0;

@@ -9,9 +9,7 @@
 namespace rdmacg::daemon {
 namespace {
 
-bool has_disabled_flag(const std::string& folder) {
-  return access(fmt::format("{}/{}", folder, kDisabledFlag).c_str(), F_OK) == 0;
-}
+bool has_disabled_flag(const std::string& folder) { return file_exists(fmt::format("{}/{}", folder, kDisabledFlag)); }
 
 }  // namespace
 

@@ -134,7 +134,7 @@ void PolicyKeeper::reload(std::function<void(Result<bool>)> done) {
 PolicyKeeper::Change PolicyKeeper::rewrite_saved_limits(const std::function<bool(std::vector<policy::Rule>&)>& edit) {
   const auto invalid = [](const std::string& error) { return tl::make_unexpected(EditError{error, true}); };
   const std::string path = saved_limits_path(place_);
-  Result<policy::File> file = access(path.c_str(), F_OK) == 0 ? policy::read_policy_file(path) : policy::File{path};
+  Result<policy::File> file = file_exists(path) ? policy::read_policy_file(path) : policy::File{path};
   if (!file) return invalid(file.error());
   if (!edit(file->rules)) return nullptr;
 

@@ -25,7 +25,7 @@ void Reserves::sample(const Source::Callback& done) {
   for (const Device* device : devices_.listed()) {
     if (device->has_reserve()) tables_.count(counts.at(device->id), [](const model::DeviceUse& /*taken*/) {});
   }
-  tables_.worker().post([] { return true; }, [done](bool /*unused*/) { done(); });
+  tables_.worker().when_done(done);
 }
 
 void Reserves::take(const Device& device, const model::DeviceUse& use) {

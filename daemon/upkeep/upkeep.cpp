@@ -67,7 +67,8 @@ bool Upkeep::finish_one() {
   const Group* group = tree_.take_finished();
   if (group == nullptr) return false;
   if (auto record = final_record(*group, tree_, devices_, meter_, timelines_)) {
-    record->ended < began_ ? history_.replay(std::move(*record)) : history_.put(std::move(*record));
+    const auto as = record->ended < began_ ? store::History::As::replay : store::History::As::news;
+    history_.put(std::move(*record), as);
   }
   timelines_.forget(*group);
   meter_.forget(*group);

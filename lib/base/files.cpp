@@ -73,6 +73,8 @@ Result<> replace_file(const std::string& path, const std::function<void(const Wr
   return error;
 }
 
+bool file_exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
 std::string read_link(const std::string& path, int folder) {
   std::array<char, PATH_MAX> target;
   const ssize_t size = readlinkat(folder, path.c_str(), target.data(), target.size());

@@ -24,6 +24,8 @@ Result<> replace_file(const std::string& path, std::string_view contents, mode_t
 using WritePiece = std::function<void(std::string_view)>;
 Result<> replace_file(const std::string& path, const std::function<void(const WritePiece&)>& produce, mode_t mode);
 
+bool file_exists(const std::string& path);
+
 // Empty if there is no such link.
 std::string read_link(const std::string& path, int folder = AT_FDCWD);
 

@@ -44,7 +44,7 @@ struct Counters {
   std::atomic<std::uint32_t> overdrawn;      // by the shim: it went past a lease with no daemon to ask
 };
 
-// The objects that have been made, each under its own kind alone, and the bytes. Older shims leave it zero.
+// The objects that have been made, each under its own kind alone, and the bytes.
 using Creations = PerResource<std::atomic<Count>, kResourceSlots>;
 
 // A uverbs command that is in none of the shim's tables, packed so that zero means none.
@@ -79,7 +79,7 @@ struct AccountPage {
   std::array<char, kMaxRunChain> run_chain;  // RDMACG_RUN, as the opener saw it
   std::array<char, 108> runtime_dir;         // names the daemon, where several run
   std::uint32_t driver_id;                   // the kernel wants it in every command
-  std::uint64_t device;                      // its dev_t, for a context whose descriptor is closed; older shims leave 0
+  std::uint64_t device;                      // its dev_t, for a context whose descriptor is closed
   Creations created;
 };
 

@@ -44,7 +44,7 @@ enum class RequestType : std::uint32_t {
   open = 1,  // makes the account, then is an ask
   opened,    // carries the context's close notifier, if there is one; has no reply
   ask,       // for credit up to `tickets`
-  failed,    // the kernel rejected a create of `amounts` with `error`; followed by an Attempt, from a shim that has one
+  failed,    // the kernel rejected a create of `amounts` with `error`; followed by an Attempt
   gave_up,   // the last request timed out, so there may be accounts that the daemon has not seen
   headroom,  // of `resource`; followed by a device name, a NUL and the run chain
 };
@@ -58,7 +58,7 @@ struct Request {
   std::int32_t context_fd = -1;
   std::int32_t error = 0;
   std::uint32_t resource = 0;
-  Count streak = 0;  // refusals of this process since its last success; for `failed` plus one, or 0 from 0.1.0
+  Count streak = 0;  // refusals of this process since its last success
   Amounts amounts;
   Amounts tickets;
 };
@@ -73,15 +73,14 @@ enum class Verdict : std::uint32_t {
   rejected,  // the daemon cannot meter this client
 };
 
-// Why a create failed.
+// Why a create failed. Running shims of 0.3.0 take 2 for a refusal by the kernel meter.
 inline constexpr Count kRefusedByRdmaMax = 1;
-inline constexpr Count kRefusedByKernelMeter = 2;
 
 struct Reply {
   Verdict verdict = Verdict::ok;
   std::uint32_t resource = 0;
-  // For `headroom`, the answer. For `failed`, one of the two above, or 0. For `open`, how many contexts
-  // are open on the device: among very many, the shim stops tagging them. Older daemons send 0 for the last two.
+  // For `headroom`, the answer. For `failed`, kRefusedByRdmaMax or 0. For `open`, how many contexts
+  // are open on the device: among very many, the shim stops tagging them.
   Count value = 0;
   std::array<char, 1008> line{};  // for the job's stderr, already safe to print
 };

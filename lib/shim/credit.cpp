@@ -159,7 +159,6 @@ void report_failure(Context& context, const VerbsIoctl& call, const Amounts& amo
   Request request = context.request(RequestType::failed);
   request.amounts = amounts;
   request.error = error;
-  request.streak = refusal_streak + 1;
   const bool may_be_refusal = (error == ENOMEM || error == EAGAIN) && is_left_to_kernel();
   if (!context.enrolled && !may_be_refusal) return;
   Attempt attempt{read_arguments(*call.header), {}};
@@ -167,8 +166,6 @@ void report_failure(Context& context, const VerbsIoctl& call, const Amounts& amo
   // Wait for the answer, so that the daemon looks for the cause before the process changes or ends.
   Reply reply;
   if (ask_daemon(request, reply, {reinterpret_cast<const char*>(&attempt), sizeof attempt}) != 0) reply = {};
-  if (reply.verdict == Verdict::terminate) terminate_process(reply.line.data());
-  if (reply.value == kRefusedByKernelMeter) ++refusal_streak;
   tell_once(context, reply.resource, reply.line.data());
   // rdma.max refuses with EAGAIN, on which registration caches spin. A driver's own EAGAIN does mean "try again".
   errno = error == EAGAIN && reply.value == kRefusedByRdmaMax ? ENOMEM : error;

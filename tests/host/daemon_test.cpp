@@ -406,12 +406,22 @@ TEST_F(Varlink, AnAuditWithErrorsAndUnknownCommandsHasItsTypes) {
   for (const char* field : {"Audit.errors", "Audit.unknown_commands"}) EXPECT_FALSE(check.unseen().contains(field));
 }
 
+TEST_F(Varlink, RepliesSayWhatTheMeterCanDo) {
+  for (const Json& each :
+       {ask("Status"), ask("ListDevices"), ask("Describe"), reply("Explain", {{"cgroup", "/"}}).at("parameters")}) {
+    EXPECT_EQ(each.at("meter"), "shim");
+    EXPECT_EQ(each.at("meters_every_process"), false);
+    EXPECT_EQ(each.at("counts_gpu_memory"), true);
+  }
+}
+
 TEST_F(Varlink, MistakesGetTheStandardErrors) {
   EXPECT_EQ(reply("Nothing"), error("MethodNotFound", "method", "io.rdmacg.Nothing"));
   EXPECT_EQ(reply("io.other.Status"), error("InterfaceNotFound", "interface", "io.other"));
   EXPECT_EQ(describe("io.other"), error("InterfaceNotFound", "interface", "io.other"));
   EXPECT_EQ(reply("Status", {{"cgrup", "/"}}), error("InvalidParameter", "parameter", "cgrup"));
   EXPECT_EQ(reply("Status", {{"cgroup", 7}}), error("InvalidParameter", "parameter", "cgroup"));
+  EXPECT_EQ(reply("Label", {{"job", "7"}, {"raise", "yes"}}), error("InvalidParameter", "parameter", "raise"));
   EXPECT_EQ(reply("ListEvents", {{"limit", 1001}}), error("InvalidParameter", "parameter", "limit"));
   EXPECT_EQ(reply("ListEvents", {{"limit", -1}}), error("InvalidParameter", "parameter", "limit"));
 }

@@ -3,7 +3,8 @@
 
 #include <gmock/gmock.h>
 
-#include "base/result.h"
+#include "base/files.h"
+#include "host/cgroups.h"
 #include "tests/support/product.h"
 #include "tests/support/puppet.h"
 
@@ -25,6 +26,14 @@ class HostTest : public testing::Test {
     daemon_.write_policy(fmt::format(R"({{"version": 1, "rules": [{{"cgroup": "/", "limits": {{{}}}}}]}})", limits));
     daemon_.start();
     started_ = true;
+  }
+
+  // Puts the header of release 0.1.0 before the lines, each of which begins with its newline.
+  void write_first_state_log(const std::string& lines) const {
+    write_file(
+        daemon_.runtime_dir() + "/state.jsonl",
+        fmt::format(R"({{"boot":"{}","format":1,"hierarchy":"{}"}}{})", read_value("/proc/sys/kernel/random/boot_id"),
+                    host::Hierarchy::find("auto").value().name(), lines));
   }
 
   Puppet start_job(std::function<void()> before_exec = {}) {

@@ -134,27 +134,6 @@ TEST_F(History, JobsThatEndTogetherGetTheirPeaksWithoutAScanOfTheFile) {
   EXPECT_LT(bytes_read() - before, std::filesystem::file_size(file_));
 }
 
-TEST_F(History, TheReleasedRdmactlPrintsTheSameBeforeAndAfterTheUpgrade) {
-  write_jobs(600);
-  const auto print_all = [&] {
-    std::string text;
-    for (const Words& words :
-         {Words{"history", "--last", "550"}, {"history", "--job", "7"}, {"events"}, {"why"}, {"suggest"}}) {
-      const Outcome outcome = daemon_.ctl(words);
-      EXPECT_EQ(outcome.status, 0) << outcome.err;
-      text += outcome.out + outcome.err;
-    }
-    return text;
-  };
-  daemon_.use(kAllReleased);
-  start();
-  const std::string released = print_all();
-  daemon_.stop();
-  daemon_.use({.rdmactl = Build::released});
-  start();
-  EXPECT_TRUE(print_all() == released);
-}
-
 TEST_F(History, AKillDuringTheConversionLosesNothing) {
   write_jobs(2000);
   for (int round = 0; round < 3; ++round) {

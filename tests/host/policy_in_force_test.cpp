@@ -27,6 +27,17 @@ class PolicyInForce : public HostTest {
   }
   Answer make_pds() { return open_job()("create pd 99"); }
   [[nodiscard]] std::string doctor() const { return daemon_.ctl({"doctor"}).out; }
+
+  // It has a limit of 7.
+  void expect_the_saved_file_to_decide() {
+    EXPECT_EQ(make_pds(), refused_after(7));
+    std::string text = read_value(drop_in("zz-rdmactl.json"));
+    write_file(drop_in("zz-rdmactl.json"), text.replace(text.find('7'), 1, "70"));
+    ctl({"reload"});
+    EXPECT_EQ(make_pds(), refused_after(70));
+    ctl({"unset", "/"});
+    EXPECT_EQ(make_pds(), done(99));
+  }
 };
 
 TEST_F(PolicyInForce, ADropInWithNothingInItHoldsNoRules) {
@@ -108,34 +119,22 @@ TEST_F(PolicyInForce, WhatSetMadeCanBeUnsetAfterARestart) {
   }
 }
 
-// Release 0.1.0 kept a second copy, which today's daemon must drop when it takes over.
 TEST_F(PolicyInForce, ASavedLimitIsOnlyInItsFile) {
-  for (const Builds saver : {Builds{}, kAllReleased}) {
-    // Without the stand-in, which release 0.1.0 cannot load when it is built with a sanitizer.
-    Daemon earlier("{}");
-    earlier.use(saver);
-    earlier.start();
-    ASSERT_EQ(earlier.ctl({"set", "--save", "/", "pd=7"}).status, 0);
-    earlier.stop();
-    const auto folder_of = [](const Daemon& daemon) {
-      return std::filesystem::path(daemon.policy_path()).parent_path();
-    };
-    for (const char* file : {"run/state.jsonl", "policy.d/zz-rdmactl.json"}) {
-      write_file(folder_of(daemon_) / file, read_file(folder_of(earlier) / file).value());
-    }
-    start_daemon();
-    EXPECT_EQ(make_pds(), refused_after(7));
-
-    std::string text = read_value(drop_in("zz-rdmactl.json"));
-    write_file(drop_in("zz-rdmactl.json"), text.replace(text.find('7'), 1, "70"));
-    ctl({"reload"});
-    EXPECT_EQ(make_pds(), refused_after(70));
-    ctl({"unset", "/"});
-    EXPECT_EQ(make_pds(), done(99));
-    daemon_.stop();
-    for (const std::string& folder : {daemon_.runtime_dir(), daemon_.state_dir()}) std::filesystem::remove_all(folder);
-  }
   start_daemon();
+  ctl({"set", "--save", "/", "pd=7"});
+  restart();
+  expect_the_saved_file_to_decide();
+}
+
+// Release 0.1.0 kept a second copy with the group.
+TEST_F(PolicyInForce, TheFirstStateLogsCopyOfASavedLimitIsDropped) {
+  write_file(drop_in("zz-rdmactl.json"), R"({"version": 1, "rules": [{"cgroup": "/", "limits": {"pd": 7}}]})");
+  write_first_state_log(R"(
+{"backstop":{},"direct":false,"entitled":{},"gone":false,"group":0,"job":"","name":"","parent":0,"root_only":true,"run":false,"set":[{"device":"*","limits":["pd=7"],"source":"rdmactl set"}],"started":"","tallies":{},"users":[]}
+)");
+  start_daemon();
+  EXPECT_THAT(daemon_.log(), Not(HasSubstr("damaged")));
+  expect_the_saved_file_to_decide();
 }
 
 TEST_F(PolicyInForce, ASavedLimitTakesOverFromAnUnsavedOneOnItsOwnDevices) {

@@ -87,7 +87,6 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   expect_typed("Unset", {{"cgroup", "/test"}});
   remove_cgroup("/test");
   expect_typed("ListHistory", {{"timeline", true}});
-  for (const bool by_cgroup : {false, true}) expect_typed("ListPeaks", {{"by_cgroup", by_cgroup}});
 
   expect_typed("Status", {{"cgroup", "/test"}});
   expect_typed("Set", {{"cgroup", "/"}, {"limits", {{"qps", "1"}}}});

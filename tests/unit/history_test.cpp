@@ -74,13 +74,6 @@ class HistoryDb : public testing::Test {
     return found;
   }
 
-  Result<std::vector<model::Peaks>> peaks(const Query& query = {}, bool by_cgroup = false) {
-    const WallTime since = wall_time() - std::chrono::days(30);
-    return file_->snapshot(query, since, by_cgroup).and_then([&](HistoryFile::Snapshot snapshot) {
-      return HistoryFile::peaks(std::move(snapshot), query, since, by_cgroup);
-    });
-  }
-
   // Why the file is refused, having checked that it is left as it was and that memory takes its place.
   std::string refusal() {
     const std::string before = read_file(path_).value();
@@ -145,14 +138,13 @@ TEST_F(HistoryDb, ARecordKeepsItsOriginAndACopyOfTheFileDrawsAnotherForItsOwn) {
   SqlSession{path_}("UPDATE origins SET home = 'another machine'");
   settle();
   file_->put({{{3, refusal_in_job(3)}}, {finished_job(3)}});
-  const Query query{.origin = std::make_shared<std::string>()};
-  const std::vector<Finished> records = file_->select<Finished>(query).value();
-  EXPECT_THAT(*query.origin, testing::AllOf(testing::SizeIs(16), testing::Ne(origin)));
+  const std::vector<Finished> records = file_->select<Finished>({}).value();
+  EXPECT_THAT(file_->origin(), testing::AllOf(testing::SizeIs(16), testing::Ne(origin)));
   EXPECT_EQ(records.at(1).origin, origin);
-  EXPECT_EQ(records.at(2).origin, *query.origin);
+  EXPECT_EQ(records.at(2).origin, file_->origin());
   const std::vector<Event> events = file_->select<Event>({}).value();
   EXPECT_EQ(events.at(0).record_origin, origin);
-  EXPECT_EQ(events.at(1).record_origin, *query.origin);
+  EXPECT_EQ(events.at(1).record_origin, file_->origin());
 }
 
 TEST_F(HistoryDb, ARecordInMemoryHasNoOriginUntilItHasTheFiles) {
@@ -208,26 +200,6 @@ TEST_F(HistoryDb, StoredAndLiveEventsMatchByWholeNames) {
   }
 }
 
-TEST_F(HistoryDb, PeaksAreSummedUpByProfileAndDevice) {
-  Finished refused = finished_job(3, 2);
-  refused.group.devices["mlx5_1"][Resource::qp] = model::Usage{.peak = 500, .refused = 1};
-  Finished observed = finished_job(9, 2);
-  observed.group.rules = {{"/a/*", "*_0", true}, {"/a/*", "mlx5_?", true}};
-  file_->put({.finished = {finished_job(1, 2), refused, observed, job_of(5, 99, 31)}});
-
-  std::vector<std::string> found;
-  for (const auto all = peaks(); const model::Peaks& each : all.value()) {
-    found.push_back(fmt::format("{} {}: {} of {} refused, qp {}", each.rules.at(0).cgroup, each.device, each.refused,
-                                each.cgroups, each.highest[Resource::qp]));
-  }
-  EXPECT_THAT(found, testing::UnorderedElementsAre(
-                         "@slurm-job *: 1 of 2 refused, qp 500", "@slurm-job *_0: 0 of 2 refused, qp 40",
-                         "/a/* *: 0 of 1 refused, qp 100", "/a/* *_0: 0 of 1 refused, qp 100"));
-  const model::Peaks own = peaks({.uid = 1001}, true).value().at(0);
-  EXPECT_EQ(own.cgroup, finished_job(1).group.path);
-  EXPECT_EQ(own.highest[Resource::qp], 20);
-}
-
 TEST_F(HistoryDb, RetentionDropsTheOldAndThenTheSurplus) {
   restart({.days = 30});
   file_->put({.finished = {job_of(1, 1, 31), job_of(2, 2, 29), job_of(3, 3), job_of(4, 4)}});
@@ -278,7 +250,6 @@ TEST_F(HistoryDb, RecordsWaitInMemoryForAnotherWriter) {
   shell("BEGIN IMMEDIATE");
   EXPECT_THAT(file_->put({.finished = {finished_job(1)}}).problem, HasSubstr("database is locked"));
   EXPECT_EQ(ids(), Ids{1});
-  EXPECT_EQ(peaks().value().at(0).cgroups, 1);
   shell("COMMIT");
   EXPECT_EQ(file_->close({}).lost, 0);
   EXPECT_EQ(shell("SELECT id FROM history"), "1\n");
@@ -337,7 +308,6 @@ TEST_F(HistoryDb, AMigrationAnswersKeepsNewRecordsAndSurvivesACrashAtEachStep) {
     ASSERT_EQ(file_->put({.finished = {finished_job(++last)}}).problem, "");
     ASSERT_EQ(ids(), range(1, last));
     EXPECT_EQ(ids({.job = "650"}), Ids{650});
-    EXPECT_THAT(peaks().error(), HasSubstr("try again"));
     EXPECT_TRUE(read_file(path_).value() == original);
 
     // A crash leaves the files as they are while open.

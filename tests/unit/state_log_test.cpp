@@ -44,12 +44,9 @@ TEST_F(SavedStates, EachKindOfRecordComesBackAsItWas) {
   SavedBudget budget{2, 1};
   budget.tallies[Resource::mr_mem] = {kMaxCount, 2, 3};
   budget.entitlements[Resource::qp] = 0;
-  const SavedBackstop backstop{2, 1, {{Resource::hca_object, {10, 30}}, {Resource::hca_handle, {1, std::nullopt}}}};
   SavedAccount account{4, 2, 1, 100, 1501, hostile, LastCounts{14}};
   account.last_counts->held[Resource::qp] = 6;
-  std::apply([&](const auto&... record) { (log_.put(record), ...); },
-             std::tie(device, group, budget, backstop, account));
-  log_.put_unsafe_backstop();
+  std::apply([&](const auto&... record) { (log_.put(record), ...); }, std::tie(device, group, budget, account));
   log_.flush();
 
   const SavedState state = found();
@@ -59,10 +56,20 @@ TEST_F(SavedStates, EachKindOfRecordComesBackAsItWas) {
   EXPECT_EQ(line_of(state.groups.at(2)), line_of(group));
   EXPECT_EQ(state.budgets.at({2, 1}).tallies, budget.tallies);
   EXPECT_EQ(state.budgets.at({2, 1}).entitlements, budget.entitlements);
-  EXPECT_EQ(state.backstops.at({2, 1}).written, backstop.written);
   EXPECT_EQ(state.accounts.at(4).last_counts->held, account.last_counts->held);
   EXPECT_EQ(line_of(state.accounts.at(4)), line_of(account));
-  EXPECT_TRUE(state.wrote_unsafe_backstop);
+}
+
+TEST(ReleasedState, WhatWasWrittenToRdmaMaxIsStillRead) {
+  const ParsedState parsed = parse_state(R"({"boot":"boot","format":3,"hierarchy":"unified"}
+{"wrote_unsafe_backstop":true}
+{"backstop":2,"on":1,"written":{"hca_object":{"ours":10,"theirs":30},"hca_handle":{"ours":1,"theirs":null}}}
+)",
+                                         {"boot", "unified"});
+  EXPECT_EQ(parsed.problem, "");
+  EXPECT_EQ(
+      parsed.state.backstops.at({2, 1}).written,
+      (std::map<Resource, WrittenLimit>{{Resource::hca_object, {10, 30}}, {Resource::hca_handle, {1, std::nullopt}}}));
 }
 
 TEST_F(SavedStates, EndlessComingAndGoingLeavesASmallFile) {

@@ -63,7 +63,7 @@ void NodeMap::tell_tree(Binding& binding) {
 
 // A cpuset in another hierarchy changes without a word to us.
 void NodeMap::follow_cpusets(const Group& group) {
-  for (const Group* each = &group; each != nullptr && tree_.rulebook()->follows_files(); each = each->parent) {
+  for (const Group* each = &group; each != nullptr && tree_.rulebook()->follows_cpusets(); each = each->parent) {
     tree_.recount_cpus(*each);
     for (const Binding* binding : of(*each)) on_bound_(*binding);
   }

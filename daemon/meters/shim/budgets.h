@@ -22,6 +22,7 @@ class Budgets {
   void restore(const store::SavedState& saved);
   void finish_restoring();
 
+  [[nodiscard]] bool has_only_runs() const { return only_runs_; }
   void set_only_runs(bool only_runs);
 
   // Makes it, and its ancestors', if need be.

@@ -113,9 +113,7 @@ Reply Requests::explain_kernels_failure(Account* account, const Peer& peer, cons
        run = run->parent) {
     ++budgets_.budget(*run, account->device).tally(resource).refused;
   }
-  Reply reply = make_reply(Verdict::ok, line_for(*found), resource);
-  reply.value = kRefusedByKernelMeter;
-  return reply;
+  return make_reply(Verdict::ok, line_for(*found), resource);
 }
 
 Reply Requests::failed(Account* account, const Peer& peer, const Request& request, std::string_view attempt) {
@@ -163,19 +161,18 @@ Reply Requests::headroom(const Peer& peer, const Request& request, std::string_v
     budgets_.apply_limits(*each);
   }
   const auto resource = static_cast<Resource>(request.resource);
-  std::optional<Count> room = budget.headroom(resource);
-  if (resource != Resource::mr_mem) {
-    room = tighter(room, budget.headroom(controller_key(resource)));
-    if (resource == Resource::uar) room = tighter(room, budget.headroom(Resource::other));
-    if (const auto limit = controller_.tightest_limit(*process, **device, controller_key(resource))) {
-      room = tighter(room, ledger::room(limit->limit, limit->held));
-    }
-  }
-  for (const Resource each : {resource, resource == Resource::mr_mem ? resource : controller_key(resource),
-                              resource == Resource::uar ? Resource::other : resource}) {
-    const auto limit = kernel_ == nullptr ? std::nullopt : kernel_->tightest_limit(group, **device, each);
+  std::set<Resource> keys{resource};
+  if (resource != Resource::mr_mem) keys.insert(controller_key(resource));
+  if (resource == Resource::uar) keys.insert(Resource::other);
+  std::optional<Count> room;
+  const auto tighten = [&](const std::optional<model::Breach>& limit) {
     if (limit) room = tighter(room, ledger::room(limit->limit, limit->held));
+  };
+  for (const Resource key : keys) {
+    room = tighter(room, budget.headroom(key));
+    if (kernel_ != nullptr) tighten(kernel_->tightest_limit(group, **device, key));
   }
+  if (resource != Resource::mr_mem) tighten(controller_.tightest_limit(*process, **device, controller_key(resource)));
   return {.value = room.value_or(kUnlimited)};
 }
 
