@@ -12,7 +12,10 @@ void GroupTree::take_facts_of_job(Group& group) {
 
 void GroupTree::set_facts(Group& group, const model::JobFacts& facts) {
   group.facts = facts;
-  if (group.kind == model::GroupKind::job) group.job.alias = policy::alias_of(facts.labels);
+  if (group.kind == model::GroupKind::job) {
+    group.job.alias = policy::alias_of(facts.labels);
+    group.job.cluster = model::cluster_in(facts.labels);
+  }
   for (const auto& [key, value] : facts.labels) label_keys_.insert(key);
 }
 

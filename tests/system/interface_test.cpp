@@ -99,9 +99,9 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
       check_.unseen(),
       ElementsAre("Audit.backstop_problems", "Audit.errors", "Audit.unknown_commands", "BackstopProblem.cgroup",
                   "BackstopProblem.problem", "BackstopProblem.remedy", "Describe.meter_gates", "Describe.meter_problem",
-                  "Event.cluster", "Event.hard_limit", "Event.kernel_log", "Event.limit_key", "Event.place",
-                  "Event.table", "Event.unit", "Table.ceiling", "Table.resource", "UnknownCommand.command",
-                  "UnknownCommand.description", "UnknownCommand.device", "UnknownCommand.pid"));
+                  "Event.hard_limit", "Event.kernel_log", "Event.limit_key", "Event.place", "Event.table", "Event.unit",
+                  "Table.ceiling", "Table.resource", "UnknownCommand.command", "UnknownCommand.description",
+                  "UnknownCommand.device", "UnknownCommand.pid"));
 }
 
 }  // namespace

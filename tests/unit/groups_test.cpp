@@ -205,5 +205,16 @@ TEST_F(Groups, AWalkGoesOnWhenItsGroupsAreDestroyed) {
   EXPECT_EQ(walk.next(), nullptr);
 }
 
+// An event takes its job's name from the group, and has no labels to find the cluster in later.
+TEST_F(Groups, AJobsNameHasItsClusterAlsoAfterARestart) {
+  const std::string step = "/system.slice/slurmstepd.scope/job_7/step_0";
+  start("");
+  ASSERT_TRUE(tree_->label_job({.job = "7", .labels = {{"cluster", "north"}}}));
+  cgroups_.make(step);
+  EXPECT_EQ(at(step).job_name().cluster, "north");
+  start("");
+  EXPECT_EQ(at(step).job_name().cluster, "north");
+}
+
 }  // namespace
 }  // namespace rdmacg::daemon
