@@ -27,15 +27,18 @@ endforeach()
 target_link_options(private-verbs-lazy PRIVATE LINKER:-z,lazy)
 target_compile_options(private-verbs-no-plt PRIVATE -fno-plt)
 
+add_library(skipping-clock MODULE skipping_clock.c)
+
 # Apart, because a sanitized shim cannot run under valgrind or RTLD_DEEPBIND.
 add_executable(shim-tests footprint_test.cpp loader_test.cpp slow_daemon_test.cpp task_prolog_test.cpp)
-target_link_libraries(shim-tests PRIVATE rdmacg_test_support rdmacg_standin_paths GTest::gmock_main)
+target_link_libraries(shim-tests PRIVATE rdmacg_test_support rdmacg_host rdmacg_standin_paths GTest::gmock_main)
 target_compile_definitions(shim-tests PRIVATE PUPPET="$<TARGET_FILE:puppet>"
+                                              SKIPPING_CLOCK="$<TARGET_FILE:skipping-clock>"
                                               PLUGIN_HOST="$<TARGET_FILE:plugin-host>"
                                               PLUGINS="${CMAKE_CURRENT_BINARY_DIR}/plugins"
                                               SLURM_SCRIPTS="${PROJECT_SOURCE_DIR}/contrib/slurm")
 target_compile_options(shim-tests PRIVATE -O0)
-add_dependencies(shim-tests host-plugin puppet plugin-host rdmacg-shim rdmacgd)
+add_dependencies(shim-tests host-plugin puppet plugin-host rdmacg-shim rdmacgd skipping-clock)
 add_test(NAME shim COMMAND shim-tests)
 
 # Apart, because a sanitized shim cannot be preloaded into the shell that these run.

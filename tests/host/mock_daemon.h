@@ -1,4 +1,4 @@
-// A daemon's runtime folder, in which the test itself accepts, answers and beats the heartbeat.
+// A daemon's runtime folder, in which the test itself accepts, answers and keeps the heartbeat going.
 #pragma once
 
 #include <fcntl.h>
@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <atomic>
 #include <thread>
 
 #include "protocol/shim_message.h"
@@ -36,17 +37,21 @@ class MockDaemon {
   // The times lie in the past and run backwards, since only a change may count.
   void start_heartbeat() {
     const std::string path = runtime_dir() + "/" + kHeartbeatFile;
+    const auto beat = [this, path] {
+      const timespec time{skipped_seconds_, --nanosecond_};
+      utimensat(AT_FDCWD, path.c_str(), std::array{time, time}.data(), 0);
+    };
     write_file(path, "");
-    heartbeat_ = std::jthread([this, path](const std::stop_token& stop) {
-      while (!stop.stop_requested()) {
-        const time_t second = --second_;
-        const std::array times{timespec{second, 0}, timespec{second, 0}};
-        utimensat(AT_FDCWD, path.c_str(), times.data(), 0);
-        std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      }
+    beat();
+    heartbeat_ = std::jthread([beat](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); beat()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
     });
   }
+  // With the next beat, for a job that has skipping_clock.c.
+  void skip(std::chrono::seconds time) { skipped_seconds_ += time.count(); }
   void stop_heartbeat() { heartbeat_ = {}; }
+
+  [[nodiscard]] bool has_request() const { return readable(client_, 0); }
 
   Request receive() {
     Request request;
@@ -59,9 +64,9 @@ class MockDaemon {
   }
 
  private:
-  static bool readable(const Fd& fd) {
+  static bool readable(const Fd& fd, int milliseconds = 30'000) {
     pollfd watched{fd.get(), POLLIN, 0};
-    return poll(&watched, 1, 30'000) == 1;
+    return poll(&watched, 1, milliseconds) == 1;
   }
 
   static void require(bool holds, const char* otherwise) {
@@ -71,7 +76,8 @@ class MockDaemon {
   TempDir folder_;
   Fd socket_{socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)};
   Fd client_;
-  time_t second_ = 1'000'000;
+  std::atomic<time_t> skipped_seconds_ = 0;
+  long nanosecond_ = 999'999'999;
   std::jthread heartbeat_;
 };
 

@@ -10,8 +10,13 @@ class SlowDaemon : public testing::Test {
  protected:
   SlowDaemon() { daemon_.start_heartbeat(); }
 
-  // Longer than a shim waits for a daemon that has no heartbeat.
-  static void be_slow() { std::this_thread::sleep_for(std::chrono::seconds(3)); }
+  // By default, longer than a shim waits for a daemon that has no heartbeat. The shim looks at its clock five times a
+  // second, and gets to do so before and after the skip.
+  void be_slow(std::chrono::seconds time = std::chrono::seconds(3)) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    daemon_.skip(time);
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+  }
 
   // Returns once the job waits for the answer to its open.
   void take_open() {
@@ -33,7 +38,7 @@ class SlowDaemon : public testing::Test {
   MockDaemon daemon_;
   Puppet job_{{.argv = {PUPPET},
                .env = {{kRuntimeDirVariable, daemon_.runtime_dir()},
-                       {"LD_PRELOAD", product_path("lib/librdmacg-shim.so") + ":" STANDIN_LIBRARY},
+                       {"LD_PRELOAD", product_path("lib/librdmacg-shim.so") + ":" STANDIN_LIBRARY ":" SKIPPING_CLOCK},
                        {"SYSFS_PATH", STANDIN_SYSFS}}}};
 };
 
@@ -92,6 +97,11 @@ TEST_F(SlowDaemon, IsLostWhenItsHeartbeatStops) {
 
 TEST_F(SlowDaemon, IsLostAfterAMinuteInSpiteOfItsHeartbeat) {
   take_open();
+  be_slow(std::chrono::seconds(40));
+  EXPECT_FALSE(daemon_.has_request());
+  // The job may have been too late to see the first skip.
+  for (int skips = 0; skips < 10 && !daemon_.has_request(); ++skips) be_slow(std::chrono::seconds(20));
+  ASSERT_TRUE(daemon_.has_request());
   EXPECT_EQ(job_.answer(), done());
   EXPECT_EQ(daemon_.receive().type, RequestType::gave_up);
 }
