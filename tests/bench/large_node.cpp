@@ -18,9 +18,8 @@ struct Launch {
   double failed_opens = 0;
 };
 
-Launch launch(test::Builds builds, int ranks) {
+Launch launch(int ranks) {
   Daemon daemon(policy_of({{"/", fmt::format(R"({{"mr": {}}})", kMrsForEachRank * ranks)}}), standin_env());
-  daemon.use(builds);
   daemon.start();
   Job job(job_env(daemon), "", kNobody);
   Launch result{.start_time = job(fmt::format("ranks mlx5_0 {}", ranks))};
@@ -62,7 +61,7 @@ class Reported {
 void measure_ranks() {
   raise_descriptor_limit();
   std::map<int, std::vector<Launch>> launches;
-  const auto timed = [&](int ranks) { return launches[ranks].emplace_back(launch({}, ranks)).start_time; };
+  const auto timed = [&](int ranks) { return launches[ranks].emplace_back(launch(ranks)).start_time; };
   compare(
       {"1,000 ranks start, with 8 contexts each", "100 ranks", 5, 12}, [&] { return timed(1000); },
       [&] { return timed(100); });
@@ -76,12 +75,10 @@ void measure_ranks() {
     return each.admitted == 1000 * kMrsForEachRank && each.failed_opens == 0;
   };
   const auto wrong = std::ranges::find_if_not(launches[1000], is_right);
-  const Launch today = wrong == launches[1000].end() ? launches[1000].back() : *wrong;
-  const Launch released = launch(test::kAllReleased, 1000);
-  print_row("MRs that they get under a limit of 5,000", "0.1.0",
-            fmt::format("{} in {} against {} in {}", today.admitted, duration_text(today.start_time), released.admitted,
-                        duration_text(released.start_time)),
-            fmt::format("{} failed opens", today.failed_opens), "exact, no failed open", is_right(today));
+  const Launch shown = wrong == launches[1000].end() ? launches[1000].back() : *wrong;
+  print_row("MRs that they get under a limit of 5,000", "",
+            fmt::format("{} in {}", shown.admitted, duration_text(shown.start_time)),
+            fmt::format("{} failed opens", shown.failed_opens), "exact, no failed open", is_right(shown));
 }
 
 void measure_waits() {

@@ -85,15 +85,11 @@ void measure_opening() {
   print_row("Opening and closing a context", "", "", fmt::format("{:.2f} round trips", trips), "one round trip",
             trips == 1);
 
-  Daemon released(roomy_policy(), standin_env());
-  released.use(test::kAllReleased);
-  released.start();
   Job job(job_env(daemon));
-  Job released_job(job_env(released));
   const std::string opens = "opens mlx5_0 5";
   compare(
-      {"The time that rdmacg adds to that", "0.1.0", 401, 0, 3}, [&] { return job.shim_cost(opens); },
-      [&] { return released_job.shim_cost(opens); });
+      {"The time that rdmacg adds to that", "the same without the shim", 401}, [&] { return job.shim_cost(opens); },
+      [&] { return job("unmetered " + opens); });
 }
 
 }  // namespace rdmacg::bench
