@@ -263,7 +263,7 @@ inline std::string firmware_text(const Facts& facts) {
 inline bool firmware_ran_out(const Facts& facts) {
   constexpr Count kLimitsExceeded = 0x8;
   constexpr Count kNoResources = 0xf;
-  const auto status = facts.request[Field::firmware_status];
+  const Count status = facts.request[Field::firmware_status].value_or(0);
   return status == kLimitsExceeded || status == kNoResources;
 }
 
