@@ -2,9 +2,12 @@
 add_library(host-plugin MODULE plugin.c)
 set_target_properties(host-plugin PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/plugins)
 
-add_executable(host-tests adapter_test.cpp daemon_test.cpp policy_in_force_test.cpp shim_test.cpp trouble_test.cpp upgrade_test.cpp)
-target_link_libraries(host-tests PRIVATE rdmacg_test_support rdmacg_host rdmacg_standin_paths GTest::gmock GTest::gtest_main)
+add_executable(host-tests adapter_test.cpp daemon_test.cpp node_test.cpp policy_in_force_test.cpp shim_test.cpp trouble_test.cpp
+                          upgrade_test.cpp)
+target_link_libraries(host-tests PRIVATE rdmacg_test_history rdmacg_test_support rdmacg_host rdmacg_standin_paths
+                                         GTest::gmock_main)
 target_compile_definitions(host-tests PRIVATE PUPPET="$<TARGET_FILE:puppet>"
+                                              RELEASED_FILES="${PROJECT_SOURCE_DIR}/tests/system/release"
                                               SANITIZERS="${RDMACG_SANITIZE}")
 target_compile_options(host-tests PRIVATE -O0)
 add_dependencies(host-tests host-plugin puppet rdmacg-shim rdmacgd rdmactl)

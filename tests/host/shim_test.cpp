@@ -6,7 +6,6 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "host/cgroups.h"
 #include "tests/host/fixture.h"
 
 namespace rdmacg::test {
@@ -336,22 +335,6 @@ TEST_F(Shim, AContextOpenedAfterExecIsLimitedUnderTheNewName) {
   job.must("open rxe0");
   EXPECT_EQ(job("create pd 3"), refused_after(2));
   EXPECT_EQ(ask("ListProcesses")["processes"][0]["command"], "exe");
-}
-
-TEST_F(Shim, AProcessThatMovesBetweenTwoOpensIsChargedInEachCgroup) {
-  const host::Hierarchy hierarchy = host::Hierarchy::find("auto").value();
-  const std::string home = hierarchy.path_of(host::Process::open(getpid()).value()).value();
-  const std::string away = host::child_path(home, fmt::format("rdmacg-test-{}", getpid()));
-  if (mkdir(hierarchy.file(away).c_str(), 0755) != 0) GTEST_SKIP() << "needs the right to make a cgroup";
-  start_daemon();
-  Puppet job = open_job();
-  EXPECT_TRUE(write_value(hierarchy.file(away, "cgroup.procs"), std::to_string(job.pid())));
-  EXPECT_EQ(job("open rxe0"), done());
-  EXPECT_TRUE(write_value(hierarchy.file(home, "cgroup.procs"), std::to_string(job.pid())));
-  EXPECT_EQ(job("open rxe0"), done());
-  EXPECT_EQ(daemon_.usage(away, device_, "hca_handle").at("current"), 1);
-  EXPECT_EQ(current("hca_handle"), 3);
-  rmdir(hierarchy.file(away).c_str());
 }
 
 TEST_F(Shim, AProcessWhoseFirstThreadEndsBetweenTwoOpensStaysLimited) {

@@ -38,22 +38,11 @@ Result<Json> try_call(const std::string& runtime_dir, const std::string& method,
   return Json::parse(reply.c_str());
 }
 
-std::string path_in(Build build, std::string_view relative) {
-  return build == Build::released ? released_path(relative) : product_path(relative);
-}
-
 }  // namespace
 
 std::string product_path(std::string_view relative) {
   const char* prefix = std::getenv("RDMACG_PREFIX");
   return fmt::format("{}/{}", prefix != nullptr ? prefix : BUILD_DIR, relative);
-}
-
-std::string released_path(std::string_view relative) {
-  const char* prefix = std::getenv("RDMACG_RELEASED_PREFIX");
-  std::string path = fmt::format("{}/{}", prefix != nullptr ? prefix : RELEASED_DIR, relative);
-  if (!std::filesystem::exists(path)) throw std::runtime_error(path + " is missing; run scripts/build-released");
-  return path;
 }
 
 Json call(const std::string& runtime_dir, const std::string& method, Json parameters) {
@@ -78,20 +67,19 @@ Daemon::Daemon(std::string_view policy, Environment extra_env) : extra_env_(std:
   std::filesystem::create_directory(state_dir());
 }
 
-// Release 0.1.0 has only the shim's meter, and rejects the key.
 void Daemon::choose_meter() const {
-  const bool is_settled = builds_.daemon == Build::released || contains(read_value(policy_path()), R"("meter")");
-  if (is_settled) {
+  const std::string drop_in = folder_.path("policy.d/00-shim.json");
+  if (contains(read_value(policy_path()), R"("meter")")) {
     std::error_code absent;
-    std::filesystem::remove(shim_choice_path(), absent);
+    std::filesystem::remove(drop_in, absent);
   } else {
-    write_file(shim_choice_path(), R"({"meter": "shim"})");
+    write_file(drop_in, R"({"meter": "shim"})");
   }
 }
 
 void Daemon::start() {
   choose_meter();
-  process_.emplace(Spawn{.argv = {path_in(builds_.daemon, "sbin/rdmacgd"), "--policy", policy_path(), "--runtime-dir",
+  process_.emplace(Spawn{.argv = {product_path("sbin/rdmacgd"), "--policy", policy_path(), "--runtime-dir",
                                   runtime_dir(), "--state-dir", state_dir()},
                          .env = extra_env_,
                          // A test that is killed, by a time limit say, must leave no daemon behind.
@@ -116,12 +104,12 @@ Environment Daemon::env() const { return {{kRuntimeDirVariable, runtime_dir()}};
 
 Environment Daemon::shim_env() const {
   Environment variables = env();
-  variables["LD_PRELOAD"] = path_in(builds_.shim, "lib/librdmacg-shim.so");
+  variables["LD_PRELOAD"] = product_path("lib/librdmacg-shim.so");
   return variables;
 }
 
 Outcome Daemon::ctl(std::vector<std::string> args, std::optional<uid_t> uid) const {
-  args.insert(args.begin(), path_in(builds_.rdmactl, "bin/rdmactl"));
+  args.insert(args.begin(), product_path("bin/rdmactl"));
   Environment variables = env();
   variables.insert(extra_env_.begin(), extra_env_.end());
   return run({.argv = std::move(args), .env = std::move(variables), .uid = uid});

@@ -10,18 +10,6 @@ namespace rdmacg::test {
 
 // "bin/rdmactl", say: under $RDMACG_PREFIX, or else in the build folder.
 std::string product_path(std::string_view relative);
-// The same file of release 0.1.0, which scripts/build-released makes.
-std::string released_path(std::string_view relative);
-
-enum class Build { today, released };
-
-// Which build each program comes from.
-struct Builds {
-  Build daemon = Build::today;
-  Build shim = Build::today;
-  Build rdmactl = Build::today;
-};
-inline constexpr Builds kAllReleased{Build::released, Build::released, Build::released};
 
 // One Varlink call; returns the whole reply. A method without a dot is one of io.rdmacg.
 Json call(const std::string& runtime_dir, const std::string& method, Json parameters = Json::object());
@@ -35,9 +23,6 @@ class Daemon {
  public:
   explicit Daemon(std::string_view policy, Environment extra_env = {});
 
-  // Applies to programs started from now on. The folders stay, so stop, use and start make an upgrade.
-  void use(Builds builds) { builds_ = builds; }
-
   // Returns once it answers. It ends with the calling thread at the latest.
   void start();
   // Returns its exit status.
@@ -50,7 +35,6 @@ class Daemon {
 
   void write_policy(std::string_view text) const { write_file(policy_path(), text); }
   [[nodiscard]] std::string policy_path() const { return folder_.path() + "/policy.json"; }
-  [[nodiscard]] std::string shim_choice_path() const { return folder_.path() + "/policy.d/00-shim.json"; }
   [[nodiscard]] std::string runtime_dir() const { return folder_.path() + "/run"; }
   [[nodiscard]] std::string state_dir() const { return folder_.path() + "/state"; }
 
@@ -71,7 +55,6 @@ class Daemon {
 
   TempDir folder_;
   Environment extra_env_;
-  Builds builds_;
   std::optional<Subprocess> process_;
 };
 

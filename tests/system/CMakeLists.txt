@@ -1,11 +1,9 @@
-pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)
-
 # All in one folder, which scripts/guest/system-tests copies into the guest's memory.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/guest-tests)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
-foreach(source programs/pyverbs_objects.py programs/self_sizing.c programs/ask_prometheus.py ../../docs/daemon.md ../../docs/rollout.md
-               ../../docs/slurm.md)
+foreach(source programs/pyverbs_objects.py programs/self_sizing.c programs/mpi_sends.c programs/ask_prometheus.py
+               ../../docs/daemon.md ../../docs/rollout.md ../../docs/slurm.md)
   configure_file(${source} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} COPYONLY)
 endforeach()
 
@@ -15,8 +13,6 @@ add_library(verbs-plugin MODULE programs/plugin.c)
 target_link_libraries(verbs-plugin PRIVATE PkgConfig::ibverbs)
 add_library(step-recorder MODULE programs/step_recorder.c)
 add_library(spank-container MODULE programs/spank_container.c)
-add_executable(mpi-sends programs/mpi_sends.c)
-target_link_libraries(mpi-sends PRIVATE PkgConfig::mpi)
 add_executable(rewriter programs/rewriter.c)
 target_link_libraries(rewriter PRIVATE PkgConfig::ibverbs Threads::Threads)
 add_library(decode-check MODULE programs/decode_check.cpp ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
@@ -37,6 +33,7 @@ target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_suppo
                                            rdmacg_standin_paths GTest::gmock_main)
 # They spend their time waiting for other processes, and compile in half the time this way.
 target_compile_options(system-tests PRIVATE -O0)
-add_dependencies(system-tests decode-check loader miscount mpi-sends puppet raw-client-32 raw-client-64 rewriter
+add_dependencies(system-tests decode-check loader miscount puppet raw-client-32 raw-client-64 rewriter
                  spank-container step-recorder verbs-plugin)
-target_compile_definitions(system-tests PRIVATE RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release")
+target_compile_definitions(system-tests PRIVATE RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release"
+                                                RELEASED_DAEMON="${PROJECT_SOURCE_DIR}/build/released/opt/rdmacg/sbin/rdmacgd-0.3.0")

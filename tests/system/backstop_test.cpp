@@ -14,10 +14,29 @@ TEST_F(Backstop, ItIsOneMoreLimitAndNeverReachesRdmaMax) {
   Puppet puppet = job("/test/job");
   EXPECT_EQ(puppet("make ah 9"), refused_after(5));
   EXPECT_EQ(figure("/test/job", "hca_object", "limit"), 7);
-  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("the backstop for /test/*"));
+  EXPECT_THAT(daemon_.ctl({"why"}).out,
+              testing::AllOf(HasSubstr("the backstop for /test/*"), HasSubstr(R"("hca_object" in the "backstop")")));
+  EXPECT_EQ(daemon_.ctl({"audit"}).status, 0);
   EXPECT_THAT(daemon_.ctl({"explain", "/test/job"}).out, testing::ContainsRegex("hca_object +backstop +7"));
   EXPECT_THAT(read_value(cgroup_dir("/test/job/rdma.max")), HasSubstr("rxe0 hca_handle=max hca_object=max"));
   EXPECT_THAT(daemon_.ctl({"doctor"}).out, HasSubstr(R"("unsafe_backstops" does nothing)"));
+}
+
+TEST_F(Backstop, ItsRefusalsAreShownAndOnRecordAndSetRaisesOrLiftsIt) {
+  start(R"({"cgroup": "/test/*", "device": "rxe0", "backstop": {"hca_object": 5}})");
+  Puppet puppet = job("/test/job");
+  EXPECT_EQ(puppet("make pd 9"), refused_after(3));
+  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("rdmactl set /test/job hca_object=N"));
+  EXPECT_THAT(daemon_.ctl({"status", "/test/job"}).out, testing::ContainsRegex(R"(hca_object +5 +\[?5]? +5 +1)"));
+  ctl({"set", "/test/job", "hca_object=max"});
+  EXPECT_EQ(puppet("make pd 2"), done(2));
+  ctl({"set", "/test/job", "hca_object=10"});
+  EXPECT_EQ(puppet("make pd 9"), refused_after(3));
+  EXPECT_EQ(puppet.wait(), 0);
+  remove_cgroup("/test/job");
+  EXPECT_TRUE(eventually([&] {
+    return contains(daemon_.ctl({"history", "/test/job"}).out, "hca_object 10 of 10 (2 refused)");
+  }));
 }
 
 // The lines are those that release 0.3.0 kept of each rdma.max that it wrote.
@@ -41,8 +60,6 @@ echo rxe0 hca_handle=5 hca_object=10 >{2})",
   daemon_.stop();
   daemon_.start();
   EXPECT_THAT(read_value(file), HasSubstr("rxe0 hca_handle=5 hca_object=10"));
-  // An older kernel would keep a stale entry for a cgroup that ends with a limit.
-  must_run("echo rxe0 hca_handle=max hca_object=max >" + file);
 }
 
 }  // namespace

@@ -164,17 +164,6 @@ TEST_F(Causes, TheHolderIsTheProcessThatLives) {
   EXPECT_EQ(holder["count"], 20);
 }
 
-TEST_F(Causes, ABackstopIsShownWithItsRefusalsAndOneSetLiftsIt) {
-  start(R"({"cgroup": "/test/*", "backstop": {"hca_object": 5}})");
-  Puppet puppet = job("/test/job");
-  EXPECT_EQ(puppet("make pd 9").count, 3);
-  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("rdmactl set /test/job hca_object=N"));
-  EXPECT_EQ(figure("/test/job", "hca_object", "refused"), 1);
-  EXPECT_THAT(daemon_.ctl({"status", "/test/job"}).out, testing::ContainsRegex(R"(hca_object +5 +\[?5]? +5 +1)"));
-  ctl({"set", "/test/job", "hca_object=max"});
-  EXPECT_EQ(puppet("make pd 9"), done(9));
-}
-
 TEST_F(Causes, SomebodyElsesRdmaMaxIsShownWithItsRefusals) {
   start();
   Puppet puppet = job("/test/job");

@@ -17,10 +17,10 @@ namespace {
 constexpr int kRounds = 30;
 constexpr std::size_t kWorkers = 4;
 
-class Chaos : public Guest {
+class SlowChaos : public Guest {
  protected:
-  Chaos() : Guest("/chaos") { remove_cgroup("/test"); }
-  ~Chaos() override { remove_cgroup("/test"); }
+  SlowChaos() : Guest("/chaos") { remove_cgroup("/test"); }
+  ~SlowChaos() override { remove_cgroup("/test"); }
 
   std::size_t below(std::size_t bound) { return random_() % bound; }
   static std::string path_of(std::size_t worker) { return fmt::format("/chaos/job{}", worker % 2); }
@@ -304,14 +304,13 @@ class Chaos : public Guest {
   long short_jobs_ = 0;
   std::vector<std::size_t> doomed_;
   std::vector<Fd> lingering_;
-  bool restarts_driver_ =
-      setting("RDMACG_CHAOS_SECONDS", 0) != 0;  // which can crash a kernel that other tests have used
+  bool restarts_driver_ = setting("RDMACG_CHAOS_SECONDS", 0) != 0;  // only then, since each takes long
   bool denies_ = false;
   bool may_overshoot_ = false;  // in this round
   std::string trace_;
 };
 
-TEST_F(Chaos, CountsAndLimitsSurviveEveryRound) {
+TEST_F(SlowChaos, CountsAndLimitsSurviveEveryRound) {
   choose_loss_mode();
   daemon_.start();
   if (has_kernel_meter()) scheduler_.emplace(metered(kJobs + std::string("/system"), {program("puppet")}));

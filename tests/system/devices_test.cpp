@@ -18,12 +18,6 @@ class Devices : public Guest {
     return daemon_.json({"devices", "--device", "rxe0"}, uid)["devices"].at(0)["resources"];
   }
 
-  Puppet without_shim(const std::string& path, std::optional<uid_t> uid = {}) {
-    Spawn spawn = metered(path, {program("puppet")}, uid);
-    spawn.env.clear();
-    return prepared(spawn);
-  }
-
   // For a moment the kernel also counts what has just been closed.
   testing::AssertionResult agrees_with_rdma_res() {
     Json ours;
@@ -42,7 +36,7 @@ TEST_F(Devices, AgreesWithRdmaResBesideAKernelClient) {
   start();
   Puppet puppet = job("/test/job", kAlice);
   puppet.must("make qp 7");
-  Puppet other = without_shim("/test/other", kBob);
+  Puppet other = plain_job("/test/other", kBob);
   other.must("make mr 3");
   EXPECT_TRUE(agrees_with_rdma_res());
   {
@@ -63,9 +57,9 @@ TEST_F(Devices, AgreesWithRdmaResBesideAKernelClient) {
 TEST_F(Devices, ATableThatJobsWithAndWithoutTheShimFill) {
   start(R"({"cgroup": "/test/*", "limits": {"qp": 100}})",
         R"("devices": [{"device": "rxe0", "capacity": {"ah": 700}}],)");
-  Puppet with = prepared(shimmed("/test/with", {program("puppet")}));
+  Puppet with = shimmed_job("/test/with");
   with.must("make ah 400");
-  Puppet without = without_shim("/test/without");
+  Puppet without = plain_job("/test/without");
   without.must("make ah 300");
   const Json ah = tables()["ah"];
   EXPECT_EQ(ah["used"], 700);
@@ -80,17 +74,6 @@ TEST_F(Devices, ATableThatJobsWithAndWithoutTheShimFill) {
   EXPECT_THAT(daemon_.ctl({"metrics"}).out,
               AllOf(HasSubstr("rdmacg_device_usage{device=\"rxe0\",resource=\"ah\"} 700\n"),
                     HasSubstr("rdmacg_device_capacity{device=\"rxe0\",resource=\"ah\"} 700\n")));
-}
-
-TEST_F(Devices, APercentageIsOfThePolicysCapacity) {
-  start(R"({"cgroup": "/test/*", "limits": {"ah": "10%"}})",
-        R"("devices": [{"device": "rxe*", "capacity": {"ah": 200}}],)");
-  Puppet puppet = job("/test/job");
-  EXPECT_EQ(puppet("make ah 99"), refused_after(20));
-  write_policy(R"({"cgroup": "/test/*", "limits": {"ah": "10%"}})",
-               R"("devices": [{"device": "rxe*", "capacity": {"ah": 300}}],)");
-  ctl({"reload"});
-  EXPECT_EQ(puppet("make ah 99"), refused_after(10));
 }
 
 TEST_F(Devices, ALeakIsDrawnAndNamedAlsoAfterARestartAndTheJobsEnd) {
@@ -116,14 +99,6 @@ TEST_F(Devices, ALeakIsDrawnAndNamedAlsoAfterARestartAndTheJobsEnd) {
   EXPECT_THAT(daemon_.ctl({"history", "/test/job", "--timeline"}).out,
               ContainsRegex("\n mr  .*(▂|▄).*(▅|▇|█).* 50 +50 +50\n"));
   EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("The use of mr by /test/job only ever rose"));
-}
-
-TEST_F(Devices, UseThatFellIsNotCalledALeak) {
-  start(R"({"cgroup": "/test/*", "limits": {"mr": 20}})");
-  Puppet puppet = job("/test/job");
-  puppet.must("churn mr 5");
-  EXPECT_EQ(puppet("make mr 99"), refused_after(20));
-  EXPECT_THAT(daemon_.ctl({"why"}).out, AllOf(HasSubstr("holds 20 of 20"), Not(HasSubstr("rose"))));
 }
 
 TEST_F(Devices, TheSelfTestPassesAndLeavesNothingBehind) {

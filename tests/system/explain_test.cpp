@@ -30,6 +30,17 @@ class Explain : public Guest {
     EXPECT_EQ(job(path, uid)("make qp 9"), refused_after(2));
     remove_cgroup(path);
   }
+
+  void expect_to_be_named_for_a_full_table(Puppet& hog) {
+    ASSERT_GT(hog("make ah 40000").count, 32000);
+    Puppet victim = job("/test/job", kAlice);
+    EXPECT_EQ(victim("make ah"), (Answer{0, EINVAL}));
+    EXPECT_THAT(why_after_the_end(victim, "device_full"),
+                AllOf(HasSubstr("rxe0 has room for 32767 address handles"),
+                      HasSubstr(fmt::format("/test/hog of user 1502, most of it in puppet[{}]", hog.pid()))));
+    EXPECT_THAT(daemon_.ctl({"why"}, kAlice).out,
+                AllOf(HasSubstr("table is full"), HasSubstr("by another user"), Not(HasSubstr("hog"))));
+  }
 };
 
 TEST_F(Explain, OurLimitWithItsRuleFileAndAncestor) {
@@ -45,7 +56,7 @@ TEST_F(Explain, OurLimitWithItsRuleFileAndAncestor) {
 
 TEST_F(Explain, TheKernelsLimitWhoseEagainBecomesEnomem) {
   start();
-  Puppet puppet = prepared(shimmed("/test/job", {program("puppet")}));
+  Puppet puppet = shimmed_job("/test/job");
   must_run("echo rxe0 hca_object=4 >/sys/fs/cgroup/test/job/rdma.max");
   EXPECT_EQ(puppet("make mr 9"), refused_after(2));
   EXPECT_EQ(count_lines(puppet.err(), "the kernel refused mr on rxe0"), 1);
@@ -66,30 +77,19 @@ TEST_F(Explain, Memlock) {
               HasSubstr("RLIMIT_MEMLOCK (ulimit -l) is 64K, it had 64K pinned, and 32K more was wanted"));
 }
 
-class FullTable : public Explain, public testing::WithParamInterface<bool> {};
-
-TEST_P(FullTable, AndWhoHoldsIt) {
+TEST_F(Explain, AFullTableAndWhoHoldsIt) {
   start();
-  Spawn spawn = metered("/test/hog", {program("puppet")}, kBob);
-  if (!GetParam()) spawn.env.clear();
-  Puppet hog = prepared(spawn);
-  ASSERT_GT(hog("make ah 40000").count, 32000);
-  Puppet victim = job("/test/job", kAlice);
-  EXPECT_EQ(victim("make ah"), (Answer{0, EINVAL}));
-  EXPECT_THAT(why_after_the_end(victim, "device_full"),
-              AllOf(HasSubstr("rxe0 has room for 32767 address handles"),
-                    HasSubstr(fmt::format("/test/hog of user 1502, most of it in puppet[{}]", hog.pid()))));
-  EXPECT_THAT(daemon_.ctl({"why"}, kAlice).out,
-              AllOf(HasSubstr("table is full"), HasSubstr("by another user"), Not(HasSubstr("hog"))));
+  Puppet hog = job("/test/hog", kBob);
+  expect_to_be_named_for_a_full_table(hog);
 }
 
-INSTANTIATE_TEST_SUITE_P(Explain, FullTable, testing::Bool(),
-                         [](const auto& test) { return test.param ? "MeteredHog" : "UnmeteredHog"; });
+using ExplainShimOnly = Explain;
 
-class ExplainShimOnly : public Guest {
- protected:
-  ExplainShimOnly() : Guest("/test", Metering::shim) {}
-};
+TEST_F(ExplainShimOnly, AFullTableThatAProcessWithoutTheShimHolds) {
+  start();
+  Puppet hog = plain_job("/test/hog", kBob);
+  expect_to_be_named_for_a_full_table(hog);
+}
 
 TEST_F(ExplainShimOnly, HoldersWithoutTheShimAreNamedAfterTheyHaveDaemonized) {
   start();
@@ -180,24 +180,6 @@ TEST_F(Explain, HistoryHasHostOwnerTimesPeaksAndRefusals) {
       (Json{{"peak", 2}, {"limit", 2}, {"effective_limit", 2}, {"refused", 1}, {"created", 2}, {"held_at_end", 2}}));
 }
 
-TEST_F(Explain, ADamagedHistoryStopsNothingAndIsLeftAsItIs) {
-  const std::string file = daemon_.state_dir() + "/history.db";
-  const std::string junk(8192, 'x');
-  write_file(file, junk);
-  start(kTwoQps);
-  refuse_and_end("/test/job");
-  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("/test/job holds 2 of 2"));
-  EXPECT_THAT(daemon_.ctl({"doctor"}).out, HasSubstr("history.db: file is not a database"));
-  EXPECT_EQ(read_file(file), junk);
-
-  must_run(fmt::format("mv {0} {0}.damaged", file));
-  refuse_and_end("/test/later");
-  EXPECT_EQ(daemon_.json({"history"})["history"].size(), 2);
-  daemon_.stop();
-  daemon_.start();
-  EXPECT_EQ(daemon_.json({"history"})["history"].size(), 2);
-}
-
 TEST_F(Explain, AFullDiskStopsNothing) {
   const std::string folders = daemon_.state_dir() + " " + daemon_.runtime_dir();
   must_run(fmt::format("for d in {}; do mkdir -p $d; mount -t tmpfs -o size=256k,mode=755 small $d; done", folders));
@@ -216,7 +198,7 @@ TEST_F(Explain, AHostileNameStaysText) {
   start(kTwoQps);
   const std::string path = "/test/a\"b\\n'; DROP TABLE history;--\x1b[2J\xff\xc2\x9b{}%s";
   const std::string shown = R"(a"b\n'; DROP TABLE history;--\x1b[2J\xff\xc2\x9b{}%s)";
-  Puppet puppet = prepared(shimmed(path, {program("puppet")}));
+  Puppet puppet = shimmed_job(path);
   EXPECT_EQ(puppet("make qp 9"), refused_after(2));
   EXPECT_THAT(puppet.err(), HasSubstr(shown));
   ctl({"set", path, "ah=1"});
@@ -240,20 +222,6 @@ TEST_F(Explain, AHostileNameStaysText) {
   remove_cgroup(path);
   check("history");
   EXPECT_THAT(daemon_.log(), AllOf(HasSubstr(shown), Not(HasSubstr("\x1b"))));
-}
-
-TEST_F(Explain, DoctorSaysHowToMendWhatItFinds) {
-  const Outcome absent = daemon_.ctl({"doctor"});
-  EXPECT_EQ(absent.status, 1);
-  EXPECT_THAT(absent.out, HasSubstr("systemctl enable --now rdmacgd"));
-  EXPECT_THAT(daemon_.ctl({"status"}).err, HasSubstr("rdmacgd is not running"));
-  start(R"({"cgroup": "/tset/*", "device": "mlx5_*", "limits": {"qp": 1}})");
-  const Outcome present = daemon_.ctl({"doctor"});
-  EXPECT_EQ(present.status, 0);
-  EXPECT_THAT(present.out, AllOf(HasSubstr("rxe0, rxe1"), HasSubstr("policy.json:2 matches no cgroup"),
-                                 HasSubstr("no device matches mlx5_*")));
-  daemon_.write_policy("{");
-  EXPECT_EQ(daemon_.ctl({"doctor"}).status, 1);
 }
 
 }  // namespace

@@ -10,9 +10,40 @@
 #include "loader/pins.h"
 
 namespace rdmacg::test {
+namespace {
+
+Metering chosen_metering() {
+  const std::string_view suite = testing::UnitTest::GetInstance()->current_test_info()->test_suite_name();
+  if (contains(suite, "ShimOnly")) return Metering::shim;
+  const char* name = std::getenv("RDMACG_TEST_METER");
+  if (contains(suite, "Kernel") || name == nullptr) return Metering::kernel;
+  const std::map<std::string, Metering> all{
+      {"shim", Metering::shim}, {"kernel", Metering::kernel}, {"mixed", Metering::mixed}};
+  return all.at(name);
+}
+
+// Before Linux 7.2, a cgroup that ends with a limit in its rdma.max crashes the kernel when the device goes.
+void lift_rdma_max(const std::string& folder) {
+  const std::string limits = read_value(folder + "/rdma.max");
+  for (const std::string_view line : split(limits, "\n")) {
+    const std::string lifted = fmt::format("{} hca_handle=max hca_object=max", split(line, " ").at(0));
+    if (line.starts_with(lifted)) continue;
+    EXPECT_TRUE(write_value(folder + "/rdma.max", lifted)) << folder;
+  }
+}
+
+}  // namespace
 
 std::string program(const std::string& name) {
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
+}
+
+std::string compiled(const std::string& name, const std::string& libraries) {
+  must_run(
+      fmt::format("export PKG_CONFIG_PATH={0}/pkgconfig; [ -e {1} ] || "
+                  "cc {1}.c -o {1} $(pkg-config --cflags --libs {2}) -Wl,-rpath,{0}",
+                  product_path("lib"), program(name), libraries));
+  return program(name);
 }
 
 std::string cgroup_dir(const std::string& cgroup) { return "/sys/fs/cgroup" + cgroup; }
@@ -33,6 +64,7 @@ void remove_cgroup(const std::string& cgroup) {
   if (!write_value(folder + "/cgroup.kill", "1")) return;
   for (const std::string& child : list_folder(folder, AT_FDCWD, Entries::folders))
     remove_cgroup(fmt::format("{}/{}", cgroup, child));
+  lift_rdma_max(folder);
   EXPECT_TRUE(eventually([&] { return rmdir(folder.c_str()) == 0 || errno == ENOENT; })) << folder;
 }
 
@@ -82,14 +114,7 @@ Version1Hierarchy::~Version1Hierarchy() {
   }));
 }
 
-Metering chosen_metering() {
-  const char* name = std::getenv("RDMACG_TEST_METER");
-  const std::map<std::string, Metering> all{
-      {"shim", Metering::shim}, {"kernel", Metering::kernel}, {"mixed", Metering::mixed}};
-  return all.at(name == nullptr ? "shim" : name);
-}
-
-Guest::Guest(std::string root, Metering metering) : root_(std::move(root)), metering_(metering) {
+Guest::Guest(std::string root) : root_(std::move(root)), metering_(chosen_metering()) {
   if (access("/sys/class/infiniband/rxe1", F_OK) != 0)
     throw std::runtime_error("these tests run in the guest; use scripts/test system");
   remove_cgroup(root_);
@@ -132,9 +157,8 @@ std::string Guest::cgroup(const std::string& path) {
 
 Spawn Guest::metered(const std::string& path, std::vector<std::string> argv, std::optional<uid_t> uid) const {
   Spawn spawn = shimmed(path, std::move(argv), uid);
-  const unsigned turn = metering_ == Metering::mixed ? spawned_++ % 3 : has_kernel_meter() ? 1 : 0;
-  if (turn == 1) spawn.env.erase("LD_PRELOAD");
-  if (turn == 2) spawn.env["LD_PRELOAD"] = released_path("lib/librdmacg-shim.so");
+  if (metering_ == Metering::kernel || (metering_ == Metering::mixed && spawned_++ % 2 == 1))
+    spawn.env.erase("LD_PRELOAD");
   return spawn;
 }
 
@@ -151,6 +175,14 @@ Puppet Guest::prepared(const Spawn& spawn, const std::string& device) {
 
 Puppet Guest::job(const std::string& path, std::optional<uid_t> uid) const {
   return prepared(metered(path, {program("puppet")}, uid));
+}
+
+Puppet Guest::shimmed_job(const std::string& path) const { return prepared(shimmed(path, {program("puppet")})); }
+
+Puppet Guest::plain_job(const std::string& path, std::optional<uid_t> uid) const {
+  Spawn spawn = shimmed(path, {program("puppet")}, uid);
+  spawn.env.clear();
+  return prepared(spawn);
 }
 
 std::string Guest::told(const Puppet& puppet) const {

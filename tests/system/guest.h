@@ -1,4 +1,11 @@
 // The fixture of the system tests. They need root, Soft-RoCE and systemd: see scripts/test.
+//
+// Words in the name of a test's suite say where it runs:
+//
+//   none       under the meter of $RDMACG_TEST_METER: the kernel's in `scripts/test`, and also the shim's in `all`
+//   Kernel     under the kernel meter alone. If the name starts with it, `all` repeats the test on other kernels
+//   ShimOnly   under the shim's meter alone, and only in `all`
+//   Slow       only in `all`: it takes long, or needs a program that the others do not
 #pragma once
 
 #include <gmock/gmock.h>
@@ -19,6 +26,9 @@ inline constexpr const char* kFiveAhs = R"({"cgroup": "/test/*", "limits": {"ah"
 
 // One of tests/system/programs.
 std::string program(const std::string& name);
+
+// Compiles programs/NAME.c as a user would, with those libraries of pkg-config. Returns the program's path.
+std::string compiled(const std::string& name, const std::string& libraries);
 
 std::string cgroup_dir(const std::string& cgroup);
 std::size_t count_lines(const std::string& text, const std::string& containing);
@@ -44,18 +54,16 @@ inline long race_until_refused(std::vector<Puppet>& puppets, const std::string& 
 // The script's stdout; throws if it fails.
 std::string must_run(const std::string& script);
 
-// The tests that hold under any meter are run once for each value of $RDMACG_TEST_METER.
 enum class Metering {
-  shim,    // the default
+  shim,
   kernel,  // no job has the shim
-  mixed,   // the kernel meter, and jobs take turns: today's shim, none, the released one
+  mixed,   // the kernel meter, and every other job has the shim
 };
-Metering chosen_metering();
 
 // Each test has a daemon of its own, and cgroups below `root`.
 class Guest : public testing::Test {
  protected:
-  explicit Guest(std::string root = "/test", Metering metering = chosen_metering());
+  explicit Guest(std::string root = "/test");
   ~Guest() override;
 
   // `rules` are the elements of the list; `settings` are top-level members, each with a comma.
@@ -73,6 +81,9 @@ class Guest : public testing::Test {
   // With the device open, and a PD and a CQ made.
   static Puppet prepared(const Spawn& spawn, const std::string& device = "rxe0");
   [[nodiscard]] Puppet job(const std::string& path, std::optional<uid_t> uid = {}) const;
+  // The same, with and without the shim under any meter.
+  [[nodiscard]] Puppet shimmed_job(const std::string& path) const;
+  [[nodiscard]] Puppet plain_job(const std::string& path, std::optional<uid_t> uid = {}) const;
   // Its stderr. For a process without the shim, the lines that one would have printed, from its events.
   [[nodiscard]] std::string told(const Puppet& puppet) const;
 

@@ -1,8 +1,6 @@
 // Fixtures for the product as a site runs it: the installed units under systemd, and Slurm.
 #pragma once
 
-#include <sys/file.h>
-
 #include <regex>
 
 #include "base/files.h"
@@ -19,9 +17,6 @@ std::vector<std::string> code_blocks(const std::string& page, const std::string&
 // The daemon is systemd's here, and not the fixture's.
 class Installed : public Guest {
  protected:
-  // The packaging test installs units of the same names.
-  explicit Installed(Metering metering = Metering::shim) : Guest("/test", metering) { flock(lock_.get(), LOCK_EX); }
-
   ~Installed() override {
     if (HasFailure()) std::cout << shell("journalctl -n 40 --no-pager -u 'rdmacg*' -u 'test-*'").out;
     shell(
@@ -30,29 +25,25 @@ class Installed : public Guest {
         "/run/rdmacg /etc/rdmacg /var/lib/rdmacg");
   }
 
-  // The kernel meter is the default, so only the shim's is asked for.
+  // The kernel meter is the default, so only the shim's is asked for. systemd finds new units without a reload.
   void install(const std::string& rules, const std::string& settings = "") const {
     write_file("/etc/rdmacg/policy.json",
                fmt::format(R"({{"version": 1, {}{} "rules": [{}]}})", has_kernel_meter() ? "" : R"("meter": "shim",)",
                            settings, rules));
-    must_run(fmt::format("cp {}/* /run/systemd/system/ && systemctl daemon-reload && systemctl start rdmacgd",
-                         product_path("lib/systemd/system")));
+    must_run(
+        fmt::format("cp {}/* /run/systemd/system/ && systemctl start rdmacgd", product_path("lib/systemd/system")));
   }
 
   static Puppet as_unit(const std::string& name, std::vector<std::string> argv) {
     argv.insert(argv.begin(), {"systemd-run", "--quiet", "--pipe", "--unit", name, "--uid", "nobody"});
     return prepared({.argv = std::move(argv)});
   }
-
-  Fd lock_{open("/run/guest-units.lock", O_CREAT | O_RDWR | O_CLOEXEC, 0600)};
 };
 
 // One node, with the lines of docs/slurm.md in its slurm.conf.
 class Slurm : public Installed {
  protected:
-  explicit Slurm(Metering metering = Metering::shim) : Installed(metering) {
-    install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})");
-  }
+  Slurm() { install(R"({"cgroup": "@slurm-job", "limits": {"qp": 4}})"); }
   ~Slurm() override {
     shell(
         "systemctl stop 'test-slurmd*' '*slurmstepd.scope'; rm -f /etc/slurm/plugstack.conf /etc/slurm/gres.conf "

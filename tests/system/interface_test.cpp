@@ -1,4 +1,6 @@
 // Every reply has the types that io.rdmacg.varlink gives it.
+#include <regex>
+
 #include "base/files.h"
 #include "tests/support/connection.h"
 #include "tests/support/interface_check.h"
@@ -9,20 +11,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::IsEmpty;
-
-TEST(InterfaceCheck, FindsEachKindOfFault) {
-  InterfaceCheck check("type Part (n: int, s: ?string)\n# method Not()\nmethod Get(in: int) -> (\n parts: []Part\n)");
-  const auto faults = [&](const char* parts) {
-    return check.faults("Get", {{"parameters", {{"parts", Json::parse(parts)}}}});
-  };
-  EXPECT_THAT(faults(R"([{"n": 1}, {"n": 2, "s": null}])"), IsEmpty());
-  EXPECT_THAT(check.unseen(), ElementsAre("Part.s"));
-  EXPECT_THAT(faults("null"), ElementsAre("Get.parts is null, and no []Part"));
-  EXPECT_THAT(faults(R"([{"s": 1, "t": 1}])"),
-              ElementsAre("Get.parts[0].n is null, and no int", "Get.parts[0].s is 1, and no string",
-                          "Get.parts[0].t is not declared"));
-  EXPECT_THAT(faults(R"([{"n": 18446744073709551615}])"), testing::SizeIs(1));
-}
 
 class Interface : public Guest {
  protected:
@@ -94,14 +82,17 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   expect_typed("Set", {{"cgroup", "/"}, {"limits", {{"qp", "1"}}}, {"save", true}});
   must_run(fmt::format("mkdir -p {}/disabled/in-the-way", daemon_.state_dir()));
   for (const char* method : {"Disable", "Enable"}) expect_typed(method);
-  // Other tests check these: they take the stand-in for the kernel, the kernel meter, or another cause of failure.
-  EXPECT_THAT(
-      check_.unseen(),
-      ElementsAre("Audit.backstop_problems", "Audit.errors", "Audit.unknown_commands", "BackstopProblem.cgroup",
-                  "BackstopProblem.problem", "BackstopProblem.remedy", "Describe.meter_gates", "Describe.meter_problem",
-                  "Event.hard_limit", "Event.kernel_log", "Event.limit_key", "Event.place", "Event.table", "Event.unit",
-                  "Table.ceiling", "Table.resource", "UnknownCommand.command", "UnknownCommand.description",
-                  "UnknownCommand.device", "UnknownCommand.pid"));
+  std::set<std::string> unseen = check_.unseen();
+  const std::regex of_the_other_meter(
+      has_kernel_meter() ? "(Audit.mismatches|Audit.unmetered|(Mismatch|Unmetered)[.].*)" : "Describe.meter_gates");
+  std::erase_if(unseen, [&](const std::string& field) { return std::regex_match(field, of_the_other_meter); });
+  // Other tests check these: they take the stand-in for the kernel, a meter that fails, or another cause of failure.
+  EXPECT_THAT(unseen,
+              ElementsAre("Audit.backstop_problems", "Audit.errors", "Audit.unknown_commands", "BackstopProblem.cgroup",
+                          "BackstopProblem.problem", "BackstopProblem.remedy", "Describe.meter_problem",
+                          "Event.hard_limit", "Event.kernel_log", "Event.limit_key", "Event.place", "Event.table",
+                          "Event.unit", "Table.ceiling", "Table.resource", "UnknownCommand.command",
+                          "UnknownCommand.description", "UnknownCommand.device", "UnknownCommand.pid"));
 }
 
 }  // namespace

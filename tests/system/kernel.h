@@ -15,8 +15,6 @@ namespace rdmacg::test {
 // Its jobs have no shim.
 class Kernel : public Guest {
  protected:
-  Kernel() : Guest("/test", Metering::kernel) {}
-
   [[nodiscard]] Json described() const { return call(daemon_.runtime_dir(), "Describe").at("parameters"); }
 
   // A puppet for the commands of crowd.cpp.

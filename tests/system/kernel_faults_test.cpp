@@ -10,6 +10,7 @@ using testing::AllOf;
 constexpr const char* kSmallLimits = R"({"cgroup": "/test/*", "limits": {"ah": 5, "mr_mem": "16K", "hca_handle": 2}})";
 
 using KernelFault = Kernel;
+using KernelSlowFault = Kernel;
 
 TEST_F(KernelFault, SkippedHooksRefuseNobodyWronglyEvenWithNoDaemon) {
   start(kSmallLimits);
@@ -47,7 +48,7 @@ TEST_F(KernelFault, WhatWasSkippedWithNoGatesIsRecountedBeforeALimitBinds) {
   EXPECT_EQ(puppet("make qp 9"), refused_after(1));
 }
 
-TEST_F(KernelFault, GatesThatComeAndGoUnderChurnRefuseNobody) {
+TEST_F(KernelSlowFault, GatesThatComeAndGoUnderChurnRefuseNobody) {
   start();
   std::vector<Puppet> puppets;
   puppets.reserve(4);
@@ -133,7 +134,10 @@ TEST_P(KernelRewrite, GainsAtMostOneObjectAThreadAndCostsNeighboursNoMore) {
 
 INSTANTIATE_TEST_SUITE_P(Kernel, KernelRewrite, testing::Values(1, 8));
 
-TEST_F(KernelFault, LoadingItAgainUnderChurnKeepsCountsAndLimits) {
+// A load takes seconds, so a test that leaves the meter unloaded comes before one that starts so.
+using KernelLoading = Kernel;
+
+TEST_F(KernelLoading, LoadingItAgainUnderChurnKeepsCountsAndLimits) {
   start(kSmallLimits);
   Puppet full = job("/test/full");
   Puppet busy = job("/test/busy");
@@ -151,10 +155,10 @@ TEST_F(KernelFault, LoadingItAgainUnderChurnKeepsCountsAndLimits) {
   EXPECT_TRUE(holds("/test", {2, 14}));
 }
 
-TEST_F(KernelFault, UnloadingItLeavesTheShimInChargeAndKeepsPeaks) {
+TEST_F(KernelLoading, UnloadingItLeavesTheShimInChargeAndKeepsPeaks) {
   start(kSmallLimits);
   Puppet plain = job("/test/plain");
-  Puppet with_shim = prepared(shimmed("/test/job", {program("puppet")}));
+  Puppet with_shim = shimmed_job("/test/job");
   EXPECT_EQ(plain("make ah 9"), refused_after(5));
   with_shim.must("make ah 3");
   must_run(product_path("sbin/rdmacgd") + " --unload-meter");
@@ -176,7 +180,7 @@ TEST_F(KernelFault, UnloadingItLeavesTheShimInChargeAndKeepsPeaks) {
   EXPECT_EQ(figure("/test/plain", "ah", "refused"), 2);
 }
 
-TEST_F(KernelFault, OneDaemonOwnsItAndAChangeOfMeterTakesARestart) {
+TEST_F(KernelLoading, OneDaemonOwnsItAndAChangeOfMeterTakesARestart) {
   start(kSmallLimits);
   Puppet puppet = job("/test/job");
   Daemon other(R"({"meter": "auto"})");
@@ -189,6 +193,29 @@ TEST_F(KernelFault, OneDaemonOwnsItAndAChangeOfMeterTakesARestart) {
   daemon_.stop();
   daemon_.start();
   EXPECT_EQ(puppet("make ah 9"), done(9));
+}
+
+TEST_F(KernelLoading, ContextsOlderThanTheMeterAreAdoptedWithTheirBytes) {
+  must_run(product_path("sbin/rdmacgd") + " --unload-meter");
+  ASSERT_TRUE(eventually([] { return loaded_programs() == 0; }));
+  Puppet idle = job("/test/job", kAlice);
+  idle.must("make mr 3 8192");
+  idle.must("make ah 200");
+  Puppet closed = job("/test/closed");
+  closed.must("close");  // its CQ is still mapped
+  Puppet busy = job("/test/busy");
+  busy.must("make ah 4");
+  busy.write_line("churn ah 30000");
+  start(R"({"cgroup": "/test/*", "limits": {"ah": 5, "mr_mem": "32K"}})");
+  EXPECT_EQ(busy.answer(), done(30000));
+  ASSERT_TRUE(eventually([&] { return static_cast<bool>(holds("/test", {3, 213})); }));
+  EXPECT_EQ(figure("/test/job", "mr_mem"), 3 * 8192);
+  EXPECT_EQ(idle("make mr 9 4096"), refused_after(2));
+  EXPECT_EQ(busy("make ah 9"), refused_after(1));
+  idle.must("free mr 5");
+  EXPECT_EQ(figure("/test/job", "mr_mem"), 0);
+  EXPECT_EQ(daemon_.json({"ps"}, kAlice)["processes"].at(0)["pid"], idle.pid());
+  EXPECT_EQ(daemon_.ctl({"audit"}).status, 0);
 }
 
 TEST_F(KernelFault, ADeviceThatComesBackKeepsItsPeaksAndOneThatTakesItsNumberDoesNot) {
@@ -204,10 +231,9 @@ TEST_F(KernelFault, ADeviceThatComesBackKeepsItsPeaksAndOneThatTakesItsNumberDoe
   EXPECT_EQ(figure("/test/job", "pd", "peak", "rxe8"), 3);
 }
 
-// Before Linux 7.2 this needs a guest in which no cgroup has had an rdma.max.
-using KernelDriver = Kernel;
+using SlowKernelDriver = Kernel;
 
-TEST_F(KernelDriver, ItDoesNotBlockARestartAndComesBackAfterOne) {
+TEST_F(SlowKernelDriver, ItDoesNotBlockARestartAndComesBackAfterOne) {
   start(kSmallLimits);
   EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(5));
   unload_driver();

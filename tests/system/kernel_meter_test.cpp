@@ -78,29 +78,6 @@ TEST_F(Kernel, AProvisionalLimitIsNeverBelowTheFinalOne) {
   EXPECT_EQ(puppet("make qp 9"), refused_after(3));
 }
 
-TEST_F(Kernel, ContextsOlderThanTheMeterAreAdoptedWithTheirBytes) {
-  must_run(product_path("sbin/rdmacgd") + " --unload-meter");
-  ASSERT_TRUE(eventually([] { return loaded_programs() == 0; }));
-  Puppet idle = job("/test/job", kAlice);
-  idle.must("make mr 3 8192");
-  idle.must("make ah 200");
-  Puppet closed = job("/test/closed");
-  closed.must("close");  // its CQ is still mapped
-  Puppet busy = job("/test/busy");
-  busy.must("make ah 4");
-  busy.write_line("churn ah 30000");
-  start(R"({"cgroup": "/test/*", "limits": {"ah": 5, "mr_mem": "32K"}})");
-  EXPECT_EQ(busy.answer(), done(30000));
-  ASSERT_TRUE(eventually([&] { return static_cast<bool>(holds("/test", {3, 213})); }));
-  EXPECT_EQ(figure("/test/job", "mr_mem"), 3 * 8192);
-  EXPECT_EQ(idle("make mr 9 4096"), refused_after(2));
-  EXPECT_EQ(busy("make ah 9"), refused_after(1));
-  idle.must("free mr 5");
-  EXPECT_EQ(figure("/test/job", "mr_mem"), 0);
-  EXPECT_EQ(daemon_.json({"ps"}, kAlice)["processes"].at(0)["pid"], idle.pid());
-  EXPECT_EQ(daemon_.ctl({"audit"}).status, 0);
-}
-
 TEST_F(Kernel, GatesAreAttachedOnlyWhileALimitIsEnforced) {
   start(R"({"cgroup": "/test/*", "mode": "observe", "limits": {"ah": 2}})");
   ASSERT_TRUE(eventually([] { return attached_gates() == 0; }));
@@ -118,33 +95,14 @@ TEST_F(Kernel, GatesAreAttachedOnlyWhileALimitIsEnforced) {
   EXPECT_TRUE(eventually([] { return attached_gates() == 0; }));
 }
 
-TEST_F(Kernel, ItEnforcesABackstopOnAnyKernel) {
-  start(R"({"cgroup": "/test/*", "device": "rxe0", "backstop": {"hca_object": 7}})");
-  EXPECT_EQ(job("/test/job")("make ah 9"), refused_after(5));
-  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr(R"("hca_object" in the "backstop")"));
-  EXPECT_EQ(daemon_.ctl({"audit"}).status, 0);
-  EXPECT_EQ(figure("/test/job", "hca_object", "limit"), 7);
-  ctl({"set", "/test/job", "hca_object=10"});
-  EXPECT_EQ(job("/test/job/step")("make ah 99"), refused_after(8));
-  remove_cgroup("/test/job");
-  EXPECT_TRUE(eventually([&] {
-    return contains(daemon_.ctl({"history", "/test/job"}).out, "hca_object 10 of 10 (2 refused)");
-  }));
-}
-
-TEST_F(Kernel, ANodeWithoutTheShimIsHealthy) {
-  start();
+TEST_F(Kernel, ANodeWithoutTheShimIsHealthyWithEitherKindOfGate) {
+  start(kFiveAhs);
   const std::string shim = product_path("lib/librdmacg-shim.so");
   must_run(fmt::format("mv {0} {0}.away", shim));
   const Outcome doctor = daemon_.ctl({"doctor"});
   must_run(fmt::format("mv {0}.away {0}", shim));
   EXPECT_EQ(doctor.status, 0);
-  EXPECT_THAT(doctor.out, HasSubstr("warning shim"));
-}
-
-TEST_F(Kernel, DoctorIsContentWithEitherKindOfGate) {
-  start(kFiveAhs);
-  EXPECT_THAT(daemon_.ctl({"doctor"}).out, testing::AllOf(HasSubstr("ok      meter"), Not(HasSubstr("lsm="))));
+  EXPECT_THAT(doctor.out, AllOf(HasSubstr("warning shim"), HasSubstr("ok      meter"), Not(HasSubstr("lsm="))));
 }
 
 TEST_F(Kernel, ALateRecordBlamesNoLaterJobAndNamesTheRuleOfItsTime) {
@@ -178,7 +136,6 @@ TEST_F(Kernel, OtherCausesAreKnownForAProcessThatHasEnded) {
   daemon_.signal(SIGCONT);
   EXPECT_THAT(daemon_.ctl({"why"}).out, AllOf(HasSubstr("The rdma.max of /test/capped allows hca_object=4"),
                                               HasSubstr("is 64K, it had 64K pinned, and 32K more")));
-  must_run("echo rxe0 hca_object=max >" + cgroup_dir("/test/capped/rdma.max"));
 }
 
 TEST_F(Kernel, ReregisteringIsChargedItsGrowth) {
@@ -191,16 +148,13 @@ TEST_F(Kernel, ReregisteringIsChargedItsGrowth) {
   EXPECT_EQ(puppet("make mr 9 8192"), refused_after(3));
 }
 
-class KernelShim : public Kernel, public testing::WithParamInterface<Build> {
- protected:
-  KernelShim() { daemon_.use({.shim = GetParam()}); }
-};
+using KernelShim = Kernel;
 
-TEST_P(KernelShim, PrintsTheRefusalAndEndsAProcessThatSpins) {
+TEST_F(KernelShim, PrintsTheRefusalAndEndsAProcessThatSpins) {
   start(R"({"cgroup": "/test", "limits": {"ah": 5}, "terminate_after": 4})");
   Puppet plain = job("/test/plain");
   plain.must("make ah 3");
-  Puppet puppet = prepared(shimmed("/test/job", {program("puppet")}));
+  Puppet puppet = shimmed_job("/test/job");
   EXPECT_EQ(puppet("make ah 9"), refused_after(2));
   EXPECT_EQ(puppet.err(), "rdmacg: refused ah on rxe0: /test holds 5 of 5 (see: rdmactl why)\n");
   for (int round = 0; round < 3; ++round) {
@@ -213,7 +167,7 @@ TEST_P(KernelShim, PrintsTheRefusalAndEndsAProcessThatSpins) {
   EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("terminate_after ended it"));
 }
 
-TEST_P(KernelShim, IsNotRefusedForTheLossOfTheDaemonAndKeepsTheLimitOfARun) {
+TEST_F(KernelShim, IsNotRefusedForTheLossOfTheDaemonAndKeepsTheLimitOfARun) {
   start(kFiveAhs, R"("on_daemon_loss": "deny",)");
   Spawn spawn = shimmed("/test/run", {program("puppet")});
   spawn.env["RDMACG_RUN"] = "1a:mr=2";
@@ -221,28 +175,15 @@ TEST_P(KernelShim, IsNotRefusedForTheLossOfTheDaemonAndKeepsTheLimitOfARun) {
   EXPECT_EQ(limited("make mr 9"), refused_after(2));
   EXPECT_EQ(limited("make ah 9"), refused_after(5));
   daemon_.stop(SIGKILL);
-  // The released shim cannot be told to deny in runs alone.
-  EXPECT_EQ(limited("make mr"), GetParam() == Build::today ? refused_after(0) : done());
-  EXPECT_EQ(prepared(shimmed("/test/new", {program("puppet")}))("make ah 9"), refused_after(5));
+  EXPECT_EQ(limited("make mr"), refused_after(0));
+  EXPECT_EQ(shimmed_job("/test/new")("make ah 9"), refused_after(5));
 }
 
-INSTANTIATE_TEST_SUITE_P(Kernel, KernelShim, testing::Values(Build::today, Build::released),
-                         [](const auto& test) { return test.param == Build::today ? "Today" : "Released"; });
-
-TEST_F(Kernel, TodaysShimAsksForNothingBelowALimit) {
+TEST_F(KernelShim, AsksForNothingBelowALimit) {
   start(kFiveAhs);
-  Puppet puppet = prepared(shimmed("/test/job", {program("puppet")}));
+  Puppet puppet = shimmed_job("/test/job");
   puppet.must("make ah 5");
   EXPECT_EQ(described()["shim_requests"], 0);
-}
-
-TEST_F(Kernel, FollowsAVersion1Hierarchy) {
-  const Version1Hierarchy freezer("freezer", "slurm_node0/uid_1501/job_9/step_0");
-  start(R"({"cgroup": "@slurm-job", "limits": {"qp": 2}})", R"("cgroup_hierarchy": "freezer",)");
-  EXPECT_EQ(prepared({{program("puppet")}, {}, freezer.folder(), kAlice, {}})("make qp 3"), refused_after(2));
-  freezer.remove_cgroups();
-  EXPECT_EQ(daemon_.json({"history", "--job", "9"})["history"].at(0)["cgroup"], "/slurm_node0/uid_1501/job_9");
-  daemon_.stop();
 }
 
 TEST_F(Kernel, EndedCgroupsLeaveNothingInItsTables) {

@@ -11,7 +11,7 @@ std::string preemption_mode() {
   return std::string(split(modes.substr(modes.find('(')), "()").at(0));
 }
 
-class KernelPreemption : public Kernel {
+class KernelSlowPreemption : public Kernel {
  protected:
   static constexpr int kProcesses = 16;
 
@@ -34,7 +34,7 @@ class KernelPreemption : public Kernel {
 };
 
 // Each process holds at most eleven MRs, so the limit has no room to spare and must never be met.
-TEST_F(KernelPreemption, NobodyIsRefusedBelowTheLimit) {
+TEST_F(KernelSlowPreemption, NobodyIsRefusedBelowTheLimit) {
   start_with_limit(11 * kProcesses);
   const long pairs = setting("RDMACG_TEST_PAIRS", 2000);
   for (Puppet& puppet : puppets_) puppet.must("make mr 10");
@@ -49,7 +49,7 @@ TEST_F(KernelPreemption, NobodyIsRefusedBelowTheLimit) {
 }
 
 // They go on asking after a refusal, so most of their time is spent inside the gate.
-TEST_F(KernelPreemption, RacersGetExactlyTheLimit) {
+TEST_F(KernelSlowPreemption, RacersGetExactlyTheLimit) {
   constexpr int kLimit = 160;
   start_with_limit(kLimit);
   const auto busy = readers();

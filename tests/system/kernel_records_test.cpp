@@ -33,7 +33,10 @@ class KernelRecord : public Kernel {
   }
 };
 
-TEST_F(KernelRecord, ADaemonThatIsKilledAgainAndAgainLosesAndRepeatsNothing) {
+using KernelSlowRecord = KernelRecord;
+using SlowKernelRecord = KernelRecord;
+
+TEST_F(KernelSlowRecord, ADaemonThatIsKilledAgainAndAgainLosesAndRepeatsNothing) {
   start(kThreePds);
   Puppet scheduler = crowd("/test/scheduler");
   const auto run_jobs = [&](int count) {
@@ -82,7 +85,7 @@ TEST_F(KernelRecord, RepeatsAreCountedOnceAcrossKills) {
   EXPECT_EQ(stored("SELECT sum(total) FROM events"), 444);
 }
 
-TEST_F(KernelRecord, ThousandsOfRefusedJobsAreNeverMerged) {
+TEST_F(SlowKernelRecord, ThousandsOfRefusedJobsAreNeverMerged) {
   start(kThreePds);
   daemon_.stop();
   ASSERT_EQ(crowd("/test/scheduler")(fmt::format("refused-jobs {} 1300 3", cgroup_dir(cgroup(kJobs)))), done(1300));
@@ -137,7 +140,7 @@ TEST_P(KernelChange, OfMeterWithNoDaemonKeepsPeaksAndCountsNothingTwice) {
   daemon_.stop(SIGKILL);
   EXPECT_EQ(job("/test/ended")("make ah 9"), refused_after(5));
   remove_cgroup("/test/ended");
-  std::optional<Puppet> running = prepared(shimmed("/test/job", {program("puppet")}));
+  std::optional<Puppet> running = shimmed_job("/test/job");
   running->must("churn ah 10");
   running->must("make ah 4");
   running->must("free ah 1");
@@ -159,15 +162,16 @@ TEST_P(KernelChange, OfMeterWithNoDaemonKeepsPeaksAndCountsNothingTwice) {
   EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("/test/ended holds 5 of 5"));
 }
 
-INSTANTIATE_TEST_SUITE_P(Kernel, KernelChange, testing::Values("kernel", "shim"),
+INSTANTIATE_TEST_SUITE_P(KernelLoadingSlow, KernelChange, testing::Values("kernel", "shim"),
                          [](const auto& test) { return std::string(test.param); });
 
 // Its tables have another format, so both meters enforce until the new one knows every context.
-TEST_F(KernelRecord, AnUpgradeFromTheLastReleaseAdmitsNothingExtraAndKeepsPeaks) {
+TEST_F(SlowKernelRecord, AnUpgradeFromTheLastReleaseAdmitsNothingExtraAndKeepsPeaks) {
+  ASSERT_EQ(access(RELEASED_DAEMON, X_OK), 0) << "run scripts/build-released";
   must_run(product_path("sbin/rdmacgd") + " --unload-meter");
   write_policy(R"({"cgroup": "/test/*", "limits": {"ah": 20}})");
-  std::optional<Subprocess> older(Spawn{{released_path("sbin/rdmacgd-0.3.0"), "--policy", daemon_.policy_path(),
-                                         "--runtime-dir", daemon_.runtime_dir(), "--state-dir", daemon_.state_dir()}});
+  std::optional<Subprocess> older(Spawn{{RELEASED_DAEMON, "--policy", daemon_.policy_path(), "--runtime-dir",
+                                         daemon_.runtime_dir(), "--state-dir", daemon_.state_dir()}});
   ASSERT_TRUE(eventually([&] { return contains(older->err(), "kernel meter"); })) << older->err();
   Puppet quiet = job("/test/quiet");
   EXPECT_EQ(quiet("make ah 99"), refused_after(20));

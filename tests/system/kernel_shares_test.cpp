@@ -16,8 +16,10 @@ std::string job_path(const std::string& number, const std::string& rest = "") {
 }
 
 using KernelShare = Kernel;
+using KernelSlowShare = Kernel;
+using SlowKernelShare = Kernel;
 
-TEST_F(KernelShare, FilesWithNoContextTakeNoRoom) {
+TEST_F(SlowKernelShare, FilesWithNoContextTakeNoRoom) {
   start(kJobLimits);
   Puppet hog = crowd(job_path("1"), kAlice);
   EXPECT_EQ(hog("hold-files - 34000"), done(34000));
@@ -27,7 +29,7 @@ TEST_F(KernelShare, FilesWithNoContextTakeNoRoom) {
 }
 
 // RDMACG_TEST_JOBS sets the number of short jobs.
-TEST_F(KernelShare, WithNoDaemonEndedJobsAndFullSharesLeaveANeighboursLimitExact) {
+TEST_F(SlowKernelShare, WithNoDaemonEndedJobsAndFullSharesLeaveANeighboursLimitExact) {
   const long jobs = setting("RDMACG_TEST_JOBS", 8500);
   start(kJobLimits);
   daemon_.stop(SIGKILL);
@@ -74,7 +76,7 @@ TEST_F(KernelShare, ARewriteInOneTaskShutsOutTheWholeJobAndNoOther) {
   EXPECT_EQ(job(job_path("2", "/step_0/task_0"), kAlice)("make qp 9"), refused_after(4));
 }
 
-TEST_F(KernelShare, AmongManyContextsADoubtIsClearedBeforeEveryRefusal) {
+TEST_F(KernelSlowShare, AmongManyContextsADoubtIsClearedBeforeEveryRefusal) {
   start(kFiveAhs);
   Puppet many = crowd("/test/many");
   many.must("hold-contexts - 600");

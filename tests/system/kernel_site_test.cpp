@@ -7,12 +7,20 @@ namespace {
 
 using testing::AllOf;
 
-class KernelInstalled : public Installed {
- protected:
-  KernelInstalled() : Installed(Metering::kernel) {}
-};
+using InstalledKernel = Installed;
+using SlowInstalledKernel = Installed;
 
-TEST_F(KernelInstalled, APolicyOfOnlyRulesBindsWithNoShimNoCapabilityAndNoDaemon) {
+TEST_F(SlowInstalledKernel, WithoutBpfAutoFallsBackAndSaysWhy) {
+  must_run(product_path("sbin/rdmacgd") + " --unload-meter");
+  write_file("/run/systemd/system/rdmacg-meter@.service.d/no-bpf.conf", "[Service]\nSystemCallFilter=~bpf\n");
+  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})");
+  EXPECT_EQ(installed_json("status")["meter"], "shim");
+  EXPECT_THAT(must_run(rdmactl("doctor")), HasSubstr("the kernel does not take the programs: Operation not permitted"));
+  EXPECT_EQ(as_unit("test-job", {product_path("bin/rdmactl"), "run", program("puppet")})("make qp 9"),
+            refused_after(3));
+}
+
+TEST_F(InstalledKernel, APolicyOfOnlyRulesBindsWithNoShimNoCapabilityAndNoDaemon) {
   must_run(product_path("sbin/rdmacgd") + " --unload-meter");
   install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})");
   EXPECT_EQ(installed_json("status")["meter"], "kernel");
@@ -30,17 +38,7 @@ TEST_F(KernelInstalled, APolicyOfOnlyRulesBindsWithNoShimNoCapabilityAndNoDaemon
   EXPECT_EQ(shell(rdmactl("audit")).status, 0);
 }
 
-TEST_F(KernelInstalled, WithoutBpfAutoFallsBackAndSaysWhy) {
-  must_run(product_path("sbin/rdmacgd") + " --unload-meter");
-  write_file("/run/systemd/system/rdmacg-meter@.service.d/no-bpf.conf", "[Service]\nSystemCallFilter=~bpf\n");
-  install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})");
-  EXPECT_EQ(installed_json("status")["meter"], "shim");
-  EXPECT_THAT(must_run(rdmactl("doctor")), HasSubstr("the kernel does not take the programs: Operation not permitted"));
-  EXPECT_EQ(as_unit("test-job", {product_path("bin/rdmactl"), "run", program("puppet")})("make qp 9"),
-            refused_after(3));
-}
-
-TEST_F(KernelInstalled, APodmanContainerWithNoBindsStopsAtExactlyEachLimit) {
+TEST_F(SlowInstalledKernel, APodmanContainerWithNoBindsStopsAtExactlyEachLimit) {
   install(fmt::format(R"({{"cgroup": "@container", "limits": {}}})", kEveryLimit), R"("meter": "kernel",)");
   const TempDir image;
   const TempDir storage;
@@ -54,11 +52,9 @@ TEST_F(KernelInstalled, APodmanContainerWithNoBindsStopsAtExactlyEachLimit) {
   EXPECT_THAT(must_run(rdmactl("why")), AllOf(HasSubstr("/libpod-"), HasSubstr("the rule for @container")));
 }
 
-class KernelSlurm : public Slurm {
+class SlowKernelSlurm : public Slurm {
  protected:
-  KernelSlurm() : Slurm(Metering::kernel) {
-    start_slurm(documented(0) + "KillWait=1\nSchedulerParameters=batch_sched_delay=0", "");
-  }
+  SlowKernelSlurm() { start_slurm(documented(0) + "KillWait=1\nSchedulerParameters=batch_sched_delay=0", ""); }
 
   static void limit_jobs(const std::string& members) {
     write_file("/etc/rdmacg/policy.json", fmt::format(R"({{"rules": [{{"cgroup": "@slurm-job", {}}}]}})", members));
@@ -72,7 +68,7 @@ class KernelSlurm : public Slurm {
                          {"HOME", folder_.path()}};
 };
 
-TEST_F(KernelSlurm, AJobsEnvironmentIsTheSameWithAndWithoutThePlugin) {
+TEST_F(SlowKernelSlurm, AJobsEnvironmentIsTheSameWithAndWithoutThePlugin) {
   // Of a batch script and of its step. Ids, ports and times differ from one job to the next.
   const auto environment = [&] {
     const Outcome job =
@@ -95,7 +91,7 @@ TEST_F(KernelSlurm, AJobsEnvironmentIsTheSameWithAndWithoutThePlugin) {
   EXPECT_EQ(run(srun({"printenv", "LD_PRELOAD"})).out, product_path("lib/librdmacg-shim.so\n"));
 }
 
-TEST_F(KernelSlurm, AJobThatSpinsAtItsLimitIsToldWhyOnceAndWhileItRuns) {
+TEST_F(SlowKernelSlurm, AJobThatSpinsAtItsLimitIsToldWhyOnceAndWhileItRuns) {
   use_plugins(documented(0, "text"));
   limit_jobs(R"("limits": {"mr": 3})");
   const Spawn spinner = srun({"sh", "-c", "exec ucx_perftest -l -t tag_bw -s 262144 -n 10 >/dev/null"}, ucx_);
@@ -114,7 +110,7 @@ TEST_F(KernelSlurm, AJobThatSpinsAtItsLimitIsToldWhyOnceAndWhileItRuns) {
       eventually([] { return shell("pgrep -f '^slurmstepd: .1[.]|[_]_slurm'; ls -A /run/rdmacg/steps").out.empty(); }));
 }
 
-TEST_F(KernelSlurm, TerminateAfterEndsAJobThatSpins) {
+TEST_F(SlowKernelSlurm, TerminateAfterEndsAJobThatSpins) {
   use_plugins(documented(0, "text"));
   limit_jobs(R"("limits": {"mr": 3}, "terminate_after": 100)");
   const Outcome job = run(srun({"ucx_perftest", "-l", "-t", "tag_bw", "-s", "262144", "-n", "10"}, ucx_));
@@ -123,11 +119,11 @@ TEST_F(KernelSlurm, TerminateAfterEndsAJobThatSpins) {
 }
 
 // UCX retries some refused creates for ever, so each job is cancelled once it has been refused.
-TEST_F(KernelSlurm, OpenMpiOverUcxStopsAtExactlyEachLimit) {
+TEST_F(SlowKernelSlurm, OpenMpiOverUcxStopsAtExactlyEachLimit) {
   const auto words = split(
       "mpirun --oversubscribe -np 2 --mca pml ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any", " ");
   std::vector<std::string> argv(words.begin(), words.end());
-  argv.push_back(program("mpi-sends"));
+  argv.push_back(compiled("mpi_sends", "ompi-c"));
   limit_jobs(R"("limits": {"qp": 99})");
   const Outcome roomy = run(srun(argv, ucx_));
   ASSERT_THAT(roomy.out, HasSubstr("received 8")) << roomy.err;

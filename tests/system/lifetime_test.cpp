@@ -143,7 +143,9 @@ TEST_F(Lifetime, ARecreatedCgroupStartsEmptyAndTheOldOneStaysCharged) {
   EXPECT_TRUE(holds("/test", {1, 5}));
 }
 
-TEST_F(Lifetime, UnderTheShimOnlyAMovedProcessStaysWithItsOpenersCgroupAndAuditShowsIt) {
+using LifetimeShimOnly = Lifetime;
+
+TEST_F(LifetimeShimOnly, AMovedProcessStaysWithItsOpenersCgroupAndAuditShowsIt) {
   Puppet mover = holding_three();
   ASSERT_TRUE(write_value(cgroup_dir(cgroup("/test/other")) + "/cgroup.procs", std::to_string(mover.pid())));
   EXPECT_EQ(mover("make ah 9"), refused_after(2));
@@ -151,6 +153,16 @@ TEST_F(Lifetime, UnderTheShimOnlyAMovedProcessStaysWithItsOpenersCgroupAndAuditS
   const Outcome audit = daemon_.ctl({"audit"});
   EXPECT_EQ(audit.status, 1);
   EXPECT_THAT(audit.out, HasSubstr("/test/job has 7 hca_object on rxe0 by our count, and 5 by the kernel's"));
+}
+
+TEST_F(Lifetime, AProcessThatMovesBetweenTwoOpensIsChargedInEachCgroup) {
+  Puppet mover = holding_three();
+  for (const std::string path : {"/test/other", "/test/job"}) {
+    ASSERT_TRUE(write_value(cgroup_dir(cgroup(path)) + "/cgroup.procs", std::to_string(mover.pid())));
+    mover.must("open rxe0");
+  }
+  EXPECT_TRUE(holds("/test/other", {1, 0}));
+  EXPECT_TRUE(holds("/test/job", {2, 5}));
 }
 
 TEST_F(Lifetime, AReusedProcessIdInheritsNothing) {
@@ -197,12 +209,10 @@ TEST_F(Lifetime, ADeviceCanGoAndComeUnderRunningPrograms) {
   EXPECT_EQ(bystander("make ah 9"), refused_after(2));
 }
 
-TEST_F(Lifetime, AProgramMayCloseOrReplaceOurDescriptors) {
+TEST_F(LifetimeShimOnly, AProgramMayCloseOrReplaceOurDescriptors) {
   for (const std::string how : {"close", "replace"}) {
     Puppet puppet = holding_three();
-    // A shim that leaves everything to the kernel meter has no socket.
-    const long ours = puppet("clobber " + how).count;
-    ASSERT_TRUE(ours == 2 || has_kernel_meter());
+    ASSERT_EQ(puppet("clobber " + how), done(2));
     daemon_.stop(SIGKILL);
     daemon_.start();
     EXPECT_TRUE(holds("/test/job", {1, 5}));
@@ -211,12 +221,12 @@ TEST_F(Lifetime, AProgramMayCloseOrReplaceOurDescriptors) {
     puppet.must("unprepare");
     puppet.must("close");
     puppet.must("open rxe0");
-    EXPECT_EQ(puppet("count-own-files"), Answer{how == "close" ? 0 : ours});
+    EXPECT_EQ(puppet("count-own-files"), Answer{how == "close" ? 0 : 2});
     EXPECT_TRUE(holds("/test/job", {1, 0}));
   }
 }
 
-TEST_F(Lifetime, LimitsHoldWithNoDescriptorLeft) {
+TEST_F(LifetimeShimOnly, LimitsHoldWithNoDescriptorLeft) {
   Puppet puppet = holding_three();
   ASSERT_EQ(puppet("use-up-descriptors").error, EMFILE);
   EXPECT_EQ(puppet("make ah 9"), refused_after(2));

@@ -6,16 +6,16 @@
 namespace rdmacg::test {
 namespace {
 
-using Monitoring = Guest;
+using SlowMonitoring = Guest;
 
-TEST_F(Monitoring, TheDashboardAndTheAlertsShowARealRefusal) {
+TEST_F(SlowMonitoring, TheDashboardAndTheAlertsShowARealRefusal) {
   start(
       R"({"cgroup": "@slurm-job", "limits": {"ah": 90}}, {"cgroup": "@slurm-job", "mode": "observe", "limits": {"ah": 45}})",
       R"("devices": [{"device": "rxe0", "capacity": {"ah": 100}}],)");
   ctl({"label", "--job", "7", "user=nobody", "account=phys", "partition=gpu"});
   Puppet puppet = job("/test/slurmstepd.scope/job_7/step_0", 65534);
   EXPECT_EQ(puppet("make ah 99"), refused_after(90));
-  const Puppet unmetered = prepared({{program("puppet")}, {}, cgroup_dir(cgroup("/test/other")), {}, {}});
+  const Puppet unmetered = plain_job("/test/other");
 
   const TempDir folder;
   ctl({"metrics", "--output", folder.path("rdmacg.prom")});

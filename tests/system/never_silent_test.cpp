@@ -13,13 +13,16 @@ namespace rdmacg::test {
 namespace {
 
 using NeverSilent = Guest;
+using NeverSilentShimOnly = Guest;
 
-TEST_F(NeverSilent, AJobIsRefusedInTheMiddleOfALongReport) {
+TEST_F(NeverSilentShimOnly, AJobIsRefusedInTheMiddleOfALongReport) {
   start(R"({"cgroup": "/test/*", "limits": {"qp": 2}})");
   Puppet last = job("/test/last");
   // Their report is several times what a socket holds.
   must_run("cd /sys/fs/cgroup/test && seq 1000 | xargs mkdir");
-  ASSERT_TRUE(eventually([&] { return !daemon_.usage("/test/1000", "rxe0", "qp").is_null(); }));
+  ASSERT_TRUE(eventually([&] {
+    return !call(daemon_.runtime_dir(), "Status", {{"cgroup", "/test/1000"}}).contains("error");
+  }));
 
   Connection reader(fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM);
   reader.send(std::string(R"({"method": "io.rdmacg.Status"})") + '\0');
@@ -50,7 +53,7 @@ TEST_F(NeverSilent, ALimitThatAReloadMovesNeverLapses) {
   }
 }
 
-TEST_F(NeverSilent, AShimThatCannotSeeTheDaemonIsNamedWithTheMissingBind) {
+TEST_F(NeverSilentShimOnly, AShimThatCannotSeeTheDaemonIsNamedWithTheMissingBind) {
   start(R"({"cgroup": "/test/*", "limits": {"qp": 4}})", R"("on_daemon_loss": "deny",)");
   const std::string folder = daemon_.runtime_dir();
   Puppet hidden =
@@ -119,7 +122,7 @@ TEST_F(NeverSilent, AContextThatWasPassedOnIsCountedAfterItsOpenerAndTheDaemonHa
   EXPECT_TRUE(eventually([&] { return holds("/test/job", {0, 0}); }));
 }
 
-TEST_F(NeverSilent, WhatIsHeldAboveALoweredPerCpuLimitStillCountsAtTheParent) {
+TEST_F(NeverSilentShimOnly, WhatIsHeldAboveALoweredPerCpuLimitStillCountsAtTheParent) {
   const auto rules = [](int per_cpu) {
     return fmt::format(R"({{"cgroup": "/test", "limits": {{"ah": 20}}}},
                           {{"cgroup": "/test/large", "limits": {{"ah": {{"per_cpu": {}}}}}}})",

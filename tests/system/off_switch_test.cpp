@@ -15,8 +15,6 @@ class OffSwitch : public Guest, public testing::WithParamInterface<DaemonIs> {
           R"("on_daemon_loss": "deny",
              "devices": [{"device": "rxe0", "capacity": {"ah": 20}, "reserve": {"ah": 15}}],)");
   }
-
-  Puppet with_shim(const std::string& path) { return prepared(shimmed(path, {program("puppet")})); }
 };
 
 TEST_P(OffSwitch, DisableLetsEveryRefusedJobGoOnAndEnableRestoresEveryLimit) {
@@ -24,7 +22,7 @@ TEST_P(OffSwitch, DisableLetsEveryRefusedJobGoOnAndEnableRestoresEveryLimit) {
   Puppet set = job("/test/set");
   ctl({"set", "/test/set", "mr=1"});
   Puppet capped = job("/test/capped");
-  Puppet spinning = with_shim("/test/spinning");
+  Puppet spinning = shimmed_job("/test/spinning");
   const std::vector<std::tuple<Puppet*, std::string, long>> limits{
       {&ruled, "qp", 2}, {&ruled, "ah", 5}, {&set, "mr", 1}, {&capped, "pd", 2}};
   for (const auto& [puppet, kind, room] : limits) EXPECT_EQ((*puppet)("make " + kind + " 9").count, room) << kind;
@@ -34,7 +32,7 @@ TEST_P(OffSwitch, DisableLetsEveryRefusedJobGoOnAndEnableRestoresEveryLimit) {
   ctl({"disable"});
   for (const auto& [puppet, kind, room] : limits) EXPECT_EQ((*puppet)("make " + kind + " 9"), done(9)) << kind;
   EXPECT_EQ(spinning("churn pd 9"), done(9));
-  EXPECT_EQ(with_shim("/test/ruled-too")("make qp 9"), done(9));
+  EXPECT_EQ(shimmed_job("/test/ruled-too")("make qp 9"), done(9));
   if (has_kernel_meter()) {
     EXPECT_TRUE(eventually([] { return attached_gates() == 0; }));
   }
@@ -59,7 +57,9 @@ TEST_P(OffSwitch, DisableLetsEveryRefusedJobGoOnAndEnableRestoresEveryLimit) {
   EXPECT_EQ(ruled("make qp").count, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Switching, OffSwitch, testing::Values(DaemonIs::running, DaemonIs::dead, DaemonIs::stopped));
+INSTANTIATE_TEST_SUITE_P(Switching, OffSwitch, testing::Values(DaemonIs::running, DaemonIs::dead));
+// The command first waits for an answer.
+INSTANTIATE_TEST_SUITE_P(SlowSwitching, OffSwitch, testing::Values(DaemonIs::stopped));
 
 using Switching = Guest;
 

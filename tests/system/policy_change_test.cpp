@@ -53,10 +53,7 @@ TEST_F(Labels, ThatTheDaemonDidNotGetComeWithTheJobsNextStep) {
   EXPECT_EQ(daemon_.json({"explain", "--job", "1"})["cgroups"][0]["request"], "qp=9,mr=7");
 }
 
-class KernelLabels : public Guest {
- protected:
-  KernelLabels() : Guest("/test", Metering::kernel) {}
-};
+using KernelLabels = Guest;
 
 TEST_F(KernelLabels, AJobThatNoDaemonSawGetsTheLoosestLimitAndKeepsItsLabels) {
   start(R"({"cgroup": "@slurm-job", "limits": {"ah": 3}, "may_request": {"ah": 20}})");
@@ -105,41 +102,6 @@ TEST_F(PolicyChange, OneSetLiftsTheLimitsOfAJobAndItsSteps) {
   EXPECT_EQ(puppet("make ah 9"), done(9));
   EXPECT_EQ(puppet("make qp 9"), done(9));
   EXPECT_EQ(job(job_path(2))("make ah 9"), refused_after(2));
-}
-
-class Suggest : public Guest {
- protected:
-  // Each rank has a context and a few queues, and an address for every other.
-  Answer run_ranks(long ranks, long leaked = 0) {
-    const std::string path = job_path(++jobs_);
-    Answer last;
-    {
-      Puppet puppet = job(path);
-      for (const auto& [kind, count] : {std::pair{"pd", ranks - 1},
-                                        {"qp", 10 * ranks},
-                                        {"ah", 2 * ranks * ranks + leaked},
-                                        {"hca_handle", ranks - 1}}) {
-        if (count != 0 && last.error == 0) last = puppet(fmt::format("make {} {}", kind, count));
-      }
-    }
-    remove_cgroup(path);
-    return last;
-  }
-
-  long jobs_ = 0;
-};
-
-TEST_F(Suggest, PassesAJobTwiceAsWideAsAnySeenAndStopsTheLeaker) {
-  start();
-  for (const long ranks : {1, 1, 2, 4, 4, 8, 12, 16}) ASSERT_EQ(run_ranks(ranks).error, 0);
-  ASSERT_EQ(run_ranks(4, 9000).error, 0);
-  const Outcome suggested = daemon_.ctl({"suggest"});
-  EXPECT_THAT(suggested.err, AllOf(HasSubstr("outliers left out: job 9"), HasSubstr("1 of 9 recent jobs would")));
-  Json policy = Json::parse(suggested.out);
-  write_policy(to_text(policy["rules"].at(0)));
-  ctl({"reload"});
-  EXPECT_EQ(run_ranks(32).error, 0) << suggested.out;
-  EXPECT_EQ(run_ranks(4, 9000).error, ENOMEM) << suggested.out;
 }
 
 using Exports = Guest;

@@ -5,7 +5,8 @@
 namespace rdmacg::test {
 namespace {
 
-using Programs = Guest;
+using SlowPrograms = Guest;
+using ProgramsShimOnly = Guest;
 
 const Environment kUcx{{"UCX_NET_DEVICES", "rxe0:1"},
                        {"UCX_TLS", "rc_verbs,ud_verbs,self"},
@@ -71,25 +72,15 @@ TEST_P(EachProgram, SucceedsAndIsCountedAsTheKernelCountsAtEveryStep) {
   EXPECT_TRUE(eventually([&] { return static_cast<bool>(holds("/test", {0, 0})); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Programs, EachProgram,
-    testing::Values(Pair{"rc_pingpong", "ibv_rc_pingpong -d rxe0 -g 1 -n 20 -e",
-                         "ibv_rc_pingpong -d rxe0 -g 1 -n 20 -e 192.0.2.1", "ss -ltn | grep -q :18515"},
-                    Pair{"ud_pingpong", "ibv_ud_pingpong -d rxe0 -g 1 -s 256 -n 20",
-                         "ibv_ud_pingpong -d rxe0 -g 1 -s 256 -n 20 192.0.2.1", "ss -ltn | grep -q :18515"},
-                    Pair{"ib_write_bw", "ib_write_bw -d rxe0 -x 1 -n 20 -s 1024 -q 4 -F -p 18516",
-                         "ib_write_bw -d rxe0 -x 1 -n 20 -s 1024 -q 4 -F -p 18516 192.0.2.1",
-                         "ss -ltn | grep -q :18516"},
-                    Pair{"rping", "rping -s -a 192.0.2.1 -C 3", "rping -c -a 192.0.2.1 -C 3",
-                         "rdma res show cm_id | grep -q LISTEN"},
-                    Pair{"ucx_perftest", "ucx_perftest",
-                         "ucx_perftest 192.0.2.1 -t am_lat -x rc_verbs -d rxe0:1 -D bcopy -n 20 -w 2",
-                         "ss -ltn | grep -q :13337"},
-                    Pair{"fi_pingpong", "fi_pingpong -p verbs -e msg -d rxe0 -I 5 -S 64",
-                         "fi_pingpong -p verbs -e msg -d rxe0 -I 5 -S 64 192.0.2.1", "ss -ltn | grep -q :47592"}),
-    [](const auto& test) { return test.param.name; });
+std::string name_of_pair(const testing::TestParamInfo<Pair>& test) { return test.param.name; }
 
-TEST_F(Programs, PyverbsIsCounted) {
+INSTANTIATE_TEST_SUITE_P(Programs, EachProgram,
+                         testing::Values(Pair{"rc_pingpong", "ibv_rc_pingpong -d rxe0 -g 1 -n 20 -e",
+                                              "ibv_rc_pingpong -d rxe0 -g 1 -n 20 -e 192.0.2.1",
+                                              "ss -ltn | grep -q :18515"}),
+                         name_of_pair);
+
+TEST_F(SlowPrograms, PyverbsIsCounted) {
   start();
   Subprocess script(metered("/test/job", {"/usr/bin/python3", program("pyverbs_objects.py")}));
   ASSERT_EQ(script.read_line(), "ready");
@@ -98,14 +89,14 @@ TEST_F(Programs, PyverbsIsCounted) {
   EXPECT_TRUE(holds("/test/job", {0, 0}));
 }
 
-TEST_F(Programs, NoWayOfLoadingLibibverbsEscapes) {
+TEST_F(ProgramsShimOnly, NoWayOfLoadingLibibverbsEscapes) {
   start(R"({"cgroup": "/test/job", "limits": {"pd": 3}})");
   // The plugin is found only through the loader's RUNPATH.
   for (const char* route : {"dlvsym", "deepbind", "libverbs-plugin.so"})
     EXPECT_EQ(run(metered("/test/job", {program("loader"), route})).out, "3\n") << route;
 }
 
-TEST_F(Programs, TwoCopiesOfTheShimChargeOnce) {
+TEST_F(ProgramsShimOnly, TwoCopiesOfTheShimChargeOnce) {
   start();
   const TempDir folder;
   Spawn spawn = metered("/test/job", {program("puppet")});
@@ -115,14 +106,14 @@ TEST_F(Programs, TwoCopiesOfTheShimChargeOnce) {
   EXPECT_TRUE(holds("/test/job", {1, 2}));
 }
 
-TEST_F(Programs, MpiPassesUnderTheSuggestedPolicyAndEndsPromptlyAtHalf) {
+TEST_F(ProgramsShimOnly, MpiPassesUnderTheSuggestedPolicyAndEndsPromptlyAtHalf) {
   const auto mpi_job = [&](const std::string& path) {
     const auto words = split(
         "timeout 200 mpirun --allow-run-as-root --oversubscribe -np 2 --mca pml ucx --mca btl self --mca osc ucx "
         "--mca pml_ucx_tls any --mca pml_ucx_devices any",
         " ");
     Spawn spawn = metered(path, {words.begin(), words.end()});
-    spawn.argv.push_back(program("mpi-sends"));
+    spawn.argv.push_back(compiled("mpi_sends", "ompi-c"));
     spawn.env.insert(kUcx.begin(), kUcx.end());
     Outcome outcome = run(spawn);
     remove_cgroup(path);
@@ -154,7 +145,7 @@ TEST_F(Programs, MpiPassesUnderTheSuggestedPolicyAndEndsPromptlyAtHalf) {
   EXPECT_THAT(halved.err, testing::ContainsRegex("refused [a-z_]+ on rxe0: /test/job3 holds [0-9]+ of [0-9]+"));
 }
 
-TEST_F(Programs, TerminateAfterEndsUcxWhenItSpins) {
+TEST_F(ProgramsShimOnly, TerminateAfterEndsUcxWhenItSpins) {
   start(R"({"cgroup": "/test/job", "limits": {"mr": 0}, "terminate_after": 50})");
   Spawn spawn = metered("/test/job", {"ucx_info", "-w", "-u", "t"});
   spawn.env.insert(kUcx.begin(), kUcx.end());

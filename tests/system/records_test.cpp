@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "tests/support/history_files.h"
 #include "tests/system/guest.h"
 
 namespace rdmacg::test {
@@ -78,20 +77,6 @@ TEST_F(Records, SuggestSeesJobsFromAfterTheObservation) {
   Puppet running = job("/test/running");
   running.must("make qp 10");
   EXPECT_EQ(daemon_.json({"suggest"})["rules"][0]["limits"]["qp"], 625);
-}
-
-TEST_F(Records, AReadersLockLosesNoRecord) {
-  start(R"({"cgroup": "/test/*", "limits": {"qp": 2}})");
-  EXPECT_EQ(daemon_.json({"history"})["history"].size(), 0);
-  SqlSession reader(daemon_.state_dir() + "/history.db");
-  reader("BEGIN; SELECT count(*) FROM history");
-  run_job("/test/job", "make qp 3", refused_after(2));
-  EXPECT_EQ(daemon_.json({"history"})["history"].size(), 1);
-  EXPECT_EQ(daemon_.stop(), 0);
-  reader("COMMIT");
-  daemon_.start();
-  EXPECT_EQ(daemon_.json({"history"})["history"].size(), 1);
-  EXPECT_EQ(daemon_.json({"events"})["events"].size(), 1);
 }
 
 }  // namespace

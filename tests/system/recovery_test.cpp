@@ -6,6 +6,7 @@ namespace rdmacg::test {
 namespace {
 
 using Recovery = Guest;
+using SlowRecovery = Guest;
 
 constexpr const char* kDeny = R"("on_daemon_loss": "deny",)";
 
@@ -99,7 +100,7 @@ TEST_F(Recovery, AJobFromBeforeTheFirstDaemonIsAdoptedWithItsOwnLimit) {
   EXPECT_EQ(early("make mr 9"), refused_after(1));
 }
 
-TEST_F(Recovery, WhatIsHeldAboveALoweredLimitStillCountsAtTheParent) {
+TEST_F(SlowRecovery, WhatIsHeldAboveALoweredLimitStillCountsAtTheParent) {
   const std::string parent = R"({"cgroup": "/test", "limits": {"ah": 20}})";
   start(parent);
   Puppet large = job("/test/large");

@@ -9,9 +9,9 @@ using testing::AllOf;
 
 constexpr const char* kStorage = R"({"cgroup": "/test/storage", "may_use_reserve": true})";
 
-using KernelReserve = Kernel;
+using SlowKernelReserve = Kernel;
 
-TEST_F(KernelReserve, RacingJobsStopAtExactlyTheReserveOfTheRealTableAndStorageTakesTheRest) {
+TEST_F(SlowKernelReserve, RacingJobsStopAtExactlyTheReserveOfTheRealTableAndStorageTakesTheRest) {
   start(kStorage, R"("devices": [{"device": "rxe0", "reserve": {"ah": 2767}}],)");
   std::vector<Puppet> racers;
   for (const char* name : {"/test/a", "/test/b", "/test/c", "/test/d"}) racers.push_back(job(name));

@@ -6,7 +6,12 @@
 namespace rdmacg::test {
 namespace {
 
-TEST_F(Installed, UnitsLimitAServiceThroughRestartsAndAreHardened) {
+using InstalledShimOnly = Installed;
+using SlowInstalledKernel = Installed;
+using SlowInstalled = Installed;
+using SlurmShimOnly = Slurm;
+
+TEST_F(InstalledShimOnly, UnitsLimitAServiceThroughRestartsAndAreHardened) {
   install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3, "ah": "1%"}})");
   Puppet puppet = as_unit("test-job", {product_path("bin/rdmactl"), "run", program("puppet")});
   EXPECT_EQ(puppet("make qp 9"), refused_after(3));
@@ -36,7 +41,7 @@ TEST_F(Installed, UnitsLimitAServiceThroughRestartsAndAreHardened) {
   EXPECT_EQ(shell("systemd-analyze security --threshold=40 rdmacgd").status, 0);
 }
 
-TEST_F(Installed, ANewNodeWithABadPolicyCountsAndSaysWhatIsWrong) {
+TEST_F(SlowInstalledKernel, ANewNodeWithABadPolicyCountsAndSaysWhatIsWrong) {
   install("{");
   must_run("systemctl restart rdmacgd");
   const Outcome doctor = shell(rdmactl("doctor"));
@@ -46,7 +51,7 @@ TEST_F(Installed, ANewNodeWithABadPolicyCountsAndSaysWhatIsWrong) {
   EXPECT_EQ(installed_json("ps")["processes"].size(), 1);
 }
 
-TEST_F(Installed, TheRuntimeFolderComesBackWithWhatWasSet) {
+TEST_F(SlowInstalled, TheRuntimeFolderComesBackWithWhatWasSet) {
   install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})", R"("on_daemon_loss": "deny",)");
   const std::vector<std::string> command{product_path("bin/rdmactl"), "run", program("puppet")};
   Puppet running = as_unit("test-running", command);
@@ -58,7 +63,7 @@ TEST_F(Installed, TheRuntimeFolderComesBackWithWhatWasSet) {
   EXPECT_EQ(newcomer("make mr 9"), refused_after(1));
 }
 
-TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimIsNamed) {
+TEST_F(InstalledShimOnly, AContainerIsLimitedAndOneWithoutTheShimIsNamed) {
   install(R"({"cgroup": "/system.slice/test-*.service", "limits": {"qp": 3}})");
   const std::string shim = product_path("lib/librdmacg-shim.so");
   const auto sandbox = [&](const std::string& extra) {
@@ -86,7 +91,7 @@ TEST_F(Installed, AContainerIsLimitedAndOneWithoutTheShimIsNamed) {
   EXPECT_EQ(count_lines(audit.out, "unmetered"), 1);
 }
 
-TEST_F(Slurm, TheDocumentedSetUpLimitsJobsAndHarmsNeitherAContainerNorANodeWithoutADevice) {
+TEST_F(SlurmShimOnly, TheDocumentedSetUpLimitsJobsAndHarmsNeitherAContainerNorANodeWithoutADevice) {
   start_slurm(documented(0) + documented(1), product_path("lib/librdmacg-shim.so"));
   EXPECT_EQ(prepared(srun({program("puppet")}))("make qp 9"), refused_after(4));
 
@@ -101,7 +106,7 @@ TEST_F(Slurm, TheDocumentedSetUpLimitsJobsAndHarmsNeitherAContainerNorANodeWitho
   EXPECT_EQ(shell("sinfo -h -o %E").out, "none\n");
 }
 
-TEST_F(Slurm, JobsGetABudgetEachFromOneRule) {
+TEST_F(SlurmShimOnly, JobsGetABudgetEachFromOneRule) {
   start_slurm(documented(0) + documented(1) + documented(2), "");
   Puppet greedy = prepared(srun({program("puppet")}));
   Puppet modest = prepared(srun({program("puppet")}));
@@ -240,8 +245,9 @@ TEST_F(Site, ThePrologScriptLabelsAJobAsThePluginDoes) {
 TEST_F(Site, FollowsAVersion1Hierarchy) {
   const Version1Hierarchy freezer("freezer", "slurm_node0/uid_1501/job_9/step_0");
   start(R"({"cgroup": "@slurm-job", "limits": {"qp": 2}})", R"("cgroup_hierarchy": "freezer",)");
-  EXPECT_EQ(prepared({{program("puppet")}, daemon_.shim_env(), freezer.folder(), kAlice, {}})("make qp 3"),
-            refused_after(2));
+  Spawn spawn = metered("/test", {program("puppet")}, kAlice);
+  spawn.cgroup_dir = freezer.folder();
+  EXPECT_EQ(prepared(spawn)("make qp 3"), refused_after(2));
   freezer.remove_cgroups();
   EXPECT_EQ(daemon_.json({"history", "--job", "9"})["history"].at(0)["cgroup"], "/slurm_node0/uid_1501/job_9");
   daemon_.stop();

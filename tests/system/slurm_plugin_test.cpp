@@ -9,7 +9,7 @@ using testing::AllOf;
 
 class SlurmPlugin : public Slurm {
  protected:
-  SlurmPlugin() : Slurm(chosen_metering()) {
+  SlurmPlugin() {
     write_file("/etc/rdmacg/policy.d/rules.json", R"({"rules": [
       {"cgroup": "@slurm-job", "limits": {"ah": 3}, "may_request": {"ah": 20}},
       {"cgroup": "@slurm-job", "match": {"partition": ["big", "far"]}, "limits": {"ah": 7}},
@@ -51,24 +51,34 @@ class SlurmPlugin : public Slurm {
   }
 };
 
-TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
+TEST_F(SlurmPlugin, APartitionAndARequestSetTheLimitAndAJobRunsWithNoDaemon) {
   const Outcome plain = user("srun ./take");
   EXPECT_EQ(plain.out, got(3));
   EXPECT_THAT(plain.err,
               AllOf(testing::ContainsRegex("rdmacg on node0: .*refused ah on rxe0"), HasSubstr("--rdma=ah=")));
   EXPECT_EQ(count_lines(plain.err, "An rdmacg limit refused it"), 1) << plain.err;
   EXPECT_EQ(user("srun -p big ./take").out, got(7));
-  EXPECT_EQ(user("srun --gres=gpu:2 ./take").out, got(10));
 
   const Outcome within = user("srun --rdma=ah=12 ./take");
   EXPECT_EQ(within.out, got(12));
   EXPECT_THAT(within.err, Not(HasSubstr("asks for more")));
-  const Outcome beyond = user("salloc --rdma=ah=500 srun ./take");
-  EXPECT_EQ(beyond.out, got(20));
-  EXPECT_THAT(beyond.err, HasSubstr("asks for more than this job may; it runs with ah=20"));
   const Outcome mistyped = user("sbatch --rdma=ahs=5 take");
   EXPECT_NE(mistyped.status, 0);
   EXPECT_THAT(mistyped.err, HasSubstr(R"(did you mean "ah"?)"));
+
+  must_run("systemctl stop rdmacgd.socket rdmacgd");
+  const Outcome alone = user("srun -Q echo ran");
+  EXPECT_EQ(alone.status, 0);
+  EXPECT_EQ(alone.out + alone.err, "ran\n");
+}
+
+using SlowSlurmPlugin = SlurmPlugin;
+
+TEST_F(SlowSlurmPlugin, GpusAndTheBoundSetTheLimitNoVariableDoesAndAJobWithinItNoticesNothing) {
+  EXPECT_EQ(user("srun --gres=gpu:2 ./take").out, got(10));
+  const Outcome beyond = user("salloc --rdma=ah=500 srun ./take");
+  EXPECT_EQ(beyond.out, got(20));
+  EXPECT_THAT(beyond.err, HasSubstr("asks for more than this job may; it runs with ah=20"));
 
   // Both at submission and in a step.
   const std::string forged =
@@ -85,14 +95,12 @@ TEST_F(SlurmPlugin, APartitionGpusAndARequestSetTheLimitAndNoVariableDoes) {
                                  " srun -Q sh -c 'printf %s $LD_PRELOAD$APPTAINER_BIND'");
   EXPECT_EQ(contained.out + contained.err, has_kernel_meter() ? "\n" : product_path("lib/librdmacg-shim.so\n"));
   EXPECT_EQ(user("srun -Q --export=ALL,SLURM_CONTAINER=/bundle printenv LD_PRELOAD").out, "");
-
-  must_run("systemctl stop rdmacgd.socket rdmacgd");
-  const Outcome alone = user("srun -Q echo ran");
-  EXPECT_EQ(alone.status, 0);
-  EXPECT_EQ(alone.out + alone.err, "ran\n");
 }
 
-TEST_F(SlurmPlugin, EveryRequestCountsKeyByKey) {
+// Labels and requests do not depend on the meter, so one is enough.
+using SlowKernelSlurmPlugin = SlurmPlugin;
+
+TEST_F(SlowKernelSlurmPlugin, EveryRequestCountsKeyByKey) {
   EXPECT_EQ(user("srun --rdma=ah=12 --rdma=qp=1 ./take").out, got(12));
   EXPECT_EQ(user("salloc --rdma=ah=9 --rdma=qp=1 srun --rdma=ah=4,cq=5 ./take").out, got(9));
   EXPECT_EQ(user("salloc srun --export=NONE --rdma=ah=11 --rdma=cq=5 ./take").out, got(11));
@@ -102,7 +110,7 @@ TEST_F(SlurmPlugin, EveryRequestCountsKeyByKey) {
   EXPECT_THAT(read_value(folder_.path("slurm-4.out")), HasSubstr(got(13)));
 }
 
-TEST_F(SlurmPlugin, GpusAreTheJobsWholeOnesOnThisNode) {
+TEST_F(SlowKernelSlurmPlugin, GpusAreTheJobsWholeOnesOnThisNode) {
   const Outcome mixed = user("srun --gres=gpu:a:2,gpu:b:2 ./take");
   EXPECT_EQ(mixed.out, got(20)) << mixed.err;
   EXPECT_EQ(records("1", 1).at(0)["labels"]["cluster"], "test");
@@ -114,7 +122,7 @@ TEST_F(SlurmPlugin, GpusAreTheJobsWholeOnesOnThisNode) {
   EXPECT_EQ(second.out, got(5)) << second.err;
 }
 
-TEST_F(SlurmPlugin, BatchJobsGoByTheirOwnNamesAndTheirOutputSaysWhy) {
+TEST_F(SlowKernelSlurmPlugin, BatchJobsGoByTheirOwnNamesAndTheirOutputSaysWhy) {
   ASSERT_EQ(user("sbatch --parsable --array=1-2 -J sweep -o %A_%a.out --rdma=ah=500 take").out, "1\n");
   records("1_*", 2);
   const Json first = records("1_1", 1).at(0);
