@@ -5,7 +5,10 @@ find_package(nlohmann_json 3.9 REQUIRED)
 # Its package accepts a request only for its own major version.
 find_package(simdjson REQUIRED)
 find_package(tl-expected 1.0 REQUIRED)
+find_package(tsl-robin-map REQUIRED)
 find_package(Threads REQUIRED)
+# Its package has another name for the target in each major version.
+find_path(UTF8CPP_INCLUDE_DIR utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 find_package(PkgConfig REQUIRED)
 if(RDMACG_KERNEL_METER)
@@ -18,5 +21,6 @@ pkg_check_modules(ibverbs REQUIRED IMPORTED_TARGET libibverbs>=1.11.33) # rdma-c
 pkg_check_modules(mount REQUIRED IMPORTED_TARGET mount>=2.36)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw>=6.2)
 pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libnl-3.0>=3.4)
+pkg_check_modules(smartcols REQUIRED IMPORTED_TARGET smartcols>=2.36)
 pkg_check_modules(sqlite REQUIRED IMPORTED_TARGET sqlite3>=3.34)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd>=247)

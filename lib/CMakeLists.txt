@@ -5,16 +5,16 @@ target_include_directories(rdmacg_protocol INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}
 
 add_library(rdmacg_base STATIC base/clock.cpp base/files.cpp base/text.cpp base/unix_socket.cpp)
 target_include_directories(rdmacg_base PUBLIC ${GENERATED_DIR})
+target_include_directories(rdmacg_base SYSTEM PRIVATE ${UTF8CPP_INCLUDE_DIR})
 target_link_libraries(rdmacg_base PUBLIC rdmacg_protocol fmt::fmt nlohmann_json::nlohmann_json tl::expected)
 
 add_library(rdmacg_model STATIC model/device_use.cpp model/event.cpp model/group_report.cpp model/labels.cpp
-                                model/node_report.cpp model/timeline.cpp)
-target_link_libraries(rdmacg_model PUBLIC rdmacg_base)
+                                model/node_report.cpp model/record_reader.cpp model/timeline.cpp)
+target_link_libraries(rdmacg_model PUBLIC rdmacg_base PRIVATE simdjson::simdjson)
 
-add_library(rdmacg_policy STATIC policy/automaton.cpp policy/document.cpp policy/fit.cpp policy/labels.cpp policy/limit.cpp
-                                 policy/matcher.cpp policy/policy.cpp policy/presets.cpp policy/reader.cpp policy/replay.cpp
-                                 policy/run_chain.cpp policy/spelling.cpp policy/typed_limits.cpp policy/warnings.cpp
-                                 policy/writer.cpp)
+add_library(rdmacg_policy STATIC policy/automaton.cpp policy/document.cpp policy/labels.cpp policy/limit.cpp
+                                 policy/matcher.cpp policy/policy.cpp policy/presets.cpp policy/reader.cpp
+                                 policy/run_chain.cpp policy/spelling.cpp policy/warnings.cpp policy/writer.cpp)
 target_link_libraries(rdmacg_policy PUBLIC rdmacg_base)
 
 add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/pbs_hook.cpp host/ports.cpp host/process.cpp)

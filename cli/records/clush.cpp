@@ -3,7 +3,8 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "cli/child.h"
+#include "cli/common/child.h"
+#include "cli/common/error.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -11,8 +12,8 @@ namespace {
 int run_clustershell(const std::vector<std::string>& words, const OnLine& on_output, const OnLine& on_error) {
   try {
     return run_child(words, on_output, on_error);
-  } catch (const Failure& failure) {
-    throw Failure(fmt::format("{}; -w needs ClusterShell (the package clustershell)", failure.what()));
+  } catch (const Error& error) {
+    throw Error(fmt::format("{}; -w needs ClusterShell (the package clustershell)", error.what()));
   }
 }
 
@@ -33,14 +34,15 @@ std::vector<std::string> expand_nodes(const std::string& node_set) {
         if (!line.empty()) nodes.emplace_back(line);
       },
       [&](std::string_view line) { complaint = line; });
-  if (status != 0 || nodes.empty()) throw Failure("no node was asked: " + complaint);
+  if (status != 0 || nodes.empty()) throw Error("no node was asked: " + complaint);
   return nodes;
 }
 
 // clush puts "NODE: " before each line of a node, and "clush: NODES: " before what it says of some itself.
-NodeVerdicts run_on_nodes(const Arguments& arguments, const std::set<std::string>& unwanted, const std::string& command,
-                          const std::function<void(std::string_view node, std::string_view line)>& on_line) {
-  NodeVerdicts verdicts;
+NodeErrors run_on_nodes(const std::string& node_set, unsigned timeout_seconds, const std::set<std::string>& unwanted,
+                        const std::string& command,
+                        const std::function<void(std::string_view node, std::string_view line)>& on_line) {
+  NodeErrors errors;
   std::vector<std::string> late;
   std::string complaint;
   bool has_output = false;
@@ -54,33 +56,23 @@ NodeVerdicts run_on_nodes(const Arguments& arguments, const std::set<std::string
     const auto [nodes, verdict] = split_speaker(text);
     complaint = line;
     if (speaker != "clush") {
-      verdicts.last_words[std::string(speaker)] = text;
+      errors.last_lines[std::string(speaker)] = text;
     } else if (verdict == "command timeout") {
       late.emplace_back(nodes);
     } else {
-      verdicts.last_words.emplace(nodes, verdict);
+      errors.last_lines.emplace(nodes, verdict);
     }
   };
-  const std::string seconds = std::to_string(arguments.timeout_seconds);
+  const std::string seconds = std::to_string(timeout_seconds);
   // With a site's maxrc, clush's own status would be that of the worst node.
-  std::vector<std::string> words{"clush",
-                                 "--nostdin",
-                                 "--color=never",
-                                 "-O",
-                                 "maxrc=no",
-                                 "-t",
-                                 seconds,
-                                 "-u",
-                                 seconds,
-                                 "-w",
-                                 arguments.nodes.value_or("")};
+  std::vector<std::string> words{"clush", "--nostdin", "--color=never", "-O", "maxrc=no"};
+  words.insert(words.end(), {"-t", seconds, "-u", seconds, "-w", node_set});
   for (const std::string& node : unwanted) words.insert(words.end(), {"-x", node});
   words.push_back(command);
-  if (run_clustershell(words, on_output, on_error) != 0 && !has_output)
-    throw Failure("no node was asked: " + complaint);
-  if (late.empty()) return verdicts;
-  std::ranges::move(expand_nodes(join(late, ",")), std::inserter(verdicts.late, verdicts.late.end()));
-  return verdicts;
+  if (run_clustershell(words, on_output, on_error) != 0 && !has_output) throw Error("no node was asked: " + complaint);
+  if (late.empty()) return errors;
+  std::ranges::move(expand_nodes(join(late, ",")), std::inserter(errors.late, errors.late.end()));
+  return errors;
 }
 
 }  // namespace rdmacg::cli

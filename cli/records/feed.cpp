@@ -6,7 +6,8 @@
 #include "base/fd.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/common/output.h"
+#include "cli/records/daemon_source.h"
 #include "cli/records/lines.h"
 
 namespace rdmacg::cli {
@@ -28,7 +29,7 @@ LastEnd find_last_end(int fd) {
     const off_t start = std::max<off_t>(end - kPiece, 0);
     std::string piece(static_cast<std::size_t>(end - start), '\0');
     if (pread(fd, piece.data(), piece.size(), start) != std::ssize(piece))
-      throw Failure(system_failure("cannot read the feed").value());
+      throw Error(system_failure("cannot read the feed").value());
     piece.erase(piece.rfind('\n') + 1);
     const std::size_t at = piece.rfind(mark);
     if (at == std::string::npos) continue;
@@ -53,9 +54,9 @@ class Appender {
     struct stat file {};
     if (!fd_ || fstat(fd_.get(), &file) != 0) fail();
     if (!S_ISREG(file.st_mode) || file.st_nlink != 1 || (owner != geteuid() && file.st_uid != owner))
-      throw Failure(name + " is not a file of the feed");
+      throw Error(name + " is not a file of the feed");
     if (flock(fd_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK && owner == geteuid())
-      throw Failure("another export is writing " + name);
+      throw Error("another export is writing " + name);
     // A user could make theirs too long to search.
     last_end_ = owner != geteuid() && file.st_size > off_t{1} << 32 ? LastEnd{file.st_size} : find_last_end(fd_.get());
     if (last_end_.size != file.st_size && ftruncate(fd_.get(), last_end_.size) != 0) fail();
@@ -76,7 +77,7 @@ class Appender {
   }
 
  private:
-  [[noreturn]] void fail() const { throw Failure(system_failure("cannot write {}", name_).value()); }
+  [[noreturn]] void fail() const { throw Error(system_failure("cannot write {}", name_).value()); }
 
   void flush() {
     errno = ENOSPC;
@@ -138,13 +139,13 @@ class Feed {
         const bool is_made = mkdir(path.c_str(), 0700) == 0;
         const Fd folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | kOpenFlags));
         if (!folder || (is_made && fchown(folder.get(), uid, -1) != 0))
-          throw Failure(system_failure("cannot make it theirs").value());
+          throw Error(system_failure("cannot make it theirs").value());
         entry->second.emplace(folder.get(), name_, uid, first_line_);
       }
       if (entry->second) work(*entry->second);
-    } catch (const Failure& failure) {
+    } catch (const Error& error) {
       entry->second.reset();
-      complain(fmt::format("{} lacks these records: {}", path, failure.what()));
+      complain(fmt::format("{} lacks these records: {}", path, error.what()));
     }
   }
 
@@ -176,22 +177,23 @@ Cursor cursor_in(const std::string& folder, const NodeState& node) {
 
 int append_to_feed(const std::string& folder, const std::optional<std::string>& node_name) {
   // If a shared folder is not mounted, making it would hide that.
-  if (access((folder + "/.").c_str(), W_OK) != 0) throw Failure(system_failure("cannot write in {}", folder).value());
+  if (access((folder + "/.").c_str(), W_OK) != 0) throw Error(system_failure("cannot write in {}", folder).value());
   raise_descriptor_limit();
-  NodeState node;
-  read_daemon({.with_devices = true}, {.node = [&](NodeState& state) { node = std::move(state); }}, node_name);
+  NodeState node = read_exporting_node({.with_devices = true}, node_name);
   if (node.host.empty() || node.host.starts_with('.') || contains(node.host + node.origin, "/"))
-    throw Failure(fmt::format("no file can be named after \"{}\"", node.host));
-  const Result<> written = replace_file(fmt::format("{}/{}", folder, file_name(node, "devices")),
-                                        line_of(node) + end_line(node.host, {}), 0600);
-  if (!written) throw Failure(written.error());
+    throw Error(fmt::format("no file can be named after \"{}\"", node.host));
+  value_or_throw(replace_file(fmt::format("{}/{}", folder, file_name(node, "devices")),
+                              line_of(node) + end_line(node.host, {}), 0600));
 
   node.has_devices = false;
   Feed feed(folder, node);
-  const Cursor cursor = read_daemon({.after = cursor_in(folder, node)},
-                                    {.finished = [&](model::Finished& record) { feed.add(record); },
-                                     .event = [&](model::Event& event) { feed.add(std::move(event)); }},
-                                    node_name);
+  const auto add_finished = [&](model::Finished& record) {
+    record.host = node_name.value_or(record.host);
+    feed.add(record);
+  };
+  const Cursor cursor =
+      read_daemon({.after = cursor_in(folder, node)}, node,
+                  {.finished = add_finished, .event = [&](model::Event& event) { feed.add(std::move(event)); }});
   return feed.finish(end_line(node.host, cursor)) ? 0 : kExitProblem;
 }
 

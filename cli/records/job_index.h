@@ -1,6 +1,8 @@
 // Tells which records are of one job: on each of its nodes, and after a requeue.
 #pragma once
 
+#include <tsl/robin_map.h>
+
 #include <deque>
 #include <set>
 
@@ -16,10 +18,13 @@ inline constexpr std::chrono::days kLongestRequeue{7};
 // Numbers jobs from 0 as they first appear. A cgroup that is no job gets a number too. There may be a million.
 class JobIndex {
  public:
+  static constexpr std::uint32_t kNone = UINT32_MAX;
+
   struct Job {
     std::string key;  // its id; of another cgroup, its path and more
     const std::string* cluster = nullptr;
-    uid_t uid = 0;  // root's helpers run in anybody's job, so 0 tells nothing
+    uid_t uid = 0;               // root's helpers run in anybody's job, so 0 tells nothing
+    std::uint32_t next = kNone;  // whose key has the same hash
     WallTime started;
     WallTime ended;
   };
@@ -28,23 +33,20 @@ class JobIndex {
   // For an event in a job.
   std::uint32_t number_of(const model::Event& event);
 
-  [[nodiscard]] std::size_t size() const { return jobs_.size(); }
   [[nodiscard]] const Job& operator[](std::uint32_t number) const { return jobs_[number]; }
+  // Whether a later job of its cluster has had its id.
+  [[nodiscard]] bool is_superseded(std::uint32_t number) const;
   // Empty if none of its records tells.
   [[nodiscard]] std::string_view cluster_of(std::uint32_t number) const;
   // With its cluster in front, if there are several: "alpha/17".
   [[nodiscard]] std::string qualified(std::uint32_t number, const std::string& name) const;
 
  private:
-  struct Slot {
-    std::uint32_t hash = 0;
-    std::uint32_t job = 0;  // counted from 1
-  };
-
   std::uint32_t place(Job job, const std::string& cluster);
 
   std::deque<Job> jobs_;
-  std::vector<Slot> slots_{64};
+  // With a million jobs, a std::unordered_map spends a quarter of a report's time on cache misses.
+  tsl::robin_map<std::uint32_t, std::uint32_t> first_by_hash_;
   std::set<std::string> clusters_;
 };
 

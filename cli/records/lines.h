@@ -1,8 +1,6 @@
 // The format of an export: one JSON object to a line. docs/fleet.md describes it.
 #pragma once
 
-#include <memory>
-
 #include "cli/records/records.h"
 
 namespace rdmacg::cli {
@@ -17,30 +15,14 @@ std::string line_of(const model::Finished& record, bool is_running);
 std::string line_of(const model::Event& event);
 std::string end_line(const std::string& host, const Cursor& cursor);
 
-class LineReader {
- public:
+struct LineRead {
   enum class Kind { start, record, end, damaged, too_new };
 
-  LineReader();
-  LineReader(const LineReader&) = delete;
-  LineReader& operator=(const LineReader&) = delete;
-  ~LineReader();
-
-  // Hands the line's record to the visitor, if that wants its kind.
-  Kind read(std::string_view line, const Visitor& visitor);
-  // What was wrong with the last line that was damaged.
-  [[nodiscard]] const std::string& damage() const { return damage_; }
-
- private:
-  struct Parser;
-
-  Kind damaged(std::string why);
-
-  std::string damage_;
-  std::unique_ptr<Parser> parser_;
+  Kind kind;
+  std::string damage;  // what is wrong with it
 };
 
-// A whole reply to ListHistory.
-std::vector<model::Finished> parse_history_reply(const std::string& text);
+// Hands the line's record to the visitor, if that wants its kind.
+LineRead read_line(std::string_view line, const Visitor& visitor);
 
 }  // namespace rdmacg::cli

@@ -19,25 +19,28 @@ std::uint64_t hash_of(const model::Finished& record) {
 Merger::Merger(const Selection& selection, const Visitor& visitor) : selection_(selection), visitor_(visitor) {
   // Also for a visitor of events alone: a finished job tells which name its node had then.
   if (visitor.finished || visitor.event)
-    sieve_.finished = [this](model::Finished& record) {
+    deduplicating_.finished = [this](model::Finished& record) {
       if (!asked_.empty()) record.host = asked_;
       note_origin(record.origin, record.host);
       if (!visitor_.finished || !selection_.takes(record) || !is_new(record)) return;
       name_host(record.host, record.origin);
+      has_seen_cluster_ |= !record.group.job.cluster.empty();
       visitor_.finished(record);
     };
   if (visitor.running)
-    sieve_.running = [this](model::Finished& record) {
+    deduplicating_.running = [this](model::Finished& record) {
       name_host(record.host, record.origin);
-      if (selection_.takes(record)) visitor_.running(record);
+      if (!selection_.takes(record)) return;
+      has_seen_cluster_ |= !record.group.job.cluster.empty();
+      visitor_.running(record);
     };
-  if (visitor.event) sieve_.event = [this](model::Event& event) { take(event); };
-  sieve_.node = [this](NodeState& node) { take(node); };
+  if (visitor.event) deduplicating_.event = [this](model::Event& event) { take(event); };
+  deduplicating_.node = [this](NodeState& node) { take(node); };
 }
 
-LineReader::Kind Merger::read(std::string_view line, std::string_view host) {
+LineRead Merger::read(std::string_view line, std::string_view host) {
   asked_ = host;
-  return reader_.read(line, sieve_);
+  return read_line(line, deduplicating_);
 }
 
 Merger::Origin& Merger::note_origin(const std::string& origin, const std::string& host) {
@@ -65,6 +68,7 @@ bool Merger::is_new(const model::Finished& record) {
 // A later copy of an event has its later repeats.
 void Merger::take(model::Event& event) {
   if (!selection_.takes(event)) return;
+  has_seen_cluster_ |= !event.job.cluster.empty();
   name_host(event.host, event.record_origin);
   model::Event& known = events_[{event.id, event.record_origin, event.record_origin.empty() ? event.host : ""}];
   if (event.total >= known.total) known = std::move(event);

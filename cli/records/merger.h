@@ -17,8 +17,9 @@ class Merger {
   Merger& operator=(const Merger&) = delete;
 
   // A `host` is the node that was asked, and replaces the one in the line.
-  LineReader::Kind read(std::string_view line, std::string_view host);
-  [[nodiscard]] const std::string& damage() const { return reader_.damage(); }
+  LineRead read(std::string_view line, std::string_view host);
+  // Whether a record that was selected names its cluster.
+  [[nodiscard]] bool has_seen_cluster() const { return has_seen_cluster_; }
   // Visits the events and the nodes, and returns the nodes' names.
   std::multiset<std::string> finish();
 
@@ -42,9 +43,9 @@ class Merger {
 
   const Selection& selection_;
   const Visitor& visitor_;
-  Visitor sieve_;
-  LineReader reader_;
+  Visitor deduplicating_;
   std::string_view asked_;
+  bool has_seen_cluster_ = false;
   std::map<std::string, Origin> origins_;
   // By host and a hash of the record: whether a copy with an origin has been read.
   std::map<std::string, std::unordered_map<std::uint64_t, bool>> contents_;

@@ -1,7 +1,7 @@
 #include "cli/records/peaks.h"
 
-#include "cli/groups.h"
-#include "cli/output.h"
+#include "cli/common/groups.h"
+#include "cli/common/output.h"
 #include "cli/records/job_index.h"
 #include "model/json_fields.h"
 
@@ -75,7 +75,7 @@ Json Refusals::json() const {
 }
 
 Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
-  const policy::Replay replay(policy, [&](const std::string& device, Resource resource) {
+  const Replay replay(policy, [&](const std::string& device, Resource resource) {
     return tables.contains(device) ? tables.at(device)[resource] : std::nullopt;
   });
   const bool needs_cpus = std::ranges::any_of(policy.rules(), [](const policy::Rule* rule) {
@@ -93,32 +93,33 @@ Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
     }
     for (const auto& [device, resource, usage] : record.refusals) {
       group.devices[device][resource] = usage;
-      if (policy::met_own_limit(resource, usage) && !group.overlaps) held_back.insert(record.job);
+      if (met_own_limit(resource, usage) && !group.overlaps) held_back.insert(record.job);
     }
-    const std::optional<policy::Replay::Excess> excess = replay.excess_of(group);
+    const std::optional<Replay::Excess> excess = replay.excess_of(group);
     if ((excess || !group.overlaps) && jobs.insert(record.job).second && needs_cpus && !group.cpus)
       ++result.without_cpus;
     if (excess && refused.insert(record.job).second) result.refused.emplace_back(record, *excess);
   }
   result.jobs = jobs.size();
   result.held_back = std::ranges::count_if(held_back, [&](std::uint32_t job) { return !refused.contains(job); });
-  std::ranges::stable_sort(result.refused, std::greater(), [](const auto& each) {
-    return static_cast<double>(each.second.peak) / static_cast<double>(each.second.limit + 1);
-  });
+  std::ranges::stable_sort(result.refused, std::greater(), [](const auto& each) { return each.second.factor(); });
   return result;
 }
 
-RecentPeaks read_peaks(const Arguments& arguments) {
-  Selection selection = selection_of(arguments);
-  selection.since = arguments.since.value_or(wall_time() - std::chrono::days(arguments.days));
-  selection.last = arguments.nodes ? kRecordsOfEachNode : kRecordsOfThisNode;
+Option add_days(CommandLine& line, unsigned& days) {
+  return line.number("--days", days, {1, 3650}, "How far back to look");
+}
+
+RecentPeaks read_peaks(const Sources& sources, const Filter& target, unsigned days) {
+  Selection selection{target, sources.nodes ? kRecordsOfEachNode : kRecordsOfThisNode};
+  selection.filter.since = wall_time() - std::chrono::days(days);
   selection.with_devices = true;
   RecentPeaks recent;
   JobIndex jobs;
   std::multimap<WallTime, PeakRecord> newest;
   std::map<std::string, std::size_t> read_of_host;
   const auto take = [&](model::Finished& record) {
-    recent.is_cut |= arguments.from.empty() && ++read_of_host[record.host] > selection.last - 1;
+    recent.is_cut |= sources.files.empty() && ++read_of_host[record.host] > selection.last - 1;
     const WallTime ended = record.ended;
     if (PeakRecord peaks = peaks_of(record, jobs); !peaks.peaks.empty() || !peaks.refusals.empty())
       newest.emplace(ended, std::move(peaks));
@@ -137,7 +138,7 @@ RecentPeaks read_peaks(const Arguments& arguments) {
       }
     }
   };
-  recent.coverage = read_records(arguments, selection, {.finished = take, .running = take, .node = note_sizes});
+  recent.coverage = read_records(sources, selection, {.finished = take, .running = take, .node = note_sizes});
   while (!newest.empty()) recent.records.push_back(std::move(newest.extract(newest.begin()).mapped()));
   return recent;
 }

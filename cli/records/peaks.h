@@ -1,8 +1,8 @@
 // The peaks of recent jobs, against which suggest and reload --dry-run try a policy.
 #pragma once
 
+#include "cli/records/replay.h"
 #include "cli/records/sources.h"
-#include "policy/replay.h"
 
 namespace rdmacg::cli {
 
@@ -27,7 +27,7 @@ struct Refusals {
   std::size_t jobs = 0;  // that were replayed
   std::size_t without_cpus = 0;
   std::size_t held_back = 0;  // that pass, but only as far as a lower limit let them come
-  std::vector<std::pair<PeakRecord, policy::Replay::Excess>> refused;  // one for each job, the worst first
+  std::vector<std::pair<PeakRecord, Replay::Excess>> refused;  // one for each job, the worst first
 
   [[nodiscard]] std::vector<std::string> lines() const;
   [[nodiscard]] Json json() const;
@@ -44,7 +44,10 @@ struct RecentPeaks {
   [[nodiscard]] Refusals refusals_under(const policy::Policy& policy) const;
 };
 
-// Of running jobs, and of those that ended in the arguments' days.
-RecentPeaks read_peaks(const Arguments& arguments);
+inline constexpr unsigned kDefaultDays = 30;
+Option add_days(CommandLine& line, unsigned& days);
+
+// Of running jobs, and of those that ended in the last `days`.
+RecentPeaks read_peaks(const Sources& sources, const Filter& target, unsigned days);
 
 }  // namespace rdmacg::cli

@@ -1,13 +1,9 @@
 // The records of one node or of many: finished and running jobs, events, and the state of each node.
 #pragma once
 
-#include <functional>
-#include <limits>
 #include <set>
 
-#include "cli/commands.h"
-#include "model/event.h"
-#include "model/group_report.h"
+#include "cli/common/queries.h"
 
 namespace rdmacg::cli {
 
@@ -32,34 +28,26 @@ struct Cursor {
 };
 
 struct Selection {
-  std::optional<std::string> cgroup;  // and those below it
-  std::set<std::string> jobs;         // any of them
-  std::optional<pid_t> pid;
-  std::optional<uid_t> uid;
-  std::optional<std::string> device;
-  std::optional<WallTime> since;
-  std::size_t last = std::numeric_limits<std::size_t>::max();  // of each kind, from each daemon
+  Filter filter;                   // its job may be several, with commas between them
+  std::size_t last = kAllRecords;  // of each kind, from each daemon
   Cursor after;
   bool with_devices = false;
+  bool is_brief = true;                // a finished job may lack the resources whose figures are blank
   std::optional<std::string> cluster;  // a job whose cluster is unknown may be of any
 
+  [[nodiscard]] std::set<std::string> jobs() const;
   // Also drops the devices that are not selected.
   [[nodiscard]] bool takes(model::Finished& record) const;
   [[nodiscard]] bool takes(const model::Event& event) const;
   void narrow(NodeState& node) const;
 };
 
-Selection selection_of(const Arguments& arguments);
-
-// Only the kinds that have a function are read. Each may move from its argument.
+// Only the kinds that have a function are read.
 struct Visitor {
-  std::function<void(model::Finished&)> finished;
-  std::function<void(model::Finished&)> running;  // as if it had ended now
-  std::function<void(model::Event&)> event;
-  std::function<void(NodeState&)> node;
+  Visit<model::Finished> finished;
+  Visit<model::Finished> running;  // as if it had ended now
+  Visit<model::Event> event;
+  Visit<NodeState> node;
 };
-
-// From this node's daemon: the node first, and then each kind newest first. A `host` replaces the daemon's.
-Cursor read_daemon(const Selection& selection, const Visitor& visitor, const std::optional<std::string>& host = {});
 
 }  // namespace rdmacg::cli

@@ -5,7 +5,10 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "cli/output.h"
+#include "cli/common/groups.h"
+#include "cli/common/layout.h"
+#include "cli/common/output.h"
+#include "cli/common/table.h"
 #include "cli/records/job_index.h"
 #include "cli/records/sources.h"
 #include "cli/records/totals.h"
@@ -174,7 +177,7 @@ void print_report_table(const Report& report, const Entries& entries) {
     cells.push_back(hours < 1000 ? fmt::format("{:.1f}", hours)
                                  : compact_amount(Resource::other, static_cast<Count>(hours)));
     cells.push_back(compact_amount(Resource::other, row.totals.refusals));
-    table.add_plain(cells);
+    table.add(cells);
   }
   table.print();
 }
@@ -260,17 +263,34 @@ void print_report_json(const Report& report, const Entries& entries, Json rest) 
 
 }  // namespace
 
-int report(const Arguments& arguments) {
-  if (arguments.csv && arguments.json) throw Failure("give --csv or --json, not both", kExitUsage);
-  Report sums(arguments.by);
-  const Coverage coverage = read_records(arguments, selection_of(arguments),
-                                         {.finished = [&](model::Finished& record) { sums.add(record); }});
+int report(CommandLine& line) {
+  Selection selection;
+  Sources sources;
+  std::string by = "user";
+  bool as_csv = false;
+  std::optional<unsigned> most;
+  bool shows_all = false;
+  const auto take_key = [&](const std::string& key) {
+    by = one_of(key, {"user", "account", "partition", "job", "node"});
+  };
+  add_target(line, selection.filter);
+  add_filters(line, selection.filter);
+  add_sources(line, sources);
+  add_wide(line);
+  line.value("--by", "KEY", take_key, "What a row is: user, account, partition, job or node").shows_default(by);
+  line.flag("--csv", as_csv, "Print CSV").excludes({"--json"});
+  line.number("--top", most, "Only so many rows");
+  line.flag("-a,--all", shows_all, "Every row, in a table too");
+  line.parse({"rdmactl report --by account --since 7d", "rdmactl report --by job --csv --from /shared/rdmacg"});
+
+  Report sums(by);
+  const Coverage coverage =
+      read_records(sources, selection, {.finished = [&](model::Finished& record) { sums.add(record); }});
   const std::size_t all = sums.size();
-  const Entries entries =
-      sums.first(arguments.most.value_or(arguments.json || arguments.csv || arguments.all ? all : kShownRows));
-  if (arguments.json) {
+  const Entries entries = sums.first(most.value_or(line.wants_json() || as_csv || shows_all ? all : kShownRows));
+  if (line.wants_json()) {
     print_report_json(sums, entries, coverage.added_to({{"truncated", entries.size() < all}}));
-  } else if (arguments.csv) {
+  } else if (as_csv) {
     print_report_csv(sums, entries);
   } else {
     all == 0 ? print_line("No such job has ended.") : print_report_table(sums, entries);
@@ -279,7 +299,7 @@ int report(const Arguments& arguments) {
     if (entries.size() < all)
       print_line(fmt::format("These are the first {} of {} rows; --all shows them all.", entries.size(), all));
   }
-  return coverage.complain();
+  return coverage.report_gaps();
 }
 
 }  // namespace rdmacg::cli

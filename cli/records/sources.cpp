@@ -4,18 +4,18 @@
 
 #include "base/fd.h"
 #include "base/files.h"
-#include "base/text.h"
-#include "cli/child.h"
-#include "cli/output.h"
+#include "cli/common/child.h"
+#include "cli/common/output.h"
 #include "cli/records/clush.h"
+#include "cli/records/daemon_source.h"
+#include "cli/records/export_checker.h"
 #include "cli/records/feed.h"
-#include "cli/records/stream.h"
 
 namespace rdmacg::cli {
 namespace {
 
 // Beyond these, an array's tasks are found only where they have their name.
-constexpr std::size_t kMostJobNumbers = 1000;
+constexpr std::size_t kMostJobNames = 1000;
 
 // Of a feed, a user who cannot read the nodes' files gets their own.
 std::vector<std::string> files_in(const std::string& folder) {
@@ -59,11 +59,11 @@ std::vector<Coverage::Gap> read_files(const std::vector<std::string>& names, Mer
   put_newest_first(files);
   for (const std::string& file : files) {
     const Fd fd(file == "-" ? dup(STDIN_FILENO) : open(file.c_str(), O_RDONLY | O_CLOEXEC));
-    Stream stream;
-    LineSplitter splitter([&](std::string_view line) { stream.read(line, merger); });
+    ExportChecker checker;
+    LineSplitter splitter([&](std::string_view line) { checker.read(line, merger); });
     while (fd && splitter.read_from(fd.get())) {
     }
-    const std::string problem = errno != 0 ? std::strerror(errno) : stream.problem();
+    const std::string problem = errno != 0 ? std::strerror(errno) : checker.problem();
     if (!problem.empty()) gaps.push_back({from_bytes(file), problem});
   }
   std::ranges::sort(gaps, {}, &Coverage::Gap::source);
@@ -82,77 +82,83 @@ std::string export_command(const Selection& selection, const Visitor& visitor) {
   const auto add = [&](const char* option, const std::string& value) {
     words.push_back(fmt::format("{}={}", option, value));
   };
-  if (!selection.jobs.empty()) add("--job", join({selection.jobs.begin(), selection.jobs.end()}, ","));
-  if (selection.uid) add("--user", std::to_string(*selection.uid));
-  if (selection.device) add("--device", *selection.device);
-  if (selection.since) add("--since", format_time(*selection.since));
+  const Filter& filter = selection.filter;
+  if (filter.job) add("--job", to_bytes(*filter.job));
+  if (filter.uid) add("--user", std::to_string(*filter.uid));
+  if (filter.device) add("--device", to_bytes(*filter.device));
+  if (filter.since) add("--since", format_time(*filter.since));
   if (selection.last <= std::numeric_limits<unsigned>::max()) add("--last", std::to_string(selection.last));
-  if (selection.cgroup) words.push_back(to_bytes(*selection.cgroup));
+  if (filter.cgroup) words.push_back(to_bytes(*filter.cgroup));
   std::ranges::transform(words, words.begin(), shell_word);
   return join(words, " ");
 }
 
-std::vector<Coverage::Gap> ask_nodes(const Arguments& arguments, const std::string& command,
+std::vector<Coverage::Gap> ask_nodes(const Sources& sources, const std::string& command,
                                      std::vector<Coverage::Gap> left_out, Merger& merger) {
-  const std::vector<std::string> nodes = expand_nodes(arguments.nodes.value_or(""));
+  const std::string node_set = sources.nodes.value_or("");
+  const std::vector<std::string> nodes = expand_nodes(node_set);
   std::set<std::string> unwanted;
   for (const Coverage::Gap& gap : left_out) unwanted.insert(gap.source);
-  std::map<std::string, Stream, std::less<>> streams;
+  std::map<std::string, ExportChecker, std::less<>> checkers;
   const auto on_line = [&](std::string_view node, std::string_view text) {
     // A login may print a banner.
-    if (text.starts_with('{')) streams[std::string(node)].read(text, merger, node);
+    if (text.starts_with('{')) checkers[std::string(node)].read(text, merger, node);
   };
-  const NodeVerdicts verdicts = run_on_nodes(arguments, unwanted, command, on_line);
+  const NodeErrors errors = run_on_nodes(node_set, sources.timeout_seconds, unwanted, command, on_line);
 
   // Whatever clush says or leaves unsaid, a node is missing unless its answer is whole.
   std::vector<Coverage::Gap> gaps = std::move(left_out);
   for (const std::string& node : nodes) {
-    const auto stream = streams.find(node);
-    const bool has_begun = stream != streams.end();
-    std::string problem = has_begun ? stream->second.problem() : "it gave no answer";
+    const auto checker = checkers.find(node);
+    const bool has_begun = checker != checkers.end();
+    std::string problem = has_begun ? checker->second.problem() : "it gave no answer";
     if (problem.empty() || unwanted.contains(node)) continue;
-    if (verdicts.late.contains(node)) {
-      problem = fmt::format("no {}answer in {} s", has_begun ? "whole " : "", arguments.timeout_seconds);
-    } else if (verdicts.last_words.contains(node)) {
-      problem = from_bytes(verdicts.last_words.at(node));
+    if (errors.late.contains(node)) {
+      problem = fmt::format("no {}answer in {} s", has_begun ? "whole " : "", sources.timeout_seconds);
+    } else if (errors.last_lines.contains(node)) {
+      problem = from_bytes(errors.last_lines.at(node));
     }
     gaps.push_back({from_bytes(node), problem});
   }
   return gaps;
 }
 
-Coverage read_fleet(const Arguments& arguments, const Selection& selection, const Visitor& visitor,
+Coverage read_fleet(const Sources& sources, const Selection& selection, const Visitor& visitor,
                     const std::vector<Coverage::Gap>& left_out) {
   Merger merger(selection, visitor);
   Coverage coverage;
-  coverage.gaps = arguments.nodes ? ask_nodes(arguments, export_command(selection, visitor), left_out, merger)
-                                  : read_files(arguments.from, merger);
+  coverage.gaps = sources.nodes ? ask_nodes(sources, export_command(selection, visitor), left_out, merger)
+                                : read_files(sources.files, merger);
   coverage.hosts = merger.finish();
-  // An empty table would say that nothing has happened.
-  if (coverage.hosts.empty() && !arguments.json && coverage.complain() != 0) throw Failure("so there is no answer");
+  coverage.names_cluster = merger.has_seen_cluster();
   return coverage;
 }
 
 // Only the node that ran its script knows the name of an array's task. The others know its number.
-Coverage read_fleet_by_any_name(const Arguments& arguments, Selection selection, const Visitor& visitor) {
-  const bool can_read_twice = std::ranges::count(arguments.from, "-") == 0;
-  if (!can_read_twice || std::ranges::none_of(selection.jobs, model::is_alias))
-    return read_fleet(arguments, selection, visitor, {});
-  std::set<std::string> numbers;
+Coverage read_fleet_by_any_name(const Sources& sources, Selection selection, const Visitor& visitor) {
+  std::set<std::string> names = selection.jobs();
+  const bool can_read_twice = std::ranges::count(sources.files, "-") == 0;
+  if (!can_read_twice || std::ranges::none_of(names, model::is_alias))
+    return read_fleet(sources, selection, visitor, {});
   const auto note = [&](model::Finished& record) {
-    if (numbers.size() < kMostJobNumbers) numbers.insert(record.group.job.label());
+    if (names.size() < kMostJobNames) names.insert(record.group.job.label());
   };
-  Coverage first = read_fleet(arguments, {.jobs = selection.jobs, .cluster = selection.cluster},
+  Coverage first = read_fleet(sources, {.filter = {.job = selection.filter.job}, .cluster = selection.cluster},
                               {.finished = note, .running = note}, {});
   if (first.hosts.empty()) return first;
-  selection.jobs.merge(numbers);
-  return read_fleet(arguments, selection, visitor, arguments.nodes ? first.gaps : std::vector<Coverage::Gap>());
+  selection.filter.job = join({names.begin(), names.end()}, ",");
+  return read_fleet(sources, selection, visitor, sources.nodes ? first.gaps : std::vector<Coverage::Gap>());
 }
 
-const std::string& cluster_of(const model::Finished& record) { return record.group.job.cluster; }
-const std::string& cluster_of(const model::Event& event) { return event.job.cluster; }
-
 }  // namespace
+
+void add_sources(CommandLine& line, Sources& sources) {
+  line.value("-w,--nodes", "NODESET", sources.nodes, "Ask these nodes, through clush");
+  line.number("--timeout", sources.timeout_seconds, {1, 3600}, "Seconds to wait for each node").needs("--nodes");
+  line.list("--from", "FILE", sources.files, "Read these exports or folders, and ask no daemon").excludes({"--nodes"});
+  line.value("--cluster", "NAME", sources.cluster, "Leave out the jobs of other clusters");
+  sources.is_for_json = line.wants_json();
+}
 
 Json Coverage::added_to(Json report) const {
   report.update({{"nodes", hosts}, {"missing", Json::array()}});
@@ -160,7 +166,7 @@ Json Coverage::added_to(Json report) const {
   return report;
 }
 
-int Coverage::complain() const {
+int Coverage::report_gaps() const {
   // The nodes of a rack that is down have one message, but for their names in it.
   std::map<std::string, std::vector<const Gap*>> by_problem;
   for (const Gap& gap : gaps) {
@@ -172,37 +178,28 @@ int Coverage::complain() const {
   for (const auto& [problem, alike] : by_problem) {
     std::vector<std::string> sources;
     for (const Gap* gap : alike) sources.push_back(gap->source);
-    cli::complain(fmt::format("{}: {}", join(sources, ","), alike.front()->problem));
+    complain(fmt::format("{}: {}", join(sources, ","), alike.front()->problem));
   }
   if (!gaps.empty() && !hosts.empty())
-    cli::complain(fmt::format("so this answer is incomplete; it rests on {}", counted(hosts.size(), "node")));
+    complain(fmt::format("so this answer is incomplete; it rests on {}", counted(hosts.size(), "node")));
   return gaps.empty() ? 0 : kExitProblem;
 }
 
-Coverage read_records(const Arguments& arguments, Selection selection, const Visitor& visitor) {
-  if (!arguments.is_fleet()) {
-    Coverage coverage;
-    Visitor noting = visitor;
-    noting.node = [&](NodeState& node) {
-      coverage.hosts.insert(node.host);
-      if (visitor.node) visitor.node(node);
-    };
-    read_daemon(selection, noting);
-    return coverage;
+Coverage read_records(const Sources& sources, Selection selection, const Visitor& visitor) {
+  if (!sources.is_fleet()) {
+    if (sources.cluster) throw UsageError("--cluster needs -w or --from");
+    NodeState node = visitor.node ? read_node(selection) : NodeState{.time = wall_time()};
+    read_daemon(selection, node, visitor);
+    if (visitor.node) visitor.node(node);
+    return {.hosts = {host_name()}};
   }
-  bool has_cluster = false;
-  const auto noting = [&]<typename Record>(const std::function<void(Record&)>& visit) -> std::function<void(Record&)> {
-    if (!visit || !arguments.cluster) return visit;
-    return [&](Record& record) {
-      has_cluster |= !cluster_of(record).empty();
-      visit(record);
-    };
-  };
-  Coverage coverage =
-      read_fleet_by_any_name(arguments, std::move(selection),
-                             {noting(visitor.finished), noting(visitor.running), noting(visitor.event), visitor.node});
-  if (arguments.cluster && !has_cluster)
-    complain(fmt::format("none of these records is of a job with the label cluster={}", *arguments.cluster));
+  selection.cluster = sources.cluster;
+  Coverage coverage = read_fleet_by_any_name(sources, std::move(selection), visitor);
+  if (sources.cluster && !coverage.names_cluster)
+    complain(fmt::format("none of these records is of a job with the label cluster={}", *sources.cluster));
+  // An empty table would say that nothing has happened, where JSON lists what is missing.
+  if (coverage.hosts.empty() && !sources.is_for_json && coverage.report_gaps() != 0)
+    throw Error("so there is no answer");
   return coverage;
 }
 

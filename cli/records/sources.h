@@ -1,10 +1,22 @@
-// Reads records from wherever the arguments say: other nodes, their exports, or this node's daemon.
+// Reads records from wherever the options say: other nodes, their exports, or this node's daemon.
 #pragma once
 
-#include "base/json.h"
 #include "cli/records/records.h"
 
 namespace rdmacg::cli {
+
+struct Sources {
+  std::optional<std::string> nodes;  // a node set
+  unsigned timeout_seconds = 20;     // for each node
+  std::vector<std::string> files;    // exports, or folders of them
+  std::optional<std::string> cluster;
+  bool is_for_json = false;  // which can answer even if none of them does
+
+  [[nodiscard]] bool is_fleet() const { return nodes || !files.empty(); }
+};
+
+// -w, --timeout, --from and --cluster.
+void add_sources(CommandLine& line, Sources& sources);
 
 // What an answer rests on, and what it lacks.
 struct Coverage {
@@ -15,16 +27,17 @@ struct Coverage {
 
   std::multiset<std::string> hosts;  // two nodes may share a name
   std::vector<Gap> gaps;
+  bool names_cluster = false;  // a record that was selected does
 
   // With "nodes" and "missing".
   [[nodiscard]] Json added_to(Json report) const;
   // Names the gaps on stderr, and returns the exit status.
-  [[nodiscard]] int complain() const;
+  [[nodiscard]] int report_gaps() const;
 };
 
-// From many nodes, a finished job or an event that is read twice is visited once. Their events and their states come at
-// the end: the events oldest first, and of each node the latest state.
-Coverage read_records(const Arguments& arguments, Selection selection, const Visitor& visitor);
+// From many nodes, a finished job or an event that is read twice is visited once, and of each node the latest state.
+// The nodes come last.
+Coverage read_records(const Sources& sources, Selection selection, const Visitor& visitor);
 
 // "n1, n2, n3 and 20 more"
 std::string node_list(const std::vector<std::string>& names);

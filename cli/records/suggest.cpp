@@ -1,14 +1,18 @@
 // Turns recorded peaks into a policy.
 #include "base/text.h"
-#include "cli/client.h"
-#include "cli/output.h"
+#include "cli/common/output.h"
+#include "cli/records/fit.h"
 #include "cli/records/peaks.h"
-#include "model/node_report.h"
-#include "policy/fit.h"
 #include "policy/writer.h"
 
 namespace rdmacg::cli {
 namespace {
+
+struct SuggestOptions {
+  unsigned headroom_percent = 25;
+  unsigned percentile = 95;
+  std::optional<unsigned> terminate_after;
+};
 
 // What a rule applies to. The more general sorts first, as it must stand in a policy.
 struct Subject {
@@ -56,15 +60,11 @@ Evidence evidence_for(const Subjects& subjects, const std::vector<PeakRecord>& r
 }
 
 // That of the first kind of subject that has any: observing rules, enforcing rules, earlier rules, presets, cgroups.
-Evidence choose_evidence(const Arguments& arguments, const std::vector<PeakRecord>& records) {
+Evidence choose_evidence(const std::vector<model::RuleReport>& in_force, const std::vector<PeakRecord>& records) {
   std::array<Subjects, 5> kinds;
   auto& [observing, enforcing, recorded, presets, cgroups] = kinds;
-  // Only root is told the rules in force.
-  for (const model::RuleReport& rule : arguments.is_fleet()
-                                           ? std::vector<model::RuleReport>()
-                                           : call("Describe").at("rules").get<std::vector<model::RuleReport>>()) {
+  for (const model::RuleReport& rule : in_force)
     (rule.observes ? observing : enforcing).insert({rule.cgroup, rule.match, rule.device});
-  }
   for (const PeakRecord& record : records) {
     const model::GroupReport& group = record.head.group;
     for (const model::RuleMatch& rule : group.rules) {
@@ -95,7 +95,7 @@ struct LeftOut {
 };
 
 struct Sampled {
-  std::vector<policy::Observation> jobs;
+  std::vector<Observation> jobs;
   std::vector<const PeakRecord*> records;  // of each
   Count table = 0;                         // the largest that they used
   std::vector<LeftOut> requests;
@@ -118,7 +118,7 @@ bool fills(const model::TableUse* table, Count peak) {
 Sampled sample(const RecentPeaks& recent, const std::vector<const PeakRecord*>& records, const std::string& glob,
                Resource resource) {
   struct Highest {
-    policy::Observation seen;
+    Observation seen;
     const PeakRecord* record = nullptr;
     bool has_asked = false;
     bool has_filled = false;
@@ -151,7 +151,7 @@ Sampled sample(const RecentPeaks& recent, const std::vector<const PeakRecord*>& 
   }
   for (const auto& [number, job] : jobs) {
     const bool is_far_above =
-        ordinary != 0 && static_cast<double>(job.seen.peak) > policy::kOutlierFactor * static_cast<double>(ordinary);
+        ordinary != 0 && static_cast<double>(job.seen.peak) > kOutlierFactor * static_cast<double>(ordinary);
     if (job.has_asked) {
       sampled.requests.push_back({job.record, job.seen.peak});
     } else if (job.has_filled || (job.was_refused && is_far_above)) {
@@ -162,6 +162,14 @@ Sampled sample(const RecentPeaks& recent, const std::vector<const PeakRecord*>& 
     }
   }
   return sampled;
+}
+
+// "partition=gpu*, account=phys|chem"
+std::string match_text(const model::Match& match) {
+  std::vector<std::string> parts;
+  parts.reserve(match.size());
+  for (const auto& [key, globs] : match) parts.push_back(fmt::format("{}={}", key, join(globs, "|")));
+  return join(parts, ", ");
 }
 
 // "; TITLE: job 1 of alice (600) and 2 more", or nothing.
@@ -176,7 +184,7 @@ std::string left_out_text(std::string_view title, Resource resource, std::vector
   return jobs.size() > kNamedJobs ? fmt::format("{} and {} more", text, jobs.size() - kNamedJobs) : text;
 }
 
-std::string fit_text(Resource resource, const policy::Fit& fit, const Sampled& sampled) {
+std::string fit_text(Resource resource, const Fit& fit, const Sampled& sampled) {
   std::vector<LeftOut> outliers;
   outliers.reserve(fit.outliers.size());
   for (const std::size_t index : fit.outliers) outliers.push_back({sampled.records[index], sampled.jobs[index].peak});
@@ -190,17 +198,17 @@ std::string fit_text(Resource resource, const policy::Fit& fit, const Sampled& s
 }
 
 policy::Rule rule_for(const Subject& subject, const std::vector<const PeakRecord*>& records, const RecentPeaks& recent,
-                      const Arguments& arguments) {
+                      const SuggestOptions& options) {
   policy::Rule rule{.cgroup = subject.cgroup,
                     .device = subject.device,
-                    .terminate_after = arguments.terminate_after,
+                    .terminate_after = options.terminate_after,
                     .match = subject.match};
   std::map<std::uint32_t, bool> jobs;
   for (const PeakRecord* record : records) jobs[record->job] |= !record->refusals.empty();
   const auto refused = std::ranges::count_if(jobs, [](const auto& job) { return job.second; });
   complain(fmt::format("{}{}: from the peaks of {}, with {}% headroom{}", rule.cgroup,
-                       rule.match.empty() ? "" : " with " + policy::match_text(rule.match),
-                       counted(jobs.size(), "cgroup"), arguments.headroom_percent,
+                       rule.match.empty() ? "" : " with " + match_text(rule.match), counted(jobs.size(), "cgroup"),
+                       options.headroom_percent,
                        refused == 0 ? "" : fmt::format("; {} had refusals, and wanted more than that", refused)));
   // A kind that nobody used gets no limit. Nor does registered memory, which GPU jobs have no bound on.
   for (const Resource resource : kResources) {
@@ -212,8 +220,7 @@ policy::Rule rule_for(const Subject& subject, const std::vector<const PeakRecord
       if (!left_out.empty()) print_line(fmt::format("  {} gets no limit{}", key_of(resource), left_out), stderr);
       continue;
     }
-    const policy::Fit fit =
-        policy::fit_limit(sampled.jobs, arguments.percentile, arguments.headroom_percent, sampled.table);
+    const Fit fit = fit_limit(sampled.jobs, options.percentile, options.headroom_percent, sampled.table);
     rule.limits[resource] = fit.limit;
     print_line(fmt::format("  {} {}{}", key_of(resource), fit_text(resource, fit, sampled), left_out), stderr);
   }
@@ -222,24 +229,42 @@ policy::Rule rule_for(const Subject& subject, const std::vector<const PeakRecord
 
 }  // namespace
 
-int suggest(const Arguments& arguments) {
-  const RecentPeaks recent = read_peaks(arguments);
+int suggest(CommandLine& line) {
+  Filter target;
+  Sources sources;
+  SuggestOptions options;
+  unsigned days = kDefaultDays;
+  const auto take_headroom = [&](const std::string& text) {
+    options.headroom_percent = number_in(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0)), {0, 10000});
+  };
+  add_target(line, target);
+  add_sources(line, sources);
+  line.value("--headroom", "PERCENT", take_headroom, "Percent to add to each peak")
+      .shows_default(std::to_string(options.headroom_percent));
+  line.number("--percentile", options.percentile, {1, 100}, "Leave out jobs far above this one; 100 keeps all");
+  add_days(line, days);
+  line.number("--terminate-after", options.terminate_after, "Add this terminate_after to each rule");
+  line.parse({"rdmactl suggest > suggested.json", "rdmactl suggest --headroom 50 -w 'node[1-500]'"});
+
+  const RecentPeaks recent = read_peaks(sources, target, days);
+  // Only root is told the rules in force.
+  const auto in_force = sources.is_fleet() ? std::vector<model::RuleReport>() : describe_daemon().rules;
   policy::File file;
-  for (const auto& [subject, records] : choose_evidence(arguments, recent.records)) {
-    if (policy::Rule rule = rule_for(subject, records, recent, arguments); rule.limits != policy::LimitSet{})
+  for (const auto& [subject, records] : choose_evidence(in_force, recent.records)) {
+    if (policy::Rule rule = rule_for(subject, records, recent, options); rule.limits != policy::LimitSet{})
       file.rules.push_back(std::move(rule));
   }
   if (file.rules.empty()) {
-    std::ignore = recent.coverage.complain();
-    throw Failure("no peaks are on record; run some jobs that use RDMA first");
+    std::ignore = recent.coverage.report_gaps();
+    throw Error("no peaks are on record; run some jobs that use RDMA first");
   }
   if (recent.is_cut) complain(fmt::format("only the newest {} records were read", recent.records.size()));
   const policy::Policy suggested{{file}};
   std::vector<std::string> lines = recent.refusals_under(suggested).lines();
   lines.front().insert(0, "rdmactl: under this policy, ");
-  for (const std::string& line : lines) print_line(line, stderr);
+  for (const std::string& text : lines) print_line(text, stderr);
   std::fputs(policy::to_file_text(file).c_str(), stdout);
-  return recent.coverage.complain();
+  return recent.coverage.report_gaps();
 }
 
 }  // namespace rdmacg::cli

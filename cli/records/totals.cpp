@@ -1,7 +1,7 @@
 #include "cli/records/totals.h"
 
-#include "cli/groups.h"
-#include "cli/output.h"
+#include "cli/common/groups.h"
+#include "cli/common/output.h"
 
 namespace rdmacg::cli {
 

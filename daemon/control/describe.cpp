@@ -31,21 +31,24 @@ struct Matches {
 };
 
 // Why the rule does less than it says. A device that has not answered is a trouble of its own.
-std::optional<std::string> problem_of(const policy::Rule& rule, const Matches& matches, const GroupTree& tree,
-                                      const DeviceList& devices) {
-  if (!matches.doubt.empty()) return matches.doubt;
+std::optional<model::RuleProblem> problem_of(const policy::Rule& rule, const Matches& matches, const GroupTree& tree,
+                                             const DeviceList& devices) {
+  using Kind = model::RuleProblem::Kind;
+  if (!matches.doubt.empty()) return {{Kind::label, matches.doubt}};
   for (const std::string& key : labels_needed_by(rule)) {
-    if (!tree.has_seen_label(key)) return fmt::format("nothing has set the label \"{}\" since rdmacgd started", key);
+    if (!tree.has_seen_label(key))
+      return {{Kind::label, fmt::format("nothing has set the label \"{}\" since rdmacgd started", key)}};
   }
   bool has_device = false;
   for (const Device* device : devices.listed()) {
     if (!glob_matches(rule.device, device->name)) continue;
     has_device = true;
     if (!device->tables) continue;
-    if (auto problem = policy::share_problem(rule.limits, device->name, device->table_sizes())) return problem;
+    if (auto problem = policy::share_problem(rule.limits, device->name, device->table_sizes()))
+      return {{Kind::share, *problem}};
   }
   if (has_device || rule.device == "*") return std::nullopt;
-  return fmt::format("no device matches {}", rule.device);
+  return {{Kind::device, fmt::format("no device matches {}", rule.device)}};
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include <list>
 
 #include "base/text.h"
-#include "protocol/shim_message.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -17,7 +16,8 @@ constexpr std::size_t kPieceBytes = 24 << 10;
 
 Listener::Terms terms() {
   const std::size_t connections = descriptor_share(kMaxConnectionsPerUser, 16);
-  const CallError error = call_error("Failed", fmt::format("this user has {} {}", connections, kTooManyConnections));
+  const CallError error =
+      call_error("Busy", fmt::format("this user has {} connections to rdmacgd, the most that it takes", connections));
   return {.connections_per_user = connections,
           .longest_pause = std::chrono::seconds(5),
           .pauses_lone_user = true,

@@ -15,65 +15,56 @@ model::LimitOrigin override_origin(const Group& group) {
 
 GroupRules::GroupRules(const Group& group, const Rulebook& rulebook, const policy::Matcher::State& matches,
                        std::function<Count()> count_cpus)
-    : has_reserve_(group.parent == nullptr && rulebook.enforces_reserve()), count_cpus_(std::move(count_cpus)) {
-  std::vector<AppliedRule> matched = rulebook.rules_at(matches);
-  if (matched.empty() && group.overrides.empty()) return;
-  const model::Labels labels = group.labels();
-  const bool is_job = group.job_group() != nullptr;
-  gpus_ = policy::is_unknown("gpus", labels, is_job) ? policy::kUnknownGpus : policy::gpus_of(labels);
-  for (AppliedRule& each : matched) {
+    : origins_(rulebook.rules_at(matches)),
+      has_reserve_(group.parent == nullptr && rulebook.enforces_reserve()),
+      count_cpus_(std::move(count_cpus)) {
+  if (origins_.empty() && group.overrides.empty()) return;
+  std::vector<const policy::Rule*> named;
+  for (const AppliedRule& each : origins_) {
+    named.push_back(each.rule);
     is_particular_ |= each.needs_job_facts;
-    const policy::Applies verdict = policy::applies(each.rule->match, labels, is_job);
-    if (verdict == policy::Applies::maybe) doubtful_.push_back(each.rule);
-    if (verdict == policy::Applies::no) {
-      misfits_.push_back(each.rule);
-      continue;
-    }
-    rules_.push_back(each.rule);
-    origins_.push_back(std::move(each.origin));
   }
-  if (!rules_.empty() && !group.facts.request.empty()) {
-    request_ = std::make_shared<policy::Rule>(policy::Rule{
-        .limits = policy::parse_request(group.facts.request).value_or(policy::LimitSet()), .is_request = true});
-    add(*request_, {model::LimitOrigin::Kind::request, "--rdma=" + group.facts.request, ""});
-  }
-  for (const Group* above = group.parent; above != nullptr && !matched.empty(); above = above->parent) {
+  chain_ = policy::chain_for(named, {group.labels(), group.facts.request}, group.job_group() != nullptr);
+  if (chain_.request)
+    note_origin(*chain_.request, {model::LimitOrigin::Kind::request, "--rdma=" + group.facts.request, ""});
+  for (const Group* above = group.parent; above != nullptr && !named.empty(); above = above->parent) {
     for (const policy::Rule& rule : above->overrides) {
-      if (policy::is_rescue(rule)) add(rule, override_origin(*above));
+      if (policy::is_rescue(rule)) add_override(rule, *above);
     }
   }
-  for (const policy::Rule& rule : group.overrides) add(rule, override_origin(group));
+  for (const policy::Rule& rule : group.overrides) add_override(rule, group);
 }
 
-void GroupRules::add(const policy::Rule& rule, model::LimitOrigin origin) {
-  rules_.push_back(&rule);
-  origins_.push_back(std::make_shared<model::LimitOrigin>(std::move(origin)));
+void GroupRules::add_override(const policy::Rule& rule, const Group& owner) {
+  chain_.rules.push_back(&rule);
+  note_origin(rule, override_origin(owner));
+}
+
+void GroupRules::note_origin(const policy::Rule& rule, model::LimitOrigin origin) {
+  origins_.push_back({&rule, std::make_shared<model::LimitOrigin>(std::move(origin))});
   is_particular_ = true;
 }
 
 policy::Sizes GroupRules::sizes_on(const Device& device) const {
   return {[this] { return cpus_ ? *cpus_ : cpus_.emplace(count_cpus_()); },
-          [&](Resource resource) { return device.table_size(resource); }, gpus_};
+          [&](Resource resource) { return device.table_size(resource); }, chain_.gpus};
 }
 
 std::optional<Count> GroupRules::asked_for(const Device& device, Resource resource) const {
-  if (!request_ || !request_->limits[resource]) return std::nullopt;
-  return policy::evaluate(*request_->limits[resource], resource, sizes_on(device));
+  if (!chain_.request || !chain_.request->limits[resource]) return std::nullopt;
+  return policy::evaluate(*chain_.request->limits[resource], resource, sizes_on(device));
 }
 
 GroupRules GroupRules::without_request() const {
   GroupRules copy = *this;
-  if (!request_) return copy;
-  const auto place = std::ranges::find(rules_, request_.get()) - rules_.begin();
-  copy.rules_.erase(copy.rules_.begin() + place);
-  copy.origins_.erase(copy.origins_.begin() + place);
-  copy.request_.reset();
+  std::erase(copy.chain_.rules, chain_.request.get());
+  copy.chain_.request.reset();
   return copy;
 }
 
 bool GroupRules::has_per_cpu() const {
   const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
-  return std::ranges::any_of(rules_, [&](const policy::Rule* rule) {
+  return std::ranges::any_of(chain_.rules, [&](const policy::Rule* rule) {
     return policy::has_limit(rule->limits, is_per_cpu) || policy::has_limit(rule->backstop, is_per_cpu) ||
            policy::has_limit(rule->may_request, is_per_cpu);
   });
@@ -87,10 +78,10 @@ ResolvedLimits GroupRules::limits_on(const Device& device) const {
     const model::LimitOrigin origin{model::LimitOrigin::Kind::reserve, device.rule.source, ""};
     limits.unreserved[resource] = ResolvedLimit{*most, std::make_shared<model::LimitOrigin>(origin)};
   }
-  if (rules_.empty()) return limits;
-  const policy::Settings settings = policy::resolve(rules_, device.name, sizes_on(device), doubtful_);
+  if (chain_.rules.empty()) return limits;
+  const policy::Settings settings = policy::resolve(chain_.rules, device.name, sizes_on(device), chain_.doubtful);
   const auto origin_of = [&](const policy::Rule* rule) {
-    return origins_[std::ranges::find(rules_, rule) - rules_.begin()];
+    return std::ranges::find(origins_, rule, &AppliedRule::rule)->origin;
   };
   const auto fill = [&](const PerResource<policy::Setting>& from, policy::LimitSet policy::Rule::*written,
                         ResolvedLimits::Set& into) {

@@ -45,9 +45,9 @@ class GroupRules {
              std::function<Count()> count_cpus);
 
   // In order: the policy's rules, the job's request, a rescue of an ancestor, and the group's overrides.
-  [[nodiscard]] const std::vector<const policy::Rule*>& all() const { return rules_; }
+  [[nodiscard]] const std::vector<const policy::Rule*>& all() const { return chain_.rules; }
   // The rules that name its cgroup, and that its labels do not fit.
-  [[nodiscard]] const std::vector<const policy::Rule*>& misfits() const { return misfits_; }
+  [[nodiscard]] const std::vector<const policy::Rule*>& misfits() const { return chain_.misfits; }
   [[nodiscard]] GroupRules without_request() const;
   [[nodiscard]] bool has_per_cpu() const;
   // Whether its limits depend on more than its path and its cpuset.
@@ -57,17 +57,14 @@ class GroupRules {
   [[nodiscard]] ResolvedLimits limits_on(const Device& device) const;
 
  private:
-  void add(const policy::Rule& rule, model::LimitOrigin origin);
+  void add_override(const policy::Rule& rule, const Group& owner);
+  void note_origin(const policy::Rule& rule, model::LimitOrigin origin);
   [[nodiscard]] policy::Sizes sizes_on(const Device& device) const;
 
-  std::vector<const policy::Rule*> rules_;
-  std::vector<std::shared_ptr<const model::LimitOrigin>> origins_;  // of each
-  std::vector<const policy::Rule*> misfits_;
-  std::vector<const policy::Rule*> doubtful_;  // of rules_, those that match on a label that is unknown
-  std::shared_ptr<const policy::Rule> request_;
+  policy::RuleChain chain_;
+  std::vector<AppliedRule> origins_;  // of its rules, and of its misfits
   bool is_particular_ = false;
   bool has_reserve_;
-  Count gpus_ = 0;
   std::function<Count()> count_cpus_;
   mutable std::optional<Count> cpus_;
 };

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "daemon/store/filter.h"
 #include "daemon/store/history_tables.h"
+#include "model/record_reader.h"
 
 namespace rdmacg::store {
 namespace {
@@ -19,12 +20,15 @@ constexpr const char* kTable = std::is_same_v<Record, model::Event> ? "events" :
 template <typename Record>
 std::optional<Record> parse_record(const Row& row) {
   try {
-    auto record = Json::parse(row.text(1)).get<Record>();
+    Record record;
+    if constexpr (std::is_same_v<Record, model::Event>) {
+      Json::parse(row.text(1)).get_to(record);
+    } else {
+      record = model::parse_finished(row.text(1));
+    }
     record.id = row.number(0);
     return record;
-  } catch (const Json::exception&) {
-    return std::nullopt;
-  } catch (const std::invalid_argument&) {
+  } catch (const std::exception&) {
     return std::nullopt;
   }
 }

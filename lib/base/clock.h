@@ -14,8 +14,4 @@ WallTime wall_time();
 std::string format_time(WallTime time);
 std::optional<WallTime> parse_time(const std::string& text);
 
-// A moment as people type it: "7d", "90 min", "today", "2026-03-01" or "2026-03-01 12:00", in the local zone unless it
-// ends in Z.
-std::optional<WallTime> parse_moment(std::string_view text, WallTime now);
-
 }  // namespace rdmacg

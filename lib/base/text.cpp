@@ -1,35 +1,15 @@
 #include "base/text.h"
 
 #include <fmt/ranges.h>
+#include <utf8.h>
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 namespace rdmacg {
 namespace {
 
 constexpr std::string_view kMarker = "\xef\xbf\xbd";
-
-struct Character {
-  char32_t code = 0;
-  std::size_t size = 0;  // zero if the first byte starts no valid character
-};
-
-Character first_character(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return {lead, 1};
-  const std::size_t size = lead >= 0xf8 ? 0 : lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : lead >= 0xc0 ? 2 : 0;
-  if (size == 0 || size > text.size()) return {};
-  char32_t code = lead & (0x7fU >> size);
-  for (const char next : text.substr(1, size - 1)) {
-    if ((next & 0xc0) != 0x80) return {};
-    code = code << 6 | static_cast<char32_t>(next & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> kSmallest{0, 0, 0x80, 0x800, 0x10000};
-  if (code < kSmallest.at(size) || code > 0x10ffff || (code >= 0xd800 && code < 0xe000)) return {};
-  return {code, size};
-}
 
 bool steers_terminal(char32_t code) {
   return code < 0x20 || (code >= 0x7f && code < 0xa0) || code == 0x61c || code == 0x200e || code == 0x200f ||
@@ -78,6 +58,15 @@ bool is_part_of(const std::string& name, std::string_view text) {
 }
 
 }  // namespace
+
+Character first_character(std::string_view text) {
+  if (static_cast<unsigned char>(text.front()) < 0x80) return {static_cast<char32_t>(text.front()), 1};
+  const std::string_view longest = text.substr(0, 4);
+  if (utf8::find_invalid(longest.begin(), longest.end()) == longest.begin()) return {};
+  const char* next = text.data();
+  const char32_t code = utf8::unchecked::next(next);
+  return {code, static_cast<std::size_t>(next - text.data())};
+}
 
 std::string from_bytes(std::string_view bytes) {
   return escape(bytes, kMarker, [](char32_t code) { return code != 0xfffd; });
@@ -151,7 +140,7 @@ std::string letters_and_digits(std::string_view text) {
 
 std::string did_you_mean(std::string_view word) { return fmt::format("; did you mean \"{}\"?", word); }
 
-std::string suggestion(std::string_view word, const std::vector<std::string>& known) {
+const std::string* closest_word(std::string_view word, const std::vector<std::string>& known) {
   word = word.substr(0, 64);
   const std::string typed = letters_and_digits(word);
   const std::string stem = typed.substr(0, typed.size() - (typed.ends_with('s') ? 1 : 0));
@@ -170,6 +159,11 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& kn
     best = &each;
     best_distance = distance;
   }
+  return best;
+}
+
+std::string suggestion(std::string_view word, const std::vector<std::string>& known) {
+  const std::string* best = closest_word(word, known);
   return best != nullptr ? did_you_mean(*best) : "; expected one of: " + join(known, ", ");
 }
 

@@ -9,6 +9,14 @@
 
 namespace rdmacg {
 
+struct Character {
+  char32_t code = 0;
+  std::size_t size = 0;  // zero if the first byte starts no valid character
+};
+
+// Of UTF-8 that is not empty.
+Character first_character(std::string_view text);
+
 // Names from the kernel are bytes, and everything past the host layer is UTF-8. A byte that is not
 // becomes U+FFFD and two hex digits, which to_bytes undoes, so different names stay different.
 std::string from_bytes(std::string_view bytes);
@@ -35,6 +43,9 @@ std::string letters_and_digits(std::string_view text);
 
 // `; did you mean "WORD"?`
 std::string did_you_mean(std::string_view word);
+
+// Null if none is close.
+const std::string* closest_word(std::string_view word, const std::vector<std::string>& known);
 
 // did_you_mean if a known word is close, else the list of known words.
 std::string suggestion(std::string_view word, const std::vector<std::string>& known);

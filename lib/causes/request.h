@@ -13,7 +13,7 @@ const char* name_of(Field field);
 class Request {
  public:
   Request() = default;
-  // A shim can send anything. One of release 0.1.0 sends nothing, and the verb then follows from `resource`.
+  // A shim can send anything. If it names no verb that is known, the verb follows from `resource`.
   Request(const VerbArguments& arguments, Resource resource);
 
   [[nodiscard]] Verb verb() const { return verb_; }

@@ -3,7 +3,6 @@
 
 #include <sys/types.h>
 
-#include <functional>
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -46,9 +45,6 @@ struct Usage {
 
   bool operator==(const Usage&) const = default;
 };
-
-// By its name in reports. A figure from a later release is ignored.
-void read_figure(Usage& usage, std::string_view key, Count value);
 
 // Empty where the report leaves a resource out.
 using DeviceUsage = PerResource<std::optional<Usage>>;
@@ -102,16 +98,11 @@ struct DeviceReport {
 std::string json_text(const GroupReport& report);
 // `brief` leaves out the resources that are blank.
 std::string json_text(const Finished& record, bool brief);
-// Visits the groups of a whole reply to Status, and returns the reply without them.
-nlohmann::json parse_status_reply(std::string_view text, const std::function<void(GroupReport)>& visit);
 
 void to_json(nlohmann::json& json, const RuleMatch& rule);
 void from_json(const nlohmann::json& json, RuleMatch& rule);
 void to_json(nlohmann::json& json, const GroupReport& report);
-void from_json(const nlohmann::json& json, GroupReport& report);
 void to_json(nlohmann::json& json, const Finished& record);
-void from_json(const nlohmann::json& json, Finished& record);
 void to_json(nlohmann::json& json, const DeviceReport& report);
-void from_json(const nlohmann::json& json, DeviceReport& report);
 
 }  // namespace rdmacg::model

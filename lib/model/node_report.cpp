@@ -63,18 +63,25 @@ void from_json(const Json& json, AuditReport& report) {
   }
 }
 
+constexpr std::array kRuleProblemNames{"label", "device", "share"};
+
 void to_json(Json& json, const RuleReport& report) {
   json = {{"source", report.source},   {"cgroup", report.cgroup},
           {"device", report.device},   {"mode", mode_name(report.observes)},
-          {"matches", report.matches}, {"problem", or_null(report.problem)},
+          {"matches", report.matches}, {"problem", nullptr},
           {"match", report.match}};
+  if (!report.problem) return;
+  json["problem"] = report.problem->message;
+  json["problem_kind"] = kRuleProblemNames.at(static_cast<std::size_t>(report.problem->kind));
 }
 
 void from_json(const Json& json, RuleReport& report) {
-  report = {json.at("source"),           json.at("cgroup"),
-            json.at("device"),           json.at("mode") == mode_name(true),
-            json.at("matches"),          optional_field<std::string>(json, "problem"),
-            json.value("match", Match())};
+  report = {json.at("source"), json.at("cgroup"), json.at("device"), json.at("mode") == mode_name(true),
+            json.at("matches")};
+  report.match = json.value("match", Match());
+  if (const auto message = optional_field<std::string>(json, "problem"))
+    report.problem = {enum_named(kRuleProblemNames, text_field(json, "problem_kind"), RuleProblem::Kind::label),
+                      *message};
 }
 
 void to_json(Json& json, const Description& description) {

@@ -58,13 +58,21 @@ struct AuditReport {
   std::vector<std::string> errors;  // what could not be checked
 };
 
+// Why a rule does less than it says.
+struct RuleProblem {
+  enum class Kind { label, device, share };
+
+  Kind kind;
+  std::string message;
+};
+
 struct RuleReport {
   std::string source;
   std::string cgroup;
   std::string device;
   bool observes = false;
   Count matches = 0;
-  std::optional<std::string> problem;  // why it does less than it says
+  std::optional<RuleProblem> problem;
   Match match;
 };
 

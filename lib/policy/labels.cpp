@@ -106,11 +106,4 @@ Applies applies(const model::Match& match, const model::Labels& labels, bool is_
   return misfit(known, labels).empty() ? Applies::maybe : Applies::no;
 }
 
-std::string match_text(const model::Match& match) {
-  std::vector<std::string> parts;
-  parts.reserve(match.size());
-  for (const auto& [key, globs] : match) parts.push_back(fmt::format("{}={}", key, join(globs, "|")));
-  return join(parts, ", ");
-}
-
 }  // namespace rdmacg::policy

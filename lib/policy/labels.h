@@ -38,7 +38,4 @@ enum class Applies { no, maybe, yes };
 // It is `maybe` if it depends on a label that is unknown.
 Applies applies(const model::Match& match, const model::Labels& labels, bool is_job);
 
-// "partition=gpu*, account=phys|chem"
-std::string match_text(const model::Match& match);
-
 }  // namespace rdmacg::policy

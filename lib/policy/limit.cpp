@@ -200,10 +200,9 @@ Result<LimitSet> parse_request(std::string_view text) {
       assignments.emplace_back(piece);
     }
   }
-  auto limits = parse_assignments(assignments);
-  if (!limits && contains(limits.error(), "more than one ="))
+  if (std::ranges::any_of(assignments, [](const std::string& each) { return std::ranges::count(each, '=') > 1; }))
     return failure("put a comma between one KEY=VALUE and the next");
-  return limits;
+  return parse_assignments(assignments);
 }
 
 std::string to_string(Resource resource, const Limit& limit) {

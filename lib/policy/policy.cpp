@@ -97,6 +97,20 @@ std::string fingerprint(const Policy& policy) {
   return fmt::format("{:016x}", hash);
 }
 
+RuleChain chain_for(const std::vector<const Rule*>& named, const model::JobFacts& facts, bool is_job) {
+  RuleChain chain{.gpus = is_unknown("gpus", facts.labels, is_job) ? kUnknownGpus : gpus_of(facts.labels)};
+  for (const Rule* rule : named) {
+    const Applies verdict = applies(rule->match, facts.labels, is_job);
+    (verdict == Applies::no ? chain.misfits : chain.rules).push_back(rule);
+    if (verdict == Applies::maybe) chain.doubtful.push_back(rule);
+  }
+  if (chain.rules.empty() || facts.request.empty()) return chain;
+  chain.request =
+      std::make_shared<Rule>(Rule{.limits = parse_request(facts.request).value_or(LimitSet()), .is_request = true});
+  chain.rules.push_back(chain.request.get());
+  return chain;
+}
+
 Settings resolve(const std::vector<const Rule*>& rules, std::string_view device, const Sizes& sizes,
                  const std::vector<const Rule*>& doubtful) {
   Settings settings;

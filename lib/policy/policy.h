@@ -1,6 +1,8 @@
 // The policy as a typed value, and what it comes to for one cgroup on one device.
 #pragma once
 
+#include <memory>
+
 #include "policy/labels.h"
 #include "policy/limit.h"
 
@@ -121,6 +123,18 @@ struct Settings {
 // What `rdmactl set CGROUP all=max` makes.
 Rule rescue_rule();
 bool is_rescue(const Rule& rule);
+
+// The rules that apply to one cgroup.
+struct RuleChain {
+  std::vector<const Rule*> rules;     // in the order in which they override one another
+  std::vector<const Rule*> doubtful;  // those of them that match on a label that is unknown
+  std::vector<const Rule*> misfits;   // left out, because its labels do not fit
+  std::shared_ptr<const Rule> request;
+  Count gpus = 0;
+};
+
+// `named` are the policy's rules that name the cgroup, in order. A job's request follows those that fit, if any does.
+RuleChain chain_for(const std::vector<const Rule*>& named, const model::JobFacts& facts, bool is_job);
 
 // `rules` are those that fit the cgroup and its labels, in order. Each overrides earlier ones of its own mode.
 // Those that are also in `doubtful` may or may not fit, so they can only loosen what the others give.

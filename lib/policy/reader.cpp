@@ -315,21 +315,6 @@ Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_m
   return sources;
 }
 
-// Any other ending, such as .json.off or .rpmsave, is taken to be meant.
-std::vector<std::string> misnamed_drop_ins(const std::string& policy_path) {
-  const std::string folder = drop_in_folder(policy_path);
-  std::vector<std::string> warnings;
-  for (const std::string& name : list_folder(folder)) {
-    const std::string ending = lower_case(std::filesystem::path(name).extension().string());
-    const std::array likely{"", ".conf", ".cfg", ".txt", ".yaml", ".yml", ".jsonc", ".json5"};
-    if (name.starts_with('.') || name.starts_with("README") || std::ranges::count(likely, ending) == 0) continue;
-    warnings.push_back(
-        from_bytes(fmt::format("{}/{} is not read, because its name does not end in .json", folder, name)));
-  }
-  std::ranges::sort(warnings);
-  return warnings;
-}
-
 Result<Policy> assemble(const std::vector<Source>& sources) {
   Policy policy;
   for (const Source& source : sources) {

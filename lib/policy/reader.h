@@ -17,9 +17,6 @@ Result<File> read_policy_file(const std::string& path);
 // The folder of drop-ins that goes with a policy file.
 std::string drop_in_folder(const std::string& policy_path);
 
-// A warning for each file there that looks like a drop-in, but is not read.
-std::vector<std::string> misnamed_drop_ins(const std::string& policy_path);
-
 enum class IfMissing { fail, go_on };
 
 // A policy file as it was read.

@@ -1,21 +1,16 @@
 #include "policy/spelling.h"
 
-#include <span>
-
 namespace rdmacg::policy {
-namespace {
 
-bool fits(std::string_view name, std::span<const Piece> pieces) {
+bool is_spelt(std::string_view name, std::span<const Piece> pieces) {
   for (; !pieces.empty(); name.remove_prefix(1)) {
     const Piece& piece = pieces.front();
-    if (piece.repeats && fits(name, pieces.subspan(1))) return true;
+    if (piece.repeats && is_spelt(name, pieces.subspan(1))) return true;
     if (name.empty() || !piece.bytes[static_cast<unsigned char>(name.front())]) return false;
     if (!piece.repeats) pieces = pieces.subspan(1);
   }
   return name.empty();
 }
-
-}  // namespace
 
 ByteSet bytes_in(std::string_view alphabet) {
   ByteSet bytes;
@@ -30,7 +25,5 @@ Spelling glob_spelling(std::string_view glob, const ByteSet& wild) {
   for (const char& each : glob) spelling.push_back(each == '*' ? Piece{wild, true} : Piece{bytes_in({&each, 1})});
   return spelling;
 }
-
-bool is_spelt(std::string_view name, const Spelling& spelling) { return fits(name, spelling); }
 
 }  // namespace rdmacg::policy

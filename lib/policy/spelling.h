@@ -2,6 +2,7 @@
 #pragma once
 
 #include <bitset>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -24,6 +25,6 @@ ByteSet bytes_but(std::string_view alphabet);
 // `*` stands for any run of `wild`.
 Spelling glob_spelling(std::string_view glob, const ByteSet& wild = bytes_but(""));
 
-bool is_spelt(std::string_view name, const Spelling& spelling);
+bool is_spelt(std::string_view name, std::span<const Piece> pieces);
 
 }  // namespace rdmacg::policy

@@ -120,10 +120,9 @@ Warnings job_warnings(const Rule& rule) {
   Warnings found;
   const std::vector<std::string> usual{"user", "account", "partition", "qos", "array", "gpus", "het", "cluster"};
   for (const auto& [key, globs] : rule.match) {
-    if (const std::string hint = suggestion(key, usual);
-        key.size() > 4 && std::ranges::count(usual, key) == 0 && contains(hint, "did you mean")) {
-      found.push_back(fmt::format("the Slurm plugin sets no label \"{}\"{}", key, hint));
-    }
+    if (const std::string* meant = closest_word(key, usual);
+        key.size() > 4 && meant != nullptr && std::ranges::count(usual, key) == 0)
+      found.push_back(fmt::format("the Slurm plugin sets no label \"{}\"{}", key, did_you_mean(*meant)));
     for (const std::string& glob : globs) {
       if (key == "user" && parse_number<Count>(glob)) {
         found.push_back(fmt::format("the label user is a name, and {} looks like a uid", glob));
@@ -157,6 +156,25 @@ Warnings reserve_warnings(const DeviceRule& entry) {
     if (evaluate(*reserve, resource, {{}, [&](Resource /*table*/) { return size; }}) <= size / 2) continue;
     found.push_back(fmt::format("{}: the reserve of {} is over half its table; a reserve is what jobs must leave free",
                                 entry.source, key_of(resource)));
+  }
+  return found;
+}
+
+Warnings capacity_warnings(const Rule& rule, const std::vector<DeviceRule>& devices) {
+  Warnings found;
+  for (const Resource resource : kResources) {
+    const std::optional<Limit>& limit = rule.limits[resource];
+    if (!limit || limit->kind != Limit::Kind::count) continue;
+    const auto smaller = std::ranges::find_if(devices, [&](const DeviceRule& entry) {
+      const std::optional<Count>& capacity = entry.capacity[resource];
+      const std::string& narrower = glob_matches(rule.device, entry.device) ? entry.device : rule.device;
+      return capacity && *capacity < limit->value && glob_matches(entry.device, narrower) &&
+             merge_for(devices, narrower).capacity[resource] == capacity;
+    });
+    if (smaller == devices.end()) continue;
+    found.push_back(fmt::format("{} {} is above the capacity of {} for device \"{}\", so it stops nothing there",
+                                key_of(resource), limit->value, smaller->capacity[resource].value_or(0),
+                                smaller->device));
   }
   return found;
 }
@@ -208,6 +226,7 @@ Warnings limit_warnings(const Rule& rule, const Policy& earlier) {
 
 Warnings warnings(const Policy& policy) {
   const std::vector<const Rule*> rules = policy.rules();
+  const std::vector<DeviceRule> devices = policy.devices();
   const Mode top_level = policy.mode();
   const auto backstops = low_backstops(rules);
   Warnings found;
@@ -218,11 +237,11 @@ Warnings warnings(const Policy& policy) {
     add(pattern_warnings(*rule));
     add(size_warnings(*rule));
     add(job_warnings(*rule));
+    add(capacity_warnings(*rule, devices));
     add(no_effect_warnings(*rule, top_level));
     if (const auto low = backstops.find(rule); low != backstops.end()) add(low->second);
   }
-  for (const DeviceRule& entry : policy.devices())
-    std::ranges::move(reserve_warnings(entry), std::back_inserter(found));
+  for (const DeviceRule& entry : devices) std::ranges::move(reserve_warnings(entry), std::back_inserter(found));
   const File* last = nullptr;
   for (const File& file : policy.files) last = file.meter ? &file : last;
   for (const File& file : policy.files) {

@@ -20,8 +20,6 @@ inline constexpr const char* kDenyFlag = "deny-on-loss";
 // last.
 inline constexpr const char* kKernelMeterFlag = "kernel-meter";
 inline constexpr const char* kDenyRunsFlag = "deny-runs-on-loss";
-// In the error for a client of the control socket that is turned away.
-inline constexpr const char* kTooManyConnections = "connections to rdmacgd, the most that it takes";
 // Exists from `rdmactl disable` to `rdmactl enable`, here and in the state folder. Meanwhile, a flag that denies
 // waits under its name with this ending.
 inline constexpr const char* kDisabledFlag = "disabled";

@@ -47,6 +47,7 @@ add_test(NAME shim COMMAND shim-tests)
 # Apart, because a sanitized shim cannot be preloaded into the shell that these run.
 add_executable(cli-tests cli_test.cpp policy_input_test.cpp slurm_stages_test.cpp)
 target_link_libraries(cli-tests PRIVATE rdmacg_test_support GTest::gmock_main)
+target_compile_definitions(cli-tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(cli-tests PRIVATE -O0)
 add_dependencies(cli-tests rdmacg-shim rdmacgd rdmactl)
 add_test(NAME cli COMMAND cli-tests)

@@ -86,6 +86,21 @@ TEST_F(Fleet, AJobOnManyNodesIsOneJob) {
   EXPECT_EQ(Json::parse(succeed("rdmactl devices --json -w 'n[1-3]'"))["nodes"].size(), 3);
 }
 
+TEST_F(Fleet, AListSaysThatItIsCutAlsoIfTheRecordsThatWereSentAreOfOneJob) {
+  nodes_.at(1).stop();
+  const std::string file = nodes_.at(1).state_dir() + "/history.db";
+  succeed(fmt::format("rm {}*", file));
+  // Job 3 was requeued.
+  write_version1_history(file, 3, [](std::int64_t number) {
+    model::Finished record = finished_job(number == 1 ? 1 : 3);
+    record.id = number;
+    return record;
+  });
+  nodes_.at(1).start();
+  EXPECT_EQ(answer("history --last 1 -w n1")["truncated"], true);
+  EXPECT_EQ(answer("history --last 3 -w n1")["truncated"], false);
+}
+
 TEST_F(Fleet, AHungNodeAndOneThatIsDownAreNamedAndTheRestAnswer) {
   nodes_.at(3).signal(SIGSTOP);
   for (const auto& [command, answer] :

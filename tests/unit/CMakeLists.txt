@@ -4,9 +4,9 @@ file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
 list(REMOVE_ITEM sources lease_race_test.cpp)
 add_executable(unit-tests ${sources} ${PROJECT_SOURCE_DIR}/lib/shim/command.cpp)
 target_compile_definitions(unit-tests PRIVATE EXAMPLES_DIR="${PROJECT_SOURCE_DIR}/config/examples"
-                                              DAEMON_DIR="${PROJECT_SOURCE_DIR}/daemon" SANITIZERS="${RDMACG_SANITIZE}")
+                                              SOURCE_DIR="${PROJECT_SOURCE_DIR}" SANITIZERS="${RDMACG_SANITIZE}")
 target_compile_options(unit-tests PRIVATE -O0)
-target_link_libraries(unit-tests PRIVATE rdmacg_daemon rdmacg_test_history rdmacg_test_support rapidcheck GTest::gmock_main)
+target_link_libraries(unit-tests PRIVATE rdmacg_cli rdmacg_daemon rdmacg_test_history rdmacg_test_support rapidcheck GTest::gmock_main)
 add_test(NAME unit COMMAND unit-tests --gtest_brief=1)
 
 # On its own, so that ThreadSanitizer has little to build.

@@ -1,16 +1,16 @@
-#include "policy/fit.h"
+#include "cli/records/fit.h"
 
 #include <gmock/gmock.h>
 
 #include "property.h"
 
-namespace rdmacg::policy {
+namespace rdmacg::cli {
 namespace {
 
 using testing::ElementsAre;
 
 Count allowed_by(const Fit& fit, const Observation& job) {
-  return evaluate(fit.limit, Resource::qp, {[&] { return job.cpus; }, {}, job.gpus}).value_or(kMaxCount);
+  return policy::evaluate(fit.limit, Resource::qp, {[&] { return job.cpus; }, {}, job.gpus}).value_or(kMaxCount);
 }
 
 TEST(Fit, ASmallCountGetsTheFloor) { EXPECT_EQ(fit_limit({{3}, {2}}, 95, 25).limit.value, kLeastSuggested); }
@@ -19,7 +19,7 @@ TEST(Fit, FollowsGpusWhereCpusSayNothing) {
   std::vector<Observation> jobs;
   for (const Count gpus : {1, 1, 2, 2, 4, 4, 8, 8}) jobs.push_back({1000 * gpus, 32, gpus});
   const Fit fit = fit_limit(jobs, 95, 25);
-  EXPECT_EQ(fit.limit.kind, Limit::Kind::per_gpu);
+  EXPECT_EQ(fit.limit.kind, policy::Limit::Kind::per_gpu);
   EXPECT_EQ(fit.limit.value, 1250);
 }
 
@@ -72,4 +72,4 @@ TEST(Fit, PassesEveryHonestJobAndOneTwiceAsWideAndStopsALeak) {
 }
 
 }  // namespace
-}  // namespace rdmacg::policy
+}  // namespace rdmacg::cli

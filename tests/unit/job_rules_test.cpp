@@ -1,10 +1,9 @@
 // Labels, requests and limits that scale, from the text of a policy to the limit of a job.
 #include <gmock/gmock.h>
 
-#include "base/clock.h"
+#include "cli/records/replay.h"
 #include "policy/labels.h"
 #include "policy/reader.h"
-#include "policy/replay.h"
 #include "policy/warnings.h"
 #include "policy/writer.h"
 
@@ -22,7 +21,7 @@ std::optional<Count> limit_of(model::Labels labels, Count cpus, const std::strin
   const Policy policy{{parse_file(kSite, "p.json").value()}};
   model::GroupReport job{.path = "/job", .labels = std::move(labels), .request = request, .cpus = cpus};
   job.devices["mlx5_0"][resource] = model::Usage{.peak = 1'000'000};
-  const auto excess = Replay(policy, [](const std::string&, Resource) { return std::nullopt; }).excess_of(job);
+  const auto excess = cli::Replay(policy, [](const std::string&, Resource) { return std::nullopt; }).excess_of(job);
   return excess ? std::optional(excess->limit) : std::nullopt;
 }
 
@@ -97,17 +96,6 @@ TEST(Labels, HaveLimits) {
   EXPECT_FALSE(checked({.labels = {{"account", std::string(kMaxLabelBytes + 1, 'x')}}}));
   EXPECT_FALSE(checked({.labels = {{"a b", "x"}}}));
   EXPECT_FALSE(checked({.labels = {{"gpus", "-1"}}}));
-}
-
-TEST(Moments, AreSpansOrTimes) {
-  using namespace std::chrono_literals;
-  const WallTime now = parse_time("2026-03-08T12:00:00.000Z").value_or(WallTime());
-  EXPECT_EQ(parse_moment("7d", now), now - 168h);
-  EXPECT_EQ(parse_moment("90 Min", now), now - 90min);
-  EXPECT_EQ(parse_moment("2026-03-08T11:00Z", now), now - 1h);
-  EXPECT_EQ(parse_time("2026-03-08T17:30:00.000+05:30"), now);
-  for (const char* text : {"", "7", "-1d", "2026-02-30", "99999999999999999999d"})
-    EXPECT_FALSE(parse_moment(text, now)) << text;
 }
 
 }  // namespace

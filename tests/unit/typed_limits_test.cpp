@@ -1,10 +1,10 @@
-#include "policy/typed_limits.h"
+#include "cli/limits/typed_limits.h"
 
 #include <gtest/gtest.h>
 
 #include "base/text.h"
 
-namespace rdmacg::policy {
+namespace rdmacg::cli {
 namespace {
 
 using Readings = std::vector<std::pair<std::vector<std::string>, std::string>>;
@@ -12,8 +12,9 @@ using Readings = std::vector<std::pair<std::vector<std::string>, std::string>>;
 void expect_readings(const Readings& cases) {
   for (const auto& [arguments, expected] : cases) {
     const auto typed = parse_typed_limits(arguments);
-    EXPECT_EQ(typed ? typed->device.value_or("-") + " " + join(to_assignments(typed->limits), " ") : typed.error(),
-              expected)
+    EXPECT_EQ(
+        typed ? typed->device.value_or("-") + " " + join(policy::to_assignments(typed->limits), " ") : typed.error(),
+        expected)
         << join(arguments, "|");
   }
 }
@@ -57,4 +58,4 @@ TEST(TypedLimits, WhatIsUnclearIsRefused) {
 }
 
 }  // namespace
-}  // namespace rdmacg::policy
+}  // namespace rdmacg::cli

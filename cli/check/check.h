@@ -1,0 +1,12 @@
+#pragma once
+
+#include "policy/policy.h"
+
+namespace rdmacg::cli {
+
+// Of likely mistakes in the policy that was read from `path`, and in the folder of its drop-ins.
+std::vector<std::string> policy_warnings(const std::string& path, const policy::Policy& policy);
+// The same, which it also prints on stderr.
+std::vector<std::string> print_warnings(const std::string& path, const policy::Policy& policy);
+
+}  // namespace rdmacg::cli

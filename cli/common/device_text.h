@@ -1,0 +1,21 @@
+// The words for a table and its holders, which devices, why, top and doctor share.
+#pragma once
+
+#include "model/device_use.h"
+
+namespace rdmacg::cli {
+
+// Negative if the table has no known size.
+double fullness(const model::TableUse& use);
+Resource fullest_table(const model::DeviceUse& device);
+// Rounded down, so that only what is full shows 100%. A negative share is "-".
+std::string percent_text(double share);
+
+// "rxe0 has at least 41 of 1000 qp in use (4%)"
+std::string table_text(const std::string& device, Resource resource, const model::TableUse& use);
+// "30 by job 17 in /x of user alice, most of it in solver[4711]"
+std::string holder_text(Resource resource, const model::Holder& holder);
+// "11 by the kernel (ib_core 1, nvme_rdma 10)"
+std::string kernel_text(Resource resource, const model::TableUse& use);
+
+}  // namespace rdmacg::cli

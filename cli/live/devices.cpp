@@ -1,0 +1,141 @@
+#include <set>
+
+#include "cli/common/client.h"
+#include "cli/common/device_text.h"
+#include "cli/common/layout.h"
+#include "cli/common/output.h"
+#include "cli/common/table.h"
+#include "cli/records/sources.h"
+#include "policy/writer.h"
+
+namespace rdmacg::cli {
+namespace {
+
+std::string short_name(const model::Holder& holder) {
+  if (!holder.identity) return "another user";
+  const model::Holder::Identity& who = *holder.identity;
+  return fmt::format(
+      "{} ({}{})",
+      who.job.empty() ? who.cgroup.substr(who.cgroup.rfind('/') + (who.cgroup == "/" ? 0 : 1)) : "job " + who.job,
+      user_name(who.uid), who.metered ? "" : ", no shim");
+}
+
+void print_devices(const std::vector<model::DeviceUse>& devices) {
+  using enum Table::Style;
+  constexpr std::size_t kShownHolders = 3;
+  Table table({{"DEVICE"},
+               {"TABLE"},
+               {"USED", number},
+               {"KERNEL", number},
+               {"CAPACITY", number},
+               {"FULL", number},
+               {"RESERVE", number},
+               {"LARGEST HOLDERS"}});
+  std::set<std::string> notes;
+  for (const model::DeviceUse& device : devices) {
+    for (const Resource resource : kResources) {
+      const model::TableUse& use = device.tables[resource];
+      if (resource == Resource::hca_object || (use.used == 0 && !use.size())) continue;
+      std::vector<std::string> holders;
+      for (const model::Holder& holder : device.holders[resource]) {
+        if (holders.size() < kShownHolders)
+          holders.push_back(fmt::format("{} {}", amount_text(resource, holder.count), short_name(holder)));
+      }
+      for (const auto& [module, count] : use.kernel_clients) {
+        if (module != "ib_core") holders.push_back(fmt::format("{} [{}]", count, module));
+      }
+      table.add_tall({{device.name},
+                      {key_of(resource)},
+                      {amount_text(resource, use.used) + (use.is_lower_bound ? "+" : "")},
+                      {amount_text(resource, use.kernel)},
+                      {amount_text(resource, use.capacity)},
+                      {percent_text(fullness(use))},
+                      {amount_text(resource, use.reserve)},
+                      holders});
+      if (use.is_lower_bound)
+        notes.insert("+ is a lower bound: processes without the shim may hold more. See rdmactl audit.");
+      if (use.ceiling) {
+        notes.insert(fmt::format(
+            "{} has refused {} at {}, so FULL is of that. If it is the real size, put this in the policy: {}",
+            device.name, key_of(resource), *use.ceiling, policy::capacity_line(device.name, resource, *use.ceiling)));
+      }
+    }
+  }
+  table.print();
+  for (const std::string& note : notes) print_line(note);
+}
+
+// One row for each device, with its fullest table. The fullest comes first.
+void print_fullest(const std::vector<NodeState>& nodes, bool shows_all) {
+  constexpr std::size_t kShownDevices = 40;
+  using enum Table::Style;
+  std::multimap<double, std::vector<std::string>, std::greater<>> rows;
+  for (const NodeState& node : nodes) {
+    for (const model::DeviceUse& device : node.devices) {
+      const Resource resource = fullest_table(device);
+      const model::TableUse& use = device.tables[resource];
+      const auto& holders = device.holders[resource];
+      rows.insert(
+          {fullness(use),
+           {node.host, device.name, key_of(resource), amount_text(resource, use.used) + (use.is_lower_bound ? "+" : ""),
+            percent_text(fullness(use)), local_time(node.time).substr(5, 11),
+            holders.empty() ? "-" : shortened(short_name(holders.front()), line_width() / 3)}});
+    }
+  }
+  Table table(
+      {{"NODE", name}, {"DEVICE"}, {"TABLE"}, {"USED", number}, {"FULL", number}, {"AS OF"}, {"LARGEST HOLDER"}});
+  std::size_t shown = 0;
+  for (auto row = rows.begin(); row != rows.end() && (shows_all || shown < kShownDevices); ++row, ++shown)
+    table.add(row->second);
+  rows.empty() ? print_line("No node has told of an RDMA device.") : table.print();
+  if (shown < rows.size())
+    print_line(fmt::format("These are the fullest {} of {} devices; --all shows them all.", shown, rows.size()));
+  std::vector<std::string> disabled;
+  for (const NodeState& node : nodes) {
+    if (node.is_disabled) disabled.push_back(node.host);
+  }
+  if (!disabled.empty()) print_folded("", fmt::format("Limits are disabled on {}.", node_list(disabled)));
+}
+
+Json fleet_json(const std::vector<NodeState>& nodes) {
+  Json list = Json::array();
+  for (const NodeState& node : nodes) {
+    for (const model::DeviceUse& device : node.devices) {
+      list.emplace_back(device).update(
+          {{"host", node.host}, {"time", format_time(node.time)}, {"disabled", node.is_disabled}});
+    }
+  }
+  return {{"devices", list}};
+}
+
+void show_own_devices(const Filter& filter, bool as_json) {
+  Json reply = call("ListDevices");
+  const std::vector<model::DeviceUse> uses = device_uses(reply, filter);
+  if (!as_json) return uses.empty() ? print_line("There is no RDMA device.") : print_devices(uses);
+  reply["devices"] = uses;
+  print_json(reply);
+}
+
+}  // namespace
+
+int devices(CommandLine& line) {
+  Filter filter;
+  Sources sources;
+  bool shows_all = false;
+  add_device(line, filter);
+  add_sources(line, sources);
+  add_wide(line);
+  line.flag("-a,--all", shows_all, "Of many nodes, every device");
+  line.parse({"rdmactl devices --device 'mlx5_*'", "rdmactl devices -w 'node[1-500]'"});
+  if (!sources.is_fleet()) {
+    show_own_devices(filter, line.wants_json());
+    return 0;
+  }
+  std::vector<NodeState> nodes;
+  const Coverage coverage = read_records(sources, {.filter = filter, .with_devices = true},
+                                         {.node = [&](NodeState& node) { nodes.push_back(std::move(node)); }});
+  line.wants_json() ? print_json(coverage.added_to(fleet_json(nodes))) : print_fullest(nodes, shows_all);
+  return coverage.report_gaps();
+}
+
+}  // namespace rdmacg::cli

@@ -1,0 +1,155 @@
+#include "cli/live/status.h"
+
+#include <set>
+
+#include "cli/common/client.h"
+#include "cli/common/groups.h"
+#include "cli/common/layout.h"
+#include "cli/common/output.h"
+#include "cli/common/queries.h"
+#include "cli/common/table.h"
+#include "cli/live/main_groups.h"
+#include "host/cgroups.h"
+#include "host/devices.h"
+
+namespace rdmacg::cli {
+namespace {
+
+// An ancestor's tighter limit is in parentheses, an rdma.max in brackets, and one that only observes has a question
+// mark.
+std::string limit_text(Resource resource, const model::Usage& usage) {
+  std::vector<std::string> parts;
+  if (usage.limit) parts.push_back(amount_text(resource, usage.limit));
+  if (usage.kernel_limit && usage.kernel_limit != usage.limit)
+    parts.push_back(fmt::format("[{}]", *usage.kernel_limit));
+  if (usage.effective_limit != tighter(usage.limit, usage.kernel_limit))
+    parts.push_back(fmt::format("({})", amount_text(resource, usage.effective_limit)));
+  if (usage.observed_limit) parts.push_back(amount_text(resource, usage.observed_limit) + "?");
+  return parts.empty() ? "-" : join(parts, " ");
+}
+
+std::string refused_text(const model::Usage& usage) {
+  return std::to_string(usage.refused) + (usage.would_refuse == 0 ? "" : fmt::format(" {}?", usage.would_refuse));
+}
+
+bool is_selected(const model::GroupReport& group, const Filter& filter) {
+  // A cgroup that only holds others counts other users' objects too.
+  const bool is_shared = group.overlaps && group.job.empty() && group.preset.empty();
+  return (!filter.uid || (group.uid == filter.uid && !is_shared)) && (!filter.since || group.started >= filter.since);
+}
+
+struct Rows {
+  std::vector<Table::Row> shown;  // without the cgroup's name
+  Count zeros = 0;                // left out
+};
+
+// A cgroup that only holds others gets its total, and not every kind again.
+Rows rows_of(const model::GroupReport& group, const Filter& filter, bool shows_all, bool is_detailed, bool is_target) {
+  Rows rows;
+  each_usage(group, [&](const std::string& device, Resource resource, const model::Usage& usage) {
+    if (!filter.takes_device(device)) return;
+    const Count objects = group.devices.at(device)[Resource::hca_object].value_or(model::Usage()).current;
+    const bool is_refused = usage.refused != 0 || usage.would_refuse != 0;
+    const bool is_sum = resource == Resource::hca_object || (resource == Resource::hca_handle && objects != 0);
+    const bool tells_more = is_detailed ? !is_sum || is_refused || shows_all : resource == Resource::hca_object;
+    if (!usage.has_own_limit() && !(tells_more && (usage.peak != 0 || is_refused))) return;
+    if (usage.current == 0 && !is_refused && !shows_all && !is_target) return void(++rows.zeros);
+    rows.shown.push_back({"", device, key_of(resource), amount_text(resource, usage.current),
+                          limit_text(resource, usage), amount_text(resource, usage.peak), refused_text(usage)});
+  });
+  return rows;
+}
+
+void print_tree(const std::vector<model::GroupReport>& groups, const Filter& filter, bool shows_all) {
+  using enum Table::Style;
+  Table table({{"CGROUP", name},
+               {"DEVICE"},
+               {"RESOURCE"},
+               {"USE", number},
+               {"LIMIT", number},
+               {"PEAK", number},
+               {"REFUSED", number}});
+  const MainGroups main_groups(groups);
+  std::map<std::string, std::size_t, std::less<>> depths;  // of those that are shown
+  std::set<std::string_view> listed;
+  Count zeros = 0;
+  for (const model::GroupReport& group : groups) {
+    const std::string& path = group.path;
+    const bool is_target = filter.has_target() && !listed.contains(host::parent_path(path));
+    listed.insert(path);
+    const bool is_detailed = main_groups.contains(path) || (is_target && !group.job.empty());
+    // The steps of a job, and the cgroups inside a container, are part of it.
+    if (!is_selected(group, filter) || (!is_detailed && !is_target && !shows_all && main_groups.is_part(group)))
+      continue;
+    Rows rows = rows_of(group, filter, shows_all, is_detailed, is_target);
+    zeros += rows.zeros;
+    if (rows.shown.empty() && !is_target && !shows_all) continue;
+    if (rows.shown.empty()) rows.shown.push_back({""});
+    const auto parent = path == "/" ? depths.end() : depths.find(host::parent_path(path));
+    const std::size_t depth = depths[path] = parent == depths.end() ? 0 : parent->second + 1;
+    const bool has_alias = group.kind == model::GroupKind::job && !group.job.alias.empty();
+    rows.shown[0][0] = std::string(depth, ' ') + (depth == 0 ? path : path.substr(path.rfind('/') + 1)) +
+                       (has_alias ? " (" + group.job.alias + ")" : "");
+    for (Table::Row& row : rows.shown) table.add(std::move(row));
+  }
+  depths.empty() ? print_line(filter.parameters().empty() ? "No cgroup holds anything now."
+                                                          : "No cgroup that was asked for holds anything now.")
+                 : table.print();
+  if (zeros != 0)
+    print_line(fmt::format("Left out: {} with no use and no refusal; --all shows every row.", counted(zeros, "row")));
+}
+
+}  // namespace
+
+Json status_json(const Filter& filter) {
+  Json reply = call("Status", filter.target_parameters());
+  if (!filter.uid && !filter.since && !filter.device) return reply;
+  std::erase_if(reply.at("cgroups").get_ref<Json::array_t&>(),
+                [&](const Json& group) { return !is_selected(model::parse_group(to_text(group)), filter); });
+  std::erase_if(reply.at("devices").get_ref<Json::array_t&>(),
+                [&](const Json& device) { return !filter.takes_device(text_field(device, "name")); });
+  for (Json& group : reply.at("cgroups")) {
+    std::erase_if(group.at("devices").get_ref<Json::object_t&>(),
+                  [&](const auto& entry) { return !filter.takes_device(entry.first); });
+  }
+  return reply;
+}
+
+int status(CommandLine& line) {
+  Filter filter;
+  bool shows_peaks = false;
+  bool shows_all = false;
+  add_target(line, filter);
+  add_filters(line, filter);
+  add_wide(line);
+  line.flag("--peaks", shows_peaks, "Only a line of peaks for each device");
+  line.flag("-a,--all", shows_all, "Also rows of zeros, sums, and the steps of jobs");
+  line.parse({"rdmactl status", "rdmactl status /user.slice --json", "rdmactl status --job 1234 --peaks"});
+  if (line.wants_json()) {
+    print_json(status_json(filter));
+    return 0;
+  }
+
+  auto [groups, node] = live_groups(filter);
+  if (shows_peaks && !groups.empty()) {
+    filter.drop_other_devices(groups.front());
+    print_peaks(groups.front(), stdout);
+    return 0;
+  }
+  const auto is_asked_for = [&](const std::string& device) { return filter.takes_device(device); };
+  if (filter.device && std::ranges::none_of(host::device_names(), is_asked_for))
+    throw Error("no device matches " + *filter.device);
+  if (node.is_disabled) print_line("Limits are disabled: nothing is refused until rdmactl enable.");
+  if (groups.empty()) {
+    print_folded("", fmt::format("No cgroup has a limit or has used RDMA.{}",
+                                 node.has_kernel_meter ? "" : " To meter a program: rdmactl run -- COMMAND"));
+    return 0;
+  }
+  print_tree(groups, filter, shows_all);
+  if (const std::string problem = node.has_kernel_meter ? "" : describe_daemon().meter_problem; !problem.empty())
+    complain("these figures and limits cover only processes with the shim; the kernel meter is not running: " +
+             problem);
+  return 0;
+}
+
+}  // namespace rdmacg::cli

@@ -1,0 +1,129 @@
+#include "cli/why/explained_event.h"
+
+#include <fmt/format.h>
+
+#include "cli/common/client.h"
+#include "cli/common/device_text.h"
+#include "cli/common/output.h"
+#include "cli/common/queries.h"
+#include "cli/records/timeline.h"
+
+namespace rdmacg::cli {
+namespace {
+
+// What ran out, if anything did.
+std::optional<Resource> scarce_resource(const model::Event& event) {
+  if (event.table) return event.table->first;
+  if (!event.breach || event.cause == model::Cause::process_limit) return std::nullopt;
+  return event.cause == model::Cause::memlock ? Resource::mr_mem : event.breach->key.value_or(event.resource);
+}
+
+// Known only while the job runs.
+std::optional<Count> bound_on_request(const model::Event& event) {
+  if (event.job.empty() || !event.breach || !event.breach->origin) return std::nullopt;
+  try {
+    const Json reply = call("Explain", {{"cgroup", event.breach->cgroup.value_or(event.cgroup)}});
+    for (const Json& group : reply.at("cgroups")) {
+      for (const Json& limit : group.at("job") == event.job.label() ? group.at("limits") : Json::array()) {
+        if (limit.at("kind") == "may_request" && limit.at("device") == event.device &&
+            limit.at("resource") == key_of(event.resource)) {
+          return limit.at("value").get<Count>();
+        }
+      }
+    }
+  } catch (const DaemonError&) {
+    return std::nullopt;
+  }
+  return std::nullopt;
+}
+
+// What the event says that the group held. A holder is one user's part of a job or cgroup.
+std::optional<Count> held_by(const model::GroupReport& group, const model::Event& event) {
+  if (event.breach && event.breach->cgroup == group.path) return event.breach->held;
+  std::optional<Count> held;
+  for (const model::Holder& holder : event.holders.value_or(std::vector<model::Holder>())) {
+    if (holder.identity && holder.identity->cgroup == group.path) held = held.value_or(0) + holder.count;
+  }
+  return held;
+}
+
+std::vector<std::string> holder_lines(const model::Event& event) {
+  const Resource resource = event.table ? event.table->first : event.resource;
+  std::vector<std::string> lines;
+  Count named = 0;
+  for (const model::Holder& holder : event.holders.value_or(std::vector<model::Holder>())) {
+    named += holder.count;
+    lines.push_back(holder_text(resource, holder));
+  }
+  if (event.cause == model::Cause::limit && event.holders && event.breach && lines.size() < model::kListedHolders &&
+      named < event.breach->held) {
+    lines.push_back(amount_text(resource, event.breach->held - named) +
+                    " by processes that rdmacg looked for too late to name, such as one that ended at its refusal");
+  }
+  if (event.table && event.table->second.kernel != 0) lines.push_back(kernel_text(resource, event.table->second));
+  return lines;
+}
+
+std::string request_text(const model::Event& event) {
+  std::string text = event.verb;
+  for (const auto& [name, value] : event.request) {
+    std::visit([&, &name = name](const auto& each) { text += fmt::format(" {}={}", name, each); }, value);
+  }
+  return fmt::format("{}, errno {}{}", text, event.error.value_or(0),
+                     event.driver.empty() ? "" : ", driver " + event.driver);
+}
+
+// A terminal would break a long line in the middle of a word. A ticket's text is better left whole.
+void print_prose(std::string_view first, std::string_view text) {
+  isatty(STDOUT_FILENO) != 0 ? print_folded(first, text, 4) : print_line(fmt::format("{}{}", first, text));
+}
+
+}  // namespace
+
+ExplainedEvent explain_here(model::Event event, bool has_kernel_meter) {
+  ExplainedEvent explained{std::move(event)};
+  const model::Event& of = explained.event;
+  const std::optional<Resource> resource = scarce_resource(of);
+  const std::optional<Lifetime> own = resource ? lifetime_at(of.job.label(), of.cgroup, of.time) : std::nullopt;
+  explained.explanation = explain(of, {has_kernel_meter, own && own->ended, bound_on_request(of)});
+  if (!resource || of.cause == model::Cause::error) return explained;
+
+  std::vector<std::optional<Lifetime>> lifetimes{own};
+  if (const auto who = of.holders && !of.holders->empty() ? of.holders->front().identity : std::nullopt) {
+    if (!own || who->cgroup != own->group.path) lifetimes.push_back(lifetime_at(who->job, who->cgroup, of.time));
+  }
+  for (const std::optional<Lifetime>& lifetime : lifetimes) {
+    if (auto line = lifetime ? growth_line(*lifetime, of.device, *resource, of.time, held_by(lifetime->group, of))
+                             : std::nullopt)
+      explained.growth.push_back(std::move(*line));
+  }
+  return explained;
+}
+
+void print_explained(const ExplainedEvent& explained) {
+  const model::Event& event = explained.event;
+  print_line(fmt::format("{} {}{}[{}] in {}{}", local_time(event.last_time), event.host.empty() ? "" : event.host + " ",
+                         event.command, event.pid, event.job.empty() ? "" : "job " + event.job.shown() + ", ",
+                         event.cgroup));
+  print_line(fmt::format("  {}{}", event.message, event.total > 1 ? fmt::format(" ({} times)", event.total) : ""));
+  print_prose("  ", explained.explanation.cause);
+  if (!event.verb.empty()) print_line("  Request: " + request_text(event));
+  if (event.table) print_line("  Device: " + table_text(event.device, event.table->first, event.table->second));
+  for (const std::string& holder : holder_lines(event)) print_prose("  Held: ", holder);
+  for (const std::string& line : explained.growth) print_prose("  ", line);
+  for (const std::string& line : event.kernel_log) print_line("  Kernel log: " + line);
+  if (!event.kernel_log.empty())
+    print_line("  The kernel logged that within a second, possibly about another process.");
+  if (!explained.explanation.advice.empty()) print_line("  What to change:");
+  for (const std::string& line : explained.explanation.advice) print_prose("  - ", line);
+}
+
+Json json_of(const ExplainedEvent& explained) {
+  Json json = explained.event;
+  json.update({{"explanation", explained.explanation.cause},
+               {"advice", explained.explanation.advice},
+               {"growth", explained.growth}});
+  return json;
+}
+
+}  // namespace rdmacg::cli

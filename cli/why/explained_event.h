@@ -1,0 +1,22 @@
+// An event with its explanation, and how that is shown.
+#pragma once
+
+#include "base/json.h"
+#include "cli/why/explanation.h"
+
+namespace rdmacg::cli {
+
+struct ExplainedEvent {
+  model::Event event;
+  Explanation explanation;
+  std::vector<std::string> growth;  // of those whose use rose as with a leak
+};
+
+// For an event of this node, whose daemon can tell more about its job and the largest holder.
+ExplainedEvent explain_here(model::Event event, bool has_kernel_meter);
+
+// With all that a ticket needs.
+void print_explained(const ExplainedEvent& explained);
+Json json_of(const ExplainedEvent& explained);
+
+}  // namespace rdmacg::cli

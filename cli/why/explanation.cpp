@@ -1,0 +1,284 @@
+#include "cli/why/explanation.h"
+
+#include "causes/findings.h"
+#include "cli/common/output.h"
+#include "cli/why/process_limits.h"
+#include "policy/writer.h"
+
+namespace rdmacg::cli {
+namespace {
+
+using model::Cause;
+using model::Event;
+
+// This many repeats is a program that retries for ever.
+constexpr Count kSpinning = 1000;
+
+std::vector<std::string> middleware_advice(Resource resource) {
+  switch (resource) {
+    case Resource::mr:
+      return {
+          "Bound the registration cache. UCX: UCX_RCACHE_MAX_REGIONS (in older releases UCX_IB_RCACHE_MAX_REGIONS). "
+          "libfabric: FI_MR_CACHE_MAX_COUNT."};
+    case Resource::mr_mem:
+      return {
+          "Bound the registration cache. UCX: UCX_RCACHE_MAX_SIZE (in older releases UCX_IB_RCACHE_MAX_SIZE). "
+          "libfabric: FI_MR_CACHE_MAX_SIZE."};
+    case Resource::qp:
+      return {"Use fewer queue pairs. UCX: UCX_TLS with ud or dc in place of rc. NCCL: NCCL_IB_QPS_PER_CONNECTION."};
+    case Resource::hca_handle:
+      return {"Open fewer devices. UCX: UCX_NET_DEVICES. NCCL: NCCL_IB_HCA."};
+    case Resource::hca_object:
+      return {"See which kind it holds most of: rdmactl ps, or rdmactl history once it has ended."};
+    default:
+      return {};
+  }
+}
+
+bool is_its_job(const std::string& group, const Event& event) {
+  const std::string name = group.substr(group.rfind('/') + 1);
+  return !event.job.empty() && (name == "job_" + event.job.id || name == event.job.label() || name == event.job.sluid);
+}
+
+// Nothing for a cgroup that has gone.
+void advise_set(Explanation& result, const Event& event, const Situation& situation, const std::string& group,
+                Resource key) {
+  if (situation.has_ended && (group == event.cgroup || (!event.job.empty() && contains(group, event.job.label()))))
+    return;
+  const bool is_job = is_its_job(group, event);
+  result.advice.push_back(fmt::format("For this {} now, as root{}: rdmactl set {} {}=N", is_job ? "job" : "cgroup",
+                                      event.host.empty() ? "" : " on " + event.host,
+                                      is_job ? "--job " + shell_word(event.job.label()) : shell_word(group),
+                                      key_of(key)));
+}
+
+std::string lasting_advice(Resource key, const model::LimitOrigin& origin, bool is_backstop) {
+  return fmt::format("For good: raise \"{}\" {}at {}, then rdmactl reload.", key_of(key),
+                     is_backstop ? "in the \"backstop\" " : "", origin.source);
+}
+
+Explanation reserved(const Event& event, const model::Breach& breach, const model::LimitOrigin& origin,
+                     const Situation& situation) {
+  Explanation result{
+      fmt::format("The device's reserve refused it. All processes together may hold {} {} ({}) on {}, and held {}. The "
+                  "rest is kept for "
+                  "storage and the system, by {}.",
+                  amount_text(event.resource, breach.limit), info_of(event.resource).plural, key_of(event.resource),
+                  event.device, amount_text(event.resource, breach.held), origin.source)};
+  result.advice.emplace_back(
+      "End the largest holder; root sees it in rdmactl devices. A lower limit for it frees nothing.");
+  if (!situation.has_ended) {
+    result.advice.push_back(
+        fmt::format("Only if storage can spare its reserve, as root: rdmactl set {} all=max --reserve",
+                    event.job.empty() ? shell_word(event.cgroup) : "--job " + shell_word(event.job.label())));
+  }
+  result.advice.emplace_back(R"(For a storage service, give it a rule with "may_use_reserve": true.)");
+  return result;
+}
+
+Explanation own_limit(const Event& event, const model::Breach& breach, const Situation& situation) {
+  using Kind = model::LimitOrigin::Kind;
+  if (breach.origin && breach.origin->kind == Kind::reserve) return reserved(event, breach, *breach.origin, situation);
+  const char* key = key_of(event.resource);
+  const std::string group = breach.cgroup.value_or(event.cgroup);
+  Explanation result;
+  result.cause =
+      fmt::format("{}. {} may hold {} {} ({}) on {}; it held {} and {} more {} wanted.",
+                  event.cause == Cause::observed ? "Nothing failed, but an observed rdmacg limit would have refused it"
+                                                 : "An rdmacg limit refused it",
+                  is_its_job(group, event) ? "Job " + event.job.shown()
+                  : group == event.cgroup  ? group
+                                           : "The ancestor " + group,
+                  amount_text(event.resource, breach.limit), info_of(event.resource).plural, key, event.device,
+                  amount_text(event.resource, breach.held), amount_text(event.resource, event.amount),
+                  event.amount == 1 || event.resource == Resource::mr_mem ? "was" : "were");
+  const auto& origin = breach.origin;
+  if (origin) {
+    result.cause += fmt::format(" The limit comes from {}{}.", origin->source,
+                                origin->kind == Kind::rule       ? ", the rule for " + origin->pattern
+                                : origin->kind == Kind::backstop ? ", the backstop for " + origin->pattern
+                                : origin->kind == Kind::request  ? ", as far as the policy allows that"
+                                                                 : "");
+  } else {
+    result.cause += " The limit had been changed when rdmacgd came to record this.";
+  }
+  if (event.cause == Cause::terminated) result.cause += " The process kept retrying, so terminate_after ended it.";
+
+  if (situation.may_request > breach.limit) {
+    result.advice.push_back(fmt::format("Ask for more when you submit the job: --rdma={}=N, up to {}.", key,
+                                        amount_text(event.resource, situation.may_request)));
+  } else if (origin && origin->kind == Kind::request) {
+    result.advice.emplace_back(fmt::format(
+        R"(A job gets no more than its rules give in "limits" or "may_request". Root can allow more {} in "may_request".)",
+        key));
+  }
+  if (origin && origin->kind == Kind::run) {
+    result.advice.push_back(fmt::format("Raise {} in the --limit of rdmactl run.", key));
+  } else if (event.cause != Cause::observed) {
+    advise_set(result, event, situation, group, event.resource);
+  }
+  if (origin && (origin->kind == Kind::rule || origin->kind == Kind::backstop)) {
+    result.advice.push_back(lasting_advice(event.resource, *origin, origin->kind == Kind::backstop));
+  }
+  if (event.resource == Resource::mr_mem && !situation.has_kernel_meter) {
+    result.advice.emplace_back(
+        "GPU memory that is registered through peermem counts here too. Give a GPU job no mr_mem limit.");
+  }
+  if (event.cause == Cause::limit && event.total >= kSpinning) {
+    result.advice.emplace_back("The program retries without end. A rule with terminate_after ends such a process.");
+  }
+  return result;
+}
+
+Explanation kernel_limit(const Event& event, const model::Breach& breach, const Situation& situation) {
+  const Resource key = breach.key.value_or(Resource::hca_object);
+  const std::string group = breach.cgroup.value_or(event.cgroup);
+  Explanation result{fmt::format(
+      "The kernel's rdma cgroup controller refused it. The rdma.max of {} allows {}={} on {}, and it held {}.", group,
+      key_of(key), breach.limit, event.device, breach.held)};
+  if (!breach.origin) {
+    result.advice.push_back(
+        fmt::format("rdmacg did not write it, so raise it where it was set, such as a container's rdma resources. For "
+                    "now, as root, write "
+                    "\"{} {}=N\" to that cgroup's rdma.max.",
+                    event.device, key_of(key)));
+    return result;
+  }
+  advise_set(result, event, situation, group, key);
+  if (breach.origin->kind != model::LimitOrigin::Kind::set)
+    result.advice.push_back(lasting_advice(key, *breach.origin, true));
+  return result;
+}
+
+Explanation memlock(const Event& event, const model::Breach& breach) {
+  return {
+      fmt::format(
+          "The process {} its limit on locked memory. RLIMIT_MEMLOCK (ulimit -l) is {}, it had {} pinned, and {}.",
+          event.amount == 0 ? "most likely reached" : "reached", format_bytes(breach.limit), format_bytes(breach.held),
+          event.amount == 0 ? "a queue's buffers are pinned too" : format_bytes(event.amount) + " more was wanted"),
+      raising_advice(kMemlock, event, breach.held + event.amount)};
+}
+
+// What helps against a table that others can fill.
+void advise_on_table(Explanation& result, const Event& event, const Situation& situation) {
+  const Resource table = event.table ? event.table->first : event.resource;
+  const auto holders = event.holders.value_or(std::vector<model::Holder>());
+  const auto* largest = holders.empty() || !holders.front().identity ? nullptr : &holders.front().identity.value();
+  if (largest != nullptr && !largest->metered) {
+    result.advice.push_back(fmt::format(
+        R"(End process {}. It has no shim, so no limit binds it; with "meter": "auto" in the policy, limits bind every process.)",
+        largest->pid));
+  } else {
+    result.advice.push_back(
+        fmt::format("{}. A limit frees nothing. To stop it from taking more, as root: rdmactl set {} {}=N",
+                    largest == nullptr ? "Have the largest holder ended (root sees it in rdmactl devices)"
+                                       : "End the largest holder",
+                    largest == nullptr ? "CGROUP" : shell_word(largest->cgroup), key_of(table)));
+  }
+  const model::TableUse use = event.table ? event.table->second : model::TableUse{};
+  if (use.used != 0 && policy::can_have_capacity(table) && !(use.capacity && model::is_full(use.used, *use.capacity))) {
+    result.advice.push_back(fmt::format("If {} refuses here again, give its real size in the policy: {}", event.device,
+                                        policy::capacity_line(event.device, table, use.used)));
+  }
+  if (info_of(table).has_table) {
+    result.advice.push_back(
+        fmt::format(R"(To prevent it, give each job a share in the policy: "limits": {{ "{}": "25%" }}.{})",
+                    key_of(table), situation.has_kernel_meter ? "" : " That binds only processes with the shim."));
+  }
+}
+
+std::string full_table_text(const Event& event) {
+  const model::Breach breach = event.breach.value_or(model::Breach());
+  const Resource table = event.table ? event.table->first : event.resource;
+  return fmt::format(
+      "The device's table is full. {} has room for {} {} ({}), and {} were taken.{}", event.device, breach.limit,
+      info_of(table).plural, key_of(table), breach.held,
+      event.driver == "mlx5" && table == Resource::mr ? " On mlx5, memory windows take entries of it too." : "");
+}
+
+Explanation meter_quota(const model::Breach& breach) {
+  return {
+      fmt::format("The kernel meter refused it. The processes of {} together had {} entries in one of its tables, "
+                  "which is their share. No limit of the policy was reached.",
+                  breach.cgroup.value_or("/"), breach.limit),
+      {"Open fewer device contexts, or hold fewer on-demand MRs and DEVX objects. The shares are in rdmacg-meter(7).",
+       "A share shrinks as the table fills. Root sees who else holds much in rdmactl ps."}};
+}
+
+Explanation shut_out(const model::Breach& breach) {
+  const std::string group = breach.cgroup.value_or("/");
+  return {fmt::format("The kernel meter refuses every RDMA command in {}. A process there changed a command after it "
+                      "had been checked, and so passed a limit. No ordinary program does that.",
+                      group),
+          {fmt::format("End the processes that rdmactl ps {} lists. That lifts it.", shell_word(group))}};
+}
+
+Explanation unknown(const Event& event) {
+  const int error = event.error.value_or(0);
+  Explanation result{fmt::format(
+      "The cause is unknown. The kernel or the driver gave {} (errno {}). No limit that rdmacg can see explains it.",
+      std::strerror(error), error)};
+  if (event.verb == "modify_qp" && error == EINVAL) {
+    result.advice.emplace_back(
+        "Check that the queue pair takes each step from RESET to INIT, RTR and RTS, and that attr_mask has "
+        "exactly the attributes of that step. ibv_modify_qp(3) lists them.");
+  }
+  if (event.table) result.cause += " The table has room by the driver's figure, though firmware can refuse early.";
+  result.advice.push_back(
+      fmt::format("Compare the request with ibv_devinfo -v -d {}, and give this text to whoever supports the program "
+                  "or the adapter.",
+                  shell_word(event.device)));
+  if (event.kernel_log.empty() && geteuid() != 0)
+    result.advice.emplace_back("The driver may have logged more: root sees that here, or in dmesg.");
+  return result;
+}
+
+// The words of the event's row, and what the row leaves to be worked out from its figures.
+Explanation rejected(const Event& event, const Situation& situation) {
+  const causes::Finding* finding = causes::finding_named(event.finding);
+  if (finding == nullptr && event.cause != Cause::device_full) return unknown(event);
+  Explanation result{finding == nullptr ? "" : finding->explanation};
+  if (result.cause.empty()) result.cause = full_table_text(event);
+  for (const char* line : finding == nullptr ? std::vector<const char*>() : finding->advice) {
+    result.advice.push_back(fmt::format(fmt::runtime(line), shell_word(event.device)));
+  }
+  if (event.error == EMFILE)
+    result.advice = raising_advice(kOpenFiles, event, event.breach.value_or(model::Breach()).limit + 1);
+  if (event.cause == Cause::device_full || (event.cause == Cause::device_refused && result.advice.empty())) {
+    advise_on_table(result, event, situation);
+  }
+  return result;
+}
+
+Explanation explain_cause(const Event& event, const Situation& situation) {
+  if (!event.breach) return rejected(event, situation);
+  switch (event.cause) {
+    case Cause::limit:
+    case Cause::terminated:
+    case Cause::observed:
+      return own_limit(event, *event.breach, situation);
+    case Cause::kernel_limit:
+      return kernel_limit(event, *event.breach, situation);
+    case Cause::memlock:
+      return memlock(event, *event.breach);
+    case Cause::meter_quota:
+      return meter_quota(*event.breach);
+    case Cause::shut_out:
+      return shut_out(*event.breach);
+    default:
+      return rejected(event, situation);
+  }
+}
+
+}  // namespace
+
+Explanation explain(const Event& event, const Situation& situation) {
+  Explanation result = explain_cause(event, situation);
+  if (!event.breach || event.cause == Cause::shut_out || event.cause == Cause::process_limit) return result;
+  if (event.cause == Cause::memlock && event.breach->held == 0) return result;  // no cache holds anything
+  std::ranges::move(middleware_advice(event.cause == Cause::memlock ? Resource::mr_mem : event.resource),
+                    std::back_inserter(result.advice));
+  return result;
+}
+
+}  // namespace rdmacg::cli
