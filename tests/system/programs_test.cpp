@@ -80,6 +80,22 @@ INSTANTIATE_TEST_SUITE_P(Programs, EachProgram,
                                               "ss -ltn | grep -q :18515"}),
                          name_of_pair);
 
+INSTANTIATE_TEST_SUITE_P(
+    SlowPrograms, EachProgram,
+    testing::Values(Pair{"ud_pingpong", "ibv_ud_pingpong -d rxe0 -g 1 -s 256 -n 20",
+                         "ibv_ud_pingpong -d rxe0 -g 1 -s 256 -n 20 192.0.2.1", "ss -ltn | grep -q :18515"},
+                    Pair{"ib_write_bw", "ib_write_bw -d rxe0 -x 1 -n 20 -s 1024 -q 4 -F -p 18516",
+                         "ib_write_bw -d rxe0 -x 1 -n 20 -s 1024 -q 4 -F -p 18516 192.0.2.1",
+                         "ss -ltn | grep -q :18516"},
+                    Pair{"rping", "rping -s -a 192.0.2.1 -C 3", "rping -c -a 192.0.2.1 -C 3",
+                         "rdma res show cm_id | grep -q LISTEN"},
+                    Pair{"ucx_perftest", "ucx_perftest",
+                         "ucx_perftest 192.0.2.1 -t am_lat -x rc_verbs -d rxe0:1 -D bcopy -n 20 -w 2",
+                         "ss -ltn | grep -q :13337"},
+                    Pair{"fi_pingpong", "fi_pingpong -p verbs -e msg -d rxe0 -I 5 -S 64",
+                         "fi_pingpong -p verbs -e msg -d rxe0 -I 5 -S 64 192.0.2.1", "ss -ltn | grep -q :47592"}),
+    name_of_pair);
+
 TEST_F(SlowPrograms, PyverbsIsCounted) {
   start();
   Subprocess script(metered("/test/job", {"/usr/bin/python3", program("pyverbs_objects.py")}));
