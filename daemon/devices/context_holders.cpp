@@ -1,14 +1,11 @@
 #include "daemon/devices/context_holders.h"
 
 #include <linux/kcmp.h>
-#include <rdma/ib_user_ioctl_cmds.h>
-#include <rdma/rdma_user_ioctl_cmds.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 
-#include <cstring>
-
 #include "daemon/devices/process_scan.h"
+#include "protocol/verbs_command.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -27,28 +24,13 @@ constexpr std::array kObjectTypes{
 std::optional<Count> count_handles(int context, std::uint32_t driver, std::uint64_t type) {
   std::uint32_t total = 0;
   std::vector<std::uint32_t> handles(kMostHandles);
-  const auto attribute = [](std::uint16_t id, std::size_t length, std::uint64_t data) {
-    ib_uverbs_attr result{};
-    result.attr_id = id;
-    result.len = static_cast<std::uint16_t>(length);
-    result.data = data;
-    return result;
-  };
   const std::array attributes{
-      attribute(UVERBS_ATTR_INFO_OBJECT_ID, sizeof type, type),
-      attribute(UVERBS_ATTR_INFO_TOTAL_HANDLES, sizeof total, reinterpret_cast<std::uintptr_t>(&total)),
-      attribute(UVERBS_ATTR_INFO_HANDLES_LIST, handles.size() * sizeof(std::uint32_t),
-                reinterpret_cast<std::uintptr_t>(handles.data()))};
-  alignas(ib_uverbs_ioctl_hdr) std::array<char, sizeof(ib_uverbs_ioctl_hdr) + sizeof attributes> command{};
-  ib_uverbs_ioctl_hdr header{};
-  header.length = command.size();
-  header.object_id = UVERBS_OBJECT_DEVICE;
-  header.method_id = UVERBS_METHOD_INFO_HANDLES;
-  header.num_attrs = attributes.size();
-  header.driver_id = driver;
-  std::memcpy(command.data(), &header, sizeof header);
-  std::memcpy(command.data() + sizeof header, attributes.data(), sizeof attributes);
-  return ioctl(context, RDMA_VERBS_IOCTL, command.data()) == 0 ? std::optional(total) : std::nullopt;
+      verbs_attribute(UVERBS_ATTR_INFO_OBJECT_ID, sizeof type, type),
+      verbs_attribute(UVERBS_ATTR_INFO_TOTAL_HANDLES, sizeof total, reinterpret_cast<std::uintptr_t>(&total)),
+      verbs_attribute(UVERBS_ATTR_INFO_HANDLES_LIST, kMostHandles * sizeof(std::uint32_t),
+                      reinterpret_cast<std::uintptr_t>(handles.data()))};
+  const auto send = [&](void* command) { return ioctl(context, RDMA_VERBS_IOCTL, command); };
+  return call_device_method(driver, UVERBS_METHOD_INFO_HANDLES, attributes, send) ? std::optional(total) : std::nullopt;
 }
 
 // The kernel takes a command only with the id of the device's driver, which libibverbs keeps to itself.
