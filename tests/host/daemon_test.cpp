@@ -351,6 +351,32 @@ TEST_F(Misbehaving, ACallerThatNeverReadsIsNoLongerRead) {
   EXPECT_EQ(usage("qp", "limit"), 9);
 }
 
+class Headroom : public HostTest {
+ protected:
+  Headroom() : HostTest("rxe0") {}
+
+  Count of(Resource resource) {
+    Connection connection(fmt::format("{}/{}", daemon_.runtime_dir(), kShimSocket), SOCK_SEQPACKET);
+    connection.send(bytes_of(Request{.type = RequestType::headroom, .resource = static_cast<std::uint32_t>(resource)}) +
+                    device_);
+    Reply reply;
+    EXPECT_EQ(connection.receive().copy(reinterpret_cast<char*>(&reply), sizeof reply), sizeof reply);
+    EXPECT_EQ(reply.verdict, Verdict::ok);
+    return reply.value;
+  }
+};
+
+TEST_F(Headroom, IsTheLeastOfEveryKeyThatACreateCountsIn) {
+  start_daemon(R"("pd": 5, "other": 2, "hca_object": 9)");
+  Puppet job = open_job();
+  job.must("create pd 2");
+  EXPECT_EQ(of(Resource::pd), 3);
+  EXPECT_EQ(of(Resource::qp), 7);
+  EXPECT_EQ(of(Resource::uar), 2);
+  EXPECT_EQ(of(Resource::mr_mem), kUnlimited);
+  EXPECT_EQ(of(Resource::hca_handle), kUnlimited);
+}
+
 class Varlink : public HostTest {
  protected:
   Varlink() : HostTest("rxe0") {}

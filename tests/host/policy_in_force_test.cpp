@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "base/files.h"
+#include "protocol/shim_message.h"
 #include "tests/host/fixture.h"
 
 namespace rdmacg::test {
@@ -160,6 +161,8 @@ TEST_F(PolicyInForce, APolicyThatOnlyObservesRefusesNothingWhileTheDaemonIsAway)
     daemon_.write_policy(policy);
     daemon_.start();
     daemon_.stop();
+    // With these, the job would first wait for the daemon to come back.
+    for (const char* name : {kShimSocket, kHeartbeatFile}) std::filesystem::remove(daemon_.runtime_dir() + "/" + name);
     Puppet job = start_job();
     ASSERT_EQ(job("open rxe0"), done()) << policy;
     EXPECT_EQ(job("create pd 9"), done(9)) << policy;

@@ -39,7 +39,7 @@ TEST_F(Trouble, ASlowDaemonAdmitsExactlyTheLimitAndFailsNoOpen) {
     for (int i = 0; i < kContexts; ++i) rank.write_line("open rxe0\ncreate pd 1");
   }
   std::jthread release([&] {
-    std::this_thread::sleep_for(std::chrono::seconds(5));
+    std::this_thread::sleep_for(std::chrono::seconds(3));
     kill(-brake.pid(), SIGKILL);
     while (brake.running()) std::this_thread::yield();
     daemon_.signal(SIGCONT);
