@@ -218,6 +218,27 @@ TEST_F(KernelLoading, ContextsOlderThanTheMeterAreAdoptedWithTheirBytes) {
   EXPECT_EQ(daemon_.ctl({"audit"}).status, 0);
 }
 
+using KernelSlowLoading = Kernel;
+
+TEST_F(KernelSlowLoading, ARestartBesideItAdoptsOnlyRunsAndAnUnloadTheOtherShims) {
+  start(kSmallLimits);
+  Puppet with_shim = shimmed_job("/test/job");
+  Spawn spawn = shimmed("/test/run", {program("puppet")});
+  spawn.env["RDMACG_RUN"] = "1a:ah=2";
+  Puppet in_run = prepared(spawn);
+  with_shim.must("make ah 3");
+  in_run.must("make ah 1");
+  daemon_.stop(SIGKILL);
+  daemon_.start();
+  EXPECT_EQ(must_run(fmt::format("grep -c memfd:rdmacg /proc/{}/maps", daemon_.pid())).substr(0, 1), "1");
+  EXPECT_EQ(in_run("make ah 9"), refused_after(1));
+
+  must_run(product_path("sbin/rdmacgd") + " --unload-meter");
+  ASSERT_TRUE(eventually([&] { return daemon_.json({"status"})["meter"] == "shim"; }));
+  EXPECT_EQ(with_shim("make ah 9"), refused_after(2));
+  EXPECT_EQ(in_run("make ah"), refused_after(0));
+}
+
 TEST_F(KernelFault, ADeviceThatComesBackKeepsItsPeaksAndOneThatTakesItsNumberDoesNot) {
   start(R"({"cgroup": "/test/*", "limits": {"pd": 3}})");
   for (const std::string name : {"rxe7", "rxe8", "rxe7"}) {
