@@ -9,7 +9,7 @@
 
 namespace rdmacg::daemon {
 
-// A process without the shim, with what its contexts hold.
+// A process that the meter misses, with what its contexts hold.
 struct ContextHolder {
   model::Holder::Identity identity;
   PerResource<Count> held;

@@ -9,7 +9,7 @@ TableWatch::TableWatch(const host::Hierarchy& hierarchy, std::string state_dir)
     : state_dir_(std::move(state_dir)), ceilings_(store::read_ceilings(state_dir_)), unmetered_(hierarchy) {}
 
 void TableWatch::count(const std::shared_ptr<const DeviceCount>& count, std::function<void(model::DeviceUse)> done) {
-  worker_.post([this, count] { return device_use(*count, unmetered_.take(*count)); },
+  worker_.post([this, count] { return device_use(*count, unmetered_.update(*count)); },
                [this, count = count, done = std::move(done)](model::DeviceUse use) {
                  for (const Resource table : kResources) {
                    review(count->device, table, use.tables[table].used);

@@ -155,7 +155,7 @@ void UnmeteredCounter::look_for_holders(const DeviceCount& count, Tracked& track
 }
 
 // A table is listed only when the tracker's count, less ours, has changed, or when a process that it named has ended.
-const Tracked& UnmeteredCounter::take(const DeviceCount& count) {
+const Tracked& UnmeteredCounter::update(const DeviceCount& count) {
   Known& known = devices_[count.device.id];
   if (known.identity != count.device.identity) known = {count.device.identity};
   const Clock::time_point began = Clock::now();

@@ -28,7 +28,7 @@ class UnmeteredCounter {
  public:
   explicit UnmeteredCounter(host::Hierarchy hierarchy) : hierarchy_(std::move(hierarchy)) {}
 
-  const Tracked& take(const DeviceCount& count);
+  const Tracked& update(const DeviceCount& count);
 
  private:
   struct Known {

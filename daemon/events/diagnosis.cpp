@@ -40,7 +40,7 @@ std::string failed_text(const Failure& failure, Verb verb, std::string_view reas
 }
 
 causes::Facts facts_of(const Failure& failure, const Evidence& evidence, Resource table) {
-  const Witness witness = failure.witness.value_or(Witness());
+  const Snapshot snapshot = failure.snapshot.value_or(Snapshot());
   causes::Facts facts{.resource = failure.resource,
                       .error = failure.error,
                       .bytes = failure.bytes,
@@ -49,13 +49,13 @@ causes::Facts facts_of(const Failure& failure, const Evidence& evidence, Resourc
                       .device = failure.device->traits.value_or(host::DeviceTraits()),
                       .is_device_gone = !failure.device->listed && failure.device->identity.number != 0,
                       .port = evidence.port,
-                      .locked_memory = witness.locked_memory,
-                      .descriptors = witness.descriptors,
+                      .locked_memory = snapshot.locked_memory,
+                      .descriptors = snapshot.descriptors,
                       .lacks_doorbell = evidence.lacks_doorbell,
                       .table = evidence.device.tables[table],
                       .registered = evidence.device.tables[Resource::mr_mem].used};
   // The process may have ended since, and freed what it held.
-  facts.table.used = std::max(facts.table.used, witness.device_use + facts.table.kernel);
+  facts.table.used = std::max(facts.table.used, snapshot.device_use + facts.table.kernel);
   for (const std::string& line : evidence.kernel_log) facts.request.take_status_from(line, failure.error);
   return facts;
 }

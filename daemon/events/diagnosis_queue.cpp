@@ -21,10 +21,11 @@ constexpr auto kCountLasts = 100ms;
 constexpr auto kHoldersLast = 5s;
 
 void see_process(Failure& failure) {
-  const auto process = failure.witness ? tl::make_unexpected("") : host::Process::open(failure.pid);
+  const auto process = failure.snapshot ? tl::make_unexpected("") : host::Process::open(failure.pid);
   if (!process) return;
   failure.command = process->command();
-  failure.witness = {process->locked_memory(), failure.error == EMFILE ? process->descriptors() : host::ProcessLimit()};
+  failure.snapshot = {process->locked_memory(),
+                      failure.error == EMFILE ? process->descriptors() : host::ProcessLimit()};
 }
 
 // Without the processes that can have had no part in a failure of that age.

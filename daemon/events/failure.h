@@ -11,7 +11,7 @@
 namespace rdmacg::daemon {
 
 // The state of a process and its device at the moment of a failure. The daemon may look much later.
-struct Witness {
+struct Snapshot {
   host::ProcessLimit locked_memory;
   host::ProcessLimit descriptors;
   Count device_use = 0;  // of the resource, by all processes; only the kernel meter knows it
@@ -54,7 +54,7 @@ struct Failure {
   Count occurrences = 1;
   std::chrono::microseconds age{};   // of the last
   std::chrono::microseconds span{};  // from the first to the last
-  std::optional<Witness> witness;
+  std::optional<Snapshot> snapshot;
   std::vector<Receipt> receipts;
   std::int64_t replays = 0;  // an earlier daemon's event, whose total `occurrences` is
 };

@@ -1,4 +1,4 @@
-// Takes the meters' failures, and sends their events to the history, the journal and whoever follows them.
+// Takes the meter's failures, and sends their events to the history, the journal and whoever follows them.
 #pragma once
 
 #include "daemon/events/diagnosis_queue.h"

@@ -29,7 +29,7 @@ struct Ending {
 };
 
 // A cgroup that the daemon follows, or the processes of one `rdmactl run` below one. Only the GroupTree
-// writes it. Meters keep what they know of a group themselves, under its id.
+// writes it. A meter keeps what it knows of a group itself, under its id.
 struct Group {
   // Runs sort first, and cannot collide with a cgroup. The id tells a removed cgroup from a new one of its name.
   using Key = std::tuple<bool, std::string_view, std::uint64_t>;

@@ -53,7 +53,7 @@ TEST(Diagnosis, ARefusalNamesItsLimitAndTheLargestHoldersByCgroup) {
 TEST(Diagnosis, MemlockIsTheCauseOnlyIfTheCreateWouldPassIt) {
   const auto cause = [](int error, Count bytes) {
     Failure failure = failed(error, Resource::mr, bytes);
-    failure.witness = {.locked_memory = {.soft = 8192, .hard = 8192, .used = 4096}};
+    failure.snapshot = {.locked_memory = {.soft = 8192, .hard = 8192, .used = 4096}};
     return diagnose(failure, {}).event.cause;
   };
   EXPECT_EQ(cause(ENOMEM, 4096), Cause::error);
@@ -66,7 +66,7 @@ TEST(Diagnosis, TheUseAtTheMomentOutranksThatOfLater) {
   evidence.device.tables[Resource::mr] = {.used = 100, .capacity = 1000};
   Failure failure = failed(EINVAL);
   EXPECT_EQ(diagnose(failure, evidence).event.cause, Cause::error);
-  failure.witness = {.device_use = 990};
+  failure.snapshot = {.device_use = 990};
   EXPECT_EQ(diagnose(failure, evidence).event.breach, (model::Breach{1000, 990}));
   failure.error = EPERM;
   EXPECT_EQ(diagnose(failure, evidence).event.cause, Cause::error);

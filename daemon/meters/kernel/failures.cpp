@@ -158,9 +158,9 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
                   .streak = report.streak,
                   .age = age_of(report.time)};
   if (failure.kind == Failure::Kind::failed) {
-    failure.witness = {{count_of(report.memlock.soft), count_of(report.memlock.hard), count_of(report.pinned)},
-                       {count_of(report.descriptors.soft), count_of(report.descriptors.hard)},
-                       count_of(report.held)};
+    failure.snapshot = {{count_of(report.memlock.soft), count_of(report.memlock.hard), count_of(report.pinned)},
+                        {count_of(report.descriptors.soft), count_of(report.descriptors.hard)},
+                        count_of(report.held)};
     if (may_be_rdma_max(failure)) failure.breach = full_rdma_max(failure, *leaf);
     return failure;
   }

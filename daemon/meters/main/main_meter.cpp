@@ -26,8 +26,8 @@ MainMeter::MainMeter(const MeterParts& parts, store::StateLog& state, const stor
   const bool is_covered = kernel_ && (kernel_->has_adopted_all() || loader::has_older_meter(parts_.runtime_dir));
   shim_ = std::make_unique<ShimMeter>(parts, is_covered ? kernel_.get() : nullptr, state, saved, worker, heartbeat);
   if (lock_ && !kernel_) retire_older();
-  has_remains_ = !loader::list_remains(parts_.runtime_dir).empty() || awaits_older();
-  if (has_remains_) review_.fire_within({});
+  has_unread_tables_ = !loader::list_remains(parts_.runtime_dir).empty() || awaits_older();
+  if (has_unread_tables_) review_.fire_within({});
 }
 
 bool MainMeter::awaits_older() const {
@@ -72,7 +72,7 @@ void MainMeter::review() {
 void MainMeter::hand_over() {
   if (kernel_ && kernel_->has_adopted_all()) shim_->set_kernel_meter(kernel_.get());
   if (kernel_ && kernel_->has_surveyed() && may_have_older_) retire_older();
-  if (has_remains_ && !awaits_older()) take_remains();
+  if (has_unread_tables_ && !awaits_older()) read_left_tables();
 }
 
 // It has enforced beside its successor until now. With no successor it goes too, since nobody could change its limits.
@@ -81,8 +81,8 @@ void MainMeter::retire_older() {
   if (const Result<> retired = loader::retire_older_meter(); !retired) log(LOG_ERR, retired.error());
 }
 
-void MainMeter::take_remains() {
-  has_remains_ = false;
+void MainMeter::read_left_tables() {
+  has_unread_tables_ = false;
   for (const std::string& path : loader::list_remains(parts_.runtime_dir)) {
     const Result<std::shared_ptr<const Loaded>> remains = Loaded::open_remains(path);
     if (!remains) {

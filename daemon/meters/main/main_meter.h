@@ -23,7 +23,7 @@ class MainMeter final : public Meter {
   void tighten_limits(const Group& group) override;
   void forget(const Group& group) override;
   void take_news() override;
-  [[nodiscard]] bool has_all_counts() const override { return !has_remains_; }
+  [[nodiscard]] bool has_all_counts() const override { return !has_unread_tables_; }
   void catch_up(Source::Callback done) override;
   void sample(const Group& top) override;
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override;
@@ -41,7 +41,7 @@ class MainMeter final : public Meter {
   void hand_over();
   void retire_older();
   [[nodiscard]] bool awaits_older() const;
-  void take_remains();
+  void read_left_tables();
   void detach();
   void load_if_due();
   void set_absence(std::string reason);
@@ -53,8 +53,8 @@ class MainMeter final : public Meter {
   std::string absence_;                      // why it is wanted and not running
   std::optional<std::uint64_t> tried_with_;  // the version of the devices at the last load
   bool is_loading_ = false;
-  bool has_remains_ = false;    // or will have, once the older meter is retired
-  bool may_have_older_ = true;  // a meter whose tables have an older format
+  bool has_unread_tables_ = false;  // that an earlier meter has left, or will once it is retired
+  bool may_have_older_ = true;      // a meter whose tables have an older format
   std::unique_ptr<KernelMeter> kernel_;
   std::unique_ptr<ShimMeter> shim_;
   Source review_;
