@@ -13,8 +13,7 @@
 namespace rdmacg::cli {
 namespace {
 
-// Files that look like drop-ins, and are not read. Any other ending, such as .json.off or .rpmsave, is taken to be
-// meant.
+// Files that look like drop-ins, and are not read. Another ending, such as .json.off, is taken to be meant.
 std::vector<std::string> misnamed_drop_ins(const std::string& policy_path) {
   const std::string folder = policy::drop_in_folder(policy_path);
   std::vector<std::string> warnings;

@@ -38,8 +38,7 @@ void each_event(const Json& parameters, std::size_t count, const Visit<model::Ev
 }
 
 // The daemon lists by id, which is the microsecond at which it wrote the record. That is never before the end, and
-// can be long after it. So the search for the last to end goes on until the ids are older than every end that it has
-// kept.
+// can be long after it. So the search goes on until the ids are older than every end that it has kept.
 void each_finished(const Json& parameters, std::size_t count, const Visit<model::Finished>& visit) {
   std::map<std::pair<WallTime, std::int64_t>, model::Finished, std::greater<>> kept;
   const auto take_page = [&](std::vector<model::Finished>& page) {

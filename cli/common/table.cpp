@@ -54,6 +54,7 @@ void Table::add_tall(const std::vector<std::vector<std::string>>& cells) {
   const std::size_t height = std::ranges::max_element(cells, {}, &std::vector<std::string>::size)->size();
   for (std::size_t level = 0; level < height; ++level) {
     Row row;
+    row.reserve(cells.size());
     for (const std::vector<std::string>& cell : cells) row.push_back(level < cell.size() ? cell[level] : "");
     add(std::move(row));
   }

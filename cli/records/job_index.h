@@ -29,6 +29,9 @@ class JobIndex {
     WallTime ended;
   };
 
+  // The default of one half would double the table's memory.
+  JobIndex() { first_by_hash_.max_load_factor(0.9F); }
+
   std::uint32_t number_of(const model::Finished& record);
   // For an event in a job.
   std::uint32_t number_of(const model::Event& event);

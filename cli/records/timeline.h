@@ -6,7 +6,7 @@
 
 namespace rdmacg::cli {
 
-// A job or cgroup with its timeline.
+// A job or cgroup from its start to its end, with its timeline.
 struct Lifetime {
   model::GroupReport group;
   std::optional<WallTime> ended;  // empty while it runs
