@@ -89,7 +89,7 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   // Other tests check these: they take the stand-in for the kernel, a meter that fails, or another cause of failure.
   EXPECT_THAT(unseen,
               ElementsAre("Audit.backstop_problems", "Audit.errors", "Audit.unknown_commands", "BackstopProblem.cgroup",
-                          "BackstopProblem.problem", "BackstopProblem.remedy", "Describe.meter_problem",
+                          "BackstopProblem.problem", "BackstopProblem.remedy", "Busy.message", "Describe.meter_problem",
                           "Event.hard_limit", "Event.kernel_log", "Event.limit_key", "Event.place", "Event.table",
                           "Event.unit", "Table.ceiling", "Table.resource", "UnknownCommand.command",
                           "UnknownCommand.description", "UnknownCommand.device", "UnknownCommand.pid"));
