@@ -121,7 +121,7 @@ std::string Daemon::summary() const {
   meter_.describe(meter);
   return fmt::format("{} rules, {} devices, {} contexts adopted, cgroups in {}, {} meter",
                      tree_.rulebook()->rules().size(), devices_.listed().size(), meter.contexts, hierarchy_.mount(),
-                     name_of(meter.meter));
+                     name_of(meter.meter.kind));
 }
 
 }  // namespace rdmacg::daemon

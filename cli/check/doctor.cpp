@@ -195,7 +195,7 @@ void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules
 }
 
 void check_meter(Findings& findings, const model::Description& daemon) {
-  if (daemon.meter == model::MeterKind::kernel) {
+  if (daemon.meter.meters_every_process) {
     return findings.ok(
         "meter", "the kernel meter counts every process; " +
                      (daemon.meter_gates.empty() ? "no limit is enforced, so its gates are off"
@@ -248,7 +248,7 @@ int doctor(CommandLine& line) {
   if (daemon ? daemon->is_disabled : has_runtime_flag(kDisabledFlag)) {
     findings.warn("limits", "limits are disabled, so nothing is refused", "rdmactl enable");
   }
-  check_shim(findings, !daemon || daemon->meter == model::MeterKind::shim);
+  check_shim(findings, !daemon || !daemon->meter.meters_every_process);
   check_devices(findings);
   if (daemon) check_tables(findings);
   const std::string path = daemon ? to_bytes(daemon->policy) : policy::kDefaultPolicyPath;

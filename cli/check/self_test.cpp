@@ -51,7 +51,7 @@ class ScratchCgroup {
 };
 
 Json test(const std::string& device, const model::Description& daemon) {
-  if (daemon.meter == model::MeterKind::shim) {
+  if (!daemon.meter.meters_every_process) {
     return run_again({"run", "--limit", fmt::format("pd={}", kTestedPdLimit), "--", read_link("/proc/self/exe"),
                       "__self-test", "--json", device});
   }
@@ -83,7 +83,7 @@ int self_test(const Filter& filter, bool as_json) {
               {"version", kVersion},
               {"kernel", from_bytes(system.release)},
               {"machine", from_bytes(system.machine)},
-              {"meter", name_of(daemon.meter)},
+              {"meter", name_of(daemon.meter.kind)},
               {"hierarchy", daemon.hierarchy},
               {"devices", Json::array()}};
   for (const std::string& name : host::device_names()) {
@@ -97,7 +97,7 @@ int self_test(const Filter& filter, bool as_json) {
   if (as_json) {
     print_json(report);
   } else {
-    print_line(fmt::format("rdmacg {}, {} meter, Linux {} on {}, {} cgroups", kVersion, name_of(daemon.meter),
+    print_line(fmt::format("rdmacg {}, {} meter, Linux {} on {}, {} cgroups", kVersion, name_of(daemon.meter.kind),
                            system.release, system.machine, daemon.hierarchy));
     std::ranges::for_each(report["devices"], print_device);
     print_line("");

@@ -85,7 +85,11 @@ LiveNode each_live_group(const Filter& target, const Visit<model::GroupReport>& 
       model::GroupReport group = model::read_group(each);
       visit(group);
     }
-    node = {std::string_view(page["meter"]) == "kernel", bool(page["disabled"])};
+    Json rest = Json::object();
+    for (const auto member : simdjson::dom::object(page)) {
+      if (!member.value.is_array()) rest[std::string(member.key)] = model::tree_of(member.value);
+    }
+    node = {rest.get<model::MeterTraits>(), rest.at("disabled")};
   });
   return node;
 }
@@ -122,6 +126,6 @@ model::Description describe_daemon() { return call("Describe").get<model::Descri
 model::AuditReport quick_audit() { return call("Audit", {{"quick", true}}).get<model::AuditReport>(); }
 
 // No run has that id, so the reply lists no group.
-bool has_kernel_meter() { return live_groups({.run = "none"}).node.has_kernel_meter; }
+model::MeterTraits meter_in_charge() { return live_groups({.run = "none"}).node.meter; }
 
 }  // namespace rdmacg::cli

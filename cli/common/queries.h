@@ -25,7 +25,7 @@ std::vector<model::Finished> newest_history(const Filter& filter, std::size_t co
                                             Timelines timelines = Timelines::without);
 
 struct LiveNode {
-  bool has_kernel_meter = false;
+  model::MeterTraits meter;
   bool is_disabled = false;
 };
 
@@ -50,6 +50,6 @@ std::vector<model::DeviceUse> device_uses();
 std::vector<model::DeviceUse> device_uses(const Json& reply, const Filter& filter);
 model::Description describe_daemon();
 model::AuditReport quick_audit();
-bool has_kernel_meter();
+model::MeterTraits meter_in_charge();
 
 }  // namespace rdmacg::cli

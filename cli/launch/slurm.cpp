@@ -139,7 +139,7 @@ std::vector<model::Event> events_of_step(const Words& words) {
 
 // What `why` says of it, without the details for a ticket.
 void tell(const model::Event& event) {
-  const ExplainedEvent explained = explain_here(event, has_runtime_flag(kKernelMeterFlag));
+  const ExplainedEvent explained = explain_here(event, meter_in_charge());
   print_line(fmt::format("{}[{}]: {}", event.command, event.pid, event.message));
   print_line(explained.explanation.cause);
   for (const std::string& growth : explained.growth) print_line(growth);

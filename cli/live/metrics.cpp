@@ -301,7 +301,7 @@ int metrics(CommandLine& line) {
     figures.cgroups.write(writer, figures.main_groups);
     write_devices(writer, figures);
     if (figures.daemon.meter_wanted != "shim") {
-      writer.add(kKernelMeter, {}, figures.daemon.meter == model::MeterKind::kernel ? 1 : 0);
+      writer.add(kKernelMeter, {}, figures.daemon.meter.kind == model::MeterKind::kernel ? 1 : 0);
       writer.add(kOverflows, {}, figures.daemon.meter_overflows);
     }
     writer.add(kDisabled, {}, has_runtime_flag(kDisabledFlag) ? 1 : 0);

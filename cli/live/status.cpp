@@ -142,11 +142,12 @@ int status(CommandLine& line) {
   if (node.is_disabled) print_line("Limits are disabled: nothing is refused until rdmactl enable.");
   if (groups.empty()) {
     print_folded("", fmt::format("No cgroup has a limit or has used RDMA.{}",
-                                 node.has_kernel_meter ? "" : " To meter a program: rdmactl run -- COMMAND"));
+                                 node.meter.meters_every_process ? "" : " To meter a program: rdmactl run -- COMMAND"));
     return 0;
   }
   print_tree(groups, filter, shows_all);
-  if (const std::string problem = node.has_kernel_meter ? "" : describe_daemon().meter_problem; !problem.empty())
+  if (const std::string problem = node.meter.meters_every_process ? "" : describe_daemon().meter_problem;
+      !problem.empty())
     complain("these figures and limits cover only processes with the shim; the kernel meter is not running: " +
              problem);
   return 0;

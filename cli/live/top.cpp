@@ -179,9 +179,7 @@ class View {
 
   // Without a height, everything is shown.
   std::vector<Line> lines(int width, std::optional<int> height) {
-    const std::string state = overview_.node.is_disabled        ? "LIMITS ARE DISABLED"
-                              : overview_.node.has_kernel_meter ? "kernel meter"
-                                                                : "shim's meter";
+    const std::string state = overview_.node.is_disabled ? "LIMITS ARE DISABLED" : in_words(overview_.node.meter.kind);
     std::vector<Line> result{{fmt::format("{}  {}  {}", printable(host_name()), local_time(wall_time()), state),
                               overview_.node.is_disabled ? Look::alarming : Look::plain}};
     if (!detail_.empty()) {

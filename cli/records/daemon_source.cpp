@@ -42,7 +42,7 @@ void read_events(const Filter& target, const Selection& selection, const NodeSta
 NodeState read_node(const Selection& selection) {
   const WallTime began = std::chrono::floor<std::chrono::milliseconds>(wall_time());
   const model::Description daemon = describe_daemon();
-  NodeState node{daemon.host, began, name_of(daemon.meter), daemon.is_disabled, selection.with_devices};
+  NodeState node{daemon.host, began, daemon.meter, daemon.is_disabled, selection.with_devices};
   if (selection.with_devices) node.devices = device_uses();
   selection.narrow(node);
   return node;

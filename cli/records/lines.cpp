@@ -9,9 +9,12 @@ namespace rdmacg::cli {
 namespace {
 
 NodeState node_of(const Json& json) {
-  return {json.at("host"),           model::time_field(json, "time"),
-          text_field(json, "meter"), json.value("disabled", false),
-          json.contains("devices"),  json.value("devices", std::vector<model::DeviceUse>()),
+  return {json.at("host"),
+          model::time_field(json, "time"),
+          json.get<model::MeterTraits>(),
+          json.value("disabled", false),
+          json.contains("devices"),
+          json.value("devices", std::vector<model::DeviceUse>()),
           text_field(json, "origin")};
 }
 
@@ -23,8 +26,9 @@ std::string typed(std::string_view type, std::string_view object) {
 }  // namespace
 
 std::string line_of(const NodeState& node) {
-  Json json{{"version", kExportVersion},      {"host", node.host},   {"origin", or_null(node.origin)},
-            {"time", format_time(node.time)}, {"meter", node.meter}, {"disabled", node.is_disabled}};
+  Json json{{"version", kExportVersion},         {"host", node.host},
+            {"origin", or_null(node.origin)},    {"time", format_time(node.time)},
+            {"meter", name_of(node.meter.kind)}, {"disabled", node.is_disabled}};
   if (node.has_devices) json["devices"] = node.devices;
   return typed("node", to_text(json));
 }

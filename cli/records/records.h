@@ -10,7 +10,7 @@ namespace rdmacg::cli {
 struct NodeState {
   std::string host;
   WallTime time;
-  std::string meter;
+  model::MeterTraits meter;
   bool is_disabled = false;
   bool has_devices = false;  // they were asked for
   std::vector<model::DeviceUse> devices;

@@ -80,12 +80,12 @@ void print_prose(std::string_view first, std::string_view text) {
 
 }  // namespace
 
-ExplainedEvent explain_here(model::Event event, bool has_kernel_meter) {
+ExplainedEvent explain_here(model::Event event, const model::MeterTraits& meter) {
   ExplainedEvent explained{std::move(event)};
   const model::Event& of = explained.event;
   const std::optional<Resource> resource = scarce_resource(of);
   const std::optional<Lifetime> own = resource ? lifetime_at(of.job.label(), of.cgroup, of.time) : std::nullopt;
-  explained.explanation = explain(of, {has_kernel_meter, own && own->ended, bound_on_request(of)});
+  explained.explanation = explain(of, {meter, own && own->ended, bound_on_request(of)});
   if (!resource || of.cause == model::Cause::error) return explained;
 
   std::vector<std::optional<Lifetime>> lifetimes{own};

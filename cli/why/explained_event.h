@@ -13,7 +13,7 @@ struct ExplainedEvent {
 };
 
 // For an event of this node, whose daemon can tell more about its job and the largest holder.
-ExplainedEvent explain_here(model::Event event, bool has_kernel_meter);
+ExplainedEvent explain_here(model::Event event, const model::MeterTraits& meter);
 
 // With all that a ticket needs.
 void print_explained(const ExplainedEvent& explained);

@@ -120,7 +120,7 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
   if (origin && (origin->kind == Kind::rule || origin->kind == Kind::backstop)) {
     result.advice.push_back(lasting_advice(event.resource, *origin, origin->kind == Kind::backstop));
   }
-  if (event.resource == Resource::mr_mem && !situation.has_kernel_meter) {
+  if (event.resource == Resource::mr_mem && situation.meter.counts_gpu_memory) {
     result.advice.emplace_back(
         "GPU memory that is registered through peermem counts here too. Give a GPU job no mr_mem limit.");
   }
@@ -181,9 +181,9 @@ void advise_on_table(Explanation& result, const Event& event, const Situation& s
                                         policy::capacity_line(event.device, table, use.used)));
   }
   if (info_of(table).has_table) {
-    result.advice.push_back(
-        fmt::format(R"(To prevent it, give each job a share in the policy: "limits": {{ "{}": "25%" }}.{})",
-                    key_of(table), situation.has_kernel_meter ? "" : " That binds only processes with the shim."));
+    result.advice.push_back(fmt::format(
+        R"(To prevent it, give each job a share in the policy: "limits": {{ "{}": "25%" }}.{})", key_of(table),
+        situation.meter.meters_every_process ? "" : " That binds only processes with the shim."));
   }
 }
 

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "model/event.h"
+#include "model/node_report.h"
 
 namespace rdmacg::cli {
 
 // What the advice depends on, beside the event.
 struct Situation {
-  bool has_kernel_meter = false;
+  model::MeterTraits meter;
   bool has_ended = false;  // the event's job or cgroup
   std::optional<Count> may_request;
 };

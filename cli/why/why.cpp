@@ -87,9 +87,9 @@ Json events_json(const std::vector<ExplainedEvent>& list) {
 
 int why_on_many_nodes(const Sources& sources, const Filter& filter, bool as_json) {
   std::vector<model::Event> events;
-  std::map<std::string, bool> has_kernel_meter;
+  std::map<std::string, model::MeterTraits> meters;
   Visitor visitor{.event = [&](model::Event& event) { events.push_back(std::move(event)); },
-                  .node = [&](NodeState& node) { has_kernel_meter[node.host] = node.meter == "kernel"; }};
+                  .node = [&](NodeState& node) { meters[node.host] = node.meter; }};
   JobIndex jobs;
   std::set<std::string> ended_on;
   bool has_record = false;
@@ -123,7 +123,7 @@ int why_on_many_nodes(const Sources& sources, const Filter& filter, bool as_json
   }
   std::vector<ExplainedEvent> chosen;
   for (const model::Event& event : filter.has_target() ? first_of_each_kind(events) : most_telling(events))
-    chosen.push_back({event, explain(event, {has_kernel_meter[event.host], ended_on.contains(event.host)})});
+    chosen.push_back({event, explain(event, {meters[event.host], ended_on.contains(event.host)})});
 
   if (as_json) {
     Json json{{"events", events_json(chosen)}, {"failed_on", failed_on}, {"first_failure", nullptr}};
@@ -195,11 +195,11 @@ OwnFindings search_this_node(const Filter& filter) {
   return found;
 }
 
-void print_no_failure(const Filter& filter, const OwnFindings& found, bool kernel_meter) {
+void print_no_failure(const Filter& filter, const OwnFindings& found, const model::MeterTraits& meter) {
   print_line(fmt::format("{}. {}", no_failure_of(filter),
-                         kernel_meter        ? "Every process is metered."
-                         : found.was_metered ? "It was metered."
-                                             : "Only programs with the shim are metered."));
+                         meter.meters_every_process ? "Every process is metered."
+                         : found.was_metered        ? "It was metered."
+                                                    : "Only programs with the shim are metered."));
   if (!found.limits_reached.empty()) return;
   print_line("A create that fails before it reaches the device leaves no record. If one failed, suspect:");
   for (const std::string& cause : unseen_causes()) print_line("- " + cause);
@@ -210,9 +210,9 @@ void print_no_failure(const Filter& filter, const OwnFindings& found, bool kerne
 
 void why_on_this_node(const Filter& filter, bool as_json) {
   const OwnFindings found = search_this_node(filter);
-  const bool kernel_meter = has_kernel_meter();
+  const model::MeterTraits meter = meter_in_charge();
   std::vector<ExplainedEvent> chosen;
-  for (model::Event& event : most_telling(found.events)) chosen.push_back(explain_here(std::move(event), kernel_meter));
+  for (model::Event& event : most_telling(found.events)) chosen.push_back(explain_here(std::move(event), meter));
   if (as_json) {
     const bool has_no_clue = chosen.empty() && found.limits_reached.empty();
     return print_json({{"events", events_json(chosen)},
@@ -220,7 +220,7 @@ void why_on_this_node(const Filter& filter, bool as_json) {
                        {"suspects", has_no_clue ? unseen_causes() : std::vector<std::string>()}});
   }
 
-  if (chosen.empty()) print_no_failure(filter, found, kernel_meter);
+  if (chosen.empty()) print_no_failure(filter, found, meter);
   const bool has_more = found.events.size() > chosen.size();
   if (has_more)
     print_line(
@@ -236,8 +236,8 @@ void why_on_this_node(const Filter& filter, bool as_json) {
   for (const std::string& limit : found.limits_reached) print_line("- " + limit);
   if (utsname system{}; !chosen.empty() && uname(&system) == 0) {
     print_line("");
-    print_line(fmt::format("This is {}, with Linux {} and rdmacg {} on the {} meter.", host_name(), &system.release[0],
-                           kVersion, kernel_meter ? "kernel" : "shim's"));
+    print_line(fmt::format("This is {}, with Linux {} and rdmacg {} on the {}.", host_name(), &system.release[0],
+                           kVersion, in_words(meter.kind)));
   }
 }
 

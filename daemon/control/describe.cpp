@@ -54,11 +54,9 @@ std::optional<model::RuleProblem> problem_of(const policy::Rule& rule, const Mat
 }  // namespace
 
 Json metering_of(const Meter& meter, const GroupTree& tree) {
-  const model::MeterTraits traits = meter.traits();
-  return {{"meter", name_of(traits.kind)},
-          {"meters_every_process", traits.meters_every_process},
-          {"counts_gpu_memory", traits.counts_gpu_memory},
-          {"disabled", tree.is_disabled()}};
+  Json members = meter.traits();
+  members["disabled"] = tree.is_disabled();
+  return members;
 }
 
 void describe(model::Description description, const GroupTree& tree, const DeviceList& devices, const Call& call) {

@@ -84,6 +84,19 @@ void from_json(const Json& json, RuleReport& report) {
                       *message};
 }
 
+void to_json(Json& json, const MeterTraits& meter) {
+  json = {{"meter", name_of(meter.kind)},
+          {"meters_every_process", meter.meters_every_process},
+          {"counts_gpu_memory", meter.counts_gpu_memory}};
+}
+
+// An export stores only the meter's name, from which the facts follow.
+void from_json(const Json& json, MeterTraits& meter) {
+  const bool is_kernel = text_field(json, "meter") == name_of(MeterKind::kernel);
+  meter = {is_kernel ? MeterKind::kernel : MeterKind::shim, json.value("meters_every_process", is_kernel),
+           json.value("counts_gpu_memory", !is_kernel)};
+}
+
 void to_json(Json& json, const Description& description) {
   json = {{"version", description.version},
           {"pid", description.pid},
@@ -94,9 +107,6 @@ void to_json(Json& json, const Description& description) {
           {"hierarchy", description.hierarchy},
           {"contexts", description.contexts},
           {"shim_requests", description.shim_requests},
-          {"meter", name_of(description.meter)},
-          {"meters_every_process", description.meters_every_process},
-          {"counts_gpu_memory", description.counts_gpu_memory},
           {"meter_wanted", description.meter_wanted},
           {"meter_problem", or_null(description.meter_problem)},
           {"meter_gates", or_null(description.meter_gates)},
@@ -107,6 +117,7 @@ void to_json(Json& json, const Description& description) {
           {"rules", description.rules},
           {"problems", Json::array()},
           {"troubles", Json::array()}};
+  json.update(description.meter);
   for (const Trouble& trouble : description.troubles) {
     json["problems"].push_back(trouble.message);
     json["troubles"].push_back(
@@ -121,9 +132,7 @@ void from_json(const Json& json, Description& description) {
                  json.at("hierarchy"),    json.at("contexts"),
                  json.at("shim_requests")};
   json.at("rules").get_to(description.rules);
-  if (text_field(json, "meter") == name_of(MeterKind::kernel)) description.meter = MeterKind::kernel;
-  description.meters_every_process = json.value("meters_every_process", false);
-  description.counts_gpu_memory = json.value("counts_gpu_memory", false);
+  json.get_to(description.meter);
   description.meter_wanted = json.value("meter_wanted", "shim");
   description.meter_problem = text_field(json, "meter_problem");
   description.meter_gates = text_field(json, "meter_gates");

@@ -87,6 +87,8 @@ enum class MeterKind { shim, kernel };
 
 constexpr const char* name_of(MeterKind kind) { return kind == MeterKind::kernel ? "kernel" : "shim"; }
 
+constexpr const char* in_words(MeterKind kind) { return kind == MeterKind::kernel ? "kernel meter" : "shim's meter"; }
+
 // What a meter can do. Decide by these facts; its kind is only to be printed.
 struct MeterTraits {
   MeterKind kind = MeterKind::shim;
@@ -106,9 +108,7 @@ struct Description {
   Count shim_requests = 0;
   std::vector<RuleReport> rules;
   std::vector<Trouble> troubles;
-  MeterKind meter = MeterKind::shim;  // the one in charge
-  bool meters_every_process = false;  // as in MeterTraits
-  bool counts_gpu_memory = false;
+  MeterTraits meter;                  // of the one in charge
   std::string meter_wanted = "shim";  // as the policy has it
   std::string meter_problem;          // why the kernel meter is wanted and not running
   std::string meter_gates;            // how its gates are attached; empty while they are not
@@ -124,6 +124,9 @@ void to_json(nlohmann::json& json, const AuditReport& report);
 void from_json(const nlohmann::json& json, AuditReport& report);
 void to_json(nlohmann::json& json, const RuleReport& report);
 void from_json(const nlohmann::json& json, RuleReport& report);
+// As three members of a larger object.
+void to_json(nlohmann::json& json, const MeterTraits& meter);
+void from_json(const nlohmann::json& json, MeterTraits& meter);
 void to_json(nlohmann::json& json, const Description& description);
 void from_json(const nlohmann::json& json, Description& description);
 

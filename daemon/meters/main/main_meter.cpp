@@ -183,13 +183,10 @@ std::optional<Counts> MainMeter::counts(const Group& group, const Device& device
 void MainMeter::describe(model::Description& description) const {
   shim_->describe(description);
   if (kernel_) kernel_->describe(description);
-  const auto& [kind, meters_every_process, counts_gpu_memory] = traits();
-  description.meter = kind;
-  description.meters_every_process = meters_every_process;
-  description.counts_gpu_memory = counts_gpu_memory;
+  description.meter = traits();
   description.meter_wanted = policy::name_of(choice_);
   description.meter_problem = absence_;
-  if (!meters_every_process && parts_.tree.rulebook()->enforces_reserve()) {
+  if (!description.meter.meters_every_process && parts_.tree.rulebook()->enforces_reserve()) {
     description.troubles.push_back({"reserve", "the reserve binds only processes with the shim; any other can take it",
                                     R"(put "meter": "auto" in the policy, and restart rdmacgd)"});
   }
