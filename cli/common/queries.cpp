@@ -13,12 +13,14 @@ constexpr std::size_t kRecordsInPage = 500;
 // is no longer than `expected`, so that a short question is cheap.
 template <typename Record, typename TakePage>
 void read_pages(const char* method, const char* list, Json parameters, std::size_t expected,
-                Record (*read)(const model::JsonView&), const TakePage& take_page) {
+                Record (*read)(const model::JsonView&), const TakePage& take_page,
+                const std::function<void(const model::JsonView&)>& on_reply = {}) {
   for (std::size_t limit = std::min(expected, kRecordsInPage); limit != 0; limit = kRecordsInPage) {
     parameters["limit"] = limit;
     std::vector<Record> page;
     call(method, parameters, Replies::one, [&](const model::JsonView& reply) {
       for (const model::JsonView each : simdjson::dom::array(reply[list])) page.push_back(read(each));
+      if (on_reply) on_reply(reply);
     });
     if (page.empty()) return;
     parameters["before"] = page.front().id;
@@ -39,7 +41,7 @@ void each_event(const Json& parameters, std::size_t count, const Visit<model::Ev
 
 // The daemon lists by id, which is the microsecond at which it wrote the record. That is never before the end, and
 // can be long after it. So the search goes on until the ids are older than every end that it has kept.
-void each_finished(const Json& parameters, std::size_t count, const Visit<model::Finished>& visit) {
+Count each_finished(const Json& parameters, std::size_t count, const Visit<model::Finished>& visit) {
   std::map<std::pair<WallTime, std::int64_t>, model::Finished, std::greater<>> kept;
   const auto take_page = [&](std::vector<model::Finished>& page) {
     if (count == kAllRecords) {
@@ -54,10 +56,15 @@ void each_finished(const Json& parameters, std::size_t count, const Visit<model:
     while (kept.size() > count) kept.erase(std::prev(kept.end()));
     return kept.size() < count || lowest_id > kept.rbegin()->second.ended.time_since_epoch().count();
   };
+  Count lost = 0;
+  const auto note_lost = [&](const model::JsonView& reply) {
+    if (std::uint64_t number = 0; reply["lost_records"].get(number) == simdjson::SUCCESS) lost = number;
+  };
   // One more than is wanted mostly shows that the search is over.
   read_pages("ListHistory", "history", parameters, count == 0 ? 0 : std::min(count, kRecordsInPage) + 1,
-             model::read_finished, take_page);
+             model::read_finished, take_page, note_lost);
   for (auto& [place, record] : kept) visit(record);
+  return lost;
 }
 
 std::vector<model::Event> newest_events(const Filter& filter, std::size_t count) {

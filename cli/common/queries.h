@@ -15,7 +15,8 @@ using Visit = std::function<void(Record&)>;
 
 // The newest `count` that the parameters of ListEvents or ListHistory select, newest first.
 void each_event(const Json& parameters, std::size_t count, const Visit<model::Event>& visit);
-void each_finished(const Json& parameters, std::size_t count, const Visit<model::Finished>& visit);
+// Returns the number of jobs that the daemon knows its history to lack.
+Count each_finished(const Json& parameters, std::size_t count, const Visit<model::Finished>& visit);
 
 enum class Timelines { without, with };
 

@@ -17,10 +17,11 @@ void read_running(const Filter& target, const Selection& selection, const NodeSt
 void read_finished(const Filter& target, const Selection& selection, const Visitor& visitor, Cursor& cursor) {
   Json parameters = target.parameters();
   parameters.update({{"brief", selection.is_brief}, {"after", selection.after.finished}});
-  each_finished(parameters, selection.last, [&](model::Finished& record) {
+  const Count lost = each_finished(parameters, selection.last, [&](model::Finished& record) {
     cursor.finished = std::max(cursor.finished, record.id);
     if (selection.takes(record)) visitor.finished(record);
   });
+  if (visitor.lost) visitor.lost(lost);
 }
 
 void read_events(const Filter& target, const Selection& selection, const NodeState& node, const Visitor& visitor,

@@ -13,13 +13,6 @@
 namespace rdmacg::cli {
 namespace {
 
-void say_if_lost() {
-  if (const Count lost = describe_daemon().lost_records; lost != 0) {
-    complain(fmt::format("the history lacks {}, which ended while rdmacgd was away; see rdmactl doctor",
-                         counted(lost, "job")));
-  }
-}
-
 std::pair<WallTime, std::int64_t> end_of(const model::Finished& record) { return {record.ended, record.id}; }
 
 // A job has a record on each of its nodes, and another for each time that it got a new cgroup.
@@ -175,14 +168,18 @@ int history(CommandLine& line) {
     newest.is_cut |= is_extra;
     if (!is_extra || sources.nodes) jobs.add(std::move(record));
   };
-  const Coverage coverage =
-      read_records(sources, {.filter = filter, .last = newest.to_read(), .is_brief = !as_json}, {.finished = take});
+  Count lost = 0;
+  const Coverage coverage = read_records(sources, {.filter = filter, .last = newest.to_read(), .is_brief = !as_json},
+                                         {.finished = take, .lost = [&](Count count) { lost = count; }});
   std::vector<const Job*> list = jobs.oldest_first();
   newest.cut(list);
 
   const bool has_none = list.empty() && newest.count != 0;
   const int status = coverage.report_gaps();
-  if (!sources.is_fleet() && (has_none || !filter.job)) say_if_lost();
+  if (lost != 0 && (has_none || !filter.job)) {
+    complain(fmt::format("the history lacks {}, which ended while rdmacgd was away; see rdmactl doctor",
+                         counted(lost, "job")));
+  }
   Json json{{"history", as_json ? records_json(list) : Json()}, {"truncated", newest.is_cut}};
   if (sources.is_fleet()) json = coverage.added_to(json);
   if (has_none && filter.has_target()) {

@@ -48,6 +48,7 @@ struct Visitor {
   Visit<model::Finished> running;  // as if it had ended now
   Visit<model::Event> event;
   Visit<NodeState> node;
+  std::function<void(Count)> lost;  // how many finished jobs are missing; only this node's daemon tells
 };
 
 }  // namespace rdmacg::cli

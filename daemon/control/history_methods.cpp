@@ -71,12 +71,13 @@ void list_stored_events(store::History& history, const Call& call, const store::
   history.events(query, render, reply_to(call, then_follow));
 }
 
-void list_history(store::History& history, const Call& call) {
+void list_history(store::History& history, Count lost_records, const Call& call) {
   const store::Query query = read_query(call);
   const bool brief = parameter<bool>(call, "brief").value_or(false);
-  const auto render = [brief](const std::vector<model::Finished>& records, const std::string& origin) {
+  const auto render = [brief, lost_records](const std::vector<model::Finished>& records, const std::string& origin) {
     const auto text_of = [&](const model::Finished& record) { return json_text(record, brief); };
-    return fmt::format(R"({{"history":{},"origin":{}}})", list_text(records, text_of), to_text(or_null(origin)));
+    return fmt::format(R"({{"history":{},"origin":{},"lost_records":{}}})", list_text(records, text_of),
+                       to_text(or_null(origin)), lost_records);
   };
   history.finished(query, render, reply_to(call));
 }

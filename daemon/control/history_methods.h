@@ -6,7 +6,7 @@
 
 namespace rdmacg::daemon {
 
-void list_history(store::History& history, const Call& call);
+void list_history(store::History& history, Count lost_records, const Call& call);
 
 // What the call asks for, within what its caller may see. Throws a CallError.
 store::Query read_query(const Call& call);

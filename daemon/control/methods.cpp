@@ -150,7 +150,7 @@ class Control::Methods {
       {"io.rdmacg.ListEvents", kAnyone, "cgroup job pid uid device since before after repeated_after limit",
        [this](const Call& call) { list_events(parts_.recorder, parts_.history, call); }},
       {"io.rdmacg.ListHistory", kAnyone, "cgroup job uid device since before after limit timeline brief",
-       [this](const Call& call) { list_history(parts_.history, call); }},
+       [this](const Call& call) { list_history(parts_.history, describe_parts(parts_).lost_records, call); }},
       {"io.rdmacg.Audit", "only root can audit the node", "quick",
        [this](const Call& call) {
          audit(parts_.hierarchy, parts_.tree, parts_.devices, parts_.meter, parts_.controller, parts_.worker, call);
