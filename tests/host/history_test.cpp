@@ -132,6 +132,15 @@ TEST_F(History, JobsThatEndTogetherGetTheirPeaksWithoutAScanOfTheFile) {
     EXPECT_THAT(epilog.out(), HasSubstr(fmt::format("qp {} of", 10 * (job + 1))));
   }
   EXPECT_LT(bytes_read() - before, std::filesystem::file_size(file_));
+
+  Subprocess of_unknown_job(Spawn{.argv = {"sh", script, "99999999"}, .env = daemon_.env()});
+  EXPECT_EQ(of_unknown_job.wait(), 1);
+  EXPECT_EQ(of_unknown_job.out(), "");
+}
+
+TEST_F(History, ItsListSaysHowManyRecordsAreLost) {
+  start();
+  EXPECT_EQ(call(daemon_.runtime_dir(), "ListHistory").at("parameters").at("lost_records"), 0);
 }
 
 TEST_F(History, AKillDuringTheConversionLosesNothing) {
