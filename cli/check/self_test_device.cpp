@@ -1,9 +1,6 @@
 // The self-test's process: it makes a few objects of each kind, and has both the daemon and the kernel count them.
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
-#include <rdma/ib_user_ioctl_cmds.h>
-#include <rdma/rdma_user_ioctl_cmds.h>
-#include <sys/ioctl.h>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -11,6 +8,7 @@
 #include "cli/common/output.h"
 #include "cli/common/queries.h"
 #include "host/devices.h"
+#include "host/handles.h"
 #include "host/ports.h"
 #include "host/process.h"
 #include "policy/run_chain.h"
@@ -20,34 +18,6 @@ namespace rdmacg::cli {
 namespace {
 
 constexpr int kOfEachKind = 3;
-
-// The kernel's own list of the context's handles of one type. It wants the driver's id, which libibverbs keeps to
-// itself.
-Count count_handles(const ibv_context& context, std::uint16_t type) {
-  constexpr std::uint32_t kDriverIds = 64;
-  std::array<std::uint32_t, 256> handles{};
-  std::uint32_t total = 0;
-  const auto attribute = [](std::uint16_t id, std::uint16_t length, std::uint64_t data) {
-    ib_uverbs_attr result{.attr_id = id, .len = length, .flags = UVERBS_ATTR_F_MANDATORY};
-    result.data = data;
-    return result;
-  };
-  const std::array attributes{
-      attribute(UVERBS_ATTR_INFO_OBJECT_ID, 8, type),
-      attribute(UVERBS_ATTR_INFO_TOTAL_HANDLES, sizeof total, reinterpret_cast<std::uintptr_t>(&total)),
-      attribute(UVERBS_ATTR_INFO_HANDLES_LIST, sizeof handles, reinterpret_cast<std::uintptr_t>(handles.data()))};
-  alignas(ib_uverbs_ioctl_hdr) std::array<char, sizeof(ib_uverbs_ioctl_hdr) + sizeof attributes> command{};
-  for (std::uint32_t driver = 0; driver < kDriverIds; ++driver) {
-    const ib_uverbs_ioctl_hdr header{.length = command.size(),
-                                     .method_id = UVERBS_METHOD_INFO_HANDLES,
-                                     .num_attrs = attributes.size(),
-                                     .driver_id = driver};
-    std::memcpy(command.data(), &header, sizeof header);
-    std::memcpy(command.data() + sizeof header, attributes.data(), sizeof attributes);
-    if (ioctl(context.cmd_fd, RDMA_VERBS_IOCTL, command.data()) == 0) return total;
-  }
-  return 0;
-}
 
 class DeviceTest {
  public:
@@ -196,7 +166,9 @@ class DeviceTest {
     }
     if (driver_ == "mlx5") types.insert(types.end(), {{0x1001, pd}, {0x1008, uar}});
     Counts counts;
-    for (const auto& [type, resource] : types) counts[resource] += count_handles(*context_, type);
+    const std::uint32_t driver = host::driver_id_of(context_->cmd_fd).value_or(0);
+    for (const auto& [type, resource] : types)
+      counts[resource] += host::count_handles(context_->cmd_fd, driver, type).value_or(0);
     return with_sums(counts);
   }
 

@@ -6,6 +6,7 @@
 
 #include <thread>
 
+#include "base/files.h"
 #include "base/unix_socket.h"
 #include "protocol/shim_message.h"
 
@@ -98,6 +99,6 @@ std::string daemon_absence() {
   }
 }
 
-bool has_runtime_flag(const char* name) { return access(fmt::format("{}/{}", runtime_dir(), name).c_str(), F_OK) == 0; }
+bool has_runtime_flag(const char* name) { return file_exists(fmt::format("{}/{}", runtime_dir(), name)); }
 
 }  // namespace rdmacg::cli

@@ -58,6 +58,10 @@ void Filter::drop_other_devices(model::GroupReport& group) const {
   if (device) std::erase_if(group.devices, [&](const auto& entry) { return !takes_device(entry.first); });
 }
 
+bool is_within(std::string_view path, std::string_view top) {
+  return top == "/" || path == top || (path.starts_with(top) && path[top.size()] == '/');
+}
+
 void add_job(CommandLine& line, Filter& filter) {
   const auto take = [&](const std::string& id) {
     if (split(id, ",").empty()) throw UsageError("it needs a job's name");

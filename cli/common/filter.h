@@ -30,6 +30,9 @@ struct Filter {
   void drop_other_devices(model::GroupReport& group) const;
 };
 
+// Whether a cgroup is `top`, or below it.
+bool is_within(std::string_view path, std::string_view top);
+
 // The options that fill a filter. add_target is --job or a CGROUP, and add_filters the three after it.
 void add_job(CommandLine& line, Filter& filter);
 void add_target(CommandLine& line, Filter& filter);

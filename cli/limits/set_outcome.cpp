@@ -56,7 +56,7 @@ void warn_of_full_table(const Filter& target, const std::string& cgroup, const m
                   key_of(resource), reserve == 0 ? "" : " outside its reserve"));
   const auto& holders = device.holders[resource];
   const auto& largest = holders.empty() ? std::nullopt : holders.front().identity;
-  if (largest && cgroup != "/" && !(largest->cgroup + "/").starts_with(cgroup + "/")) {
+  if (largest && !is_within(largest->cgroup, cgroup)) {
     complain(fmt::format("still in the way: {}; only its end frees them", holder_text(resource, holders.front())));
   } else if (reserve != 0) {
     complain(fmt::format("to let it take what is kept for storage: rdmactl set {} all=max --reserve",

@@ -5,10 +5,6 @@
 namespace rdmacg::cli {
 namespace {
 
-bool is_within(std::string_view path, const std::optional<std::string>& top) {
-  return !top || *top == "/" || path == *top || (path.starts_with(*top) && path[top->size()] == '/');
-}
-
 bool is_among(const model::JobName& job, const std::optional<std::string>& names) {
   return !names || std::ranges::any_of(split(*names, ","), [&](std::string_view name) { return job.answers_to(name); });
 }
@@ -43,13 +39,13 @@ std::set<std::string> Selection::jobs() const {
 bool Selection::takes(model::Finished& record) const {
   model::GroupReport& group = record.group;
   filter.drop_other_devices(group);
-  return is_within(group.path, filter.cgroup) && is_among(group.job, filter.job) &&
+  return is_within(group.path, filter.cgroup.value_or("/")) && is_among(group.job, filter.job) &&
          (!filter.uid || group.uid == filter.uid) && record.ended >= filter.since &&
          (!filter.device || !group.devices.empty()) && may_be_of(group.job, cluster);
 }
 
 bool Selection::takes(const model::Event& event) const {
-  return is_within(event.cgroup, filter.cgroup) && is_among(event.job, filter.job) &&
+  return is_within(event.cgroup, filter.cgroup.value_or("/")) && is_among(event.job, filter.job) &&
          event.uid == filter.uid.value_or(event.uid) && event.pid == filter.pid.value_or(event.pid) &&
          event.last_time >= filter.since && filter.takes_device(event.device) && may_be_of(event.job, cluster);
 }

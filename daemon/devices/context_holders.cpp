@@ -1,45 +1,19 @@
 #include "daemon/devices/context_holders.h"
 
 #include <linux/kcmp.h>
-#include <sys/ioctl.h>
+#include <rdma/ib_user_ioctl_cmds.h>
 #include <sys/syscall.h>
 
 #include "daemon/devices/process_scan.h"
-#include "protocol/verbs_command.h"
+#include "host/handles.h"
 
 namespace rdmacg::daemon {
 namespace {
-
-// The length of an attribute has 16 bits, and the kernel stops counting where the list ends.
-constexpr Count kMostHandles = UINT16_MAX / sizeof(std::uint32_t);
-// Well above the last of enum rdma_driver_id.
-constexpr std::uint32_t kDriverIds = 64;
 
 constexpr std::array kObjectTypes{
     std::pair{Resource::pd, UVERBS_OBJECT_PD}, std::pair{Resource::cq, UVERBS_OBJECT_CQ},
     std::pair{Resource::qp, UVERBS_OBJECT_QP}, std::pair{Resource::mr, UVERBS_OBJECT_MR},
     std::pair{Resource::ah, UVERBS_OBJECT_AH}, std::pair{Resource::srq, UVERBS_OBJECT_SRQ}};
-
-// It changes nothing in the context.
-std::optional<Count> count_handles(int context, std::uint32_t driver, std::uint64_t type) {
-  std::uint32_t total = 0;
-  std::vector<std::uint32_t> handles(kMostHandles);
-  const std::array attributes{
-      verbs_attribute(UVERBS_ATTR_INFO_OBJECT_ID, sizeof type, type),
-      verbs_attribute(UVERBS_ATTR_INFO_TOTAL_HANDLES, sizeof total, reinterpret_cast<std::uintptr_t>(&total)),
-      verbs_attribute(UVERBS_ATTR_INFO_HANDLES_LIST, kMostHandles * sizeof(std::uint32_t),
-                      reinterpret_cast<std::uintptr_t>(handles.data()))};
-  const auto send = [&](void* command) { return ioctl(context, RDMA_VERBS_IOCTL, command); };
-  return call_device_method(driver, UVERBS_METHOD_INFO_HANDLES, attributes, send) ? std::optional(total) : std::nullopt;
-}
-
-// The kernel takes a command only with the id of the device's driver, which libibverbs keeps to itself.
-std::optional<std::uint32_t> driver_of(int context) {
-  for (std::uint32_t driver = 0; driver < kDriverIds; ++driver) {
-    if (count_handles(context, driver, UVERBS_OBJECT_PD)) return driver;
-  }
-  return std::nullopt;
-}
 
 struct Descriptor {
   pid_t pid;
@@ -75,15 +49,15 @@ std::map<pid_t, ContextHolder> find_context_holders(const Device& device, const 
     // The number may have gone to another file since the scan.
     const auto file = copy ? host::identify(copy.get(), "") : std::nullopt;
     if (!process || !file || file->character_device != device.identity.number) continue;
-    if (!driver) driver = driver_of(copy.get());
+    if (!driver) driver = host::driver_id_of(copy.get());
     if (!driver) continue;
     ContextHolder& holder = holders[pid];
     holder.identity = {hierarchy.path_of(*process).value_or("/"), "", process->uid(), pid, process->command(), false};
     ++holder.held[Resource::hca_handle];
     for (const auto& [resource, type] : kObjectTypes) {
-      const Count count = count_handles(copy.get(), *driver, type).value_or(0);
+      const Count count = host::count_handles(copy.get(), *driver, type).value_or(0);
       holder.held[resource] += count;
-      holder.may_hold_more[resource] |= count == kMostHandles;
+      holder.may_hold_more[resource] |= count == host::kMostHandles;
     }
   }
   return holders;

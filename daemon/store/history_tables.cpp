@@ -213,7 +213,6 @@ void select_details(Sqlite& database, std::int64_t id, bool with_timeline, model
                  if (!row.is_null(4)) group.cpus = row.number(4);
                  group.overlaps = row.number(5) != 0;
                  group.job.alias = row.text(6);
-                 group.job.cluster = model::cluster_in(group.labels);
                });
 }
 
