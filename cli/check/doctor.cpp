@@ -13,7 +13,6 @@
 #include "cli/common/paths.h"
 #include "cli/common/queries.h"
 #include "host/cgroups.h"
-#include "host/devices.h"
 #include "policy/reader.h"
 #include "policy/writer.h"
 #include "protocol/shim_message.h"
@@ -84,7 +83,7 @@ void check_shim(Findings& findings, bool is_needed) {
 }
 
 void check_devices(Findings& findings) {
-  const auto names = host::device_names();
+  const auto names = device_names();
   if (names.empty()) {
     // Only a warning: one health check serves a whole cluster, and not every node has an adapter.
     findings.warn("devices", "there is no RDMA device", "if there should be, load its driver and ib_uverbs");

@@ -8,11 +8,11 @@
 #include "base/version.h"
 #include "cli/common/child.h"
 #include "cli/common/client.h"
+#include "cli/common/device_text.h"
 #include "cli/common/output.h"
 #include "cli/common/queries.h"
 #include "cli/common/table.h"
 #include "host/cgroups.h"
-#include "host/devices.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -86,7 +86,7 @@ int self_test(const Filter& filter, bool as_json) {
               {"meter", name_of(daemon.meter.kind)},
               {"hierarchy", daemon.hierarchy},
               {"devices", Json::array()}};
-  for (const std::string& name : host::device_names()) {
+  for (const std::string& name : device_names()) {
     if (!filter.takes_device(name)) continue;
     Json& device = report["devices"].emplace_back(test(name, daemon));
     device["name"] = name;

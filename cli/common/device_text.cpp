@@ -4,8 +4,15 @@
 
 #include "base/text.h"
 #include "cli/common/output.h"
+#include "host/devices.h"
 
 namespace rdmacg::cli {
+
+std::set<std::string> device_names() {
+  std::set<std::string> names;
+  for (host::DeviceNode& device : host::list_devices()) names.insert(std::move(device.name));
+  return names;
+}
 
 std::string percent_text(double share) {
   return share < 0 ? "-" : fmt::format("{}%", static_cast<Count>(std::min(100 * share, 9999.0) + 1e-9));

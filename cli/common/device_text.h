@@ -1,9 +1,14 @@
 // The words for a table and its holders, which devices, why, top and doctor share.
 #pragma once
 
+#include <set>
+
 #include "model/device_use.h"
 
 namespace rdmacg::cli {
+
+// Of this node. It needs no daemon.
+std::set<std::string> device_names();
 
 // Negative if the table has no known size.
 double fullness(const model::TableUse& use);

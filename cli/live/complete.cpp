@@ -1,9 +1,9 @@
 // The lists that shell completion asks for.
 #include <set>
 
+#include "cli/common/device_text.h"
 #include "cli/common/output.h"
 #include "cli/common/queries.h"
-#include "host/devices.h"
 
 namespace rdmacg::cli {
 
@@ -15,7 +15,7 @@ int complete(CommandLine& line) {
   if (what == "resources") {
     for (const Resource resource : kResources) words.insert(key_of(resource));
   } else if (what == "devices") {
-    words = host::device_names();
+    words = device_names();
   } else {
     each_live_group({}, [&](const model::GroupReport& group) {
       if (group.kind != model::GroupKind::run) words.insert(what == "jobs" ? group.job.label() : group.path);

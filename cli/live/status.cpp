@@ -3,6 +3,7 @@
 #include <set>
 
 #include "cli/common/client.h"
+#include "cli/common/device_text.h"
 #include "cli/common/groups.h"
 #include "cli/common/layout.h"
 #include "cli/common/output.h"
@@ -10,7 +11,6 @@
 #include "cli/common/table.h"
 #include "cli/live/main_groups.h"
 #include "host/cgroups.h"
-#include "host/devices.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -137,7 +137,7 @@ int status(CommandLine& line) {
     return 0;
   }
   const auto is_asked_for = [&](const std::string& device) { return filter.takes_device(device); };
-  if (filter.device && std::ranges::none_of(host::device_names(), is_asked_for))
+  if (filter.device && std::ranges::none_of(device_names(), is_asked_for))
     throw Error("no device matches " + *filter.device);
   if (node.is_disabled) print_line("Limits are disabled: nothing is refused until rdmactl enable.");
   if (groups.empty()) {

@@ -92,9 +92,10 @@ std::vector<std::string> limits_reached_by(pid_t pid, bool has_context) {
                     "With ibv_fork_init or RDMAV_FORK_SAFE, each MR takes up to two.",
                     who, mappings + 1, *most));
   }
-  if (const host::ProcessLimit limit = process->address_space(); model::is_nearly_full(limit.used, limit.soft)) {
+  const Count mapped = process->status_number("VmSize:").value_or(0) * 1024;
+  if (const Count most = process->limit_named("Max address space").soft; model::is_nearly_full(mapped, most)) {
     found.push_back(fmt::format("{} uses {} of its {} of address space. Raise ulimit -v; under Slurm, see VSizeFactor.",
-                                who, format_bytes(limit.used), format_bytes(limit.soft)));
+                                who, format_bytes(mapped), format_bytes(most)));
   }
   if (!has_context && host::identify(process->folder(), "root/") &&
       !host::identify(process->folder(), "root/dev/infiniband") && errno == ENOENT) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/files.h"
 #include "base/text.h"
 #include "daemon/io/log.h"
 
@@ -22,6 +23,17 @@ Fd open_announcements() {
     throw std::system_error(errno, std::generic_category(), "cannot watch for devices");
   }
   return fd;
+}
+
+// Whether the number belongs to ib_uverbs. A device in another network namespace has one, and is not listed.
+// The first 32 devices share their major number with the management devices. The others have one of their own.
+bool is_verbs_number(dev_t number) {
+  constexpr unsigned kSharedMajor = 231;
+  constexpr unsigned kFirstMinor = 192;
+  if (major(number) == kSharedMajor) return minor(number) >= kFirstMinor && minor(number) < kFirstMinor + 32;
+  const std::string drivers = read_value("/proc/devices");
+  const std::string wanted = fmt::format("{} infiniband_verbs", major(number));
+  return std::ranges::any_of(split(drivers, "\n"), [&](std::string_view line) { return trimmed(line) == wanted; });
 }
 
 std::string trouble_text(const Device& device) {
@@ -71,7 +83,7 @@ const Device* DeviceList::by_number(dev_t number) {
   read_announcements();  // the number may have passed to another device just now
   if (find_listed() == devices_.end()) refresh();
   if (const auto found = find_listed(); found != devices_.end()) return &*found;
-  if (!host::is_verbs_number(number)) return nullptr;
+  if (!is_verbs_number(number)) return nullptr;
   return &named(name_by_number(number));
 }
 

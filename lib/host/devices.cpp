@@ -93,22 +93,6 @@ std::vector<DeviceNode> list_devices() {
   return devices;
 }
 
-std::set<std::string> device_names() {
-  std::set<std::string> names;
-  for (DeviceNode& device : list_devices()) names.insert(std::move(device.name));
-  return names;
-}
-
-// The first 32 devices share their major number with the management devices. The others have one of their own.
-bool is_verbs_number(dev_t number) {
-  constexpr unsigned kSharedMajor = 231;
-  constexpr unsigned kFirstMinor = 192;
-  if (major(number) == kSharedMajor) return minor(number) >= kFirstMinor && minor(number) < kFirstMinor + 32;
-  const std::string drivers = read_value("/proc/devices");
-  const std::string wanted = fmt::format("{} infiniband_verbs", major(number));
-  return std::ranges::any_of(split(drivers, "\n"), [&](std::string_view line) { return trimmed(line) == wanted; });
-}
-
 std::string device_folder(const std::string& name) {
   return fmt::format("{}/class/infiniband/{}", sysfs(), to_bytes(name));
 }

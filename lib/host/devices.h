@@ -4,7 +4,6 @@
 #include <sys/types.h>
 
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -27,10 +26,6 @@ struct DeviceNode {
 };
 
 std::vector<DeviceNode> list_devices();
-std::set<std::string> device_names();
-
-// Whether the number belongs to ib_uverbs. A device in another network namespace has one, and is not listed.
-bool is_verbs_number(dev_t number);
 
 // Empty where the device answers with no real size: mlx5 claims INT_MAX AHs.
 using TableSizes = PerResource<std::optional<Count>>;

@@ -2,7 +2,6 @@
 
 #include <linux/capability.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
@@ -84,12 +83,6 @@ ProcessLimit Process::limit_named(std::string_view label) const {
   return {value(0), value(1)};
 }
 
-ProcessLimit Process::address_space() const {
-  ProcessLimit limit = limit_named("Max address space");
-  limit.used = status_number("VmSize:").value_or(0) * 1024;
-  return limit;
-}
-
 ProcessLimit Process::locked_memory() const {
   // The capability exempts a process only if it holds in the first user namespace.
   const bool exempt = (status_number("CapEff:", 16).value_or(0) >> CAP_IPC_LOCK & 1) != 0 &&
@@ -98,15 +91,5 @@ ProcessLimit Process::locked_memory() const {
   limit.used = status_number("VmPin:").value_or(0) * 1024;
   return limit;
 }
-
-int own_descriptors() {
-  static Fd folder;
-  if (!folder) folder = Fd(open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC));
-  return folder.get();
-}
-
-Fd open_pidfd(pid_t pid) { return Fd(syscall(SYS_pidfd_open, pid, 0)); }
-
-Fd copy_descriptor(pid_t pid, int fd) { return Fd(syscall(SYS_pidfd_getfd, open_pidfd(pid).get(), fd, 0)); }
 
 }  // namespace rdmacg::host

@@ -48,15 +48,16 @@ class Process {
 
   // Against what RDMA has pinned. It is unlimited if a capability exempts the process.
   [[nodiscard]] ProcessLimit locked_memory() const;
-  [[nodiscard]] ProcessLimit address_space() const;
   // Without the use, which can take long to count.
   [[nodiscard]] ProcessLimit descriptors() const { return limit_named("Max open files"); }
+
+  // By their labels in the files "status" and "limits".
+  [[nodiscard]] std::optional<std::uint64_t> status_number(std::string_view field, int base = 10) const;
+  [[nodiscard]] ProcessLimit limit_named(std::string_view label) const;
 
  private:
   Process(pid_t pid, Fd folder) : pid_(pid), folder_(std::move(folder)) {}
 
-  [[nodiscard]] std::optional<std::uint64_t> status_number(std::string_view field, int base = 10) const;
-  [[nodiscard]] ProcessLimit limit_named(std::string_view label) const;
   [[nodiscard]] std::string read_again(Fd& file, const char* name) const;
 
   pid_t pid_;
@@ -64,14 +65,5 @@ class Process {
   mutable Fd command_file_;
   mutable Fd cgroup_file_;
 };
-
-// /proc/self/fd, kept open to shorten lookups. For one thread only.
-int own_descriptors();
-
-// Polls as readable once the process has ended. Invalid if it is gone already.
-Fd open_pidfd(pid_t pid);
-
-// A copy of another process's descriptor. Needs Linux 5.6.
-Fd copy_descriptor(pid_t pid, int fd);
 
 }  // namespace rdmacg::host

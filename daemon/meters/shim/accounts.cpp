@@ -1,6 +1,7 @@
 #include "daemon/meters/shim/accounts.h"
 
 #include "base/files.h"
+#include "daemon/io/descriptors.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -9,7 +10,7 @@ constexpr std::size_t kMaxAccountsPerUser = 32768;
 
 // Polling any other kind of file could call into a client's FUSE server.
 bool is_safe_to_poll(const Fd& fd) {
-  const std::string kind = read_link(std::to_string(fd.get()), host::own_descriptors());
+  const std::string kind = read_link(std::to_string(fd.get()), own_descriptors());
   return kind == "anon_inode:[infinibandevent]" || kind.starts_with("pipe:");
 }
 
@@ -127,7 +128,7 @@ void Accounts::set_holder(Account& account, pid_t pid) {
   process.accounts.push_back(&account);
   account.holder = pid;
   if (process.pidfd) return;
-  process.pidfd = host::open_pidfd(pid);
+  process.pidfd = open_pidfd(pid);
   if (process.pidfd) {
     poller_.watch(process.pidfd.get(), EPOLLIN, [this, pid] { on_process_ended(pid); });
   } else if (errno == ESRCH) {

@@ -1,4 +1,5 @@
 #include "daemon/meters/shim/mapped_page.h"
+#include "daemon/io/descriptors.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -23,7 +24,7 @@ Result<MappedPage> MappedPage::open(const host::Process& holder, const std::stri
   if (!identity || !is_memfd(*identity) || identity->inode != id)
     return failure("the process does not hold its account");
 
-  const Fd file(openat(host::own_descriptors(), std::to_string(path.get()).c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK));
+  const Fd file(openat(own_descriptors(), std::to_string(path.get()).c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK));
   if (!file) return system_failure("rdmacgd cannot open the account");
   // If the job could shrink the file, reading our mapping would raise SIGBUS.
   const int seals = fcntl(file.get(), F_GET_SEALS);
