@@ -2,6 +2,7 @@
 #include <regex>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "tests/support/connection.h"
 #include "tests/support/interface_check.h"
 #include "tests/system/guest.h"
@@ -68,6 +69,10 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
     for (const char* method : {"Status", "ListProcesses", "ListEvents", "Describe", "Reload"}) {
       EXPECT_THAT(check_.faults(method, call_as(kAlice, daemon_.runtime_dir(), method)), IsEmpty());
     }
+    // The kernel meter gives every record its peak. Under the shim, a job that ends before a sample has no timeline.
+    EXPECT_TRUE(has_kernel_meter() || eventually([&] {
+                  return contains(read_value(daemon_.runtime_dir() + "/state.jsonl"), R"("use":{"rxe)");
+                }));
   }
   for (const bool save : {false, true}) {
     expect_typed("Set", {{"cgroup", "/test"}, {"limits", {{"qp", "max"}, {"mr", "5"}}}, {"save", save}});
