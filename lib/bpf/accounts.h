@@ -1,4 +1,4 @@
-// A main account begins with the first command or survey that meets a uverbs file, and ends with the file's context.
+// A main account begins with the first command or scan that meets a uverbs file, and ends with the file's context.
 // One with no context, or a side account with no object, lasts only while it is being used.
 #pragma once
 
@@ -16,44 +16,44 @@ struct Holding {
   __u16 is_refused;  // it is limited, and there is no room for an account
 };
 
-FUNCTION count_held_at_end(__u32 slot, __u32 key, __s64 held) {
-  struct Node* leaf = node_at(slot);
-  if (leaf) add(leaf->held_at_end[below(key, kKeys)], held);
-  return 0;
+// Returns everything that the account holds, which also undoes whatever it had miscounted.
+INLINE void empty_account(struct Account* account) {
+  NOT_UNROLLED for (__u32 key = 0; key < kKeys; ++key) {
+    struct Counter* leaf = counter_at(account->leaf);
+    const __s64 held = ONCE(account->held[key]);
+    const __s64 unsure = ONCE(account->unsure[key]);
+    if (leaf && held > 0) add(leaf->held_at_end[key], held);
+    if ((held | unsure) != 0) correct(account, key, -held, -unsure);
+  }
 }
 
-// Returns everything that the account holds, which also undoes whatever it had miscounted.
-FUNCTION empty_account(struct Account* account) {
-  for (__u32 key = 0; account && key < kKeys; ++key) {
-    const __s64 held = swap(account->held[key], 0);
-    const __s64 used = held + swap(account->unsure[key], 0);
-    if (held > 0) count_held_at_end(account->leaf, key, held);
-    struct Change change = change_of(key, -used, -held);
-    post((used | held) != 0 ? account->leaf : 0, &change);
+// A removed cgroup ends with its last context.
+FUNCTION put_off_ending(__u32 slot) {
+  struct Counter* counter;
+  for_each_level(counter, slot) {
+    if (counter->ended == 0) break;
+    counter->ended = bpf_ktime_get_boot_ns();
   }
   return 0;
 }
 
 FUNCTION note_closing(__u32 slot) {
   const struct Account* account = account_at(slot);
-  struct Node* node = account ? node_at(account->leaf) : 0;
-  if (!node) return 0;
-  count_taken(account->guard, kRecordTable, -account->records);
-  struct Node* guard = count_taken(account->guard, kAccountTable, -1) == 0 ? node_at(account->guard) : 0;
-  if (guard) guard->guard.rewrites = guard->guard.has_overrun = 0;
-  struct Node* leaf = node;
-  for (int level = 0; level < kMaxLevels && node && node->ended != 0; ++level, node = node_at(node->parent)) {
-    node->ended = bpf_ktime_get_boot_ns();
-  }
+  struct Counter* leaf = account ? counter_at(account->leaf) : 0;
+  if (!leaf) return 0;
+  count_taken(account->workload, kRecordTable, -account->records);
+  struct Counter* idle = count_taken(account->workload, kAccountTable, -1) == 0 ? counter_at(account->workload) : 0;
+  if (idle) idle->workload.rewrites = idle->workload.has_overrun = 0;
+  put_off_ending(account->leaf);
   add(leaf->accounts, -1);
-  announce_node(account->leaf);
-  put_node(account->leaf);
-  put_node(account->guard);
+  announce_counter(account->leaf);
+  put_counter(account->leaf);
+  put_counter(account->workload);
   clear_bit(shared.account_slots, slot);
   return 0;
 }
 
-static __always_inline void unlist_account(const struct Account* account) {
+INLINE void unlist_account(const struct Account* account) {
   if (account->is_unlisted) return;
   bpf_map_delete_elem(&account_index, &(struct AccountKey){account->ufile, account->main ? account->cgroup : 0});
 }
@@ -66,30 +66,41 @@ FUNCTION is_spent(const struct Account* account) {
   return any == 0;
 }
 
-// Returns whether that was the last.
-FUNCTION drop_reference(struct Account* account) {
-  if (!account) return false;
-  const __s64 left = add(account->refs, -1);
-  if (left != 1 || (account->main == 0 && account->context != 0)) return left == 0;
-  if (!account->is_open || !is_spent(account) || !swap_if(account->refs, 1, 0)) return false;
+// Takes the reference that an open account has to itself, if that is the only one and the account is spent.
+FUNCTION close_if_spent(struct Account* account) {
+  if (!account || !account->is_open || !is_spent(account) || !swap_if(account->refs, 1, 0)) return false;
   // Another thread may have used it, or ended it and so left us its own reference, between those two steps.
-  if (!account->is_open || !is_spent(account)) return swap(account->refs, 1) != 0;
+  if (!account->is_open || !is_spent(account)) {
+    swap(account->refs, 1);
+    return false;
+  }
   account->is_open = false;
   unlist_account(account);
   return true;
 }
 
+// Returns whether that was the last.
+INLINE bool drop_reference(struct Account* account) {
+  const __s64 left = add(account->refs, -1);
+  const bool lasts = account->main == 0 && account->context != 0;
+  return left == 0 || (left == 1 && !lasts && close_if_spent(account));
+}
+
 // A side account that goes lets go of its main one.
-FUNCTION put_account(__u32 slot) {
-  for (int left = 2; left > 0; --left) {
-    struct Account* account = account_at(slot);
-    if (!account || !drop_reference(account)) break;
-    const __u32 main = account->main;
-    empty_account(account);
-    note_closing(slot);
-    slot = main;
-  }
-  return 0;
+FUNCTION free_account(__u32 slot) {
+  struct Account* account = account_at(slot);
+  if (!account) return 0;
+  const __u32 main = account->main;
+  empty_account(account);
+  note_closing(slot);
+  if (!(account = account_at(main)) || !drop_reference(account)) return 0;
+  empty_account(account);
+  return note_closing(main);
+}
+
+INLINE int put_account(__u32 slot) {
+  struct Account* account = account_at(slot);
+  return account && drop_reference(account) ? free_account(slot) : 0;
 }
 
 // The caller has a reference of its own.
@@ -102,9 +113,9 @@ FUNCTION end_account(__u32 slot) {
   return 0;
 }
 
-static __always_inline bool hold_account(__u32 slot) {
+INLINE bool hold_account(__u32 slot) {
   struct Account* account = account_at(slot);
-  return account && hold((struct Word*)&account->refs);
+  return account && hold(&account->refs);
 }
 
 // With a reference, or 0. `cgroup` is 0 for the main account.
@@ -119,9 +130,9 @@ FUNCTION find_account(__u64 ufile, __u64 cgroup) {
 
 FUNCTION note_opening(__u32 slot) {
   const struct Account* account = account_at(slot);
-  struct Node* leaf = account ? node_at(account->leaf) : 0;
+  struct Counter* leaf = account ? counter_at(account->leaf) : 0;
   if (!leaf) return 0;
-  count_taken(account->guard, kAccountTable, 1);
+  count_taken(account->workload, kAccountTable, 1);
   add(leaf->accounts, 1);
   leaf->last_uid = account->uid;
   if (leaf->opened == 0) {
@@ -130,14 +141,14 @@ FUNCTION note_opening(__u32 slot) {
   }
   add(leaf->opened, 1);
   raise_to(&shared.accounts_end, slot + 1);
-  return announce_node(account->leaf);
+  return announce_counter(account->leaf);
 }
 
 // A workload with a limit is refused. One without goes on uncounted, which costs nobody else anything.
-static __always_inline void turn_away(struct Holding* holding, __u32 leaf, __u32 guard) {
+INLINE void turn_away(struct Holding* holding, __u32 leaf, __u32 workload) {
   holding->is_refused = holding->can_refuse && is_limited(leaf);
   if (holding->is_refused) {
-    report_no_share(leaf, guard, kAccountTable, kContexts);
+    report_no_share(leaf, workload, kAccountTable, kContexts);
   } else {
     note_overflow(kAccountTable);
   }
@@ -146,12 +157,13 @@ static __always_inline void turn_away(struct Holding* holding, __u32 leaf, __u32
 // It takes over the walk's references. `main` is for a side account.
 FUNCTION add_account(struct Holding* holding, const struct Descent* place, __u32 main) {
   if (!holding || !place) return 0;
-  const __u32 slot = has_share(place->guard, kAccountTable, kUsualWeight) ? take_slot(kAccountTable, kMaxAccounts) : 0;
+  const __u32 slot =
+      has_share(place->workload, kAccountTable, kUsualWeight) ? take_slot(kAccountTable, kMaxAccounts) : 0;
   struct Account* account = account_at(slot);
   if (!account) {
-    turn_away(holding, place->leaf, place->guard);
-    put_node(place->guard);
-    return put_node(place->leaf);
+    turn_away(holding, place->leaf, place->workload);
+    put_counter(place->workload);
+    return put_counter(place->leaf);
   }
   const struct task_struct* task = TASK(holding->task);
   __builtin_memset(account, 0, sizeof *account);
@@ -161,7 +173,7 @@ FUNCTION add_account(struct Holding* holding, const struct Descent* place, __u32
   account->main = main;
   account->is_homed = place->is_homed;
   account->leaf = place->leaf;
-  account->guard = place->guard;
+  account->workload = place->workload;
   account->opener = account->holder = account->last_user = holding->pid;
   account->uid = READ(task, cred, euid.val);
   account->gate_epoch = shared.gate_epoch;
@@ -204,58 +216,76 @@ FUNCTION open_account(struct Holding* holding, __u32 main) {
   struct Descent place;
   if (!holding || is_process(&shared.daemon, holding->pid, holding->task)) return 0;
   if (is_process(&shared.trial, holding->pid, holding->task)) {
-    place = (struct Descent){.leaf = shared.trial_node, .is_homed = true};
-    keep_node(place.leaf);
+    place = (struct Descent){.leaf = shared.trial_counter, .is_homed = true};
+    keep_counter(place.leaf);
   } else if (!find_place(&place, holding->task, holding->file)) {
     return 0;
   }
   const struct Account* first = account_at(main);
-  if (first && first->leaf == place.leaf) return put_node(place.leaf) + put_node(place.guard);
+  if (first && first->leaf == place.leaf) return put_counter(place.leaf) + put_counter(place.workload);
   return add_account(holding, &place, main);
 }
 
 // True for the one caller that is the first to see the account's context, and so must count it.
-static __always_inline bool finds_context(struct Account* account) {
+INLINE bool finds_context(struct Account* account) {
   const __u64 context = account->context || account->main ? 0 : context_of(account->ufile);
   return context != 0 && swap_if(account->context, 0, context);
 }
 
 // Counts a context whose making no hook saw. It may hold objects already.
-FUNCTION adopt_context(struct Account* account) {
-  struct Change change = change_of(kContexts, 1, 1);
-  if (!account || !finds_context(account)) return 0;
+INLINE void adopt_context(struct Account* account) {
+  if (!finds_context(account)) return;
   doubt(account);
-  return book(account, &change);
+  correct(account, kContexts, 1, 0);
 }
 
-// The hook at its end can be skipped, and its memory then be used for another.
-static __always_inline bool has_ended(struct Account* account) {
-  return !main_of(account)->is_open || (account->context != 0 && context_of(account->ufile) != account->context);
+// Whether its context has gone unseen. The file's memory may then be another's. While a context is being closed this is
+// false, so that the closer ends the accounts itself, and their room is free when close() returns.
+INLINE bool has_ended(const struct Account* account) {
+  return account->context != 0 && context_of(account->ufile) != account->context;
 }
 
-// Finds or opens the file's main account, and returns it with a reference. 0 if the file is not counted.
-static __always_inline __u32 get_account(struct Holding* holding) {
+// The file's main account, with a reference. 0 if the file is not counted.
+FUNCTION get_account(struct Holding* holding) {
+  if (!holding) return 0;
   __u32 slot = find_account(holding->ufile, 0);
   struct Account* account = account_at(slot);
   if (account && (account->file != holding->file || has_ended(account))) {
     end_account(slot);
-    slot = put_account(slot);
+    put_account(slot);
+    slot = 0;
   }
   if (slot == 0) account = account_at(slot = list_account(holding, open_account(holding, 0)));
   if (account && account->context == 0) adopt_context(account);
   return slot;
 }
 
-// The side account of the current task's cgroup, with a reference. 0 if the main one pays.
-static __always_inline __u32 get_side_account(struct Holding* holding, __u32 main) {
-  const struct Account* first = account_at(main);
-  const __u64 cgroup = current_cgroup_id();
-  if (!first || first->context == 0 || (first->cgroup == cgroup && first->is_homed)) return 0;
-  __u32 slot = find_account(holding->ufile, cgroup);
+// The same without the index, if it is the one in `slot`. Else 0.
+INLINE __u32 get_likely_account(const struct Holding* holding, __u32 slot) {
+  struct Account* account = account_at(slot);
+  if (!account || account->ufile != holding->ufile || !hold(&account->refs)) return 0;
+  const bool is_it = account->ufile == holding->ufile && account->file == holding->file && account->main == 0;
+  // Only an account that is listed gets a context.
+  if (is_it && account->is_open && account->context != 0 && !has_ended(account)) return slot;
+  put_account(slot);
+  return 0;
+}
+
+FUNCTION open_side_account(struct Holding* holding, __u32 main) {
+  if (!holding) return 0;
+  __u32 slot = find_account(holding->ufile, cgroup_id_of(holding->task));
   const struct Account* side = account_at(slot);
   if (side && side->main != main) {
     end_account(slot);  // it is of an earlier file at this address
-    slot = put_account(slot);
+    put_account(slot);
+    slot = 0;
   }
   return slot != 0 ? slot : list_account(holding, open_account(holding, main));
+}
+
+// The side account of the current task's cgroup, with a reference. 0 if the main one pays.
+INLINE __u32 get_side_account(struct Holding* holding, __u32 main, const struct task_struct* current) {
+  const struct Account* first = account_at(main);
+  if (!first || first->context == 0 || (first->is_homed && first->cgroup == current_cgroup_id(current))) return 0;
+  return open_side_account(holding, main);
 }

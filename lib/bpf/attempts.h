@@ -16,24 +16,24 @@ struct Location {
 
 FUNCTION find_form(struct Location* at) {
   const __u32 kExtended = 0x80000000;
-  struct Command scratch = {};
+  struct Word unread = {};
   struct Header header = {};
   struct Attribute number = {};
   if (!at) return false;
   if (at->by_write) {
-    fetch(&scratch, &number.data, 4, at->address);
+    fetch(&unread, &number.data, 4, at->address);
     at->address += number.data & kExtended ? 24 : 8;
   } else {
-    fetch(&scratch, &header, sizeof header, at->address);
+    fetch(&unread, &header, sizeof header, at->address);
     at->attributes = header.attributes < kMostAttributes ? header.attributes : 0;
   }
   __u64 id = (__u64)header.method << 32 | (__u64)header.object << 16;
   if (header.method & kDriverSpace) id |= (__u16)header.driver;
   if (id == 0) {
-    if (!at->by_write && !find_attribute(&scratch, at->address, at->attributes, 2, &number)) return false;
+    if (!at->by_write && !find_attribute(&unread, at->address, at->attributes, 2, &number)) return false;
     id = 1ULL << 48 | ((number.data & 0xff) | (number.data & kExtended ? 0x100 : 0)) << 32;
   }
-  if (scratch.unread) return false;
+  if (unread.bits) return false;
   for (__u32 form = 0; form < kFormRows; ++form) {
     at->form = form;
     if (constants.table.forms[form].command == id) return true;
@@ -42,7 +42,7 @@ FUNCTION find_form(struct Location* at) {
 }
 
 FUNCTION read_argument(const struct Location* at, __u32 slot, struct VerbArguments* into) {
-  struct Command scratch = {};
+  struct Word unread = {};
   struct Attribute attribute = {};
   __u64 value = 0;
   if (!at || !into) return 0;
@@ -52,7 +52,7 @@ FUNCTION read_argument(const struct Location* at, __u32 slot, struct VerbArgumen
   if (at->by_write) {
     attribute = (struct Attribute){.length = 0xffff, .data = at->address};
   } else {
-    find_attribute(&scratch, at->address, at->attributes, source.attribute, &attribute);
+    find_attribute(&unread, at->address, at->attributes, source.attribute, &attribute);
   }
   if (source.offset + source.size > attribute.length) return 0;
   if (attribute.length <= 8 && !source.is_output) {
@@ -65,7 +65,7 @@ FUNCTION read_argument(const struct Location* at, __u32 slot, struct VerbArgumen
   return 0;
 }
 
-static __always_inline void read_arguments(const struct Call* call, __u32 error, struct VerbArguments* into) {
+INLINE void read_arguments(const struct Call* call, __u32 error, struct VerbArguments* into) {
   struct Location at = {
       .address = call->argument, .by_write = call->command.by_write, .has_output = error == EREMOTEIO};
   if (!find_form(&at)) return;

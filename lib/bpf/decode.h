@@ -28,14 +28,15 @@ struct Attribute {
   __u64 data;
 };
 
-static __always_inline bool fetch(struct Command* command, void* into, __u32 size, __u64 address) {
+// This and find_attribute() note in `unread` an address that is not in memory now.
+INLINE bool fetch(struct Word* unread, void* into, __u32 size, __u64 address) {
   if (bpf_probe_read_user(into, size, (void*)address) == 0) return true;
-  command->unread = address | 1;
+  unread->bits = address | 1;
   return false;
 }
 
 // No address space is larger, so the kernel rejects a longer range unless it is on demand.
-static __always_inline __s64 whole_pages(__u64 start, __u64 length) {
+INLINE __s64 whole_pages(__u64 start, __u64 length) {
   const __u64 mask = constants.page_bytes - 1;
   return length == 0 || length >> 56 ? 0 : ((start & mask) + length + mask) & ~mask;
 }
@@ -57,39 +58,38 @@ static long look_at_attribute(__u32 index, struct AttributeSearch* search) {
   return search->is_found || search->is_unread;
 }
 
-FUNCTION find_attribute(struct Command* command, __u64 header, __u32 count, __u32 id, struct Attribute* found) {
+FUNCTION find_attribute(struct Word* unread, __u64 header, __u32 count, __u32 id, struct Attribute* found) {
   struct AttributeSearch search = {header + sizeof(struct Header), count, id};
-  if (!command || !found) return false;
+  if (!unread || !found) return false;
   bpf_loop(count, look_at_attribute, &search, 0);  // the callback tests no constant, so `loop` would only cost time
-  if (search.is_unread) command->unread = search.address | 1;
+  if (search.is_unread) unread->bits = search.address | 1;
   *found = search.is_found ? search.attribute : (struct Attribute){};
   // An input of up to 8 bytes lies in the attribute itself.
   if (found->length < 8) found->data &= found->length ? ~0ULL >> (64 - 8 * found->length) : ~0ULL;
   return search.is_found;
 }
 
-FUNCTION decode_write_request(struct Command* command, __u32 number, __u64 request) {
+INLINE void decode_write_request(struct Command* command, __u32 number, __u64 request) {
   struct {
     __u64 words[4];
     __u32 halves[4];
   } body = {};
   const __u32 kExtended = 0x80000000;
-  if (!command || (number & ~kExtended) >= kWriteNumbers) return 0;
+  if ((number & ~kExtended) >= kWriteNumbers) return;
   const __u64 row = (number & kExtended ? kWriteNumbers : 0) + (number & ~kExtended);
   const struct Effect effect = constants.table.writes[below(row, 2 * kWriteNumbers)];
   command->action = effect.action;
   command->kind = effect.kind;
-  if (effect.detail == kWriteMr && fetch(command, &body, 40, request)) {
+  if (effect.detail == kWriteMr && fetch(&command->unread, &body, 40, request)) {
     command->bytes = whole_pages(command->start = body.words[1], body.words[2]);
     command->on_demand = (body.halves[1] & kAccessOnDemand) != 0;
-  } else if (effect.action == kReregister && fetch(command, &body, 48, request)) {
+  } else if (effect.action == kReregister && fetch(&command->unread, &body, 48, request)) {
     command->handle = body.words[1];
     command->new_range = body.words[1] >> 32 & 1;
     command->new_access = body.words[1] >> 34 & 1;
     command->bytes = whole_pages(command->start = body.words[2], body.words[3]);
     command->on_demand = (body.halves[3] & kAccessOnDemand) != 0;
   }
-  return 0;
 }
 
 FUNCTION kind_of_opcode(__u32 opcode) {
@@ -104,11 +104,11 @@ FUNCTION decode_mailbox(struct Command* command, __u64 header, __u32 count) {
   __u8 mailbox[20] = {};
   if (!command) return 0;
   command->is_devx = true;
-  find_attribute(command, header, count, kDriverSpace + 1, &input);
-  if (input.length <= 8 || !fetch(command, mailbox, 2, input.data)) return 0;
+  find_attribute(&command->unread, header, count, kDriverSpace + 1, &input);
+  if (input.length <= 8 || !fetch(&command->unread, mailbox, 2, input.data)) return 0;
   const __u32 opcode = mailbox[0] << 8 | mailbox[1];
   command->kind = kind_of_opcode(opcode);
-  if (opcode != kCreateMkey || input.length < 19 || !fetch(command, mailbox, 19, input.data)) return 0;
+  if (opcode != kCreateMkey || input.length < 19 || !fetch(&command->unread, mailbox, 19, input.data)) return 0;
   // Modes 2 and 3 are lists of other keys.
   if ((((mailbox[16] & 0x1c) | (mailbox[18] & 3)) | 1) == 3) command->kind = kFmr;
   return 0;
@@ -117,12 +117,12 @@ FUNCTION decode_mailbox(struct Command* command, __u64 header, __u32 count) {
 // Address, length and access flags are three attributes in a row. A dma-buf pins none of the job's memory.
 FUNCTION decode_range(struct Command* command, __u64 header, __u32 count, __u32 first, __u32 dmabuf) {
   struct Attribute attribute = {};
-  if (!command || find_attribute(command, header, count, dmabuf, &attribute)) return 0;
-  find_attribute(command, header, count, first, &attribute);
+  if (!command || find_attribute(&command->unread, header, count, dmabuf, &attribute)) return 0;
+  find_attribute(&command->unread, header, count, first, &attribute);
   command->start = attribute.data;
-  find_attribute(command, header, count, first + 1, &attribute);
+  find_attribute(&command->unread, header, count, first + 1, &attribute);
   command->bytes = whole_pages(command->start, attribute.data);
-  find_attribute(command, header, count, first + 2, &attribute);
+  find_attribute(&command->unread, header, count, first + 2, &attribute);
   command->on_demand = (attribute.data & kAccessOnDemand) != 0;
   return 0;
 }
@@ -135,7 +135,7 @@ FUNCTION driver_row(__u32 driver, __u32 object) {
   return kDriverRows;
 }
 
-static __always_inline struct Effect effect_of(const struct Header* header) {
+INLINE struct Effect effect_of(const struct Header* header) {
   const __u32 method = header->method & ~kDriverSpace;
   if (method >= kMethodIds) return (struct Effect){};
   if (header->method & kDriverSpace) {
@@ -155,27 +155,27 @@ struct Opening {
 };
 
 // A command of write(), sent in an ioctl.
-static __always_inline void decode_wrapped(struct Command* command, __u64 address, struct Opening* opening) {
+INLINE void decode_wrapped(struct Command* command, __u64 address, struct Opening* opening) {
   const __u32 kNumber = 2;
   const __u32 kRequest = 0;
   const __u32 count = opening->header.attributes;
   struct Attribute* number = &opening->first;
   struct Attribute* request = &opening->second;
   if (count < 2 || number->id != kNumber || number->length != 8 || request->id != kRequest || request->length < 8) {
-    if (!find_attribute(command, address, count, kNumber, number)) return;
+    if (!find_attribute(&command->unread, address, count, kNumber, number)) return;
     const __u32 row = below((__u32)number->data, kWriteNumbers);
     // Few commands need their request to be read.
-    if (constants.table.writes[row].kind == kMr) find_attribute(command, address, count, kRequest, request);
+    if (constants.table.writes[row].kind == kMr) find_attribute(&command->unread, address, count, kRequest, request);
   }
   decode_write_request(command, number->data, request->data);
 }
 
-static __always_inline void decode_ioctl(struct Command* command, __u64 address) {
+INLINE void decode_ioctl(struct Command* command, __u64 address) {
   struct Opening opening;
   const struct Header* header = &opening.header;
   // A read that fails leaves zeros.
   if (bpf_probe_read_user(&opening, sizeof opening, (void*)address) != 0 &&
-      !fetch(command, &opening.header, sizeof opening.header, address)) {
+      !fetch(&command->unread, &opening.header, sizeof opening.header, address)) {
     return;
   }
   const __u32 count = header->attributes;
@@ -197,12 +197,20 @@ FUNCTION decode(struct Command* command, __u64 address, __u32 by_write) {
   *command = (struct Command){.kind = kOther, .by_write = by_write};
   if (!by_write) {
     decode_ioctl(command, address);
-  } else if (fetch(command, &number, sizeof number, address)) {
+  } else if (fetch(&command->unread, &number, sizeof number, address)) {
     decode_write_request(command, number, address + 8);
   }
-  if (command->unread) command->action = kUnknown;
-  command->is_watched = command->action == kWatch;
-  if (command->action == kImport || command->action == kProbe || command->is_watched) command->action = kPass;
-  if (command->action == kOpen) command->kind = kContexts;
+  if (command->unread.bits) command->action = kUnknown;
   return 0;
+}
+
+INLINE bool changes_counts(__u32 action) { return action != kPass && action != kWatch; }
+INLINE bool makes_something(__u32 action) { return action == kOpen || action == kCreate || action == kReregister; }
+INLINE __s64 bytes_to_pin(const struct Command* command) { return command->on_demand ? 0 : command->bytes; }
+
+// What the command will add if it succeeds.
+INLINE struct Amount amount_asked(const struct Command* command) {
+  const __s64 growth = command->may_be_peer ? 0 : bytes_to_pin(command) - command->old_bytes;
+  if (!makes_something(command->action)) return (struct Amount){};
+  return (struct Amount){command->kind, command->action != kReregister, growth > 0 ? growth : 0};
 }

@@ -1,220 +1,228 @@
-// The counters of a leaf and of its ancestors.
+// The ledger. An amount is claimed before the kernel makes it, and is then committed or cancelled. It is released when
+// the kernel has destroyed it. For each key of each counter, whenever no program is running:
+//
+//   held  =  the sum of `held` over the accounts here and below
+//   used  =  held  +  the claims of their calls  +  their `unsure` claims
+//
+// A limit binds `used`, and a claim never leaves that above one. Peaks and observed limits follow `held`.
+// There is no lock: each gauge changes by one atomic add, from the leaf up.
 #pragma once
 
 #include "bpf/shares.h"
 
-// A limit that a change met.
+// A limit that was met. It is empty while `counter` is 0.
 struct Breach {
-  __u32 node;
-  __u32 key;
+  __u32 counter;
+  __u16 key;
+  __u16 depth;  // the counter's
   __s64 limit;
-  __s64 held;  // before the change
+  __s64 held;  // without the amount that met it
 };
 
-// Objects of one kind, and bytes. Those of `used` are claimed, and those of `held` exist.
-struct Change {
-  __u8 kind;
-  __u8 is_over;          // it took something past an enforced limit
-  __u8 may_use_reserve;  // learnt on the way up
-  __u8 object_leeway;    // for a claim: what is counted, and may not exist
-  __u32 time;            // by kCoarseShift
-  __s32 used_objects;
-  __s32 held_objects;
-  __s64 used_bytes;
-  __s64 held_bytes;
-  __s64 byte_leeway;
-  struct Breach breach;  // the innermost: of a claim that failed, or else of an observed limit
-};
-
-// Each of the functions named *_at works on one node, and returns its parent. To stop the walk, it returns 0.
-#define climb_for(steps, slot, step, ...) \
-  _Pragma("nounroll") for (__u32 step_ = 0; step_ < (steps) && (slot) != 0; ++step_)(slot) = step(slot, __VA_ARGS__)
-#define climb(leaf, step, ...)                       \
-  ({                                                 \
-    __u32 slot_ = (leaf);                            \
-    climb_for(kMaxLevels, slot_, step, __VA_ARGS__); \
-  })
-
-// Those named *_from do the same for several nodes. One call then serves a usual path, and the verifier, which follows
-// each turn of a loop, is spared most of the levels.
-enum { kStride = 8, kStrides = (kMaxLevels + kStride - 1) / kStride };
-
-static __always_inline bool is_kind(__u32 key) { return key < kObjects || key == kUar; }
-
-// An index, since a branch would double the verifier's work at each level.
-static __always_inline __s64 limit_for(const struct Change* change, const struct Gauge* gauge) {
-  return gauge->limits[change->may_use_reserve & 1];
+// Of several, the innermost is the one to tell of.
+INLINE void note_breach(struct Breach* innermost, const struct Breach met) {
+  if (innermost->counter == 0 || met.depth > innermost->depth) *innermost = met;
 }
 
-static __always_inline void change_gauge(__u32 slot, struct Node* node, struct Change* change, __u32 key,
-                                         const bool of_bytes) {
-  struct Gauge* gauge = &node->of[below(key, kKeys)];
-  const __s64 used = of_bytes ? change->used_bytes : change->used_objects;
-  const __s64 held = of_bytes ? change->held_bytes : change->held_objects;
-  const __s64 leeway = of_bytes ? change->byte_leeway : change->object_leeway;
-  if (used != 0 && add(gauge->used, used) - leeway > limit_for(change, gauge) && used > 0) change->is_over = true;
-  if (held == 0) return;
-  const __s64 now = add(gauge->held, held);
-  if (held < 0) return;
-  if (raise_to(&gauge->peak, now)) gauge->peak_time = change->time;
-  if (now > gauge->observed_limit && change->breach.node == 0) {
-    change->breach = (struct Breach){slot, key, gauge->observed_limit, now - held};
+// One key, from the counter in `slot` up to the root. The verifier follows each branch at each level, so these loops
+// have as few as can be.
+
+// 1 or 0, with no branch.
+INLINE __u64 is_above(__s64 value, __s64 limit) {
+  __u64 room = (__u64)limit - (value & ~(value >> 63));
+  keep_as_written(room);
+  return room >> 63;
+}
+
+// Notes the first limit that has no room for `size` more.
+FUNCTION find_full(__u32 slot, __u32 key, __s64 size, struct Breach* full) {
+  const struct Counter* counter;
+  __u32 may_use_reserve = 0;
+  if (!full) return 0;
+  for_each_level(counter, slot) {
+    const struct Gauge* gauge = &counter->of[below(key, kKeys)];
+    const __s64 limit = gauge->limits[(may_use_reserve |= counter->may_use_reserve) & 1];
+    if (ONCE(gauge->used) + size <= limit) continue;
+    note_breach(full, (struct Breach){slot, key, counter->depth, limit, gauge->held});
+    break;
   }
-}
-
-// A doorbell page counts in kOther too. It is rare, and out of line it costs the verifier little.
-FUNCTION change_other_at(__u32 slot, struct Change* change) {
-  struct Node* node = node_at(slot);
-  if (node && change) change_gauge(slot, node, change, kOther, false);
   return 0;
 }
 
-static __always_inline __u32 change_at(__u32 slot, struct Change* change) {
-  struct Node* node = node_at(slot);
-  if (!node) return 0;
-  change->may_use_reserve |= node->may_use_reserve;
-  change_gauge(slot, node, change, change->kind, false);
-  if (change->kind == kUar) change_other_at(slot, change);
-  if (is_kind(change->kind)) change_gauge(slot, node, change, kObjects, false);
-  change_gauge(slot, node, change, kBytes, true);
-  return node->parent;
+// Adds it all the way. Returns whether that has passed a limit by more than `leeway`.
+FUNCTION add_used(__u32 slot, __u32 key, __s64 size, __s64 leeway) {
+  struct Counter* counter;
+  __u32 may_use_reserve = 0;
+  __u64 has_passed = 0;
+  for_each_level(counter, slot) {
+    struct Gauge* gauge = &counter->of[below(key, kKeys)];
+    const __s64 limit = gauge->limits[(may_use_reserve |= counter->may_use_reserve) & 1];
+    has_passed |= is_above(add(gauge->used, size) - leeway, limit);
+  }
+  return has_passed;
 }
 
-FUNCTION change_from(__u32 slot, struct Change* change) {
-  if (!change) return 0;
-  climb_for(kStride, slot, change_at, change);
-  return slot;
-}
-
-static __always_inline int change_path(__u32 leaf, struct Change* change) {
-  climb_for(kStrides, leaf, change_from, change);
+// `observed` may be null.
+FUNCTION note_high(__u32 slot, __u32 key, __s64 held, __s64 size, struct Breach* observed) {
+  struct Counter* counter = counter_at(slot);
+  if (!counter) return 0;
+  struct Gauge* gauge = &counter->of[below(key, kKeys)];
+  const __s64 limit = gauge->observed_limit;
+  if (observed && size > 0 && held > limit) {
+    note_breach(observed, (struct Breach){slot, key, counter->depth, limit, held - size});
+  }
+  if (raise_to(&gauge->peak, held)) gauge->peak_time = bpf_ktime_get_boot_ns() >> kCoarseShift;
   return 0;
 }
 
-static __always_inline bool meets(__u32 slot, const struct Node* node, struct Change* claim, __u32 key,
-                                  const bool of_bytes) {
-  const struct Gauge* gauge = &node->of[below(key, kKeys)];
-  const __s64 limit = limit_for(claim, gauge);
-  const __s64 amount = of_bytes ? claim->used_bytes : claim->used_objects;
-  const __s64 leeway = of_bytes ? claim->byte_leeway : claim->object_leeway;
-  if (amount == 0 || ONCE(gauge->used) + amount - leeway <= limit) return false;
-  claim->breach = (struct Breach){slot, key, limit, gauge->held};
-  return true;
-}
-
-static __always_inline __u32 check_at(__u32 slot, struct Change* claim) {
-  const struct Node* node = node_at(slot);
-  if (!node) return 0;
-  claim->may_use_reserve |= node->may_use_reserve;
-  if (!node->is_limited) return node->parent;
-  const bool fails = meets(slot, node, claim, claim->kind, false) ||
-                     (claim->kind == kUar && meets(slot, node, claim, kOther, false)) ||
-                     (is_kind(claim->kind) && meets(slot, node, claim, kObjects, false)) ||
-                     meets(slot, node, claim, kBytes, true);
-  return fails ? 0 : node->parent;
-}
-
-FUNCTION check_from(__u32 slot, struct Change* claim) {
-  if (!claim) return 0;
-  climb_for(kStride, slot, check_at, claim);
-  return slot;
-}
-
-FUNCTION has_room(__u32 leaf, struct Change* claim) {
-  if (!claim) return false;
-  claim->breach.node = 0;
-  climb_for(kStrides, leaf, check_from, claim);
-  return claim->breach.node == 0;
-}
-
-FUNCTION return_claim(__u32 leaf, __u32 kind, __s32 objects, __s64 bytes) {
-  struct Change change = {.kind = kind, .used_objects = -objects, .used_bytes = -bytes};
-  return change_path(leaf, &change);
-}
-
-// Looking first keeps a job that spins at its limit from touching the counters that it shares with others.
-// Adding and then comparing lets no two racers have the last place. The loser steps back, and looks again.
-// If it fails, `breach` says where.
-FUNCTION take_claim(__u32 leaf, struct Change* claim) {
-  for (int left = 8; claim && left > 0 && has_room(leaf, claim); --left) {
-    claim->is_over = false;
-    change_path(leaf, claim);
-    // The last look is made before stepping back, and so finds the limit that the race was for.
-    if (!claim->is_over || (left == 1 && has_room(leaf, claim))) return true;
-    return_claim(leaf, claim->kind, claim->used_objects, claim->used_bytes);
+// Raises the peaks, and notes an observed limit that is passed.
+FUNCTION add_held(__u32 slot, __u32 key, __s64 size, struct Breach* observed) {
+  struct Counter* counter;
+  for_each_level(counter, slot) {
+    struct Gauge* gauge = &counter->of[below(key, kKeys)];
+    const __s64 held = add(gauge->held, size);
+    if (is_above(held, gauge->peak) | is_above(held, gauge->observed_limit)) note_high(slot, key, held, size, observed);
   }
-  return false;
+  return 0;
 }
 
-// Of a key that an account holds.
-static __always_inline struct Change change_of(__u32 key, __s64 used, __s64 held) {
-  if (key == kBytes) return (struct Change){.used_bytes = used, .held_bytes = held};
-  return (struct Change){.kind = key, .used_objects = used, .held_objects = held};
+// `held` goes first. Else the next holder of the room could be counted beside this one, and set a peak above the limit.
+FUNCTION take_away(__u32 slot, __u32 key, __s64 held, __s64 used) {
+  struct Counter* counter;
+  for_each_level(counter, slot) {
+    struct Gauge* gauge = &counter->of[below(key, kKeys)];
+    add(gauge->held, -held);
+    add(gauge->used, -used);
+  }
+  return 0;
 }
+
+// An amount, under each of the keys that it counts in.
+
+INLINE bool is_kind(__u32 key) { return kKinds >> key & 1; }
+
+// Runs `step(key, size)` for each. A doorbell page counts in kOther too.
+#define for_each_key(amount, step)                                    \
+  do {                                                                \
+    if ((amount)->objects != 0) {                                     \
+      step((amount)->kind, (amount)->objects);                        \
+      if ((amount)->kind == kUar) step(kOther, (amount)->objects);    \
+      if (is_kind((amount)->kind)) step(kObjects, (amount)->objects); \
+    }                                                                 \
+    if ((amount)->bytes != 0) step(kBytes, (amount)->bytes);          \
+  } while (0)
 
 // Only the leaf has the totals of a life, which spares a create a step for each ancestor. The daemon adds them up.
-FUNCTION count_totals(__u32 slot, struct Change* change) {
-  struct Node* leaf = node_at(slot);
-  if (!leaf || !change) return 0;
-  const __u64 now = bpf_ktime_get_boot_ns();
-  const __u64 kind = below(change->kind, kKeys);
-  change->time = now >> kCoarseShift;
-  if (change->held_objects > 0) add(leaf->created[kind], change->held_objects);
-  if (change->held_objects != 0) add(leaf->held_ticks[kind], -change->held_objects * (now >> kTickShift));
-  if (change->held_bytes > 0) add(leaf->created[kBytes], change->held_bytes);
-  if (change->held_bytes != 0) add(leaf->held_ticks[kBytes], -(change->held_bytes >> kPageShift) * (now >> kTickShift));
+INLINE void count_totals(__u32 slot, __u32 kind, __s64 objects, __s64 bytes) {
+  struct Counter* leaf = counter_at(slot);
+  if (!leaf) return;
+  const __u64 now = bpf_jiffies64();
+  if (objects > 0) add(leaf->created[below(kind, kKeys)], objects);
+  if (objects != 0) add(leaf->held_ticks[below(kind, kKeys)], -objects * now);
+  if (bytes > 0) add(leaf->created[kBytes], bytes);
+  if (bytes != 0) add(leaf->held_ticks[kBytes], -(bytes >> kPageShift) * now);
+}
+
+// Gives back a claim.
+FUNCTION cancel(__u32 leaf, const struct Amount* claimed) {
+  if (!claimed) return 0;
+#define CANCEL(key, size) take_away(leaf, key, 0, size)
+  for_each_key(claimed, CANCEL);
   return 0;
 }
 
-// Changes the counters of a leaf and of its ancestors.
-static __always_inline int post(__u32 leaf, struct Change* change) {
-  count_totals(leaf, change);
-  return change_path(leaf, change);
+enum ClaimResult { kClaimed, kFull };
+
+// Takes room for `amount`, or else takes nothing and says in `full` which limit has none.
+// The spare objects and bytes are counted and may not exist, so the claim gets the benefit of the doubt.
+//
+// Looking first keeps a job that spins at its limit from touching the gauges that it shares with others. Adding and
+// then comparing lets no two racers have the last place. A loser steps back and looks again, since all may have lost.
+FUNCTION claim(__u32 leaf, const struct Amount* amount, __s64 spare_objects, __s64 spare_bytes, struct Breach* full) {
+  if (!amount || !full) return kFull;
+#define LEEWAY(key) ((key) == kBytes ? spare_bytes : spare_objects)
+#define LOOK(key, size) find_full(leaf, key, (size)-LEEWAY(key), full)
+#define TAKE(key, size) has_lost |= add_used(leaf, key, size, LEEWAY(key))
+#define LOOK_AGAIN(key, size) find_full(leaf, key, -LEEWAY(key), full)
+  NOT_UNROLLED for (int tries = 0; tries < 8; ++tries) {
+    __u32 has_lost = false;
+    full->counter = 0;
+    for_each_key(amount, LOOK);
+    if (full->counter != 0) break;
+    for_each_key(amount, TAKE);
+    // A rival that has stepped back already has left the place to us.
+    if (has_lost) for_each_key(amount, LOOK_AGAIN);
+    if (full->counter == 0) return kClaimed;
+    cancel(leaf, amount);
+  }
+  return kFull;
 }
 
-// The same, and what the account holds.
-static __always_inline int book(struct Account* account, struct Change* change) {
-  if (change->held_objects != 0) add(account->held[below(change->kind, kKeys)], change->held_objects);
-  if (change->held_bytes != 0) add(account->held[kBytes], change->held_bytes);
-  return post(account->leaf, change);
+enum CommitResult { kWithinLimits, kOverrun };
+
+// Takes room whether there is any or not.
+FUNCTION force(__u32 leaf, const struct Amount* amount) {
+  __u32 has_passed = false;
+  if (!amount) return kWithinLimits;
+#define FORCE(key, size) has_passed |= add_used(leaf, key, size, 0)
+  for_each_key(amount, FORCE);
+  return has_passed ? kOverrun : kWithinLimits;
+}
+
+// The kernel has made `made`, which counts whatever was claimed for it. Its bytes are below 0 if an MR has shrunk.
+INLINE enum CommitResult commit(struct Account* account, const struct Amount* made, const struct Amount* claimed,
+                                struct Breach* observed) {
+  struct Amount unclaimed = *made;
+  if (claimed->kind == made->kind && claimed->objects == made->objects) {
+    unclaimed = (struct Amount){.bytes = made->bytes - claimed->bytes};
+  } else {
+    cancel(account->leaf, claimed);
+  }
+  add(account->held[below(made->kind, kKeys)], made->objects);
+  if (made->bytes != 0) add(account->held[kBytes], made->bytes);
+  count_totals(account->leaf, made->kind, made->objects, made->bytes);
+  // As in take_away, room is taken before it is held, and given back after.
+  const bool grows = unclaimed.objects > 0 || unclaimed.bytes > 0;
+  const enum CommitResult result = grows ? force(account->leaf, &unclaimed) : kWithinLimits;
+#define HOLD(key, size) add_held(account->leaf, key, size, observed)
+  for_each_key(made, HOLD);
+  if (unclaimed.bytes < 0) take_away(account->leaf, kBytes, 0, -unclaimed.bytes);
+  return result;
+}
+
+// The kernel has destroyed `gone`.
+INLINE void release(struct Account* account, const struct Amount* gone) {
+  add(account->held[below(gone->kind, kKeys)], -gone->objects);
+  if (gone->bytes != 0) add(account->held[kBytes], -gone->bytes);
+  count_totals(account->leaf, gone->kind, -gone->objects, -gone->bytes);
+#define RELEASE(key, size) take_away(account->leaf, key, size, size)
+  for_each_key(gone, RELEASE);
+}
+
+// Adds to what the account holds of a key, and to its unsure claims, where hooks were skipped or its context has ended.
+// The account changes last, so a recount that runs meanwhile still takes the excess for a surplus.
+FUNCTION correct(struct Account* account, __u32 key, __s64 held, __s64 unsure) {
+  if (!account) return 0;
+  count_totals(account->leaf, key, key == kBytes ? 0 : held, key == kBytes ? held : 0);
+#define CORRECT(key, size) (add_held(account->leaf, key, held, 0), take_away(account->leaf, key, 0, -held - unsure))
+  for_each_key(&((struct Amount){key, 1}), CORRECT);
+  add(account->held[below(key, kKeys)], held);
+  add(account->unsure[below(key, kKeys)], unsure);
+  return 0;
 }
 
 FUNCTION is_limited(__u32 slot) {
-  for (int level = 0; level < kMaxLevels; ++level) {
-    const struct Node* node = node_at(slot);
-    if (!node) break;
-    if (node->is_limited) return true;
-    slot = node->parent;
+  const struct Counter* counter;
+  for_each_level(counter, slot) {
+    if (counter->is_limited) return true;
   }
   return false;
 }
 
 FUNCTION is_within(__u32 slot, __u32 top) {
-  for (int level = 0; level < kMaxLevels; ++level) {
-    const struct Node* node = node_at(slot);
-    if (!node) break;
+  const struct Counter* counter;
+  for_each_level(counter, slot) {
     if (slot == top) return true;
-    slot = node->parent;
   }
   return false;
-}
-
-// Looks for any key that has no room left.
-FUNCTION find_full_at(__u32 slot, struct Change* claim) {
-  const struct Node* node = node_at(slot);
-  if (!node || !claim) return 0;
-  claim->may_use_reserve |= node->may_use_reserve;
-  claim->used_objects = 1;
-  for (int key = 0; key < kKeys; ++key) {
-    if (meets(slot, node, claim, key, false)) return 0;
-  }
-  return node->parent;
-}
-
-FUNCTION count_refusal_at(__u32 slot, __u32 key, __u32 is_observed) {
-  struct Node* node = node_at(slot);
-  if (!node) return 0;
-  struct Gauge* gauge = &node->of[below(key, kKeys)];
-  add(*(is_observed ? &gauge->would_refuse : &gauge->refused), 1);
-  return node->parent;
 }

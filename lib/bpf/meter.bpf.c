@@ -6,50 +6,48 @@ char licence[] SEC("license") = "Dual MIT/GPL";
 
 static const __u32 kVerbsIoctl = 0xc0181b01;
 
-static __always_inline struct Entry entry_of(__u64 file, __u64 ufile, __u64 argument) {
-  const __u64 thread = bpf_get_current_pid_tgid();
-  return (struct Entry){{file, ufile, bpf_get_current_task(), thread >> 32}, thread, argument};
-}
-
 // The gates. They run in every ioctl, read and write on the node, so each first looks at what is in a register.
 
-static __always_inline bool is_uverbs(const struct file* file) {
-  return (__u64)file->f_op->write == constants.uverbs_write;
+INLINE bool is_uverbs(const struct file* file) { return (__u64)file->f_op->write == constants.uverbs_write; }
+
+INLINE struct Entry entry_of(const struct task_struct* current, const struct file* file, __u64 argument) {
+  const __u64 thread = thread_of(current);
+  return (struct Entry){{(__u64)file, (__u64)file->private_data, (__u64)current, thread >> 32}, thread, argument};
 }
 
-static __always_inline int gate_ioctl(__u64* arguments, __u32 gate, bool may_sleep) {
+// The verifier must see that the result is 0 or an errno.
+INLINE int result_of(int verdict) {
+  keep_as_written(verdict);
+  return verdict == kAdmit ? kAdmit : verdict == kUnsupported ? kUnsupported : kRefuse;
+}
+
+INLINE int gate_ioctl(__u64* arguments, __u32 gate, bool may_sleep) {
   const struct file* file = (void*)arguments[0];
-  if ((__u32)arguments[1] != kVerbsIoctl || !is_uverbs(file)) return 0;
-  struct Entry entry = entry_of((__u64)file, (__u64)file->private_data, arguments[2]);
-  struct Command command = {};
-  const int verdict = approach(&entry, gate);
-  if (verdict <= 0) return verdict < 0 ? -ENOMEM : 0;
-  decode(&command, entry.argument, false);
+  if ((__u32)arguments[1] != kVerbsIoctl || !is_uverbs(file)) return kAdmit;
+  struct task_struct* current = current_task();
+  struct Entry entry = entry_of(current, file, arguments[2]);
+  if (!must_judge(&entry, gate)) return kAdmit;
+  decode(&entry.command, entry.argument, false);
   // Swapping and NUMA balancing take pages away, and only this gate can wait for them.
-  for (int tries = 0; may_sleep && command.unread && tries < 3; ++tries) {
+  for (int tries = 0; may_sleep && entry.command.unread.bits && tries < 3; ++tries) {
     __u8 byte;
-    bpf_copy_from_user(&byte, 1, (void*)(command.unread & ~1ULL));
-    bpf_copy_from_user(&byte, 1, (void*)(command.unread + 46));
-    decode(&command, entry.argument, false);
+    bpf_copy_from_user(&byte, 1, (void*)(entry.command.unread.bits & ~1ULL));
+    bpf_copy_from_user(&byte, 1, (void*)(entry.command.unread.bits + 46));
+    decode(&entry.command, entry.argument, false);
   }
-  return pass_gate(&entry, &command, gate) != 0 ? -ENOMEM : 0;
+  return result_of(judge(&entry, current, gate));
 }
 
-static __always_inline int gate_write(__u64* arguments, __u32 gate) {
+INLINE int gate_write(__u64* arguments, __u32 gate) {
   const __u32 kMayWrite = 2;
-  if (!(arguments[1] & kMayWrite)) return 0;
+  if (!(arguments[1] & kMayWrite)) return kAdmit;
   const struct file* file = (void*)arguments[0];
-  if (!is_uverbs(file)) return 0;
-  struct task_struct* task = bpf_get_current_task_btf();
-  const __u64 buffer = write_buffer(task, (struct pt_regs*)bpf_task_pt_regs(task));
-  struct Entry entry = entry_of((__u64)file, (__u64)file->private_data, buffer);
-  struct Command command = {};
-  int verdict = approach(&entry, gate);
-  if (verdict > 0) {
-    decode(&command, entry.argument, true);
-    verdict = pass_gate(&entry, &command, gate);
-  }
-  return verdict == 0 ? 0 : verdict == -EOPNOTSUPP ? -EOPNOTSUPP : -ENOMEM;
+  if (!is_uverbs(file)) return kAdmit;
+  struct task_struct* current = current_task();
+  struct Entry entry = entry_of(current, file, write_buffer(current, (struct pt_regs*)bpf_task_pt_regs(current)));
+  if (!must_judge(&entry, gate)) return kAdmit;
+  decode(&entry.command, entry.argument, true);
+  return result_of(judge(&entry, current, gate));
 }
 
 SEC("lsm.s/file_ioctl") int lsm_ioctl(__u64* arguments) { return gate_ioctl(arguments, 1, true); }
@@ -69,23 +67,24 @@ SEC("lsm/file_permission") int lsm_write(__u64* arguments) { return gate_write(a
 
 // A function takes 38 such programs, and an upgrade has two sets attached.
 // clang-format off
-COPY_OF_ALL(0) COPY_OF_ALL(1) COPY_OF_ALL(2) COPY_OF_ALL(3)
-COPY(4) COPY(5) COPY(6) COPY(7) COPY(8) COPY(9) COPY(10) COPY(11) COPY(12) COPY(13) COPY(14) COPY(15)
-    // clang-format on
+COPY_OF_ALL(0); COPY_OF_ALL(1); COPY_OF_ALL(2); COPY_OF_ALL(3);
+COPY(4); COPY(5); COPY(6); COPY(7); COPY(8); COPY(9); COPY(10); COPY(11); COPY(12); COPY(13); COPY(14); COPY(15);
+// clang-format on
 
-    // The hooks that count. They are kprobes because the kernel skips an fentry program on a CPU where a thread
-    // was preempted inside it.
+// The hooks that count. They are kprobes because the kernel skips an fentry program on a CPU where a thread
+// was preempted inside it.
 
-    static __always_inline int on_entry(__u64 file, __u64 argument, bool by_write) {
-  const struct file* opened = (void*)file;
-  const __u64 thread = bpf_get_current_pid_tgid();
-  // The rest is needed only if no gate has seen the command.
-  struct Entry entry = {{.file = file, .pid = thread >> 32}, thread, argument};
-  if (!constants.layout.is_known && is_trial(thread)) {
-    constants.seen_ufile = (__u64)READ(opened, private_data);
-    constants.uverbs_write = (__u64)READ(opened, f_op, write);
+INLINE bool is_counting(__u64 thread) { return is_in_charge(thread) && constants.layout.is_known; }
+
+INLINE int on_entry(__u64 file, __u64 argument, bool by_write) {
+  struct task_struct* current = current_task();
+  const __u64 thread = thread_of(current);
+  if (is_counting(thread)) {
+    enter(current, file, argument, by_write);
+  } else if (!constants.layout.is_known && is_trial(thread)) {
+    constants.seen_ufile = (__u64)READ((struct file*)file, private_data);
+    constants.uverbs_write = (__u64)READ((struct file*)file, f_op, write);
   }
-  enter(&entry, by_write);
   return 0;
 }
 
@@ -118,22 +117,18 @@ SEC("kprobe") int on_peer(struct pt_regs* probed) {
   return 0;
 }
 
-// Re-registering in place makes no object, so nothing else would show that a command was rewritten into it.
 SEC("kprobe") int on_reregister(struct pt_regs* probed) {
   const __u64 thread = bpf_get_current_pid_tgid();
-  const struct Call* call = is_in_charge(thread) ? current_call(thread) : 0;
-  struct Account* account = call ? account_at(call->account) : 0;
-  if (!account || call->command.action == kReregister) return 0;
-  doubt(account);
-  note_overrun(call);
+  struct Call* call = is_in_charge(thread) ? current_call(thread) : 0;
+  if (call) note_reregistering(call);
   return 0;
 }
 
 SEC("kprobe") int on_commit(struct pt_regs* probed) {
-  const __u64 thread = bpf_get_current_pid_tgid();
-  if (!is_in_charge(thread)) return 0;
+  const struct task_struct* current = current_task();
+  if (!is_in_charge(thread_of(current))) return 0;
   if (constants.layout.is_known) {
-    commit(thread, probed->ARGUMENT_1);
+    count_created(current, probed->ARGUMENT_1);
   } else {
     constants.seen_object = probed->ARGUMENT_1;
   }
@@ -143,7 +138,7 @@ SEC("kprobe") int on_commit(struct pt_regs* probed) {
 SEC("kprobe") int on_destroying(struct pt_regs* probed) {
   const __u64 thread = bpf_get_current_pid_tgid();
   const __u64 object = probed->ARGUMENT_1;
-  if (!is_in_charge(thread) || !constants.layout.is_known) return 0;
+  if (!is_counting(thread)) return 0;
   // Any reason but 0 is the end of its context, or a create that is being undone.
   if ((__u32)probed->ARGUMENT_2 == 0) {
     note_destroying(thread, object);
@@ -155,7 +150,7 @@ SEC("kprobe") int on_destroying(struct pt_regs* probed) {
 
 SEC("kprobe") int on_destroyed(struct pt_regs* probed) {
   const __u64 thread = bpf_get_current_pid_tgid();
-  if (is_in_charge(thread) && constants.layout.is_known) count_destroyed(thread, probed->ARGUMENT_1);
+  if (is_counting(thread)) count_destroyed(thread, probed->ARGUMENT_1);
   return 0;
 }
 
@@ -175,10 +170,10 @@ SEC("raw_tp/cgroup_rmdir") int on_rmdir(struct bpf_raw_tracepoint_args* traced) 
   return 0;
 }
 
-// The survey. It adopts the contexts that no hook has met, and finds a process that has each.
+// The scan. It adopts the contexts that no hook has met, and finds a process that has each.
 
-FUNCTION survey(struct Holding* holding) {
-  if (!holding || constants.generation != shared.generation) return 0;
+INLINE int scan(struct Holding* holding) {
+  if (constants.generation != shared.generation) return 0;
   holding->ufile = (__u64)READ((struct file*)holding->file, private_data);
   if (context_of(holding->ufile) == 0 || is_process(&shared.daemon, holding->pid, holding->task)) return 0;
   // A context that is being opened is counted by its own call.
@@ -189,25 +184,25 @@ FUNCTION survey(struct Holding* holding) {
     account = account_at(slot = get_account(holding));
   }
   if (!account) return 0;
-  if (swap(account->survey, shared.survey) != shared.survey || holding->pid == account->opener) {
+  if (swap(account->scan, shared.scan) != shared.scan || holding->pid == account->opener) {
     account->holder = holding->pid;
   }
   return put_account(slot);
 }
 
-static __always_inline int survey_file(const struct task_struct* task, const struct file* file) {
+INLINE int scan_file(const struct task_struct* task, const struct file* file) {
   if (!task || !file || !is_uverbs(file)) return 0;
   struct Holding holding = {.file = (__u64)file, .task = (__u64)task, .pid = task->tgid};
-  survey(&holding);
+  scan(&holding);
   return 0;
 }
 
-SEC("iter/task_file") int survey_files(struct bpf_iter__task_file* each) { return survey_file(each->task, each->file); }
+SEC("iter/task_file") int scan_files(struct bpf_iter__task_file* each) { return scan_file(each->task, each->file); }
 
 // A queue's mapping keeps a context whose descriptors have been closed.
-SEC("iter/task_vma") int survey_mappings(struct bpf_iter__task_vma* each) {
+SEC("iter/task_vma") int scan_mappings(struct bpf_iter__task_vma* each) {
   const struct vm_area_struct* mapping = each->vma;
-  return mapping ? survey_file(each->task, mapping->vm_file) : 0;
+  return mapping ? scan_file(each->task, mapping->vm_file) : 0;
 }
 
 SEC("syscall") int control(struct Request* request) {
@@ -219,15 +214,15 @@ SEC("syscall") int control(struct Request* request) {
     case kWake:
       wake_daemon();
       break;
-    case kMakeNode: {
+    case kMakeCounter: {
       const struct Seed seed = {.key = {request->in[0], request->in[1]}, .parent = request->in[2]};
-      const __u32 slot = get_node(&seed, &shared.requested);
-      put_node(slot);
+      const __u32 slot = get_counter(&seed, &shared.requested);
+      put_counter(slot);
       request->out[0] = slot;
       break;
     }
-    case kFreeNode:
-      request->out[0] = free_node(request->in[0], kDaemonsRef + 1) || free_node(request->in[0], 1);
+    case kFreeCounter:
+      request->out[0] = free_counter(request->in[0], kDaemonsRef + 1) || free_counter(request->in[0], 1);
       free_dropped();
       break;
     case kFreeReport:

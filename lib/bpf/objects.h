@@ -4,25 +4,22 @@
 #include "bpf/decode.h"
 #include "bpf/shares.h"
 
-enum { kMrType = 7, kDevxType = kDriverSpace + 1, kUarType = kDriverSpace + 8, kChunk = 64 };
-
-// What an object is charged as.
-struct Charge {
-  __u16 kind;
-  __u8 is_foreign;  // its memory is another device's
-  __u8 has_record;
-  __u32 account;
-  __s64 bytes;
+enum {
+  kMrType = 7,
+  kDevxType = kDriverSpace + 1,
+  kUmemType = kDriverSpace + 2,
+  kUarType = kDriverSpace + 8,
+  kChunk = 64
 };
 
-static __always_inline __u64 ufile_of(__u64 object) { return word_at(object + constants.layout.object_file); }
-static __always_inline __u64 context_of(__u64 ufile) { return word_at(ufile + constants.layout.file_context); }
+INLINE __u64 ufile_of(__u64 object) { return word_at(object + constants.layout.object_file); }
+INLINE __u64 context_of(__u64 ufile) { return word_at(ufile + constants.layout.file_context); }
 
-static __always_inline __u32 type_of(__u64 object) {
+INLINE __u32 type_of(__u64 object) {
   return word_at(word_at(object + constants.layout.object_type) + constants.layout.type_id);
 }
 
-static __always_inline __u32 kind_of_type(__u32 type) {
+INLINE __u32 kind_of_type(__u32 type) {
   switch (type) {
     case 1:
       return kPd;
@@ -46,8 +43,7 @@ static __always_inline __u32 kind_of_type(__u32 type) {
 }
 
 // Takes every MR to be pinned whole, and every DEVX key to be direct. Returns the object's type.
-FUNCTION read_charge(__u64 object, struct Charge* charge) {
-  if (!charge) return 0;
+INLINE __u32 read_charge(__u64 object, struct Charge* charge) {
   const __u32 type = type_of(object);
   *charge = (struct Charge){kind_of_type(type)};
   if (type != kMrType && (type != kDevxType || constants.layout.devx_id == 0)) return type;
@@ -62,51 +58,58 @@ FUNCTION read_charge(__u64 object, struct Charge* charge) {
 }
 
 // The account that a record was made for, if that is still open on the file.
-static __always_inline struct Account* account_in(const struct Record* record, __u64 ufile) {
+INLINE struct Account* account_in(const struct Record* record, __u64 ufile) {
   struct Account* account = record ? account_at(record->account) : 0;
-  return account && account->born == record->born && account->ufile == ufile && account->is_open ? account : 0;
+  return account && (__u32)account->born == record->born && account->ufile == ufile && account->is_open ? account : 0;
 }
 
-// The same, corrected by the object's record. `slot` is the main account of its file.
-FUNCTION charge_of(__u32 slot, __u64 object, struct Charge* charge) {
+INLINE bool has_records(const struct Account* main) { return main->records > 0 || main->has_sides; }
+
+FUNCTION apply_record(__u32 slot, __u64 object, struct Charge* charge) {
   const struct Account* main = account_at(slot);
-  if (!main || !charge) return 0;
-  const __u32 type = read_charge(object, charge);
-  const bool may_have = main->has_sides || (main->records > 0 && (type == kMrType || type >= kDriverSpace));
-  const struct Record* record = may_have ? bpf_map_lookup_elem(&records, &object) : 0;
-  const struct Account* payer = account_in(record, main->ufile);
-  charge->account = slot;
-  if (payer) *charge = (struct Charge){record->kind, record->is_foreign, true, record->account, record->bytes};
-  if ((payer ? payer : main)->ignores_bytes) charge->bytes = 0;
-  return 0;
+  const struct Record* record = bpf_map_lookup_elem(&records, &object);
+  const struct Account* payer = main ? account_in(record, main->ufile) : 0;
+  if (!payer || !charge) return false;
+  *charge = (struct Charge){record->kind, record->is_foreign, true, record->account, record->bytes};
+  if (payer->ignores_bytes) charge->bytes = 0;
+  return true;
 }
 
-static __always_inline void count_records(struct Account* account, __s64 change) {
+// What an object has been charged as: by its record, or else by its struct. `slot` is the main account of its file.
+INLINE void charge_of(__u32 slot, __u64 object, struct Charge* charge) {
+  const struct Account* main = account_at(slot);
+  if (!main || (has_records(main) && apply_record(slot, object, charge))) return;
+  read_charge(object, charge);
+  charge->account = slot;
+  if (main->ignores_bytes) charge->bytes = 0;
+}
+
+INLINE void count_records(struct Account* account, __s64 change) {
   add(account->records, change);
-  count_taken(account->guard, kRecordTable, change);
+  count_taken(account->workload, kRecordTable, change);
 }
 
 // `slot` is the main account of its file.
 FUNCTION drop_record(__u32 slot, __u64 object) {
   const struct Account* main = account_at(slot);
-  if (!main || (main->records <= 0 && !main->has_sides)) return 0;
+  if (!main) return 0;
   struct Account* payer = account_in(bpf_map_lookup_elem(&records, &object), main->ufile);
   if (bpf_map_delete_elem(&records, &object) == 0 && payer) count_records(payer, -1);
   return 0;
 }
 
-static __always_inline struct Account* main_of(struct Account* account) {
+INLINE struct Account* main_of(struct Account* account) {
   struct Account* main = account_at(account->main);
   return main ? main : account;
 }
 
-static __always_inline void doubt(struct Account* account) { add(main_of(account)->doubts, 1); }
+INLINE void doubt(struct Account* account) { add(main_of(account)->doubts, 1); }
 
 FUNCTION keep_record(__u64 object, const struct Charge* charge) {
   struct Account* account = charge ? account_at(charge->account) : 0;
   if (!account) return false;
   const struct Record record = {charge->bytes, account->born, charge->account, charge->kind, charge->is_foreign};
-  if (has_share(account->guard, kRecordTable, 2 * kUsualWeight) &&
+  if (has_share(account->workload, kRecordTable, 2 * kUsualWeight) &&
       bpf_map_update_elem(&records, &object, &record, BPF_ANY) == 0) {
     count_records(account, 1);
     return true;
@@ -120,11 +123,11 @@ FUNCTION keep_record(__u64 object, const struct Charge* charge) {
 
 // A context's handles are an xarray, which can be read without its lock.
 
-static __always_inline bool is_branch(__u64 entry) { return (entry & 3) == 2 && entry > 4096; }
-static __always_inline __u32 shift_of(__u64 branch) { return READ((struct xa_node*)(branch - 2), shift) & 63; }
-static __always_inline __u64 head_of(__u64 xarray) { return xarray + bpf_core_field_offset(struct xarray, xa_head); }
+INLINE bool is_branch(__u64 entry) { return (entry & 3) == 2 && entry > 4096; }
+INLINE __u32 shift_of(__u64 branch) { return READ((struct xa_node*)(branch - 2), shift) & 63; }
+INLINE __u64 head_of(__u64 xarray) { return xarray + bpf_core_field_offset(struct xarray, xa_head); }
 
-static __always_inline __u64 chunks_in(__u64 xarray) {
+INLINE __u64 chunks_in(__u64 xarray) {
   const __u64 head = word_at(head_of(xarray));
   return is_branch(head) ? 1ULL << shift_of(head) : 1;
 }
@@ -150,12 +153,14 @@ FUNCTION find_chunk(__u64 xarray, __u64 number, struct Chunk* chunk) {
   return false;
 }
 
-static __always_inline __u64 object_in(const struct Chunk* chunk, __u64 index) {
+INLINE __u64 object_in(const struct Chunk* chunk, __u64 index) {
   const __u64 entry = index < chunk->size ? word_at(chunk->address + 8 * index) : 0;
   return entry & 3 ? 0 : entry;
 }
 
-static __always_inline __u64 object_at(__u64 xarray, __u32 handle) {
+INLINE __u64 handles_of(const struct Account* account) { return account->ufile + constants.layout.file_handles; }
+
+INLINE __u64 object_at(__u64 xarray, __u32 handle) {
   struct Chunk chunk = {};
   return find_chunk(xarray, handle / kChunk, &chunk) ? object_in(&chunk, handle % kChunk) : 0;
 }

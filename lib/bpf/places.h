@@ -1,9 +1,10 @@
-// Finds the nodes of a process's cgroups, and makes them with the limits that the policy gives. No daemon takes part.
+// Finds the counters of a process's cgroups, and makes them with the limits that the policy gives. No daemon takes
+// part.
 #pragma once
 
-#include "bpf/nodes.h"
+#include "bpf/counters.h"
 
-static __always_inline struct Rules* rules_at(__u32 which) { return bpf_map_lookup_elem(&rules, &which); }
+INLINE struct Rules* rules_at(__u32 which) { return bpf_map_lookup_elem(&rules, &which); }
 
 // Where the machines of Rules stand.
 struct Match {
@@ -55,22 +56,22 @@ FUNCTION column_of(__u32 which, __u64 device) {
 }
 
 // A device's number can pass to another, and its folder in sysfs cannot.
-static __always_inline __u64 device_of(__u64 file) {
+INLINE __u64 device_of(__u64 file) {
   const struct inode* inode = READ((struct file*)file, f_inode);
   return READ(inode, i_cdev, kobj.parent, sd, id) << 32 | READ(inode, i_rdev);
 }
 
-// A walk from the root down to a process's cgroup. It ends with a reference to `leaf` and to `guard`.
+// A walk from the root down to a process's cgroup. It ends with a reference to `leaf` and to `workload`.
 struct Descent {
   __u64 ancestors;  // the address of the root's entry
   __u64 device;
   __u32 leaf;
-  __u32 guard;
+  __u32 workload;
   struct Match match;
   __u16 column;
   __u8 levels;
   __u8 made_by_root;
-  __u8 has_guard;  // or there was no room for it
+  __u8 has_workload;  // or there was no room for it
   __u8 is_part;
   __u8 is_homed;  // it has reached the last level
 };
@@ -82,7 +83,7 @@ FUNCTION only_root_writes(__u64 folder) {
   return READ(owner, ia_uid.val) == 0 && !(mode & 02) && (READ(owner, ia_gid.val) == 0 || !(mode & 020));
 }
 
-// False at the end. Where there is no room for a node, its parent pays.
+// False at the end. Where there is no room for a counter, its parent pays.
 FUNCTION descend(struct Descent* walk, __u32 level) {
   if (!walk) return false;
   const struct kernfs_node* folder = READ((struct cgroup*)word_at(walk->ancestors + 8 * level), kn);
@@ -94,23 +95,24 @@ FUNCTION descend(struct Descent* walk, __u32 level) {
   if (!table) return false;
   const __u64 outcome = table->outcome_of[below(walk->match.state, kMaxStates)];
   // A limit on a cgroup that root made must not lapse because its workload has used up its share.
-  seed.paid_by = walk->made_by_root && outcome != 0 ? 0 : walk->guard;
-  const __u32 slot = get_node(&seed, &table->templates[below(outcome * table->columns + walk->column, kMaxTemplates)]);
-  struct Node* node = node_at(slot);
-  if (!node) return false;
-  put_node(walk->leaf);
+  seed.paid_by = walk->made_by_root && outcome != 0 ? 0 : walk->workload;
+  const __u32 slot =
+      get_counter(&seed, &table->templates[below(outcome * table->columns + walk->column, kMaxTemplates)]);
+  struct Counter* counter = counter_at(slot);
+  if (!counter) return false;
+  put_counter(walk->leaf);
   walk->leaf = slot;
   walk->is_homed = level + 1 == walk->levels;
 
   const __u32 preset = table->presets[0].preset_of[below(walk->match.preset_states[0], kMaxPresetStates)] |
                        table->presets[1].preset_of[below(walk->match.preset_states[1], kMaxPresetStates)];
-  node->is_used = true;
-  node->is_part = walk->is_part;
-  if (preset != kNoPreset || outcome != 0 || (walk->is_homed && !walk->is_part)) node->has_record = true;
-  if (!walk->has_guard && (preset != kNoPreset || !seed.root_only || walk->is_homed)) {
+  counter->is_used = true;
+  counter->is_part = walk->is_part;
+  if (preset != kNoPreset || outcome != 0 || (walk->is_homed && !walk->is_part)) counter->has_record = true;
+  if (!walk->has_workload && (preset != kNoPreset || !seed.root_only || walk->is_homed)) {
     seed.key.device = seed.parent = 0;
-    walk->guard = get_node(&seed, &table->templates[0]);
-    walk->has_guard = true;
+    walk->workload = get_counter(&seed, &table->templates[0]);
+    walk->has_workload = true;
   }
   walk->is_part |= preset >= kWholePreset;
   walk->made_by_root &= seed.root_only;
@@ -134,14 +136,14 @@ FUNCTION find_cgroup(struct Word* found, __u64 task) {
   return 0;
 }
 
-static __always_inline __u64 cgroup_id_of(__u64 task) {
+INLINE __u64 cgroup_id_of(__u64 task) {
   struct Word own = {};
   find_cgroup(&own, task);
   return READ((struct cgroup*)own.bits, kn, id);
 }
 
-static __always_inline __u64 current_cgroup_id(void) {
-  return shared.hierarchy == 0 ? bpf_get_current_cgroup_id() : cgroup_id_of(bpf_get_current_task());
+INLINE __u64 current_cgroup_id(const struct task_struct* current) {
+  return shared.hierarchy == 0 ? current->cgroups->dfl_cgrp->kn->id : cgroup_id_of(bpf_get_current_task());
 }
 
 FUNCTION find_ancestors(struct Descent* walk, __u64 task) {
@@ -152,14 +154,14 @@ FUNCTION find_ancestors(struct Descent* walk, __u64 task) {
   // The daemon's root is further down where it sees only a part of the hierarchy.
   const __u32 depth = READ(own, level);
   for (__u32 level = 0; level < 8 && level <= depth; ++level) {
-    walk->ancestors = (__u64)own + bpf_core_field_offset(own->ancestors) + 8 * level;
+    walk->ancestors = (__u64)own + bpf_core_field_offset(struct cgroup, ancestors) + 8 * level;
     walk->levels = depth - level < kMaxLevels ? depth - level + 1 : kMaxLevels;
     if (READ((struct cgroup*)word_at(walk->ancestors), kn, id) == shared.root_cgroup) return true;
   }
   return false;
 }
 
-static __always_inline bool find_place(struct Descent* walk, __u64 task, __u64 file) {
+INLINE bool find_place(struct Descent* walk, __u64 task, __u64 file) {
   *walk = (struct Descent){.device = device_of(file), .match = {ONCE(shared.rules), 1, {1, 1}}, .made_by_root = true};
   if (!find_ancestors(walk, task)) return false;
   walk->column = column_of(walk->match.rules, walk->device);

@@ -5,18 +5,18 @@
 #include "bpf/endings.h"
 #include "bpf/ledger.h"
 
-// The caller has references to its nodes.
+// The caller has references to its counters.
 struct Failure {
   __u16 kind;
   __u16 error;
   __u32 account;  // 0 if there was no room for one
   __u32 leaf;
-  __u32 guard;
+  __u32 workload;
   __s64 bytes;
   struct Breach breach;  // kFailed has only the key
 };
 
-static __always_inline struct ProcessLimit limit_of(const struct task_struct* task, __u32 which) {
+INLINE struct ProcessLimit limit_of(const struct task_struct* task, __u32 which) {
   const struct rlimit* limit = (void*)READ(task, signal) + bpf_core_field_offset(struct signal_struct, rlim) +
                                which * bpf_core_type_size(struct rlimit);
   const __u64 soft = READ(limit, rlim_cur);
@@ -45,30 +45,36 @@ FUNCTION describe_process(struct Report* report) {
 }
 
 FUNCTION root_of(__u32 slot) {
-  for (int level = 0; level < kMaxLevels; ++level) {
-    const struct Node* node = node_at(slot);
-    if (!node || node->parent == 0) break;
-    slot = node->parent;
+  const struct Counter* counter;
+  for_each_level(counter, slot) {
+    if (counter->parent == 0) break;
   }
   return slot;
 }
 
 // Of the rules on the way to the root, the least. 0 is never.
 FUNCTION terminate_after(__u32 slot) {
+  const struct Counter* counter;
   __u32 least = -1;
-  for (int level = 0; level < kMaxLevels; ++level) {
-    const struct Node* node = node_at(slot);
-    if (!node) break;
-    if (node->terminate_after - 1 < least) least = node->terminate_after - 1;
-    slot = node->parent;
+  for_each_level(counter, slot) {
+    if (counter->terminate_after - 1 < least) least = counter->terminate_after - 1;
   }
   return least + 1;
 }
 
+FUNCTION count_refusal(__u32 slot, __u32 key, __u32 is_observed) {
+  struct Counter* counter;
+  for_each_level(counter, slot) {
+    struct Gauge* gauge = &counter->of[below(key, kKeys)];
+    add(*(is_observed ? &gauge->would_refuse : &gauge->refused), 1);
+  }
+  return 0;
+}
+
 FUNCTION fill_report(struct Report* report, const struct Failure* failure) {
   if (!report || !failure) return 0;
-  const struct Node* root = node_at(root_of(failure->leaf));
-  const struct Node* limited = node_at(failure->breach.node);
+  const struct Counter* root = counter_at(root_of(failure->leaf));
+  const struct Counter* limited = counter_at(failure->breach.counter);
   const __u64 key = below(failure->breach.key, kKeys);
   __builtin_memset(report, 0, sizeof *report);
   if (!root) return 0;
@@ -78,8 +84,8 @@ FUNCTION fill_report(struct Report* report, const struct Failure* failure) {
   report->key = key;
   report->error = failure->error;
   report->leaf = failure->leaf;
-  report->guard = failure->guard;
-  report->node = failure->breach.node;
+  report->workload = failure->workload;
+  report->counter = failure->breach.counter;
   report->limit = failure->breach.limit;
   // A reserve has no origin here, and nor has a share of our own tables.
   if (report->limit == gauge->limits[1]) report->origin = gauge->origins[0];
@@ -91,14 +97,14 @@ FUNCTION fill_report(struct Report* report, const struct Failure* failure) {
   return describe_process(report);
 }
 
-static __always_inline void announce_report(__u32 slot) {
+INLINE void announce_report(__u32 slot) {
   if (ONCE(shared.changed_reports[below(slot / 64, kMaxReports / 64)]) >> slot % 64 & 1) return;
   set_bit(shared.changed_reports, slot);
   wake_daemon();
 }
 
 // The upper half of a report's word.
-static __always_inline __u64 tag_of(__u64 hash) { return hash >> 32 | 1; }
+INLINE __u64 tag_of(__u64 hash) { return hash >> 32 | 1; }
 
 FUNCTION add_repeat(__u64 hash) {
   const __u32 slot = slot_in(&report_index, &hash);
@@ -114,15 +120,15 @@ FUNCTION add_repeat(__u64 hash) {
   return false;
 }
 
-static __always_inline int add_report(__u64 hash, const struct Failure* failure, const struct Attempt* attempt) {
+INLINE int add_report(__u64 hash, const struct Failure* failure, const struct Attempt* attempt) {
   const __u32 slot = take_slot(kReportTable, kMaxReports);
   struct Report* report = report_at(slot);
   if (!report) return note_overflow(kReportTable);
   fill_report(report, failure);
   if (attempt) report->attempt = *attempt;
-  keep_node(failure->leaf);
-  keep_node(failure->guard);
-  count_taken(failure->guard, kReportTable, 1);
+  keep_counter(failure->leaf);
+  keep_counter(failure->workload);
+  count_taken(failure->workload, kReportTable, 1);
   report->hash = hash;
   bpf_map_update_elem(&report_index, KEY(hash), &slot, BPF_ANY);
   swap(report->word, tag_of(hash) << 32 | 1);
@@ -135,14 +141,14 @@ FUNCTION free_report(__u32 slot, __u32 count) {
   struct Report* report = report_at(slot);
   if (!report || !swap_if(report->word, tag_of(report->hash) << 32 | count, 0)) return false;
   if (slot_in(&report_index, KEY(report->hash)) == slot) bpf_map_delete_elem(&report_index, KEY(report->hash));
-  count_taken(report->guard, kReportTable, -1);
-  put_node(report->guard);
-  put_node(report->leaf);
+  count_taken(report->workload, kReportTable, -1);
+  put_counter(report->workload);
+  put_counter(report->leaf);
   clear_bit(shared.report_slots, slot);
   return true;
 }
 
-static __always_inline __u64 mix(__u64 hash, __u64 value) { return (hash ^ value ^ hash >> 29) * 0x9e3779b97f4a7c15; }
+INLINE __u64 mix(__u64 hash, __u64 value) { return (hash ^ value ^ hash >> 29) * 0x9e3779b97f4a7c15; }
 
 // Failures with other arguments can have other causes, so each gets a report. But one context must not fill the table.
 FUNCTION variant_of(struct Account* account, const struct Attempt* attempt) {
@@ -156,20 +162,19 @@ FUNCTION variant_of(struct Account* account, const struct Attempt* attempt) {
   return hash >> 32 ^ attempt->arguments.verb;
 }
 
-// The workload's own node, unless the limit that was met is further down.
-FUNCTION workload_of(__u32 slot, __u32 limited) {
-  for (int level = 0; level < kMaxLevels; ++level) {
-    const struct Node* node = node_at(slot);
-    if (!node || node->paid_by == 0 || slot == limited) break;
-    slot = node->parent;
+// The workload's own counter, unless the limit that was met is further down.
+FUNCTION top_of_workload(__u32 slot, __u32 limited) {
+  const struct Counter* counter;
+  for_each_level(counter, slot) {
+    if (counter->paid_by == 0 || slot == limited) break;
   }
   return slot;
 }
 
-static __always_inline __u64 hash_of(const struct Failure* failure, __u64 detail) {
+INLINE __u64 hash_of(const struct Failure* failure, __u64 detail) {
   const struct Breach* breach = &failure->breach;
   const __u64 what = (__u64)failure->error << 16 | breach->key << 8 | failure->kind;
-  return mix(mix(mix(mix(mix(0, (__u64)failure->leaf << 32 | breach->node), what), breach->limit), detail), 0);
+  return mix(mix(mix(mix(mix(0, (__u64)failure->leaf << 32 | breach->counter), what), breach->limit), detail), 0);
 }
 
 // `attempt` may be null. Past its share, a workload's failures are merged across its processes and cgroups.
@@ -179,20 +184,21 @@ FUNCTION report_failure(struct Failure* failure, const struct Attempt* attempt) 
   const __u64 pid = bpf_get_current_pid_tgid() >> 32;
   if (account) account->last_user = pid;
   if (failure->kind == kRefused || failure->kind == kTerminated || failure->kind == kObserved) {
-    climb(failure->leaf, count_refusal_at, failure->breach.key, failure->kind == kObserved);
+    count_refusal(failure->leaf, failure->breach.key, failure->kind == kObserved);
   }
-  // A report keeps its node, and with the daemon away those are needed for records.
-  if (shared.kept >= kFewEnded) failure->leaf = workload_of(failure->leaf, failure->breach.node);
+  // A report keeps its counter, and with the daemon away those are needed for records.
+  if (shared.kept >= kFewEnded) failure->leaf = top_of_workload(failure->leaf, failure->breach.counter);
   __u64 hash = hash_of(failure, pid << 32 | (__u32)variant_of(account, attempt));
   if (add_repeat(hash)) return 0;
-  // Reports keep the nodes of ended jobs, and the last are for the limits of running ones.
-  if (shared.kept >= kFewEnded && shared.taken[kNodeTable] >= kMaxNodes / 8 * 7) return note_overflow(kReportTable);
-  if (has_share(failure->guard, kReportTable, kReportWeight)) {
+  // Reports keep the counters of ended jobs, and the last are for the limits of running ones.
+  if (shared.kept >= kFewEnded && shared.taken[kCounterTable] >= kMaxCounters / 8 * 7)
+    return note_overflow(kReportTable);
+  if (has_share(failure->workload, kReportTable, kReportWeight)) {
     if (account && attempt) ++account->variants;
   } else {
-    failure->leaf = workload_of(failure->leaf, failure->breach.node);
+    failure->leaf = top_of_workload(failure->leaf, failure->breach.counter);
     if (add_repeat(hash = hash_of(failure, 0))) return 0;
-    if (!has_share(failure->guard, kReportTable, 2 * kReportWeight)) return note_overflow(kReportTable);
+    if (!has_share(failure->workload, kReportTable, 2 * kReportWeight)) return note_overflow(kReportTable);
   }
   return add_report(hash, failure, attempt);
 }
@@ -201,12 +207,12 @@ FUNCTION report_failure(struct Failure* failure, const struct Attempt* attempt) 
 FUNCTION report_breach(__u32 slot, __u32 kind, const struct Breach* breach, __s64 bytes) {
   const struct Account* account = account_at(slot);
   if (!account || !breach) return 0;
-  struct Failure failure = {kind, 0, slot, account->leaf, account->guard, bytes, *breach};
+  struct Failure failure = {kind, 0, slot, account->leaf, account->workload, bytes, *breach};
   return report_failure(&failure, 0);
 }
 
-FUNCTION report_no_share(__u32 leaf, __u32 guard, __u32 table, __u32 key) {
-  const __s64 taken = taken_by(guard, table);
-  struct Failure failure = {kOverQuota, 0, 0, leaf, guard, 0, {guard, key, taken, taken}};
+FUNCTION report_no_share(__u32 leaf, __u32 workload, __u32 table, __u32 key) {
+  const __s64 taken = taken_by(workload, table);
+  struct Failure failure = {kOverQuota, 0, 0, leaf, workload, 0, {workload, key, .limit = taken, .held = taken}};
   return report_failure(&failure, 0);
 }

@@ -13,14 +13,14 @@ namespace rdmacg::bpf {
 enum {
   kTablesFormat = 3,
 
-  // Slot 0 of the nodes, the accounts and the reports stands for none.
-  kMaxNodes = 16384,
+  // Slot 0 of the counters, the accounts and the reports stands for none.
+  kMaxCounters = 16384,
   kMaxAccounts = 32768,
   kMaxCalls = 8192,
   kNearCalls = 1024,
   kMaxRecords = 262144,
   kMaxReports = 4096,
-  kMaxEnded = 8192,  // of the nodes, those of removed cgroups that wait for the daemon
+  kMaxEnded = 8192,  // of the counters, those of removed cgroups that wait for the daemon
   kMaxOrigins = 1024,
   kMaxDevices = 256,
   kMaxStreaks = 2048,
@@ -29,8 +29,7 @@ enum {
   kNameBytes = 256,
   kCommandBytes = 16,
 
-  // Times on CLOCK_BOOTTIME are in ns, or shifted right by one of these. Bytes are shifted by the last.
-  kTickShift = 20,
+  // Times are on CLOCK_BOOTTIME in ns, or shifted right by the first of these. Bytes are shifted by the second.
   kCoarseShift = 27,
   kPageShift = 12,
 };
@@ -38,11 +37,14 @@ enum {
 // As Resource, in protocol/resource.h.
 enum Key { kCq, kQp, kMr, kFmr, kAh, kSrq, kPd, kOther, kObjects, kContexts, kBytes, kUar, kKeys };
 
+// The keys that are kinds of object, and so count in kObjects too.
+enum { kKinds = ((1 << kObjects) - 1) | 1 << kUar };
+
 static const __s64 kNoLimit = 0x7fffffffffffffff;
 static const __u64 kTrialCgroup = ~0ULL;
 
 // The tables that users can fill. shares.h says how much of each one workload may take.
-enum Table { kNodeTable, kAccountTable, kCallTable, kRecordTable, kReportTable, kTables };
+enum Table { kCounterTable, kAccountTable, kCallTable, kRecordTable, kReportTable, kTables };
 
 // Where a limit comes from, as the daemon wrote it down. The programs only pass its number on; 0 is for none.
 struct Origin {
@@ -72,29 +74,30 @@ struct Gauge {
   __u16 origins[2];  // of the limit, and of the observed one
 };
 
-// A workload: a job, a container or a user's slice, or else the innermost cgroup that root made above a process.
-// A user can make fresh cgroups, but not fresh guards.
-struct Guard {
+// A job, a container or a user's slice, or else the innermost cgroup that root made above a process.
+// A user can make fresh cgroups, but not fresh workloads.
+struct Workload {
   __s64 taken[kTables];
   __u64 rewrites;     // commands that were rewritten after the gate, to break a limit
   __u64 has_overrun;  // a command that the gate could not judge has broken a limit
 };
 
-// In Node::refs, once the daemon has read the node. Only the daemon frees such a node.
+// In Counter::refs, once the daemon has read the counter. Only the daemon frees such a counter.
 static const __s64 kDaemonsRef = 1LL << 40;
 
-// The programs free a node that is dropped as soon as nothing names it. Every guard is, from its start. One node of
-// a dropped cgroup that would have had a record is kLost.
+// The programs free a counter that is dropped as soon as nothing names it. Every workload is, from its start. One
+// counter of a dropped cgroup that would have had a record is kLost.
 enum Fate { kAlive, kKept, kDropped, kLost };
 
-// A cgroup on one device, descendants included. With device 0 it is only the cgroup's guard.
-struct Node {
-  __s64 refs;  // one while it is listed, and one for each account, report and node that names it
+// What a cgroup uses of one device, descendants included. With device 0 it only holds the cgroup's Workload.
+struct Counter {
+  __s64 refs;  // one while it is listed, and one for each account, report and counter that names it
   __u64 cgroup;
   __u64 device;  // the inode of its folder in sysfs, above the kernel's own dev_t
   __u32 parent;
-  __u32 paid_by;  // the guard whose share it takes
-  __u32 is_listed;
+  __u32 paid_by;  // the workload whose share it takes
+  __u16 is_listed;
+  __u16 depth;  // 0 at the root
   __u32 is_limited;
   __u32 root_only;        // only root can make cgroups in it
   __u32 is_used;          // an account has been opened here or below
@@ -111,12 +114,12 @@ struct Node {
   __u64 first_opened;
   __u32 first_uid;
   __u32 last_uid;
-  // The same, and of the nodes below that have been freed. Each object stands under its own kind alone.
+  // The same, and of the counters below that have been freed. Each object stands under its own kind alone.
   __u64 created[kKeys];
   __u64 held_at_end[kKeys];
-  __u64 held_ticks[kKeys];  // the times of all releases less those of all gains, modulo 2^64
+  __u64 held_ticks[kKeys];  // the jiffies of all releases less those of all gains, modulo 2^64
 
-  struct Guard guard;
+  struct Workload workload;
   struct Gauge of[kKeys];
   char name[kNameBytes];  // the root has its device's
 };
@@ -132,10 +135,10 @@ struct Account {
   __u64 context;  // null until the kernel has made one
   __u64 cgroup;
   __u32 main;      // 0 in a main account
-  __u16 is_homed;  // its cgroup has a node of its own
+  __u16 is_homed;  // its cgroup has a counter of its own
   __u16 is_unlisted;
   __u32 leaf;
-  __u32 guard;
+  __u32 workload;
   __u32 opener;
   __u32 holder;  // a process that has it now
   __u32 uid;
@@ -143,18 +146,18 @@ struct Account {
   __u32 last_user;  // the process that last changed what it holds
   __u32 variants;   // reports that it has begun since `Shared::takings` was `taking`
   __u64 taking;
-  __u64 survey;  // the last that found a holder
+  __u64 scan;  // the last that found a holder
 
   // Of the whole file, in its main account.
   __u64 tickets;  // starts at the clock, so that it never repeats one of an earlier account in this slot
   __u64 begun;    // calls that may change what it holds
   __s64 running;  // those that are not settled
-  __u64 doubts;   // rises whenever a hook seems to have been skipped
+  __u32 doubts;   // rises whenever a hook seems to have been skipped
   __u32 has_sides;
 
-  __u32 is_correcting;
-  __u64 doubts_cleared;  // by its last exact recount
-  __u64 gate_epoch;      // at that recount
+  __u64 is_correcting;
+  __u32 doubts_cleared;  // by its last exact recount
+  __u32 gate_epoch;      // at that recount
   __u64 next_recount;
   __s64 adopted_bytes;  // until its first recount, the most that its older MRs can have pinned; else -1
   __s64 records;
@@ -189,8 +192,8 @@ struct Report {
   __u32 key;
   __u32 error;
   __u32 leaf;
-  __u32 guard;
-  __u32 node;  // whose limit or share it met
+  __u32 workload;
+  __u32 counter;  // whose limit or share it met
   __u32 origin;
   __u32 streak;  // for kTerminated
   __u32 pid;
@@ -262,7 +265,7 @@ struct Shared {
   __u32 generation;
   __u32 trial_generation;
   struct Process trial;
-  __u32 trial_node;
+  __u32 trial_counter;
   __u32 is_unloaded;
   struct Facts facts;
 
@@ -274,10 +277,10 @@ struct Shared {
   __u32 rules;  // which of the two is in force
   __u32 wants_gates;
   __u32 is_disabled;  // the kernel takes its time to detach the gates, and this opens them at once
-  __u64 gate_epoch;   // rises each time that the gates are attached
-  __u64 survey;
+  __u32 gate_epoch;   // rises each time that the gates are attached
+  __u64 scan;
   __u64 takings;            // rises each time that it takes reports
-  struct Limits requested;  // for kMakeNode
+  struct Limits requested;  // for kMakeCounter
   __s64 boot_time;          // on the wall clock, in microseconds. Every daemon then gives a moment the same time.
   __u64 last_origin;
 
@@ -286,22 +289,23 @@ struct Shared {
   __s64 taken[kTables];
   __u64 overflows[kTables];  // what went uncounted or unreported for want of room
   __u64 lost_records;
-  __s64 kept;  // nodes whose fate is kKept
+  __s64 kept;  // counters whose fate is kKept
   __s64 kept_for[kUserBuckets];
   __s64 roots_end;
-  __u32 roots[kMaxDevices];  // the slots of the root's nodes, or 0
+  __u32 roots[kMaxDevices];  // the slots of the root's counters, or 0
   __s64 accounts_end;        // no later slot has been used
-  __u64 node_slots[kMaxNodes / 64];
+  __u64 counter_slots[kMaxCounters / 64];
   __u64 account_slots[kMaxAccounts / 64];
   __u64 report_slots[kMaxReports / 64];
-  __u64 changed_nodes[kMaxNodes / 64];
+  __u64 changed_counters[kMaxCounters / 64];
   __u64 changed_reports[kMaxReports / 64];
-  __u64 dropped_nodes[kMaxNodes / 64];  // they may be ready to be freed
+  __u64 dropped_counters[kMaxCounters / 64];  // they may be ready to be freed
   struct Streak streaks[kMaxStreaks];
 };
 
-// As Action and Detail, in uverbs/command_table.h.
-enum Action { kUnknown, kPass, kOpen, kImport, kProbe, kCreate, kDestroy, kReregister, kWatch };
+// lib/loader/command_map.cpp gives each command one. kWatch takes nothing either, but its failure is reported.
+enum Action { kUnknown, kPass, kWatch, kOpen, kCreate, kReregister, kDestroy };
+// As Detail, in uverbs/command_table.h.
 enum Detail { kNoDetail, kWriteMr, kNativeMr, kDevxUmem, kDevxObject };
 
 struct Effect {
@@ -347,6 +351,11 @@ struct CommandTable {
   struct FormRow forms[kFormRows];
 };
 
+// A FUNCTION cannot take a pointer to a bare number.
+struct Word {
+  __u64 bits;
+};
+
 // What a command says that it will do.
 struct Command {
   __u8 action;
@@ -356,13 +365,13 @@ struct Command {
   __u8 new_access;  // kReregister: `on_demand` replaces the old setting
   __u8 is_devx;
   __u16 driver;
-  __u32 handle;      // kReregister
-  __u16 is_watched;  // kPass: its failure is reported
-  __u8 by_write;
-  __u8 may_be_peer;  // the gate did not find its range to be host memory
+  __u32 handle;  // kReregister
+  __u16 by_write;
+  __u16 may_be_peer;  // the gate found that its range may not be host memory
   __s64 bytes;
-  __u64 start;   // of its range
-  __u64 unread;  // an address of the command that is not in memory now
+  __s64 old_bytes;     // kReregister: what the MR pins now
+  __u64 start;         // of its range
+  struct Word unread;  // an address of the command that is not in memory now
 };
 
 // Offsets into the structs of ib_uverbs, which has no BTF at most sites. The loader finds them by trial.
@@ -398,13 +407,13 @@ struct Constants {
 enum Operation {
   kIdentify,  // -> the caller's pid, its start
   kWake,
-  kMakeNode,    // cgroup, device, parent -> slot
-  kFreeNode,    // slot -> whether it was freed
-  kFreeReport,  // slot, the count that is on disk -> whether it was freed
-  kEndAccount,  // slot
-  kSweep,       // settles the calls whose ends were missed
-  kRecount,     // the first account, how many
-  kDecode,      // the address of a command, whether it is for write() -> command
+  kMakeCounter,  // cgroup, device, parent -> slot
+  kFreeCounter,  // slot -> whether it was freed
+  kFreeReport,   // slot, the count that is on disk -> whether it was freed
+  kEndAccount,   // slot
+  kSweep,        // settles the calls whose ends were missed
+  kRecount,      // the first account, how many
+  kDecode,       // the address of a command, whether it is for write() -> command
 };
 
 struct Request {

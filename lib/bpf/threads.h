@@ -1,63 +1,67 @@
 // Where each thread's call is kept, and each process's refusals in a row.
 #pragma once
 
-#include "bpf/nodes.h"
+#include "bpf/counters.h"
 
 // Adding to a hash and deleting from it were a third of a command's cost. So a call has a place in an array, by its
 // thread's id, and goes to the hash only if another has that place.
-static __always_inline struct Call* near_call(__u64 thread) {
+INLINE struct Call* near_call(__u64 thread) {
   return bpf_map_lookup_elem(&near_calls, &(const __u32){thread % kNearCalls});
 }
 
-static __always_inline struct Call* find_call(__u64 thread) {
+INLINE struct Call* find_call(__u64 thread) {
   struct Call* call = near_call(thread);
   if (call && call->thread == thread) return call;
   return ONCE(shared.taken[kCallTable]) != 0 ? bpf_map_lookup_elem(&far_calls, &thread) : 0;
 }
 
-static __always_inline struct Call* current_call(__u64 thread) {
+INLINE struct Call* current_call(__u64 thread) {
   struct Call* call = find_call(thread);
   return call && call->ticket != 0 ? call : 0;
 }
 
 static const struct Call kNewCall;
 
-// Null if there is no room in the guard's share.
-static __always_inline struct Call* add_call(__u64 thread, __u32 guard) {
+// The main account of the last call in the thread's place, which is most often the thread's own.
+INLINE __u32 last_account(__u64 thread) {
+  const struct Call* call = near_call(thread);
+  return call ? call->account : 0;
+}
+
+// Null if there is no room in the workload's share.
+INLINE struct Call* add_call(__u64 thread, __u32 workload) {
   struct Call* call = near_call(thread);
   if (call && swap_if(call->thread, 0, thread)) {
     __builtin_memset(&call->ticket, 0, sizeof *call - sizeof call->thread);
     return call;
   }
-  if (!has_share(guard, kCallTable, kUsualWeight)) return 0;
+  if (!has_share(workload, kCallTable, kUsualWeight)) return 0;
   if (bpf_map_update_elem(&far_calls, &thread, &kNewCall, BPF_NOEXIST) != 0) return 0;
-  count_taken(guard, kCallTable, 1);
-  keep_node(guard);
+  count_taken(workload, kCallTable, 1);
+  keep_counter(workload);
   call = bpf_map_lookup_elem(&far_calls, &thread);
   if (!call) return 0;
   call->thread = thread;
-  call->far_guard = guard;
+  call->far_workload = workload;
   return call;
 }
 
 // Whoever clears `task` removes it.
-static __always_inline void remove_call(struct Call* call, __u64 task) {
+INLINE void remove_call(struct Call* call, __u64 task) {
   __u64 thread = call->thread;
-  const __u32 guard = call->far_guard;
+  const __u32 workload = call->far_workload;
   if (task == 0 || !swap_if(call->task, task, 0)) return;
   struct Call* near = near_call(thread);
   if (near && near->thread == thread) {
     swap(near->thread, 0);
   } else if (bpf_map_delete_elem(&far_calls, &thread) == 0) {
-    count_taken(guard, kCallTable, -1);
-    put_node(guard);
+    count_taken(workload, kCallTable, -1);
+    put_counter(workload);
   }
 }
 
 // A process that takes over the place of another starts afresh, so a streak is never too long.
-static __always_inline struct Streak* streak_of(__u64 pid) {
-  return &shared.streaks[below(pid % kMaxStreaks, kMaxStreaks)];
-}
+INLINE struct Streak* streak_of(__u64 pid) { return &shared.streaks[below(pid % kMaxStreaks, kMaxStreaks)]; }
 
 // Returns its length.
 FUNCTION lengthen_streak(void) {
@@ -68,7 +72,7 @@ FUNCTION lengthen_streak(void) {
   return add(streak->length, 1);
 }
 
-static __always_inline void end_streak(__u64 thread) {
+INLINE void end_streak(__u64 thread) {
   struct Streak* streak = streak_of(thread >> 32);
   if (streak->process >> 32 == thread >> 32 && streak->length != 0) streak->length = 0;
 }

@@ -6,8 +6,16 @@ if(NOT RDMACG_KERNEL_METER)
   return()
 endif()
 
+# The skeleton holds the programs, and names each of them and of their maps. bpftool's linker drops the DWARF.
 set(programs ${CMAKE_CURRENT_BINARY_DIR}/meter.bpf.o)
+set(skeleton ${CMAKE_CURRENT_BINARY_DIR}/skeleton/meter.skel.h)
 compile_bpf(${PROJECT_SOURCE_DIR}/lib/bpf/meter.bpf.c ${programs})
-target_sources(rdmacg_loader PRIVATE command_map.cpp embedded.cpp loader.cpp programs.cpp trial.cpp ${programs})
-set_source_files_properties(${programs} PROPERTIES HEADER_FILE_ONLY ON)
-set_source_files_properties(embedded.cpp PROPERTIES OBJECT_DEPENDS ${programs} COMPILE_DEFINITIONS PROGRAMS="${programs}")
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/skeleton)
+add_custom_command(OUTPUT ${skeleton}
+  COMMAND ${BPFTOOL} gen object ${programs}.linked ${programs}
+  COMMAND ${BPFTOOL} gen skeleton ${programs}.linked name meter_bpf > ${skeleton}
+  DEPENDS ${programs} VERBATIM)
+add_custom_target(skeleton DEPENDS ${skeleton})
+add_dependencies(rdmacg_loader skeleton)
+target_include_directories(rdmacg_loader SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR}/skeleton)
+target_sources(rdmacg_loader PRIVATE command_map.cpp loader.cpp programs.cpp trial.cpp)

@@ -10,14 +10,14 @@ namespace {
 
 using namespace uverbs;
 
-static_assert(static_cast<int>(Action::watch) == bpf::kWatch && static_cast<int>(Action::open) == bpf::kOpen);
 static_assert(static_cast<int>(Detail::devx_object) == bpf::kDevxObject);
 static_assert(kLastExtendedCommand < bpf::kWriteNumbers && kMaxMethods <= bpf::kMethodIds);
 static_assert(std::size(kCoreObjects) <= bpf::kCoreObjectIds && std::size(kDriverObjects) <= bpf::kDriverRows);
 static_assert(std::size(kDevxOpcodes) <= bpf::kOpcodeRows && std::size(kForms) <= bpf::kFormRows);
 
 bpf::Effect converted(const Effect& effect) {
-  return {static_cast<__u8>(effect.action), static_cast<__u8>(effect.kind), static_cast<__u8>(effect.detail)};
+  const Resource kind = effect.action == Action::open ? Resource::hca_handle : effect.kind;
+  return {static_cast<__u8>(action_of(effect.action)), static_cast<__u8>(kind), static_cast<__u8>(effect.detail)};
 }
 
 }  // namespace

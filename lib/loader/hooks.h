@@ -4,24 +4,26 @@
 #include <array>
 #include <vector>
 
+#include "loader/skeleton.h"
+
 namespace rdmacg::loader {
 
 struct Hook {
   const char* role;
-  const char* program;
+  Program program;
   std::vector<const char*> functions;  // the first that this kernel has
 };
 
 inline const std::array<Hook, 9> kHooks{{
-    {"ioctl", "on_ioctl", {"ib_uverbs_ioctl"}},
-    {"write", "on_write", {"ib_uverbs_write"}},
-    {"ioctl-return", "on_return", {"ib_uverbs_ioctl"}},
-    {"write-return", "on_return", {"ib_uverbs_write"}},
-    {"commit", "on_commit", {"alloc_commit_idr_uobject"}},
-    {"destroying", "on_destroying", {"destroy_hw_idr_uobject"}},
-    {"destroyed", "on_destroyed", {"remove_handle_idr_uobject"}},
-    {"reregister", "on_reregister", {"ib_uverbs_rereg_mr"}},
-    {"end", "on_end", {"uverbs_destroy_ufile_hw", "ufile_destroy_ucontext"}},
+    {"ioctl", &ProgramList::on_ioctl, {"ib_uverbs_ioctl"}},
+    {"write", &ProgramList::on_write, {"ib_uverbs_write"}},
+    {"ioctl-return", &ProgramList::on_return, {"ib_uverbs_ioctl"}},
+    {"write-return", &ProgramList::on_return, {"ib_uverbs_write"}},
+    {"commit", &ProgramList::on_commit, {"alloc_commit_idr_uobject"}},
+    {"destroying", &ProgramList::on_destroying, {"destroy_hw_idr_uobject"}},
+    {"destroyed", &ProgramList::on_destroyed, {"remove_handle_idr_uobject"}},
+    {"reregister", &ProgramList::on_reregister, {"ib_uverbs_rereg_mr"}},
+    {"end", &ProgramList::on_end, {"uverbs_destroy_ufile_hw", "ufile_destroy_ucontext"}},
 }};
 
 // Each takes a device, an address and a length. The first that is seen to is used.

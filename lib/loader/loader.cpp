@@ -9,7 +9,6 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "loader/command_map.h"
-#include "loader/embedded.h"
 #include "loader/pins.h"
 #include "loader/remains.h"
 #include "loader/trial.h"
@@ -61,7 +60,7 @@ Result<> load_with(Gates gates) {
                    .module = module_id("ib_uverbs"),
                    .driver = module_id("mlx5_ib"),
                    .gates_are_lsm = gates == Gates::lsm};
-  shared.trial = programs->runner("control").identify();
+  shared.trial = programs->runner(&ProgramList::control).identify();
   exempt_from_older_meter(shared.trial);
   const Result<bool> sees_pins = run_trial(*programs, *tables);
   shared.trial = {};
@@ -96,7 +95,10 @@ std::uint64_t build_id() {
   static const std::uint64_t kId = [] {
     const bpf::CommandTable table = command_map();
     const std::hash<std::string_view> hash;
-    return hash(embedded_programs()) ^ hash({reinterpret_cast<const char*>(&table), sizeof table});
+    std::size_t bytes = 0;
+    const void* programs = meter_bpf__elf_bytes(&bytes);
+    return hash({static_cast<const char*>(programs), bytes}) ^
+           hash({reinterpret_cast<const char*>(&table), sizeof table});
   }();
   return kId;
 }

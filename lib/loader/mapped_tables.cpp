@@ -21,15 +21,15 @@ Result<> run_iterator(const std::string& path) {
   return {};
 }
 
-}  // namespace
-
-void Unmap::operator()(void* address) const { munmap(address, bytes); }
-
-Result<Mapping> map_array(int fd, std::size_t bytes, std::size_t offset) {
+Result<Mapping> map_array(int fd, std::size_t bytes, std::size_t offset = 0) {
   void* address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, static_cast<off_t>(offset));
   if (address == MAP_FAILED) return system_failure("cannot map a table of the kernel meter");
   return Mapping(address, {bytes});
 }
+
+}  // namespace
+
+void Unmap::operator()(void* address) const { munmap(address, bytes); }
 
 Result<Mapping> map_pinned(const std::string& path, std::size_t bytes) {
   return open_pin(path).and_then([&](const Fd& map) { return map_array(map.get(), bytes); });
@@ -37,7 +37,7 @@ Result<Mapping> map_pinned(const std::string& path, std::size_t bytes) {
 
 auto MappedTables::parts() {
   return std::array{std::tuple{"shared", &shared_, sizeof(bpf::Shared)},
-                    std::tuple{"nodes", &nodes_, sizeof(bpf::Node) * bpf::kMaxNodes},
+                    std::tuple{"counters", &counters_, sizeof(bpf::Counter) * bpf::kMaxCounters},
                     std::tuple{"accounts", &accounts_, sizeof(bpf::Account) * bpf::kMaxAccounts},
                     std::tuple{"reports", &reports_, sizeof(bpf::Report) * bpf::kMaxReports},
                     std::tuple{"origins", &origins_, sizeof(bpf::Origin) * bpf::kMaxOrigins},
@@ -95,24 +95,24 @@ void Control::recount(const MappedTables& tables) const {
   for (std::size_t first = 0; first < tables.accounts().size(); first += kAtOnce) run(bpf::kRecount, {first, kAtOnce});
 }
 
-Bell::Bell(Fd map, ring_buffer* ring) : map_(std::move(map)), ring_(ring, ring_buffer__free) {}
+Wakeups::Wakeups(Fd map, ring_buffer* ring) : map_(std::move(map)), ring_(ring, ring_buffer__free) {}
 
-Result<Bell> Bell::open() {
-  return open_pin(tables_folder() + "/bell").and_then([](Fd map) -> Result<Bell> {
+Result<Wakeups> Wakeups::open() {
+  return open_pin(tables_folder() + "/wakeups").and_then([](Fd map) -> Result<Wakeups> {
     const auto ignore = [](void* /*context*/, void* /*data*/, std::size_t /*size*/) { return 0; };
     ring_buffer* ring = ring_buffer__new(map.get(), ignore, nullptr, nullptr);
     if (ring == nullptr) return system_failure("cannot map the kernel meter's ring");
-    return Bell(std::move(map), ring);
+    return Wakeups(std::move(map), ring);
   });
 }
 
-void Bell::silence() const { ring_buffer__consume(ring_.get()); }
+void Wakeups::silence() const { ring_buffer__consume(ring_.get()); }
 
-Result<> survey(const MappedTables& tables, std::uint32_t generation, Surveyed what) {
-  ++atomically(tables.shared().survey);
+Result<> scan(const MappedTables& tables, std::uint32_t generation, Scanned what) {
+  ++atomically(tables.shared().scan);
   const std::string folder = programs_folder(generation);
-  Result<> done = run_iterator(folder + "/survey_files");
-  return done && what == Surveyed::also_mappings ? run_iterator(folder + "/survey_mappings") : done;
+  Result<> done = run_iterator(folder + "/scan_files");
+  return done && what == Scanned::also_mappings ? run_iterator(folder + "/scan_mappings") : done;
 }
 
 }  // namespace rdmacg::loader

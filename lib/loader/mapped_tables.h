@@ -2,6 +2,7 @@
 // every kprobe on a CPU where a thread has been preempted inside one.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <bit>
@@ -20,6 +21,8 @@ namespace rdmacg::loader {
 static_assert(bpf::kKeys == kResourceCount && bpf::kObjects == index_of(Resource::hca_object) &&
               bpf::kContexts == index_of(Resource::hca_handle) && bpf::kBytes == index_of(Resource::mr_mem) &&
               bpf::kUar == index_of(Resource::uar));
+static_assert(std::ranges::all_of(kResources,
+                                  [](Resource each) { return is_kind(each) == ((bpf::kKinds & bit_of(each)) != 0); }));
 
 template <typename T>
 std::atomic_ref<T> atomically(T& field) {
@@ -32,7 +35,6 @@ struct Unmap {
 };
 using Mapping = std::unique_ptr<void, Unmap>;
 
-Result<Mapping> map_array(int fd, std::size_t bytes, std::size_t offset = 0);
 Result<Mapping> map_pinned(const std::string& path, std::size_t bytes);
 
 class MappedTables {
@@ -42,7 +44,9 @@ class MappedTables {
   static Result<MappedTables> in_file(const Fd& file);
 
   [[nodiscard]] bpf::Shared& shared() const { return *static_cast<bpf::Shared*>(shared_.get()); }
-  [[nodiscard]] std::span<bpf::Node> nodes() const { return {static_cast<bpf::Node*>(nodes_.get()), bpf::kMaxNodes}; }
+  [[nodiscard]] std::span<bpf::Counter> counters() const {
+    return {static_cast<bpf::Counter*>(counters_.get()), bpf::kMaxCounters};
+  }
   [[nodiscard]] std::span<bpf::Report> reports() const {
     return {static_cast<bpf::Report*>(reports_.get()), bpf::kMaxReports};
   }
@@ -59,7 +63,7 @@ class MappedTables {
   auto parts();
 
   Mapping shared_;
-  Mapping nodes_;
+  Mapping counters_;
   Mapping accounts_;
   Mapping reports_;
   Mapping origins_;
@@ -83,15 +87,15 @@ class Control {
 };
 
 // Becomes readable when the programs have set Shared::has_news.
-class Bell {
+class Wakeups {
  public:
-  static Result<Bell> open();
+  static Result<Wakeups> open();
 
   [[nodiscard]] int fd() const { return map_.get(); }
   void silence() const;
 
  private:
-  Bell(Fd map, ring_buffer* ring);
+  Wakeups(Fd map, ring_buffer* ring);
 
   Fd map_;
   std::unique_ptr<ring_buffer, void (*)(ring_buffer*)> ring_;
@@ -115,9 +119,9 @@ void for_each_bit(const __u64 (&words)[Size], const Visit& visit) {  // NOLINT(m
   take_bits(copy, visit);
 }
 
-enum class Surveyed { descriptors, also_mappings };
+enum class Scanned { descriptors, also_mappings };
 
 // Adopts the contexts that the meter has not met. Their objects count from the next recount.
-Result<> survey(const MappedTables& tables, std::uint32_t generation, Surveyed what);
+Result<> scan(const MappedTables& tables, std::uint32_t generation, Scanned what);
 
 }  // namespace rdmacg::loader

@@ -1,7 +1,7 @@
 // The meter's files in bpffs. They keep it in the kernel while no process of ours runs.
 //
 //   /sys/fs/bpf/rdmacg/tables-FORMAT/MAP
-//   /sys/fs/bpf/rdmacg/programs-FORMAT-GENERATION/{control, hook-*, survey_*, gate-*, link-gate-*}
+//   /sys/fs/bpf/rdmacg/programs-FORMAT-GENERATION/{control, hook-*, scan_*, gate-*, link-gate-*}
 #pragma once
 
 #include <cstdint>

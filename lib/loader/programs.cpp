@@ -6,7 +6,6 @@
 #include <sys/utsname.h>
 
 #include "base/text.h"
-#include "loader/embedded.h"
 #include "loader/pins.h"
 
 namespace rdmacg::loader {
@@ -29,8 +28,6 @@ bool can_preempt_itself() {
 
 }  // namespace
 
-void Programs::Close::operator()(bpf_object* object) const { bpf_object__close(object); }
-
 // Only the descriptor is closed, so that a pinned link stays attached.
 void Programs::Close::operator()(bpf_link* link) const {
   const Fd fd(bpf_link__fd(link));
@@ -42,9 +39,9 @@ Result<Programs> Programs::load(Gates gates) {
   const Btf kernel = kernel_btf();
   if (!kernel) return failure("this kernel has no BTF (CONFIG_DEBUG_INFO_BTF)");
   Programs loaded;
-  loaded.object_.reset(bpf_object__open_mem(embedded_programs().data(), embedded_programs().size(), nullptr));
-  bpf_object* object = loaded.object_.get();
-  if (object == nullptr) return system_failure("libbpf cannot read the programs");
+  loaded.skeleton_.reset(meter_bpf__open());
+  if (!loaded.skeleton_) return system_failure("libbpf cannot read the programs");
+  bpf_object* object = loaded.skeleton_->obj;
 
   for (bpf_program* each = nullptr; (each = bpf_object__next_program(object, each)) != nullptr;) {
     const std::string name = bpf_program__name(each);
@@ -53,38 +50,27 @@ Result<Programs> Programs::load(Gates gates) {
                            (!contains(name, "compat") || has_compat_hook(kernel)) &&
                            (gates == Gates::lsm || name.ends_with("_0") || can_preempt_itself());
     bpf_program__set_autoload(each, is_wanted);
-    if (is_wanted) loaded.gates_.push_back(name);
+    if (is_wanted) loaded.gates_.push_back(each);
   }
   for (bpf_map* each = nullptr; (each = bpf_object__next_map(object, each)) != nullptr;) {
     const std::string name = bpf_map__name(each);
-    if (bpf_map__is_internal(each) && name != ".data.shared") continue;
+    if (bpf_map__is_internal(each) && each != loaded.skeleton_->maps.data_shared) continue;
     bpf_map__set_pin_path(each, fmt::format("{}/{}", tables_folder(), name.substr(name.rfind('.') + 1)).c_str());
   }
-  if (bpf_object__load(object) != 0) return system_failure("the kernel does not take the programs");
-
-  return map_array(bpf_object__find_map_fd_by_name(object, ".data.constants"), sizeof(bpf::Constants))
-      .map([&](Mapping mapping) {
-        loaded.constants_ = std::move(mapping);
-        return std::move(loaded);
-      });
+  if (meter_bpf__load(loaded.skeleton_.get()) != 0) return system_failure("the kernel does not take the programs");
+  return loaded;
 }
 
-int Programs::fd_of(const std::string& program) const {
-  return bpf_program__fd(bpf_object__find_program_by_name(object_.get(), program.c_str()));
-}
+Control Programs::runner(Program program) const { return Control(Fd(dup(bpf_program__fd(skeleton_->progs.*program)))); }
 
-Control Programs::runner(const char* program) const { return Control(Fd(dup(fd_of(program)))); }
-
-Result<> Programs::hook(const std::string& role, const char* program, const char* function) {
-  const bpf_program* found = bpf_object__find_program_by_name(object_.get(), program);
-  const bool at_return = std::string_view(bpf_program__section_name(found)) == "kretprobe";
-  Link link(bpf_program__attach_kprobe(found, at_return, function));
+Result<> Programs::hook(const std::string& role, Program program, const char* function) {
+  Link link(bpf_program__attach_kprobe(skeleton_->progs.*program, program == &ProgramList::on_return, function));
   if (!link) return system_failure("cannot put a kprobe on {}", function);
   links_["hook-" + role] = std::move(link);
   return {};
 }
 
-bool Programs::hook_if_present(const char* program, const char* function) {
+bool Programs::hook_if_present(Program program, const char* function) {
   const libbpf_print_fn_t printer = libbpf_set_print(nullptr);
   const bool is_hooked = hook(function, program, function).has_value();
   libbpf_set_print(printer);
@@ -92,16 +78,17 @@ bool Programs::hook_if_present(const char* program, const char* function) {
 }
 
 Result<> Programs::watch_cgroups() {
-  Link link(bpf_program__attach(bpf_object__find_program_by_name(object_.get(), "on_rmdir")));
+  Link link(bpf_program__attach(skeleton_->progs.on_rmdir));
   if (!link) return system_failure("cannot attach to the tracepoint cgroup_rmdir");
   links_["hook-rmdir"] = std::move(link);
   return {};
 }
 
 Result<> Programs::attach_gates() {
-  for (const std::string& name : gates_) {
+  for (const bpf_program* gate : gates_) {
+    const std::string_view name = bpf_program__name(gate);
     if (name.starts_with("fmod_") && !name.ends_with("_0")) continue;
-    if (!gate_links_.emplace_back(bpf_raw_tracepoint_open(nullptr, fd_of(name)))) {
+    if (!gate_links_.emplace_back(bpf_raw_tracepoint_open(nullptr, bpf_program__fd(gate)))) {
       return system_failure("cannot attach {}", name);
     }
   }
@@ -110,13 +97,15 @@ Result<> Programs::attach_gates() {
 
 Result<> Programs::pin_in(const std::string& folder) {
   gate_links_.clear();
-  for (const char* name : {"survey_files", "survey_mappings"}) {
-    links_[name].reset(bpf_program__attach_iter(bpf_object__find_program_by_name(object_.get(), name), nullptr));
+  for (const bpf_program* scan : {skeleton_->progs.scan_files, skeleton_->progs.scan_mappings}) {
+    const char* name = bpf_program__name(scan);
+    links_[name].reset(bpf_program__attach_iter(scan, nullptr));
     if (!links_[name]) return system_failure("cannot attach {}", name);
   }
-  std::map<std::string, int> files{{"control", fd_of("control")}};
+  std::map<std::string, int> files{{"control", bpf_program__fd(skeleton_->progs.control)}};
   for (const auto& [name, link] : links_) files[name] = bpf_link__fd(link.get());
-  for (const std::string& name : gates_) files[std::string(kGatePrefix) + name] = fd_of(name);
+  for (const bpf_program* gate : gates_)
+    files[std::string(kGatePrefix) + bpf_program__name(gate)] = bpf_program__fd(gate);
   for (const auto& [name, fd] : files) {
     if (Result<> done = pin(fd, fmt::format("{}/{}", folder, name)); !done) return done;
   }

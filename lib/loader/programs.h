@@ -4,9 +4,7 @@
 #include <map>
 
 #include "loader/mapped_tables.h"
-
-struct bpf_link;
-struct bpf_object;
+#include "loader/skeleton.h"
 
 namespace rdmacg::loader {
 
@@ -18,12 +16,12 @@ class Programs {
   // It uses the pinned tables, and makes them if there are none.
   static Result<Programs> load(Gates gates);
 
-  [[nodiscard]] bpf::Constants& constants() const { return *static_cast<bpf::Constants*>(constants_.get()); }
-  [[nodiscard]] Control runner(const char* program) const;
+  [[nodiscard]] bpf::Constants& constants() const { return skeleton_->data_constants->constants; }
+  [[nodiscard]] Control runner(Program program) const;
 
   // Attaching a program to a function replaces what was attached in that role.
-  Result<> hook(const std::string& role, const char* program, const char* function);
-  bool hook_if_present(const char* program, const char* function);
+  Result<> hook(const std::string& role, Program program, const char* function);
+  bool hook_if_present(Program program, const char* function);
   void unhook(const std::string& role) { links_.erase("hook-" + role); }
   Result<> watch_cgroups();
   // One copy of each, for the trial.
@@ -34,16 +32,13 @@ class Programs {
 
  private:
   struct Close {
-    void operator()(bpf_object* object) const;
+    void operator()(meter_bpf* skeleton) const { meter_bpf__destroy(skeleton); }
     void operator()(bpf_link* link) const;
   };
   using Link = std::unique_ptr<bpf_link, Close>;
 
-  [[nodiscard]] int fd_of(const std::string& program) const;
-
-  std::unique_ptr<bpf_object, Close> object_;
-  std::vector<std::string> gates_;
-  Mapping constants_;
+  std::unique_ptr<meter_bpf, Close> skeleton_;
+  std::vector<const bpf_program*> gates_;
   std::map<std::string, Link> links_;
   std::vector<Fd> gate_links_;
 };

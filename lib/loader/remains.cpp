@@ -16,7 +16,7 @@ std::string remains_prefix() { return fmt::format("meter-remains-{}-", static_ca
 
 void mark(std::span<__u64> words, std::size_t slot) { words[slot / 64] |= __u64{1} << slot % 64; }
 
-// `fill` copies the nodes and reports. The file gets its name only once it is whole.
+// `fill` copies the counters and reports. The file gets its name only once it is whole.
 Result<> save(std::string_view owner, std::uint64_t root_cgroup, std::uint32_t hierarchy, const auto& fill) {
   const std::string folder(owner.substr(0, owner.find('\0')));
   // With its runtime folder gone, no daemon would come for them.
@@ -35,10 +35,10 @@ Result<> save(std::string_view owner, std::uint64_t root_cgroup, std::uint32_t h
   });
 }
 
-void add_node(const MappedTables& copy, std::size_t slot, bpf::Node node) {
-  node.accounts = 0;
-  copy.nodes()[slot] = node;
-  mark(copy.shared().node_slots, slot);
+void add_counter(const MappedTables& copy, std::size_t slot, bpf::Counter counter) {
+  counter.accounts = 0;
+  copy.counters()[slot] = counter;
+  mark(copy.shared().counter_slots, slot);
 }
 
 void add_report(const MappedTables& copy, std::size_t slot, const bpf::Report& report) {
@@ -52,25 +52,25 @@ Result<Mapping> map_older(const char* name, std::size_t count) {
 }
 
 // Its device has a number and no inode.
-bpf::Node in_todays_form(const v2::Node& old) {
-  bpf::Node node{.refs = 1,
-                 .cgroup = old.cgroup,
-                 .device = old.device,
-                 .parent = old.parent,
-                 .is_listed = 1,
-                 .root_only = old.root_only,
-                 .is_used = old.is_used,
-                 .opened = old.opened,
-                 .first_opened = old.first_opened,
-                 .first_uid = old.first_uid,
-                 .last_uid = old.last_uid};
-  std::ranges::copy(old.created, &node.created[0]);
-  std::ranges::copy(old.held_at_end, &node.held_at_end[0]);
-  std::ranges::transform(old.of, &node.of[0], [](const v2::Gauge& each) {
+bpf::Counter in_todays_form(const v2::Counter& old) {
+  bpf::Counter counter{.refs = 1,
+                       .cgroup = old.cgroup,
+                       .device = old.device,
+                       .parent = old.parent,
+                       .is_listed = 1,
+                       .root_only = old.root_only,
+                       .is_used = old.is_used,
+                       .opened = old.opened,
+                       .first_opened = old.first_opened,
+                       .first_uid = old.first_uid,
+                       .last_uid = old.last_uid};
+  std::ranges::copy(old.created, &counter.created[0]);
+  std::ranges::copy(old.held_at_end, &counter.held_at_end[0]);
+  std::ranges::transform(old.of, &counter.of[0], [](const v2::Gauge& each) {
     return bpf::Gauge{.held = each.held, .peak = each.peak, .refused = each.refused, .would_refuse = each.would_refuse};
   });
-  if (old.parent != 0) std::ranges::copy(old.name, &node.name[0]);
-  return node;
+  if (old.parent != 0) std::ranges::copy(old.name, &counter.name[0]);
+  return counter;
 }
 
 bpf::Report in_todays_form(const v2::Report& old) {
@@ -81,7 +81,7 @@ bpf::Report in_todays_form(const v2::Report& old) {
                      .key = old.key,
                      .error = old.error,
                      .leaf = old.leaf,
-                     .node = old.node,
+                     .counter = old.counter,
                      .pid = old.pid,
                      .uid = old.uid,
                      .limit = old.limit,
@@ -120,7 +120,7 @@ Result<> retire_meter() {
     stop_programs(shared.generation);
     saved = save(
         {&shared.owner[0], sizeof shared.owner}, shared.root_cgroup, shared.hierarchy, [&](const MappedTables& copy) {
-          for_each_bit(shared.node_slots, [&](auto slot) { add_node(copy, slot, tables->nodes()[slot]); });
+          for_each_bit(shared.counter_slots, [&](auto slot) { add_counter(copy, slot, tables->counters()[slot]); });
           for_each_bit(shared.report_slots, [&](auto slot) { add_report(copy, slot, tables->reports()[slot]); });
           std::ranges::copy(tables->origins(), copy.origins().begin());
           copy.shared().boot_time = shared.boot_time;
@@ -134,17 +134,17 @@ Result<> retire_meter() {
 
 Result<> retire_older_meter() {
   const auto start = map_older<v2::Shared>("shared", 1);
-  const auto nodes = map_older<v2::Node>("nodes", v2::kMaxNodes);
+  const auto counters = map_older<v2::Counter>("nodes", v2::kMaxCounters);
   const auto reports = map_older<v2::Report>("reports", v2::kMaxReports);
   Result<> saved;
-  if (start && nodes && reports) {
+  if (start && counters && reports) {
     auto& shared = *static_cast<v2::Shared*>(start->get());
     stop_programs(shared.generation);
     saved = save({shared.owner.data(), shared.owner.size()}, shared.root_cgroup, shared.hierarchy,
                  [&](const MappedTables& copy) {
-                   for (std::size_t slot = 1; slot < v2::kMaxNodes; ++slot) {
-                     const v2::Node& node = static_cast<const v2::Node*>(nodes->get())[slot];
-                     if (node.refs > 0) add_node(copy, slot, in_todays_form(node));
+                   for (std::size_t slot = 1; slot < v2::kMaxCounters; ++slot) {
+                     const v2::Counter& counter = static_cast<const v2::Counter*>(counters->get())[slot];
+                     if (counter.refs > 0) add_counter(copy, slot, in_todays_form(counter));
                    }
                    for (std::size_t slot = 0; slot < v2::kMaxReports; ++slot) {
                      const v2::Report& report = static_cast<const v2::Report*>(reports->get())[slot];

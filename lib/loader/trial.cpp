@@ -67,12 +67,12 @@ Result<bool> calibrate(Programs& programs) {
   if (std::ranges::count(specimens, 0, &Specimen::object) != 0) return failure("the hooks did not see a trial create");
 
   const bool sees_pins = std::ranges::any_of(kPinFunctions, [&](const char* function) {
-    return programs.hook("pin", "on_pin", function) && pages.registered(pd.get(), 2) &&
+    return programs.hook("pin", &ProgramList::on_pin, function) && pages.registered(pd.get(), 2) &&
            atomically(constants.seen_pinned).exchange(0) == 2 * pages.page;
   });
   if (!sees_pins) programs.unhook("pin");
 
-  const Control peek = programs.runner("peek");
+  const Control peek = programs.runner(&ProgramList::peek);
   const KernelMemory memory{[&](std::uint64_t address) { return peek.run(0, {address}).out[0]; },
                             [&](std::uint64_t xarray, std::uint32_t index) {
                               return peek.run(1, {xarray, index}).out[0];
@@ -95,9 +95,9 @@ int alloc_pd_by_write(const ibv_context& context) {
   return write(context.cmd_fd, &command, sizeof command) < 0 ? errno : 0;
 }
 
-// `node` is the trial's own, and allows one PD.
-Result<> prove(const Control& control, const MappedTables& tables, bpf::Node& node) {
-  const auto held = [&](bpf::Key key) { return atomically(node.of[key].held).load(); };
+// `counter` is the trial's own, and allows one PD.
+Result<> prove(const Control& control, const MappedTables& tables, bpf::Counter& counter) {
+  const auto held = [&](bpf::Key key) { return atomically(counter.of[key].held).load(); };
   {
     const auto context = open_device();
     if (!context) return tl::make_unexpected(context.error());
@@ -111,7 +111,7 @@ Result<> prove(const Control& control, const MappedTables& tables, bpf::Node& no
     };
     if (!is_counted()) return failure("a trial create was miscounted");
     for (std::size_t slot = 0; slot < tables.accounts().size(); ++slot) {
-      if (tables.accounts()[slot].leaf == tables.shared().trial_node) control.run(bpf::kRecount, {slot, 1});
+      if (tables.accounts()[slot].leaf == tables.shared().trial_counter) control.run(bpf::kRecount, {slot, 1});
     }
     if (!is_counted()) return failure("a trial recount was wrong");
 
@@ -141,18 +141,20 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
     if (!done) return tl::make_unexpected(done.error());
   }
   for (const char* function : kPeerFunctions) {
-    if (programs.hook_if_present("on_peer", function)) programs.constants().sees_peers = 1;
+    if (programs.hook_if_present(&ProgramList::on_peer, function)) programs.constants().sees_peers = 1;
   }
   const Result<> attached = programs.watch_cgroups().and_then([&] { return programs.attach_gates(); });
   if (!attached) return tl::make_unexpected(attached.error());
 
-  const Control control = programs.runner("control");
-  const auto slot = static_cast<std::uint32_t>(control.run(bpf::kMakeNode, {bpf::kTrialCgroup, 1}).out[0]);
+  const Control control = programs.runner(&ProgramList::control);
+  const auto slot = static_cast<std::uint32_t>(control.run(bpf::kMakeCounter, {bpf::kTrialCgroup, 1}).out[0]);
   if (slot == 0) return failure("its table of cgroups is full");
-  bpf::Node& node = tables.nodes()[slot];
-  for (bpf::Gauge& gauge : node.of) gauge.limits[0] = gauge.observed_limit = bpf::kNoLimit;
-  node.of[bpf::kPd].limits[0] = node.is_limited = 1;
-  tables.shared().trial_node = slot;
+  bpf::Counter& counter = tables.counters()[slot];
+  // It was made with the limits that the daemon last asked for.
+  counter.may_use_reserve = counter.terminate_after = 0;
+  for (bpf::Gauge& gauge : counter.of) gauge.limits[0] = gauge.observed_limit = bpf::kNoLimit;
+  counter.of[bpf::kPd].limits[0] = counter.is_limited = 1;
+  tables.shared().trial_counter = slot;
 
   // The kernel can skip a hook, so one failure proves nothing.
   constexpr int kTries = 3;
@@ -162,7 +164,7 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
     layout = {};
     if (!(result = calibrate(programs))) continue;
     atomically(layout.is_known) = 1;
-    result = prove(control, tables, node).map([&] { return *result; });
+    result = prove(control, tables, counter).map([&] { return *result; });
     if (result) break;
     control.recount(tables);
   }
@@ -170,7 +172,7 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
     const bpf::Report& report = tables.reports()[each];
     if (report.word != 0 && report.leaf == slot) control.run(bpf::kFreeReport, {each, report.word});
   }
-  control.run(bpf::kFreeNode, {slot});
+  control.run(bpf::kFreeCounter, {slot});
   return result;
 }
 

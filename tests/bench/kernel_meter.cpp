@@ -36,7 +36,7 @@ class EmptyPrograms {
     libbpf_set_print(nullptr);
     if (!object_ || bpf_object__load(object_.get()) != 0) throw std::runtime_error("cannot load the empty programs");
     for (const loader::Hook& hook : loader::kHooks)
-      probe(hook.functions, std::string_view(hook.program) == "on_return");
+      probe(hook.functions, hook.program == &loader::ProgramList::on_return);
     probe({loader::kPinFunctions.begin(), loader::kPinFunctions.end()}, false);
     for (const char* gate : {"gate_ioctl", "gate_write"}) {
       if (!links_.emplace_back(bpf_program__attach(program(gate)), bpf_link__destroy)) throw std::runtime_error(gate);

@@ -121,8 +121,8 @@ TEST_F(Devices, TheSelfTestFailsWhenACountIsWrong) {
   if (has_kernel_meter()) {
     const std::uint64_t id = std::stoull(must_run("stat -c %i /sys/fs/cgroup/rdmacg-self-test-*"));
     const loader::MappedTables kernel = loader::MappedTables::open().value();
-    for (bpf::Node& node : kernel.nodes()) {
-      if (node.cgroup == id) --node.of[bpf::kPd].held;
+    for (bpf::Counter& counter : kernel.counters()) {
+      if (counter.cgroup == id) --counter.of[bpf::kPd].held;
     }
   }
   rmdir(folder.path("flag").c_str());

@@ -1,4 +1,5 @@
 // The kernel meter binds every process, with no shim and no daemon on the path.
+#include <bpf/bpf.h>
 #include <sys/resource.h>
 
 #include "loader/mapped_tables.h"
@@ -191,7 +192,7 @@ TEST_F(Kernel, EndedCgroupsLeaveNothingInItsTables) {
   const auto taken = [&] {
     const loader::MappedTables tables = loader::MappedTables::open().value();
     int count = 0;
-    for (const __u64 word : tables.shared().node_slots) count += std::popcount(word);
+    for (const __u64 word : tables.shared().counter_slots) count += std::popcount(word);
     for (const __u64 word : tables.shared().account_slots) count += std::popcount(word);
     return count;
   };
@@ -205,6 +206,20 @@ TEST_F(Kernel, EndedCgroupsLeaveNothingInItsTables) {
   remove_cgroup("/test/alice");
   remove_cgroup("/test/job");
   EXPECT_TRUE(eventually([&] { return taken() <= before + 1; }));  // /test on rxe1, for the set
+}
+
+// The verifier gives up at a million steps, and each kernel needs another number. Loading takes time in proportion.
+TEST_F(Kernel, NoProgramTakesOverAQuarterOfTheVerifiersBudget) {
+  start();
+  std::map<std::string, __u32> steps;
+  for (__u32 id = 0; bpf_prog_get_next_id(id, &id) == 0;) {
+    const Fd program(bpf_prog_get_fd_by_id(id));
+    bpf_prog_info info{};
+    __u32 size = sizeof info;
+    if (bpf_obj_get_info_by_fd(program.get(), &info, &size) == 0) steps[&info.name[0]] = info.verified_insns;
+  }
+  EXPECT_GT(steps["on_commit"], 0);
+  EXPECT_THAT(steps, testing::Each(testing::Pair(testing::_, testing::Lt(250'000))));
 }
 
 TEST_F(Kernel, TheMlx5ProvidersCommandsDecodeAsInTheShim) {

@@ -40,11 +40,11 @@ model::Breach breach_at(const GroupTree& tree, const Group& group, const Device&
   return breach;
 }
 
-KernelFailures::KernelFailures(std::shared_ptr<const Loaded> loaded, NodeMap& nodes, const Origins& origins,
+KernelFailures::KernelFailures(std::shared_ptr<const Loaded> loaded, CounterMap& counters, const Origins& origins,
                                const MeterParts& parts)
     : shared_loaded_(std::move(loaded)),
       loaded_(*shared_loaded_),
-      nodes_(nodes),
+      counters_(counters),
       origins_(origins),
       tree_(parts.tree),
       controller_(parts.controller),
@@ -114,10 +114,10 @@ void KernelFailures::take(std::uint32_t slot, Holdings& holdings) {
 }
 
 void KernelFailures::record(Failure failure, const bpf::Report& report, Holdings& holdings) {
-  if (!failure.breach) return recorder_.find_cause(std::move(failure), *nodes_.at(report.leaf)->group);
+  if (!failure.breach) return recorder_.find_cause(std::move(failure), *counters_.at(report.leaf)->group);
   if (recorder_.record_repeat(failure)) return;
-  const NodeMap::Binding* top = failure.age > kHoldersLast ? nullptr : nodes_.at(report.node);
-  const auto [held, is_new] = holdings.try_emplace({top, failure.resource, loaded_.node(report.leaf).first_opened});
+  const CounterMap::Binding* top = failure.age > kHoldersLast ? nullptr : counters_.at(report.counter);
+  const auto [held, is_new] = holdings.try_emplace({top, failure.resource, loaded_.counter(report.leaf).first_opened});
   if (is_new && top != nullptr) held->second = holdings_below(*top, failure.resource, report.time);
   recorder_.record(std::move(failure), held->second);
 }
@@ -132,13 +132,13 @@ void KernelFailures::free(const Taken& on_disk) {
 
 // The programs count only their own.
 void KernelFailures::count_refusals(std::uint32_t leaf, Resource key, Count count) const {
-  for (std::uint32_t slot = leaf; slot != 0; slot = loaded_.node(slot).parent) {
-    atomically(loaded_.node(slot).of[index_of(key)].refused) += count;
+  for (std::uint32_t slot = leaf; slot != 0; slot = loaded_.counter(slot).parent) {
+    atomically(loaded_.counter(slot).of[index_of(key)].refused) += count;
   }
 }
 
 std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
-  const NodeMap::Binding* leaf = nodes_.bind(report.leaf);
+  const CounterMap::Binding* leaf = counters_.bind(report.leaf);
   if (leaf == nullptr) return std::nullopt;  // the loader's trial, which frees its own
   const Resource resource = kResources.at(report.key);
   Failure failure{.kind = kKinds.at(report.kind),
@@ -164,9 +164,9 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
     if (may_be_rdma_max(failure)) failure.breach = full_rdma_max(failure, *leaf);
     return failure;
   }
-  // The node is the leaf, an ancestor, or the guard of one of those.
+  // The counter is the leaf, an ancestor, or the workload of one of those.
   const Group* group = leaf->group;
-  while (group->parent != nullptr && group->cgroup_id != loaded_.node(report.node).cgroup) group = group->parent;
+  while (group->parent != nullptr && group->cgroup_id != loaded_.counter(report.counter).cgroup) group = group->parent;
   failure.breach = model::Breach{count_of(report.limit), count_of(report.held), group->path};
   if (failure.kind == Failure::Kind::over_quota || failure.kind == Failure::Kind::shut_out) return failure;
   if (!(failure.breach->origin = origins_.find(report.origin))) {
@@ -177,13 +177,15 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
 }
 
 // A process that is refused often ends at once, and then only our peaks show that its cgroup was full.
-std::optional<model::Breach> KernelFailures::full_rdma_max(const Failure& failure, const NodeMap::Binding& leaf) const {
+std::optional<model::Breach> KernelFailures::full_rdma_max(const Failure& failure,
+                                                           const CounterMap::Binding& leaf) const {
   const Resource key = controller_key(failure.resource);
   if (auto breach = controller_.limit_met_by(failure.pid, *leaf.device, key)) return breach;
-  for (const NodeMap::Binding* each = &leaf; each != nullptr; each = nodes_.at(loaded_.node(each->slot).parent)) {
-    const bpf::Node& node = loaded_.node(each->slot);
+  for (const CounterMap::Binding* each = &leaf; each != nullptr;
+       each = counters_.at(loaded_.counter(each->slot).parent)) {
+    const bpf::Counter& counter = loaded_.counter(each->slot);
     std::optional<model::Breach> breach = controller_.limit_of(*each->group, *leaf.device, key);
-    if (!breach || count_of(node.of[index_of(key)].peak) < breach->limit) continue;
+    if (!breach || count_of(counter.of[index_of(key)].peak) < breach->limit) continue;
     breach->held = breach->limit;
     return breach;
   }
@@ -192,7 +194,8 @@ std::optional<model::Breach> KernelFailures::full_rdma_max(const Failure& failur
 
 // One for each job or cgroup and user, under the name of its largest context's process. A cgroup whose first
 // context came after `time` had no part in the failure.
-std::vector<Holding> KernelFailures::holdings_below(const NodeMap::Binding& top, Resource resource, __u64 time) const {
+std::vector<Holding> KernelFailures::holdings_below(const CounterMap::Binding& top, Resource resource,
+                                                    __u64 time) const {
   struct Sum {
     Count count = 0;
     Count most = 0;
@@ -201,9 +204,9 @@ std::vector<Holding> KernelFailures::holdings_below(const NodeMap::Binding& top,
   std::map<std::pair<const Group*, uid_t>, Sum> sums;
   for (const bpf::Account& account : loaded_.tables.accounts()) {
     const Count held = account.is_open != 0 ? held_by(account)[resource] : 0;
-    const NodeMap::Binding* leaf = held != 0 ? nodes_.at(account.leaf) : nullptr;
+    const CounterMap::Binding* leaf = held != 0 ? counters_.at(account.leaf) : nullptr;
     if (leaf == nullptr || leaf->device != top.device || !leaf->group->is_within(*top.group)) continue;
-    if (loaded_.node(leaf->slot).first_opened > time) continue;
+    if (loaded_.counter(leaf->slot).first_opened > time) continue;
     const Group* job = leaf->group->job_group();
     Sum& sum = sums[{job != nullptr ? job : leaf->group, account.uid}];
     sum.count += held;

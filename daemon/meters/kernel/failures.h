@@ -4,7 +4,7 @@
 #pragma once
 
 #include "daemon/io/waiters.h"
-#include "daemon/meters/kernel/node_map.h"
+#include "daemon/meters/kernel/counter_map.h"
 #include "daemon/meters/parts.h"
 
 namespace rdmacg::daemon {
@@ -18,7 +18,8 @@ class KernelFailures {
   // How many occurrences of each report the Recorder has, by slot.
   using Taken = std::map<std::uint32_t, std::uint32_t>;
 
-  KernelFailures(std::shared_ptr<const Loaded> loaded, NodeMap& nodes, const Origins& origins, const MeterParts& parts);
+  KernelFailures(std::shared_ptr<const Loaded> loaded, CounterMap& counters, const Origins& origins,
+                 const MeterParts& parts);
 
   void take_news();
 
@@ -41,18 +42,20 @@ class KernelFailures {
   using Latest = std::map<std::pair<pid_t, Resource>, Numbered>;
 
   // All the ranks of a job meet its limit at once. A cgroup that began later than another has a list of its own.
-  using Holdings = std::map<std::tuple<const NodeMap::Binding*, Resource, __u64>, std::vector<Holding>>;
+  using Holdings = std::map<std::tuple<const CounterMap::Binding*, Resource, __u64>, std::vector<Holding>>;
 
   void take(std::uint32_t slot, Holdings& holdings);
   void record(Failure failure, const bpf::Report& report, Holdings& holdings);
   std::optional<Failure> failure_of(const bpf::Report& report);
   void count_refusals(std::uint32_t leaf, Resource key, Count count) const;
-  [[nodiscard]] std::optional<model::Breach> full_rdma_max(const Failure& failure, const NodeMap::Binding& leaf) const;
-  [[nodiscard]] std::vector<Holding> holdings_below(const NodeMap::Binding& top, Resource resource, __u64 time) const;
+  [[nodiscard]] std::optional<model::Breach> full_rdma_max(const Failure& failure,
+                                                           const CounterMap::Binding& leaf) const;
+  [[nodiscard]] std::vector<Holding> holdings_below(const CounterMap::Binding& top, Resource resource,
+                                                    __u64 time) const;
 
   std::shared_ptr<const Loaded> shared_loaded_;
   const Loaded& loaded_;
-  NodeMap& nodes_;
+  CounterMap& counters_;
   const Origins& origins_;
   const GroupTree& tree_;
   const RdmaController& controller_;

@@ -52,12 +52,12 @@ void take_remains(const std::shared_ptr<const Loaded>& remains, const MeterParts
     return;
   if (shared.lost_records != 0) log(LOG_WARNING, lost_records_text(std::exchange(shared.lost_records, 0)));
   const Origins origins(remains->tables.origins(), shared.last_origin);
-  NodeMap nodes(*remains, parts.devices, parts.tree, [](const NodeMap::Binding& /*binding*/) {});
-  nodes.take_news();
-  KernelFailures failures(remains, nodes, origins, parts);
+  CounterMap counters(*remains, parts.devices, parts.tree, [](const CounterMap::Binding& /*binding*/) {});
+  counters.take_news();
+  KernelFailures failures(remains, counters, origins, parts);
   failures.take_news();
   failures.resume();
-  Readings readings(*remains, nodes);
+  Readings readings(*remains, counters);
   const auto every = [](auto /*device*/) { return true; };
   keep(readings.read(parts.tree.root(), every));
   readings.clear(every);
@@ -70,18 +70,19 @@ KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts&
       watches_cpusets_(parts.hierarchy.is_unified() || parts.hierarchy.name() == "cpuset"),
       was_counting_(take_over(*loaded_, parts)),
       origins_(loaded_->tables.origins(), loaded_->shared().last_origin),
-      nodes_(*loaded_, devices_, tree_, [this](const NodeMap::Binding& binding) { write_limits(binding, false); }),
-      readings_(*loaded_, nodes_),
-      failures_(loaded_, nodes_, origins_, parts),
-      sweeper_(*loaded_, nodes_, failures_, parts.recorder),
+      counters_(*loaded_, devices_, tree_,
+                [this](const CounterMap::Binding& binding) { write_limits(binding, false); }),
+      readings_(*loaded_, counters_),
+      failures_(loaded_, counters_, origins_, parts),
+      sweeper_(*loaded_, counters_, failures_, parts.recorder),
       recounter_(loaded_,
                  [this] {
                    atomically(loaded_->shared().has_news) = 1;  // so that the next recount is planned
                    take_news();
-                   nodes_.note_users();
+                   counters_.note_users();
                  }),
-      bell_(Source::on_io(loaded_->bell.value().fd(), EPOLLIN, [this] { on_bell(); })),
-      rest_(Source::timer([this] { bell_.set_enabled(true); })),
+      wakeups_(Source::on_io(loaded_->wakeups.value().fd(), EPOLLIN, [this] { on_wakeup(); })),
+      rest_(Source::timer([this] { wakeups_.set_enabled(true); })),
       gate_retry_(Source::timer([this] {
         has_gates_.reset();
         update_gates();
@@ -101,24 +102,24 @@ KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts&
   if (const Count lost = loaded_->shared().lost_records; lost != 0) log(LOG_WARNING, lost_records_text(lost));
 }
 
-// Jobs can ring without end, so the bell gets fifty turns a second at most.
-void KernelMeter::on_bell() {
-  if (loaded_->bell) loaded_->bell->silence();
+// Jobs can wake us without end, so this gets fifty turns a second at most.
+void KernelMeter::on_wakeup() {
+  if (loaded_->wakeups) loaded_->wakeups->silence();
   take_news();
-  bell_.set_enabled(false);
+  wakeups_.set_enabled(false);
   rest_.fire_within(20ms);
 }
 
 void KernelMeter::take_news() {
   auto has_news = atomically(loaded_->shared().has_news);
   if (has_news == 0 || has_news.exchange(0) == 0) return;
-  nodes_.take_news();
+  counters_.take_news();
   failures_.take_news();
   sweeper_.plan();
-  const auto is_in_use = [&](const NodeMap::Binding* root) {
-    return loaded_->node(root->slot).of[bpf::kContexts].held > 0;
+  const auto is_in_use = [&](const CounterMap::Binding* root) {
+    return loaded_->counter(root->slot).of[bpf::kContexts].held > 0;
   };
-  if (std::ranges::any_of(nodes_.of(tree_.root()), is_in_use)) recounter_.recount_within(1min);
+  if (std::ranges::any_of(counters_.of(tree_.root()), is_in_use)) recounter_.recount_within(1min);
 }
 
 void KernelMeter::catch_up(Source::Callback done) {
@@ -158,19 +159,19 @@ void KernelMeter::update_gates() {
   if (had_gates != wanted || !known_problem.empty()) ++atomically(loaded_->shared().gate_epoch);
 }
 
-void KernelMeter::write_limits(const NodeMap::Binding& binding, bool only_tighter) {
-  bpf::Node& node = loaded_->node(binding.slot);
-  if (atomically(node.ended) != 0) return;  // its record needs the limits that it had
-  if (node.parent == 0) {
-    std::ranges::fill(node.name, 0);
-    to_bytes(binding.device->name).copy(&node.name[0], sizeof node.name - 1);
+void KernelMeter::write_limits(const CounterMap::Binding& binding, bool only_tighter) {
+  bpf::Counter& counter = loaded_->counter(binding.slot);
+  if (atomically(counter.ended) != 0) return;  // its record needs the limits that it had
+  if (counter.parent == 0) {
+    std::ranges::fill(counter.name, 0);
+    to_bytes(binding.device->name).copy(&counter.name[0], sizeof counter.name - 1);
   }
   const ResolvedLimits resolved = tree_.rules_of(*binding.group).limits_on(*binding.device);
   const bpf::Limits limits = origins_.kernel_limits(resolved);
   bool is_limited = false;
   for (const Resource resource : kResources) {
     const std::size_t key = index_of(resource);
-    bpf::Gauge& gauge = node.of[key];
+    bpf::Gauge& gauge = counter.of[key];
     const __s64 own = std::min(limits.enforced[key], only_tighter ? gauge.limits[1] : bpf::kNoLimit);
     // A new reserve must not refuse a group before that has learnt that it may use it.
     const __s64 unreserved = only_tighter ? gauge.limits[0] : kernel_limit(value_of(resolved.unreserved[resource]));
@@ -181,16 +182,16 @@ void KernelMeter::write_limits(const NodeMap::Binding& binding, bool only_tighte
     atomically(gauge.observed_limit) = limits.observed[key];
     is_limited |= gauge.limits[0] != bpf::kNoLimit;
   }
-  atomically(node.may_use_reserve) = limits.may_use_reserve | (only_tighter ? node.may_use_reserve : 0);
-  atomically(node.terminate_after) = limits.terminate_after;
-  atomically(node.is_limited) = is_limited ? 1 : 0;
+  atomically(counter.may_use_reserve) = limits.may_use_reserve | (only_tighter ? counter.may_use_reserve : 0);
+  atomically(counter.terminate_after) = limits.terminate_after;
+  atomically(counter.is_limited) = is_limited ? 1 : 0;
 }
 
 // Whether a template could give it another limit than its own. Half the table is kept for cgroups that are in use.
-// The root's nodes have the names of the devices, for a daemon that starts after one has gone.
-bool KernelMeter::needs_own_nodes(const Group& group) const {
+// The root's counters have the names of the devices, for a daemon that starts after one has gone.
+bool KernelMeter::needs_own_counters(const Group& group) const {
   if (!group.overrides.empty() || group.parent == nullptr) return true;
-  if (!group.made_by_root || loaded_->shared().taken[bpf::kNodeTable] >= bpf::kMaxNodes / 2) return false;
+  if (!group.made_by_root || loaded_->shared().taken[bpf::kCounterTable] >= bpf::kMaxCounters / 2) return false;
   const GroupRules rules = tree_.rules_of(group);
   if (rules.is_particular()) return true;
   // A cpuset that we cannot watch may not have been written yet.
@@ -201,9 +202,9 @@ void KernelMeter::apply(const Group& group, bool only_tighter) {
   if (group.is_run()) return;
   update_templates();
   take_news();
-  for (const NodeMap::Binding* binding : nodes_.of(group)) write_limits(*binding, only_tighter);
-  if (!group.gone && needs_own_nodes(group)) {
-    for (const Device* device : devices_.listed()) nodes_.make(group, *device, origins_);
+  for (const CounterMap::Binding* binding : counters_.of(group)) write_limits(*binding, only_tighter);
+  if (!group.gone && needs_own_counters(group)) {
+    for (const Device* device : devices_.listed()) counters_.make(group, *device, origins_);
   }
   overridden_.erase(group.id);
   if (std::ranges::any_of(group.overrides, has_limits)) overridden_.insert(group.id);
@@ -211,7 +212,7 @@ void KernelMeter::apply(const Group& group, bool only_tighter) {
 }
 
 void KernelMeter::forget(const Group& group) {
-  nodes_.forget(group);
+  counters_.forget(group);
   sweeper_.plan();
   if (overridden_.erase(group.id) != 0) update_gates();
 }
@@ -223,10 +224,10 @@ void KernelMeter::sample(const Group& top) {
 
 std::vector<LeftCounts> KernelMeter::drop_ended_devices() {
   take_news();
-  const std::set<std::uint64_t> ended = nodes_.ended_devices();
+  const std::set<std::uint64_t> ended = counters_.ended_devices();
   if (ended.empty()) return {};
   std::vector<LeftCounts> left = readings_.take(tree_.root(), [&](auto device) { return ended.contains(device); });
-  for (const std::uint64_t device : ended) nodes_.forget_device(device);
+  for (const std::uint64_t device : ended) counters_.forget_device(device);
   sweeper_.plan();
   return left;
 }
@@ -267,7 +268,8 @@ std::optional<model::Breach> KernelMeter::tightest_limit(const Group& group, con
 std::vector<ContextUse> KernelMeter::contexts(const Group& top) const {
   std::vector<ContextUse> contexts;
   for (const bpf::Account& account : loaded_->tables.accounts()) {
-    const NodeMap::Binding* leaf = account.is_open != 0 && account.context != 0 ? nodes_.at(account.leaf) : nullptr;
+    const CounterMap::Binding* leaf =
+        account.is_open != 0 && account.context != 0 ? counters_.at(account.leaf) : nullptr;
     if (leaf == nullptr || !leaf->group->is_within(top)) continue;
     contexts.push_back({leaf->group, leaf->device, holder_of(account), static_cast<pid_t>(account.opener), account.uid,
                         text_of(account.command), held_by(account),
@@ -277,15 +279,15 @@ std::vector<ContextUse> KernelMeter::contexts(const Group& top) const {
 }
 
 void KernelMeter::audit(bool quick, std::function<void(model::AuditReport)> done) {
-  if (!quick) recounter_.survey_next_time();
+  if (!quick) recounter_.scan_next_time();
   recounter_.recount([done = std::move(done)] { done({}); }, true);
 }
 
 void KernelMeter::describe(model::Description& description) const {
   const bpf::Shared& shared = loaded_->shared();
   description.contexts = 0;
-  for (const NodeMap::Binding* root : nodes_.of(tree_.root())) {
-    description.contexts += count_of(loaded_->node(root->slot).of[bpf::kContexts].held);
+  for (const CounterMap::Binding* root : counters_.of(tree_.root())) {
+    description.contexts += count_of(loaded_->counter(root->slot).of[bpf::kContexts].held);
   }
   const char* gates = shared.facts.gates_are_lsm != 0 ? "lsm" : "fmod_ret";
   description.meter_gates = has_gates_.value_or(false) && gate_problem_.empty() ? gates : "";

@@ -21,8 +21,8 @@ class KernelMeter final : public Meter {
   // Whether it has the contexts that are older than it is.
   [[nodiscard]] bool has_adopted_all() const { return was_counting_ || recounter_.has_adopted_all(); }
   // Whether it has looked for them since this daemon started.
-  [[nodiscard]] bool has_surveyed() const { return recounter_.has_adopted_all(); }
-  // Frees the nodes of devices that have been removed.
+  [[nodiscard]] bool has_scanned() const { return recounter_.has_adopted_all(); }
+  // Frees the counters of devices that have been removed.
   [[nodiscard]] std::vector<LeftCounts> drop_ended_devices();
   // Counts and refuses no more.
   [[nodiscard]] std::vector<LeftCounts> stop();
@@ -52,10 +52,10 @@ class KernelMeter final : public Meter {
   void describe(model::Description& description) const override;
 
  private:
-  void on_bell();
+  void on_wakeup();
   void apply(const Group& group, bool only_tighter);
-  void write_limits(const NodeMap::Binding& binding, bool only_tighter);
-  [[nodiscard]] bool needs_own_nodes(const Group& group) const;
+  void write_limits(const CounterMap::Binding& binding, bool only_tighter);
+  [[nodiscard]] bool needs_own_counters(const Group& group) const;
   void update_templates();
   void update_gates();
 
@@ -65,7 +65,7 @@ class KernelMeter final : public Meter {
   bool watches_cpusets_;
   bool was_counting_;
   Origins origins_;
-  NodeMap nodes_;
+  CounterMap counters_;
   Readings readings_;
   KernelFailures failures_;
   Sweeper sweeper_;
@@ -75,7 +75,7 @@ class KernelMeter final : public Meter {
   std::optional<bool> has_gates_;
   std::string template_problem_;
   std::string gate_problem_;
-  Source bell_;
+  Source wakeups_;
   Source rest_;
   Source gate_retry_;
 };

@@ -65,9 +65,9 @@ std::string run_loader(const std::function<void()>& on_wait) {
 Result<std::shared_ptr<const Loaded>> Loaded::open() {
   auto tables = loader::MappedTables::open();
   auto control = tables.and_then([](const auto& each) { return loader::Control::open(each.shared().generation); });
-  auto bell = control.and_then([](const auto& /*control*/) { return loader::Bell::open(); });
-  if (!bell) return tl::make_unexpected(bell.error());
-  auto loaded = std::make_shared<const Loaded>(Loaded{std::move(*tables), std::move(*control), std::move(*bell)});
+  auto wakeups = control.and_then([](const auto& /*control*/) { return loader::Wakeups::open(); });
+  if (!wakeups) return tl::make_unexpected(wakeups.error());
+  auto loaded = std::make_shared<const Loaded>(Loaded{std::move(*tables), std::move(*control), std::move(*wakeups)});
   if (!loaded->has_hooks()) return failure("its hooks went with the last ib_uverbs");
   return loaded;
 }
@@ -103,10 +103,10 @@ void Loaded::reset() const {
   loader::for_each_bit(shared().report_slots, [&](std::uint32_t slot) {
     control.run(bpf::kFreeReport, {slot, loader::atomically(tables.reports()[slot].word)});
   });
-  // A node can go only after those that name it.
+  // A counter can go only after those that name it.
   for (bool has_freed = true; std::exchange(has_freed, false);) {
-    loader::for_each_bit(shared().node_slots,
-                         [&](std::uint32_t slot) { has_freed |= control.run(bpf::kFreeNode, {slot}).out[0] != 0; });
+    loader::for_each_bit(shared().counter_slots,
+                         [&](std::uint32_t slot) { has_freed |= control.run(bpf::kFreeCounter, {slot}).out[0] != 0; });
   }
   std::ranges::fill(shared().overflows, 0);
   shared().lost_records = 0;

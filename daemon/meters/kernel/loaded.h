@@ -15,7 +15,7 @@ struct Loaded {
   static Result<std::shared_ptr<const Loaded>> open_remains(const std::string& path);
 
   [[nodiscard]] bpf::Shared& shared() const { return tables.shared(); }
-  [[nodiscard]] bpf::Node& node(std::uint32_t slot) const { return tables.nodes()[slot % bpf::kMaxNodes]; }
+  [[nodiscard]] bpf::Counter& counter(std::uint32_t slot) const { return tables.counters()[slot % bpf::kMaxCounters]; }
   [[nodiscard]] std::uint32_t generation() const { return loader::atomically(shared().generation); }
   // Of a time of the programs'. Every daemon gets the same answer, until the clock is set.
   [[nodiscard]] WallTime wall_time_of(__u64 nanoseconds) const;
@@ -31,7 +31,7 @@ struct Loaded {
 
   loader::MappedTables tables;
   loader::Control control;
-  std::optional<loader::Bell> bell;
+  std::optional<loader::Wakeups> wakeups;
 };
 
 // Only one daemon on a node can hold it.

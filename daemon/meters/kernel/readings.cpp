@@ -9,16 +9,16 @@ namespace rdmacg::daemon {
 using loader::atomically;
 
 Readings::Totals Readings::add_up(std::uint32_t slot) {
-  bpf::Node& node = loaded_.node(slot);
+  bpf::Counter& counter = loaded_.counter(slot);
   Totals totals;
   for (const Resource resource : kResources) {
     const std::size_t key = index_of(resource);
-    totals.created[resource] = atomically(node.created[key]);
-    totals.held_at_end[resource] = resource == Resource::hca_handle ? 0 : atomically(node.held_at_end[key]).load();
-    totals.held_ticks[resource] = atomically(node.held_ticks[key]);
+    totals.created[resource] = atomically(counter.created[key]);
+    totals.held_at_end[resource] = resource == Resource::hca_handle ? 0 : atomically(counter.held_at_end[key]).load();
+    totals.held_ticks[resource] = atomically(counter.held_ticks[key]);
   }
-  if (node.opened != 0) totals.first_opened = node.first_opened;
-  for (const std::uint32_t child : nodes_.children_of(slot)) {
+  if (counter.opened != 0) totals.first_opened = counter.first_opened;
+  for (const std::uint32_t child : counters_.children_of(slot)) {
     const Totals below = add_up(child);
     for (const Resource resource : kResources) {
       totals.created[resource] += below.created[resource];
@@ -27,36 +27,38 @@ Readings::Totals Readings::add_up(std::uint32_t slot) {
     }
     totals.first_opened = std::min(totals.first_opened, below.first_opened);
   }
-  if (nodes_.at(slot) != nullptr) totals_[slot] = totals;
+  if (counters_.at(slot) != nullptr) totals_[slot] = totals;
   return totals;
 }
 
 void Readings::sample(const Group& top) {
   if (top.parent == nullptr) totals_.clear();
-  for (const NodeMap::Binding* binding : nodes_.of(top)) add_up(binding->slot);
+  for (const CounterMap::Binding* binding : counters_.of(top)) add_up(binding->slot);
   note_ending(top);
 }
 
 void Readings::note_ending(const Group& group) const {
-  constexpr double kSecondsInTick = (1 << bpf::kTickShift) / 1e9;
+  timespec jiffy{};
+  clock_getres(CLOCK_MONOTONIC_COARSE, &jiffy);
+  const double seconds_in_tick = static_cast<double>(jiffy.tv_nsec) / 1e9;
   __u64 since = ~__u64{0};
   __u64 ended = 0;
   Ending ending;
-  for (const NodeMap::Binding* binding : nodes_.of(group)) {
-    const bpf::Node& node = loaded_.node(binding->slot);
-    if (node.is_used == 0) continue;
-    if (node.ended == 0 || node.of[bpf::kContexts].held > 0) return;
+  for (const CounterMap::Binding* binding : counters_.of(group)) {
+    const bpf::Counter& counter = loaded_.counter(binding->slot);
+    if (counter.is_used == 0) continue;
+    if (counter.ended == 0 || counter.of[bpf::kContexts].held > 0) return;
     const Totals& totals = totals_.at(binding->slot);
     since = std::min(since, totals.first_opened);
-    ended = std::max(ended, node.ended);
+    ended = std::max(ended, counter.ended);
     const PerResource<Count> ticks = with_sums(totals.held_ticks);
     for (const Resource resource : kResources) {
-      const bpf::Gauge& gauge = node.of[index_of(resource)];
+      const bpf::Gauge& gauge = counter.of[index_of(resource)];
       const double unit = resource == Resource::mr_mem ? 1 << bpf::kPageShift : 1;
       Ending::Figures& figures = ending.devices[binding->device->id][resource];
       figures = {limit_from(gauge.limits[1]), limit_from(gauge.limits[0]), limit_from(gauge.observed_limit),
                  figures.held_seconds +
-                     static_cast<double>(count_of(static_cast<__s64>(ticks[resource]))) * unit * kSecondsInTick,
+                     static_cast<double>(count_of(static_cast<__s64>(ticks[resource]))) * unit * seconds_in_tick,
                  loaded_.wall_time_of(__u64{gauge.peak_time} << bpf::kCoarseShift)};
     }
   }
@@ -73,7 +75,7 @@ Counts Readings::counts_at(std::uint32_t slot) const {
   const PerResource<Count> held_at_end = with_sums(totals.held_at_end);
   Counts counts;
   for (const Resource resource : kResources) {
-    bpf::Gauge& gauge = loaded_.node(slot).of[index_of(resource)];
+    bpf::Gauge& gauge = loaded_.counter(slot).of[index_of(resource)];
     const Count held = count_of(atomically(gauge.held));
     counts[resource] = {.current = held,
                         .peak = std::max(held, count_of(atomically(gauge.peak))),
@@ -87,8 +89,8 @@ Counts Readings::counts_at(std::uint32_t slot) const {
 
 std::optional<Counts> Readings::counts(const Group& group, const Device& device) const {
   std::optional<Counts> counts;
-  for (const NodeMap::Binding* binding : nodes_.of(group)) {
-    if (binding->device != &device || loaded_.node(binding->slot).is_used == 0) continue;
+  for (const CounterMap::Binding* binding : counters_.of(group)) {
+    if (binding->device != &device || loaded_.counter(binding->slot).is_used == 0) continue;
     counts = counts ? joined(*counts, counts_at(binding->slot)) : counts_at(binding->slot);
   }
   return counts;
@@ -103,9 +105,9 @@ std::vector<LeftCounts> Readings::take(const Group& root, const IsMeant& is_mean
 std::vector<LeftCounts> Readings::read(const Group& root, const IsMeant& is_meant) {
   sample(root);
   std::vector<LeftCounts> left;
-  for (const auto& [slot, binding] : nodes_.all()) {
-    const bpf::Node& node = loaded_.node(slot);
-    if (!is_meant(node.device) || node.is_used == 0) continue;
+  for (const auto& [slot, binding] : counters_.all()) {
+    const bpf::Counter& counter = loaded_.counter(slot);
+    if (!is_meant(counter.device) || counter.is_used == 0) continue;
     note_ending(*binding.group);
     Counts& counts = left.emplace_back(LeftCounts{binding.group, binding.device, counts_at(slot)}).counts;
     for (model::Usage& usage : counts.values) {
@@ -116,12 +118,12 @@ std::vector<LeftCounts> Readings::read(const Group& root, const IsMeant& is_mean
 }
 
 void Readings::clear(const IsMeant& is_meant) const {
-  loader::for_each_bit(loaded_.shared().node_slots, [&](std::uint32_t slot) {
-    bpf::Node& node = loaded_.node(slot);
-    if (!is_meant(node.device)) return;
-    for (bpf::Gauge& gauge : node.of) gauge.refused = gauge.would_refuse = gauge.peak = 0;
-    std::ranges::fill(node.created, 0);
-    std::ranges::fill(node.held_at_end, 0);
+  loader::for_each_bit(loaded_.shared().counter_slots, [&](std::uint32_t slot) {
+    bpf::Counter& counter = loaded_.counter(slot);
+    if (!is_meant(counter.device)) return;
+    for (bpf::Gauge& gauge : counter.of) gauge.refused = gauge.would_refuse = gauge.peak = 0;
+    std::ranges::fill(counter.created, 0);
+    std::ranges::fill(counter.held_at_end, 0);
   });
 }
 

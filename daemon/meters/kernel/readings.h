@@ -1,8 +1,8 @@
-// Reads the groups' counts from the meter's nodes.
+// Reads the groups' counts from the meter's counters.
 #pragma once
 
 #include "daemon/groups/reports.h"
-#include "daemon/meters/kernel/node_map.h"
+#include "daemon/meters/kernel/counter_map.h"
 
 namespace rdmacg::daemon {
 
@@ -20,14 +20,14 @@ class Readings {
  public:
   using IsMeant = std::function<bool(std::uint64_t device)>;
 
-  Readings(const Loaded& loaded, const NodeMap& nodes) : loaded_(loaded), nodes_(nodes) {}
+  Readings(const Loaded& loaded, const CounterMap& counters) : loaded_(loaded), counters_(counters) {}
 
   // The programs count the totals of a life at the leaves alone. This adds them up, here and below. If the programs
   // saw the cgroup's end, it tells the tree.
   void sample(const Group& top);
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const;
 
-  // Moves the counts out of the nodes on the devices that are meant. What is still held is left out of `created`,
+  // Moves the counts out of the counters on the devices that are meant. What is still held is left out of `created`,
   // since the next meter counts that when it finds it.
   std::vector<LeftCounts> take(const Group& root, const IsMeant& is_meant);
   // The two halves of that.
@@ -47,7 +47,7 @@ class Readings {
   [[nodiscard]] Counts counts_at(std::uint32_t slot) const;
 
   const Loaded& loaded_;
-  const NodeMap& nodes_;
+  const CounterMap& counters_;
   std::unordered_map<std::uint32_t, Totals> totals_;  // by slot, as last sampled
 };
 

@@ -36,18 +36,18 @@ void Recounter::recount(Source::Callback done, bool always) {
 void Recounter::start() {
   is_wanted_ = is_running_;
   if (std::exchange(is_running_, true)) return;
-  const auto what = has_adopted_all_ ? loader::Surveyed::descriptors : loader::Surveyed::also_mappings;
+  const auto what = has_adopted_all_ ? loader::Scanned::descriptors : loader::Scanned::also_mappings;
   worker_.post(
-      [loaded = loaded_, what, must_survey = std::exchange(must_survey_, false)] {
-        Result<> surveyed;
-        if (must_survey || !knows_every_context(*loaded))
-          surveyed = loader::survey(loaded->tables, loaded->generation(), what);
+      [loaded = loaded_, what, must_scan = std::exchange(must_scan_, false)] {
+        Result<> scanned;
+        if (must_scan || !knows_every_context(*loaded))
+          scanned = loader::scan(loaded->tables, loaded->generation(), what);
         // Programs that were loaded since ours may read objects in another way.
         if (const auto control = loader::Control::open(loaded->generation())) control->recount(loaded->tables);
-        return surveyed;
+        return scanned;
       },
-      [this, began = Clock::now(), round = std::exchange(next_, 1 - next_)](const Result<>& surveyed) {
-        if (!surveyed && !has_adopted_all_) log(LOG_WARNING, surveyed.error() + "; idle contexts may go uncounted");
+      [this, began = Clock::now(), round = std::exchange(next_, 1 - next_)](const Result<>& scanned) {
+        if (!scanned && !has_adopted_all_) log(LOG_WARNING, scanned.error() + "; idle contexts may go uncounted");
         has_adopted_all_ = true;
         is_running_ = false;
         paid_off_ = std::max(paid_off_, began) + 10 * (Clock::now() - began);

@@ -17,7 +17,7 @@ class Recounter {
   void recount(Source::Callback done, bool always = false);
   void recount_within(Clock::duration delay) { timer_.fire_within(delay); }
   // A recount looks through every process only if a context or its holder is unknown, or after this.
-  void survey_next_time() { must_survey_ = true; }
+  void scan_next_time() { must_scan_ = true; }
   void release_waiters();
   // The first also looks through every process's mappings.
   [[nodiscard]] bool has_adopted_all() const { return has_adopted_all_; }
@@ -28,7 +28,7 @@ class Recounter {
   std::shared_ptr<const Loaded> loaded_;
   Source::Callback on_done_;
   bool has_adopted_all_ = false;
-  bool must_survey_ = true;
+  bool must_scan_ = true;
   bool is_running_ = false;
   bool is_wanted_ = false;
   Clock::time_point paid_off_;

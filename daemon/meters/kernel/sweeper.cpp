@@ -14,37 +14,37 @@ constexpr auto kDiskPatience = 10s;
 
 }  // namespace
 
-Sweeper::Sweeper(const Loaded& loaded, NodeMap& nodes, KernelFailures& failures, Recorder& recorder)
+Sweeper::Sweeper(const Loaded& loaded, CounterMap& counters, KernelFailures& failures, Recorder& recorder)
     : loaded_(loaded),
-      nodes_(nodes),
+      counters_(counters),
       failures_(failures),
       recorder_(recorder),
       timer_(Source::timer([this] { on_timer(); })) {}
 
 void Sweeper::plan() {
   if (round_) return;
-  if (nodes_.departures() != swept_departures_ || failures_.taken().size() > lasting_reports_ + kFewReports) {
+  if (counters_.departures() != swept_departures_ || failures_.taken().size() > lasting_reports_ + kFewReports) {
     timer_.fire_within(kPrompt);
-  } else if (nodes_.has_leaving() || !failures_.taken().empty()) {
+  } else if (counters_.has_leaving() || !failures_.taken().empty()) {
     timer_.fire_within(kRelaxed);
   }
 }
 
 bool Sweeper::is_crowded() const {
   bpf::Shared& shared = loaded_.shared();
-  bool has_large_guard = false;
-  loader::for_each_bit(shared.node_slots, [&](std::uint32_t slot) {
-    const bpf::Guard& guard = loaded_.node(slot).guard;
-    has_large_guard |=
-        guard.taken[bpf::kNodeTable] > bpf::kMaxNodes / 16 || guard.taken[bpf::kReportTable] > bpf::kMaxReports / 8;
+  bool has_large_workload = false;
+  loader::for_each_bit(shared.counter_slots, [&](std::uint32_t slot) {
+    const bpf::Workload& workload = loaded_.counter(slot).workload;
+    has_large_workload |= workload.taken[bpf::kCounterTable] > bpf::kMaxCounters / 16 ||
+                          workload.taken[bpf::kReportTable] > bpf::kMaxReports / 8;
   });
-  return has_large_guard || loader::atomically(shared.taken[bpf::kNodeTable]) > bpf::kMaxNodes / 4 * 3 ||
+  return has_large_workload || loader::atomically(shared.taken[bpf::kCounterTable]) > bpf::kMaxCounters / 4 * 3 ||
          loader::atomically(shared.taken[bpf::kReportTable]) > bpf::kMaxReports / 4 * 3;
 }
 
 void Sweeper::on_timer() {
   if (!round_) {
-    round_ = std::make_shared<Round>(Round{failures_.taken(), nodes_.departures(), Clock::now()});
+    round_ = std::make_shared<Round>(Round{failures_.taken(), counters_.departures(), Clock::now()});
     recorder_.when_on_disk([this, round = std::weak_ptr(round_)] {
       if (!round.expired()) finish();
     });
@@ -61,7 +61,7 @@ void Sweeper::finish() {
   const std::shared_ptr<Round> round = std::move(round_);
   failures_.free(round->reports);
   lasting_reports_ = std::min(round->reports.size(), failures_.taken().size());
-  nodes_.free_leaving(swept_departures_ = round->departures);
+  counters_.free_leaving(swept_departures_ = round->departures);
   timer_.set_enabled(false);
   plan();
 }

@@ -1,4 +1,4 @@
-// Frees the reports and the nodes that the daemon has done with, once what it made of them is on disk.
+// Frees the reports and the counters that the daemon has done with, once what it made of them is on disk.
 #pragma once
 
 #include "daemon/meters/kernel/failures.h"
@@ -7,7 +7,7 @@ namespace rdmacg::daemon {
 
 class Sweeper {
  public:
-  Sweeper(const Loaded& loaded, NodeMap& nodes, KernelFailures& failures, Recorder& recorder);
+  Sweeper(const Loaded& loaded, CounterMap& counters, KernelFailures& failures, Recorder& recorder);
 
   // Call when there may be more of either.
   void plan();
@@ -25,7 +25,7 @@ class Sweeper {
   [[nodiscard]] bool is_crowded() const;
 
   const Loaded& loaded_;
-  NodeMap& nodes_;
+  CounterMap& counters_;
   KernelFailures& failures_;
   Recorder& recorder_;
   std::shared_ptr<Round> round_;

@@ -18,7 +18,7 @@ MainMeter::MainMeter(const MeterParts& parts, store::StateLog& state, const stor
       review_(Source::timer([this] { review(); })),
       after_each_turn_([this] {
         if (kernel_ && (kernel_->loaded().is_unloaded() || (kernel_->has_adopted_all() && !shim_->has_kernel_meter()) ||
-                        (may_have_older_ && kernel_->has_surveyed()))) {
+                        (may_have_older_ && kernel_->has_scanned()))) {
           review_.fire_within({});
         }
       }) {
@@ -71,7 +71,7 @@ void MainMeter::review() {
 // The shim's limits hold until the kernel meter has every context.
 void MainMeter::hand_over() {
   if (kernel_ && kernel_->has_adopted_all()) shim_->set_kernel_meter(kernel_.get());
-  if (kernel_ && kernel_->has_surveyed() && may_have_older_) retire_older();
+  if (kernel_ && kernel_->has_scanned() && may_have_older_) retire_older();
   if (has_unread_tables_ && !awaits_older()) read_left_tables();
 }
 

@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "bpf/tables.h"
+#include "loader/command_map.h"
 #include "shim/command.h"
 
 namespace rdmacg {
@@ -32,9 +32,9 @@ void compare(const ib_uverbs_ioctl_hdr& header) {
   using enum shim::Action;
   const shim::Command ours = shim::decode(header);
   const bpf::Command theirs = decode_in_kernel(&header);
-  const auto action = ours.action == import || ours.action == probe || ours.action == watch ? pass : ours.action;
+  const auto action = ours.action;
   const bool is_charged = action == create || action == reregister;
-  const bool agrees = static_cast<int>(action) == theirs.action &&
+  const bool agrees = loader::action_of(action) == theirs.action &&
                       (!is_charged || (index_of(ours.kind) == theirs.kind && ours.bytes == Count(theirs.bytes) &&
                                        ours.on_demand == (theirs.on_demand != 0)));
   std::fprintf(stderr, "%s %s %s %llu (object %#x, method %#x)\n", agrees ? "agree" : "DIFFER",

@@ -1,4 +1,4 @@
-#include "daemon/meters/kernel/node_map.h"
+#include "daemon/meters/kernel/counter_map.h"
 
 #include <algorithm>
 
@@ -11,10 +11,12 @@ using loader::atomically;
 
 namespace {
 
-// Until this has succeeded, the programs may free the node and use its slot for another.
-bool claim_node(bpf::Node& node) {
-  auto refs = atomically(node.refs);
-  const auto is_cgroups = [&] { return node.is_listed != 0 && node.device != 0 && node.cgroup != bpf::kTrialCgroup; };
+// Until this has succeeded, the programs may free the counter and use its slot for another.
+bool claim_counter(bpf::Counter& counter) {
+  auto refs = atomically(counter.refs);
+  const auto is_cgroups = [&] {
+    return counter.is_listed != 0 && counter.device != 0 && counter.cgroup != bpf::kTrialCgroup;
+  };
   if (!is_cgroups()) return false;
   for (__s64 before = refs; before > 0;) {
     if (!refs.compare_exchange_weak(before, before | bpf::kDaemonsRef)) continue;
@@ -27,49 +29,49 @@ bool claim_node(bpf::Node& node) {
 
 }  // namespace
 
-NodeMap::NodeMap(const Loaded& loaded, DeviceList& devices, GroupTree& tree,
-                 std::function<void(const Binding&)> on_bound)
+CounterMap::CounterMap(const Loaded& loaded, DeviceList& devices, GroupTree& tree,
+                       std::function<void(const Binding&)> on_bound)
     : loaded_(loaded), devices_(devices), tree_(tree), on_bound_(std::move(on_bound)) {
   bpf::Shared& shared = loaded_.shared();
-  for (std::size_t word = 0; word < std::size(shared.node_slots); ++word) {
-    atomically(shared.changed_nodes[word]) |= atomically(shared.node_slots[word]);
+  for (std::size_t word = 0; word < std::size(shared.counter_slots); ++word) {
+    atomically(shared.changed_counters[word]) |= atomically(shared.counter_slots[word]);
   }
 }
 
-NodeMap::~NodeMap() {
+CounterMap::~CounterMap() {
   while (!bindings_.empty()) unbind(bindings_.begin()->first);
 }
 
-void NodeMap::take_news() {
-  loader::take_bits(loaded_.shared().changed_nodes, [&](std::uint32_t slot) {
-    if (leaving_.contains(slot) && atomically(loaded_.node(slot).accounts) == 0) return;
+void CounterMap::take_news() {
+  loader::take_bits(loaded_.shared().changed_counters, [&](std::uint32_t slot) {
+    if (leaving_.contains(slot) && atomically(loaded_.counter(slot).accounts) == 0) return;
     if (bind(slot) != nullptr) tell_tree(bindings_.at(slot));
   });
 }
 
-void NodeMap::tell_tree(Binding& binding) {
-  bpf::Node& node = loaded_.node(binding.slot);
+void CounterMap::tell_tree(Binding& binding) {
+  bpf::Counter& counter = loaded_.counter(binding.slot);
   const Group& group = *binding.group;
-  const std::uint64_t opened = atomically(node.opened);
-  const bool is_open = atomically(node.accounts) > 0;
+  const std::uint64_t opened = atomically(counter.opened);
+  const bool is_open = atomically(counter.accounts) > 0;
   if (std::exchange(binding.opened, opened) != opened) {
-    for (const uid_t user : {node.first_uid, node.last_uid})
-      tree_.note_user(group, user, loaded_.wall_time_of(node.first_opened));
+    for (const uid_t user : {counter.first_uid, counter.last_uid})
+      tree_.note_user(group, user, loaded_.wall_time_of(counter.first_opened));
     follow_cpusets(group);
   }
   if (std::exchange(binding.is_open, is_open) == is_open) return;
-  is_open ? tree_.context_opened(group, node.last_uid) : tree_.context_closed(group);
+  is_open ? tree_.context_opened(group, counter.last_uid) : tree_.context_closed(group);
 }
 
 // A cpuset in another hierarchy changes without a word to us.
-void NodeMap::follow_cpusets(const Group& group) {
+void CounterMap::follow_cpusets(const Group& group) {
   for (const Group* each = &group; each != nullptr && tree_.rulebook()->follows_cpusets(); each = each->parent) {
     tree_.recount_cpus(*each);
     for (const Binding* binding : of(*each)) on_bound_(*binding);
   }
 }
 
-void NodeMap::note_users() {
+void CounterMap::note_users() {
   for (const bpf::Account& account : loaded_.tables.accounts()) {
     const Binding* leaf = account.is_open != 0 ? at(account.leaf) : nullptr;
     if (leaf != nullptr && !leaf->group->users.contains(account.uid)) {
@@ -79,7 +81,7 @@ void NodeMap::note_users() {
 }
 
 // The device may have gone while no daemon ran, and another have taken its number.
-const Device* NodeMap::device_of(const bpf::Node& root) {
+const Device* CounterMap::device_of(const bpf::Counter& root) {
   const dev_t number = number_of(root.device);
   const bool has_inode = root.device >> 32 != 0;
   devices_.refresh();
@@ -91,40 +93,40 @@ const Device* NodeMap::device_of(const bpf::Node& root) {
   return &devices_.named(root.name[0] != 0 ? text_of(root.name) : DeviceList::name_by_number(number));
 }
 
-const NodeMap::Binding* NodeMap::bind(std::uint32_t slot) {
+const CounterMap::Binding* CounterMap::bind(std::uint32_t slot) {
   if (const Binding* known = at(slot)) return known;
-  bpf::Node& node = loaded_.node(slot);
-  if (slot == 0 || !claim_node(node)) return nullptr;
-  const Binding* parent = bind(node.parent);
-  if (parent == nullptr && node.parent != 0) {
+  bpf::Counter& counter = loaded_.counter(slot);
+  if (slot == 0 || !claim_counter(counter)) return nullptr;
+  const Binding* parent = bind(counter.parent);
+  if (parent == nullptr && counter.parent != 0) {
     // Its maker has not yet finished with it.
-    atomically(loaded_.shared().changed_nodes[slot / 64]) |= __u64{1} << slot % 64;
+    atomically(loaded_.shared().changed_counters[slot / 64]) |= __u64{1} << slot % 64;
     return nullptr;
   }
-  const Device* device = parent != nullptr ? parent->device : device_of(node);
-  const Group& group = parent == nullptr
-                           ? tree_.root()
-                           : tree_.remember(*parent->group, text_of(node.name), {node.cgroup, node.root_only != 0});
+  const Device* device = parent != nullptr ? parent->device : device_of(counter);
+  const Group& group = parent == nullptr ? tree_.root()
+                                         : tree_.remember(*parent->group, text_of(counter.name),
+                                                          {counter.cgroup, counter.root_only != 0});
   leaving_.erase(slot);
-  slots_[{group.id, node.device}] = slot;
-  children_.insert({node.parent, slot});
+  slots_[{group.id, counter.device}] = slot;
+  children_.insert({counter.parent, slot});
   const Binding& binding = bindings_[slot] = {slot, &group, device};
   on_bound_(binding);
   return &binding;
 }
 
-void NodeMap::unbind(std::uint32_t slot) {
+void CounterMap::unbind(std::uint32_t slot) {
   const Binding binding = bindings_.extract(slot).mapped();
-  slots_.erase({binding.group->id, loaded_.node(slot).device});
+  slots_.erase({binding.group->id, loaded_.counter(slot).device});
   if (binding.is_open) tree_.context_closed(*binding.group);
 }
 
-const NodeMap::Binding* NodeMap::at(std::uint32_t slot) const {
+const CounterMap::Binding* CounterMap::at(std::uint32_t slot) const {
   const auto found = bindings_.find(slot);
   return found == bindings_.end() ? nullptr : &found->second;
 }
 
-std::vector<const NodeMap::Binding*> NodeMap::of(const Group& group) const {
+std::vector<const CounterMap::Binding*> CounterMap::of(const Group& group) const {
   std::vector<const Binding*> found;
   for (auto each = slots_.lower_bound({group.id, 0}); each != slots_.end() && each->first.first == group.id; ++each) {
     found.push_back(at(each->second));
@@ -132,7 +134,7 @@ std::vector<const NodeMap::Binding*> NodeMap::of(const Group& group) const {
   return found;
 }
 
-std::vector<std::uint32_t> NodeMap::children_of(std::uint32_t slot) const {
+std::vector<std::uint32_t> CounterMap::children_of(std::uint32_t slot) const {
   std::vector<std::uint32_t> found;
   for (auto each = children_.lower_bound({slot, 0}); each != children_.end() && each->first == slot; ++each) {
     found.push_back(each->second);
@@ -140,7 +142,7 @@ std::vector<std::uint32_t> NodeMap::children_of(std::uint32_t slot) const {
   return found;
 }
 
-const NodeMap::Binding* NodeMap::make(const Group& group, const Device& device, Origins& origins) {
+const CounterMap::Binding* CounterMap::make(const Group& group, const Device& device, Origins& origins) {
   const std::uint64_t key = kernel_device(device.identity);
   if (const auto known = slots_.find({group.id, key}); known != slots_.end()) return at(known->second);
   const Binding* parent = group.parent == nullptr ? nullptr : make(*group.parent, device, origins);
@@ -148,56 +150,56 @@ const NodeMap::Binding* NodeMap::make(const Group& group, const Device& device, 
   bpf::Shared& shared = loaded_.shared();
   shared.requested = origins.kernel_limits(tree_.rules_of(group).limits_on(device));
   const std::uint64_t cgroup = parent == nullptr ? shared.root_cgroup : group.cgroup_id;
-  const bpf::Request made = loaded_.control.run(bpf::kMakeNode, {cgroup, key, parent == nullptr ? 0 : parent->slot});
+  const bpf::Request made = loaded_.control.run(bpf::kMakeCounter, {cgroup, key, parent == nullptr ? 0 : parent->slot});
   const auto slot = static_cast<std::uint32_t>(made.out[0]);
   if (slot == 0) return nullptr;
-  bpf::Node& node = loaded_.node(slot);
-  node.root_only = group.root_only ? 1 : 0;
-  to_bytes(group.name).copy(&node.name[0], sizeof node.name - 1);
+  bpf::Counter& counter = loaded_.counter(slot);
+  counter.root_only = group.root_only ? 1 : 0;
+  to_bytes(group.name).copy(&counter.name[0], sizeof counter.name - 1);
   return bind(slot);
 }
 
-std::set<std::uint64_t> NodeMap::ended_devices() const {
+std::set<std::uint64_t> CounterMap::ended_devices() const {
   std::set<std::uint64_t> ended;
   for (const Binding* root : of(tree_.root())) {
-    bpf::Node& node = loaded_.node(root->slot);
+    bpf::Counter& counter = loaded_.counter(root->slot);
     const Device& device = *root->device;
     // One that is in another network namespace is never listed.
-    const dev_t number = number_of(node.device);
+    const dev_t number = number_of(counter.device);
     const bool is_hidden = device.name == DeviceList::name_by_number(number) && !devices_.numbers().contains(number);
-    const bool is_there = is_hidden || (device.listed && kernel_device(device.identity) == node.device);
-    if (!is_there && atomically(node.of[bpf::kContexts].held) <= 0) ended.insert(node.device);
+    const bool is_there = is_hidden || (device.listed && kernel_device(device.identity) == counter.device);
+    if (!is_there && atomically(counter.of[bpf::kContexts].held) <= 0) ended.insert(counter.device);
   }
   return ended;
 }
 
-void NodeMap::let_go(std::uint32_t slot) {
+void CounterMap::let_go(std::uint32_t slot) {
   unbind(slot);
   leaving_[slot] = departures_++;
 }
 
-void NodeMap::forget(const Group& group) {
+void CounterMap::forget(const Group& group) {
   for (const Binding* binding : of(group)) let_go(binding->slot);
 }
 
-void NodeMap::forget_device(std::uint64_t device) {
+void CounterMap::forget_device(std::uint64_t device) {
   std::vector<std::pair<std::size_t, std::uint32_t>> deepest_first;
   for (const auto& [slot, binding] : bindings_) {
-    if (loaded_.node(slot).device == device) deepest_first.emplace_back(binding.group->path.size(), slot);
+    if (loaded_.counter(slot).device == device) deepest_first.emplace_back(binding.group->path.size(), slot);
   }
   std::ranges::sort(deepest_first, std::greater());
   for (const auto& [depth, slot] : deepest_first) let_go(slot);
 }
 
-// A node leaves after those below it.
-void NodeMap::free_leaving(std::uint64_t departures) {
+// A counter leaves after those below it.
+void CounterMap::free_leaving(std::uint64_t departures) {
   std::map<std::uint64_t, std::uint32_t> in_order;
   for (const auto& [slot, number] : leaving_) {
     if (number < departures) in_order[number] = slot;
   }
   for (const auto& [number, slot] : in_order) {
-    const std::uint32_t parent = loaded_.node(slot).parent;
-    if (loaded_.control.run(bpf::kFreeNode, {slot}).out[0] == 0) continue;
+    const std::uint32_t parent = loaded_.counter(slot).parent;
+    if (loaded_.control.run(bpf::kFreeCounter, {slot}).out[0] == 0) continue;
     leaving_.erase(slot);
     children_.erase({parent, slot});
   }

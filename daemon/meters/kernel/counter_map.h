@@ -1,4 +1,4 @@
-// Ties the meter's nodes to groups and devices. Once a node is bound, the programs leave it for the daemon to free.
+// Ties the meter's counters to groups and devices. The programs leave a bound counter for the daemon to free.
 #pragma once
 
 #include "daemon/devices/device_list.h"
@@ -8,25 +8,25 @@
 
 namespace rdmacg::daemon {
 
-class NodeMap {
+class CounterMap {
  public:
   struct Binding {
     std::uint32_t slot;
     const Group* group;
     const Device* device;
     std::uint64_t opened = 0;  // accounts that the tree has been told of
-    bool is_open = false;      // the tree counts one context for all the node's accounts, and so keeps the group
+    bool is_open = false;      // the tree counts one context for all the counter's accounts, and so keeps the group
   };
 
-  // `on_bound` gives a node its limits.
-  NodeMap(const Loaded& loaded, DeviceList& devices, GroupTree& tree, std::function<void(const Binding&)> on_bound);
-  NodeMap(const NodeMap&) = delete;
-  NodeMap& operator=(const NodeMap&) = delete;
-  ~NodeMap();
+  // `on_bound` gives a counter its limits.
+  CounterMap(const Loaded& loaded, DeviceList& devices, GroupTree& tree, std::function<void(const Binding&)> on_bound);
+  CounterMap(const CounterMap&) = delete;
+  CounterMap& operator=(const CounterMap&) = delete;
+  ~CounterMap();
 
-  // Binds the nodes that are new, and tells the tree of their contexts.
+  // Binds the counters that are new, and tells the tree of their contexts.
   void take_news();
-  // Tells the tree of every user who has a context now. The news names only a node's first and last.
+  // Tells the tree of every user who has a context now. The news names only a counter's first and last.
   void note_users();
 
   // Null for a slot that stands for no cgroup on a device.
@@ -35,7 +35,7 @@ class NodeMap {
   // A device that has gone and come back can have several.
   [[nodiscard]] std::vector<const Binding*> of(const Group& group) const;
   [[nodiscard]] const std::unordered_map<std::uint32_t, Binding>& all() const { return bindings_; }
-  // The nodes right below one, those that are leaving included.
+  // The counters right below one, those that are leaving included.
   [[nodiscard]] std::vector<std::uint32_t> children_of(std::uint32_t slot) const;
 
   // Makes it ahead of its first context, and its ancestors too. Null if there is no room.
@@ -44,7 +44,7 @@ class NodeMap {
   // The devices, as the programs know them, that have gone and hold no context.
   [[nodiscard]] std::set<std::uint64_t> ended_devices() const;
 
-  // These unbind nodes, which are then leaving. They keep their counts until free_leaving().
+  // These unbind counters, which are then leaving. They keep their counts until free_leaving().
   void forget(const Group& group);
   void forget_device(std::uint64_t device);
   [[nodiscard]] std::uint64_t departures() const { return departures_; }
@@ -55,7 +55,7 @@ class NodeMap {
  private:
   using Key = std::pair<std::uint64_t, std::uint64_t>;  // a group's id, and a device as the programs know it
 
-  const Device* device_of(const bpf::Node& root);
+  const Device* device_of(const bpf::Counter& root);
   void tell_tree(Binding& binding);
   void follow_cpusets(const Group& group);
   void unbind(std::uint32_t slot);
