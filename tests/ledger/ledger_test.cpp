@@ -16,6 +16,7 @@ struct Scenario {
   bool rewrites = false;  // the gate reads another command than the kernel does
   bool is_crowded = false;
   bool has_gates = true;
+  bool is_brief = false;  // contexts and objects last a moment, and the daemon frees every entry that it can
 };
 
 constexpr std::array kKeysOfObjects{bpf::kPd, bpf::kAh, bpf::kMr};
@@ -58,10 +59,10 @@ class Node {
     uverbs_.skips = scenario_.skips ? 2 + pick(30) : 0;
     uverbs_.failures = 8;
     std::vector<Task*> all = tasks_;
-    if (one_in(2)) all.push_back(daemon_);
+    if (scenario_.is_brief || one_in(2)) all.push_back(daemon_);
     run_threads(all, 2U << pick(9), [&](Task& task) {
       for (int left = 30; left > 0 && !testing::Test::HasFailure(); --left) {
-        &task == daemon_ ? recount() : act(task);
+        &task != daemon_ ? act(task) : scenario_.is_brief ? free_entries() : recount();
         yield();
       }
     });
@@ -133,13 +134,7 @@ class Node {
       if (scenario_.skips) recount();
       expect_true_counts();
       for (Cgroup* cgroup : std::vector(cgroups_.rbegin(), cgroups_.rend() - 1)) uverbs_.remove(*cgroup);
-      for_each<bpf::Report>(reports, shared.report_slots, [&](__u32 slot, const bpf::Report& report) {
-        uverbs_.control(bpf::kFreeReport, slot, report.word);
-      });
-      for (int level = 0; level <= kLevels; ++level) {
-        for_each<bpf::Counter>(counters, shared.counter_slots,
-                               [&](__u32 slot, const auto& /*counter*/) { uverbs_.control(bpf::kFreeCounter, slot); });
-      }
+      for (int level = 0; level <= kLevels; ++level) free_entries();
     });
     EXPECT_EQ(std::to_array(shared.taken), others_entries_);
     EXPECT_EQ(shared.counter_slots[0] | shared.account_slots[0] | shared.report_slots[0], 0);
@@ -168,7 +163,7 @@ class Node {
 
   template <typename Entry>
   static void for_each(Map& map, const auto& taken, const auto& visit) {
-    for (__u32 slot = 1; slot < map.entries; ++slot) {
+    for (__u32 slot = 1; slot < 512; ++slot) {  // the lowest free slot is taken, and no run needs more
       if ((taken[slot / 64] >> slot % 64 & 1) != 0) visit(slot, *static_cast<Entry*>(value_in(&map, slot)));
     }
   }
@@ -179,6 +174,17 @@ class Node {
       if (each.cgroup == cgroup.folder.id && each.device != 0) found = &each;
     });
     return *found;
+  }
+
+  static void expect_right_workloads() {
+    for_each<bpf::Account>(accounts, shared.account_slots, [](__u32 /*slot*/, const bpf::Account& account) {
+      const auto at = [](__u32 slot) { return static_cast<const bpf::Counter*>(value_in(&counters, slot)); };
+      if (account.is_open == 0) return;
+      const bpf::Counter* job = at(account.leaf)->depth == 1 ? at(account.leaf) : at(at(account.leaf)->parent);
+      EXPECT_EQ(at(account.leaf)->cgroup, account.cgroup);
+      EXPECT_EQ(std::pair(at(account.workload)->cgroup, at(account.workload)->device),
+                std::pair(job->cgroup, __u64{0}));
+    });
   }
 
   Cgroup* any_cgroup() { return cgroups_.at(1 + pick(cgroups_.size() - 1)); }
@@ -203,6 +209,15 @@ class Node {
     uverbs_.control(bpf::kRecount, 0, shared.accounts_end);
   }
 
+  void free_entries() {
+    for_each<bpf::Report>(reports, shared.report_slots, [&](__u32 slot, const bpf::Report& report) {
+      if (report.word != 0) uverbs_.control(bpf::kFreeReport, slot, report.word);
+    });
+    for_each<bpf::Counter>(counters, shared.counter_slots, [&](__u32 slot, const bpf::Counter& counter) {
+      if (is_alone_ || counter.device == 0) uverbs_.control(bpf::kFreeCounter, slot);
+    });
+  }
+
   void act(Task& task) {
     if (scenario_.moves && one_in(6)) task.cgroups = &(homes_[&task] = any_cgroup())->set;
     std::vector<Context*> usable;
@@ -215,14 +230,14 @@ class Node {
     const unsigned choice = pick(10);
     if (choice == 0) {
       uverbs_.ioctl(task, *context.file, {}, {}, {});
-    } else if (choice < 6 || context.idle.empty()) {
+    } else if ((choice < 6 && !scenario_.is_brief) || context.idle.empty()) {
       create(task, context);
     } else {
       const Held held = context.idle.front();
       context.idle.pop_front();
       held.key == bpf::kMr&& one_in(2) ? reregister(task, context, held) : destroy(task, context, held);
     }
-    if (--context.users == 0 && one_in(15)) close(context);
+    if (--context.users == 0 && one_in(scenario_.is_brief ? 2 : 15)) close(context);
   }
 
   // Sends a command that needs room, and checks the gate's verdict. Returns whether it succeeded.
@@ -237,6 +252,7 @@ class Node {
     if (error == 0 && is_honest && (!scenario_.skips || is_alone_)) {
       EXPECT_FALSE((is_alone_ ? model_.most : model_.least).is_over(charge, model_.limits)) << "passed a limit";
     }
+    if (scenario_.is_brief) expect_right_workloads();
     if (error != ENOMEM) return error == 0;
     ++refusals;
     // A skipped hook shows only once its command has ended, and making up for it takes several steps.
@@ -365,6 +381,10 @@ TEST(Ledger, SkippedHooksRefuseNobodyAndLimitsAreExactAgainWithNoDaemon) {
     node.expect_true_counts();
   };
   EXPECT_GT(for_each_seed({.skips = true}, check), 2);
+}
+
+TEST(Ledger, ASlotThatIsUsedAgainDuringALookUpIsNotTakenForItsLastOwner) {
+  for_each_seed({.moves = true, .is_brief = true}, &Node::expect_true_counts);
 }
 
 TEST(Ledger, WithFullTablesNoLimitIsPassed) {

@@ -54,6 +54,11 @@ Storage& storage_of(Map* map) {
 
 std::string key_in(const Map* map, const void* key) { return {static_cast<const char*>(key), map->key_bytes}; }
 
+// The thread stays away while others get through whole commands, as one does that has been preempted.
+void stall() {
+  for (int turns = 0; turns < 64; ++turns) yield();
+}
+
 void run_current() {
   (*machine.body)(*machine.current->task);
   std::erase(machine.running, machine.current);
@@ -104,10 +109,13 @@ void yield() {
 
 using rdmacg::test::key_in;
 using rdmacg::test::machine;
+using rdmacg::test::one_in;
+using rdmacg::test::stall;
 using rdmacg::test::storage_of;
+using rdmacg::test::yield;
 
 void may_switch() {
-  if (rdmacg::test::one_in(machine.turn)) rdmacg::test::yield();
+  if (one_in(machine.turn)) one_in(16) ? stall() : yield();
 }
 
 __u32 places_in(Map* map) {
@@ -125,7 +133,7 @@ void* bpf_map_lookup_elem(Map* map, const void* key) {
   may_switch();
   const auto found = storage_of(map).places.find(key_in(map, key));
   void* value = found == storage_of(map).places.end() ? nullptr : value_in(map, found->second);
-  may_switch();
+  if (value != nullptr && machine.turn != 0 && one_in(8)) stall();  // so that the entry can go meanwhile
   return value;
 }
 

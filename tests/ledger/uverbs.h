@@ -11,7 +11,7 @@
 
 // Of lib/bpf/meter.bpf.c.
 extern "C" rdmacg::bpf::Shared shared;
-extern "C" Map counters, reports, records;
+extern "C" Map counters, accounts, reports, records;
 
 namespace rdmacg::test {
 
