@@ -29,7 +29,7 @@ FUNCTION prepare_reregister(__u32 slot, struct Command* command) {
   struct Charge charge = {};
   if (!main || !command) return 0;
   const __u64 object = object_at(handles_of(main), command->handle);
-  read_charge(object, &charge);
+  command->names_mr = read_charge(object, &charge) == kMrType;
   const __s64 range = charge.bytes;
   charge_of(slot, object, &charge);
   command->old_bytes = charge.bytes;

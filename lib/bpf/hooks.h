@@ -33,9 +33,7 @@ FUNCTION note_overrun(const struct Call* call) {
   const struct Account* payer = call ? account_at(call->payer) : 0;
   struct Counter* counter = payer ? counter_at(payer->workload) : 0;
   if (!counter || call->gates == 0 || call->gate_epoch != shared.gate_epoch) return 0;
-  // A re-registration looks like a create if its first hooks are skipped, so the first such overrun is forgiven.
-  const bool is_forgiven = call->command.action == kReregister && !counter->workload.has_overrun;
-  if (call->command.action == kUnknown || call->command.may_be_peer || is_forgiven) {
+  if (call->command.action == kUnknown || call->command.may_be_peer) {
     counter->workload.has_overrun = true;
   } else if (add(counter->workload.rewrites, 1) == rewrites_to_shut_out()) {
     const struct Breach breach = {payer->workload, kOther};
@@ -133,13 +131,22 @@ INLINE void charge_the_maker(struct Call* call, const struct task_struct* curren
   call->payer = side != 0 ? side : call->account;
 }
 
+// If the hooks that would say so were skipped, the MR's empty handle still tells a replacement from a rewritten
+// command.
+FUNCTION has_lost_old_mr(const struct Call* call) {
+  const struct Account* main = call ? account_at(call->account) : 0;
+  if (!main) return false;
+  return call->state == kReregistering ||
+         (call->command.names_mr && object_at(handles_of(main), call->command.handle) == 0);
+}
+
 INLINE void count_created(const struct task_struct* current, __u64 object) {
   struct Call* call = join_call(thread_of(current), object, kCreate);
   struct Charge apparent;
   struct Charge charge;
   if (!call) return (void)count_without_call(object, 1);
   const __u32 type = read_charge(object, &apparent);
-  const bool replaces = call->state == kReregistering && type == kMrType;
+  const bool replaces = type == kMrType && call->command.action == kReregister && has_lost_old_mr(call);
   if (call->command.action == kReregister && !replaces) charge_the_maker(call, current);
   decide_charge(call, current, object, type, &apparent, &charge);
   count_made(call, &(struct Amount){charge.kind, !replaces, charge.bytes - (replaces ? call->command.old_bytes : 0)});

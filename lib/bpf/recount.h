@@ -95,8 +95,8 @@ FUNCTION recount(__u32 slot, struct Amount* surplus) {
   struct Account* account = account_at(slot);
   struct Tally tally = {slot};
   if (!account || !account->is_open) return 0;
-  // In this order, so that a context whose call is about to count it is left to that call.
-  if (context_of(account->ufile) != 0 && ONCE(account->running) == 0) adopt_context(account);
+  // In this order, so that the context is not a later file's, nor one that its call is about to count.
+  if (context_of(account->ufile) != 0 && ONCE(account->running) == 0 && ONCE(account->is_open)) adopt_context(account);
   begin_tally(&tally);
   const __u64 chunks = account->context ? chunks_in(handles_of(account)) : 0;
   loop(chunks < 1 << 23 ? chunks : 1 << 23, count_chunk, &tally);

@@ -365,8 +365,9 @@ struct Command {
   __u8 new_access;  // kReregister: `on_demand` replaces the old setting
   __u8 is_devx;
   __u16 driver;
-  __u32 handle;  // kReregister
-  __u16 by_write;
+  __u32 handle;   // kReregister
+  __u8 names_mr;  // kReregister: the handle was an MR's when the call began
+  __u8 by_write;
   __u16 may_be_peer;  // the gate found that its range may not be host memory
   __s64 bytes;
   __s64 old_bytes;     // kReregister: what the MR pins now
