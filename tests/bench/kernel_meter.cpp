@@ -17,9 +17,10 @@ std::string kernel_policy(const std::string& pattern) {
   return fmt::format(R"({{"meter": "kernel", "rules": [{{"cgroup": "{}", "limits": {}}}]}})", pattern, kRoomyLimits);
 }
 
-void start_with_kernel_meter(test::Daemon& daemon) {
-  daemon.start();
-  if (daemon.json({"status"}).at("meter") != "kernel") throw std::runtime_error(daemon.log());
+void start_with_kernel_meter(test::Daemon& daemon, const std::string& program = test::product_path("sbin/rdmacgd")) {
+  daemon.start(program);
+  if (test::call(daemon.runtime_dir(), "Describe").at("parameters").at("meter") != "kernel")
+    throw std::runtime_error(daemon.log());
 }
 
 // The kernel takes its time to detach them.
@@ -68,7 +69,7 @@ struct Work {
 };
 
 constexpr std::array kWorks{Work{"QP create and destroy", "hold qp 1", "pairs - 10", 1.25},
-                            Work{"MR create and destroy", "hold mr 1", "pairs - 40", 1.25},
+                            Work{"MR create and destroy", "hold mr 1", "pairs - 40", 1.2},
                             Work{"AH create and destroy", "hold ah 1", "pairs - 40", 1.25},
                             Work{"A 4 KiB `read`", "reads - 1", "reads - 500", 1.05}};
 using Times = std::array<double, kWorks.size()>;
@@ -100,6 +101,8 @@ void measure_kernel_meter() {
   cgroups.make("/job/step");
   const std::string task = cgroups.make("/job/step/task");
   test::Daemon daemon(kernel_policy(cgroups.path() + "/job"));
+  const char* other = std::getenv("RDMACG_BENCH_OTHER");
+  test::Daemon others_daemon(kernel_policy(cgroups.path() + "/job"));
   std::map<std::string_view, std::vector<Times>> sides;
   for (int round = 0; round < kRounds; ++round) {
     clear_kernel();
@@ -112,16 +115,22 @@ void measure_kernel_meter() {
     start_with_kernel_meter(daemon);
     sides["meter"].push_back(time_works(task, daemon.shim_env()));
     daemon.stop();
+    if (other == nullptr) continue;
+    clear_kernel();
+    start_with_kernel_meter(others_daemon, other);
+    sides["the other build"].push_back(time_works(task, daemon.shim_env()));
+    others_daemon.stop();
   }
   clear_kernel();
   for (std::size_t work = 0; work < kWorks.size(); ++work) {
-    for (const std::string_view against : {"no meter", "empty programs"}) {
+    for (const std::string_view against : {"no meter", "empty programs", "the other build"}) {
+      if (!sides.contains(against)) continue;
       const auto replay = [&](std::string_view side) {
         return [&times = sides.at(side), work, next = std::make_shared<std::size_t>()] {
           return times.at((*next)++ % kRounds).at(work);
         };
       };
-      compare({kWorks.at(work).name, against, kRounds, against == "no meter" ? 0 : kWorks.at(work).at_most},
+      compare({kWorks.at(work).name, against, kRounds, against == "empty programs" ? kWorks.at(work).at_most : 0},
               replay("meter"), replay(against));
     }
   }

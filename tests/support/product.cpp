@@ -77,13 +77,13 @@ void Daemon::choose_meter() const {
   }
 }
 
-void Daemon::start() {
+void Daemon::start(const std::string& program) {
   choose_meter();
-  process_.emplace(Spawn{.argv = {product_path("sbin/rdmacgd"), "--policy", policy_path(), "--runtime-dir",
-                                  runtime_dir(), "--state-dir", state_dir()},
-                         .env = extra_env_,
-                         // A test that is killed, by a time limit say, must leave no daemon behind.
-                         .before_exec = [] { prctl(PR_SET_PDEATHSIG, SIGKILL); }});
+  process_.emplace(
+      Spawn{.argv = {program, "--policy", policy_path(), "--runtime-dir", runtime_dir(), "--state-dir", state_dir()},
+            .env = extra_env_,
+            // A test that is killed, by a time limit say, must leave no daemon behind.
+            .before_exec = [] { prctl(PR_SET_PDEATHSIG, SIGKILL); }});
   const bool settled = eventually([&] { return !running() || try_call(runtime_dir(), "Describe", Json::object()); });
   if (!settled || !running()) throw std::runtime_error("rdmacgd did not start: " + log());
 }

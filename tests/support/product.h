@@ -24,7 +24,7 @@ class Daemon {
   explicit Daemon(std::string_view policy, Environment extra_env = {});
 
   // Returns once it answers. It ends with the calling thread at the latest.
-  void start();
+  void start(const std::string& program = product_path("sbin/rdmacgd"));
   // Returns its exit status.
   int stop(int signal = SIGTERM);
   void signal(int number) const { process().signal(number); }
