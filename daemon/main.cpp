@@ -11,7 +11,7 @@
 #include "daemon/offline_switch.h"
 #include "loader/loader.h"
 #include "loader/pins.h"
-#include "loader/remains.h"
+#include "loader/retirement.h"
 
 namespace rdmacg::daemon {
 namespace {

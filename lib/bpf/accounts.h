@@ -171,7 +171,7 @@ FUNCTION add_account(struct Holding* holding, const struct Descent* place, __u32
   account->ufile = holding->ufile;
   account->cgroup = cgroup_id_of(holding->task);
   account->main = main;
-  account->is_homed = place->is_homed;
+  account->has_own_counter = place->has_own_counter;
   account->leaf = place->leaf;
   account->workload = place->workload;
   account->opener = account->holder = account->last_user = holding->pid;
@@ -216,7 +216,7 @@ FUNCTION open_account(struct Holding* holding, __u32 main) {
   struct Descent place;
   if (!holding || is_process(&shared.daemon, holding->pid, holding->task)) return 0;
   if (is_process(&shared.trial, holding->pid, holding->task)) {
-    place = (struct Descent){.leaf = shared.trial_counter, .is_homed = true};
+    place = (struct Descent){.leaf = shared.trial_counter, .has_own_counter = true};
     keep_counter(place.leaf);
   } else if (!find_place(&place, holding->task, holding->file)) {
     return 0;
@@ -286,6 +286,7 @@ FUNCTION open_side_account(struct Holding* holding, __u32 main) {
 // The side account of the current task's cgroup, with a reference. 0 if the main one pays.
 INLINE __u32 get_side_account(struct Holding* holding, __u32 main, const struct task_struct* current) {
   const struct Account* first = account_at(main);
-  if (!first || first->context == 0 || (first->is_homed && first->cgroup == current_cgroup_id(current))) return 0;
+  if (!first || first->context == 0 || (first->has_own_counter && first->cgroup == current_cgroup_id(current)))
+    return 0;
   return open_side_account(holding, main);
 }

@@ -73,7 +73,7 @@ struct Descent {
   __u8 made_by_root;
   __u8 has_workload;  // or there was no room for it
   __u8 is_part;
-  __u8 is_homed;  // it has reached the last level
+  __u8 has_own_counter;  // it has reached the last level
 };
 
 FUNCTION only_root_writes(__u64 folder) {
@@ -102,14 +102,14 @@ FUNCTION descend(struct Descent* walk, __u32 level) {
   if (!counter) return false;
   put_counter(walk->leaf);
   walk->leaf = slot;
-  walk->is_homed = level + 1 == walk->levels;
+  walk->has_own_counter = level + 1 == walk->levels;
 
   const __u32 preset = table->presets[0].preset_of[below(walk->match.preset_states[0], kMaxPresetStates)] |
                        table->presets[1].preset_of[below(walk->match.preset_states[1], kMaxPresetStates)];
   counter->is_used = true;
   counter->is_part = walk->is_part;
-  if (preset != kNoPreset || outcome != 0 || (walk->is_homed && !walk->is_part)) counter->has_record = true;
-  if (!walk->has_workload && (preset != kNoPreset || !seed.root_only || walk->is_homed)) {
+  if (preset != kNoPreset || outcome != 0 || (walk->has_own_counter && !walk->is_part)) counter->has_record = true;
+  if (!walk->has_workload && (preset != kNoPreset || !seed.root_only || walk->has_own_counter)) {
     seed.key.device = seed.parent = 0;
     walk->workload = get_counter(&seed, &table->templates[0]);
     walk->has_workload = true;

@@ -134,8 +134,8 @@ struct Account {
   __u64 ufile;
   __u64 context;  // null until the kernel has made one
   __u64 cgroup;
-  __u32 main;      // 0 in a main account
-  __u16 is_homed;  // its cgroup has a counter of its own
+  __u32 main;             // 0 in a main account
+  __u16 has_own_counter;  // else an ancestor of its cgroup pays, for want of room
   __u16 is_unlisted;
   __u32 leaf;
   __u32 workload;

@@ -64,7 +64,7 @@ constexpr std::array kFieldNames{"",
                                  "syndrome"};
 static_assert(kFieldNames.size() == static_cast<std::size_t>(Field::syndrome) + 1);
 
-// In the order of Resource.
+// In the order of Resource. One that is left out at the end gets Verb::create.
 constexpr std::array<Verb, kResourceCount> kUsualVerbs{
     Verb::create_cq, Verb::create_qp, Verb::reg_mr, Verb::alloc_mw,    Verb::create_ah, Verb::create_srq,
     Verb::alloc_pd,  Verb::create,    Verb::create, Verb::open_device, Verb::reg_mr,    Verb::alloc_uar};

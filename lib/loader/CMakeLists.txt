@@ -1,4 +1,4 @@
-add_library(rdmacg_loader STATIC layout_search.cpp mapped_tables.cpp pins.cpp remains.cpp)
+add_library(rdmacg_loader STATIC layout_search.cpp mapped_tables.cpp pins.cpp retirement.cpp)
 target_link_libraries(rdmacg_loader PUBLIC rdmacg_base PkgConfig::bpf PRIVATE PkgConfig::ibverbs)
 target_compile_options(rdmacg_loader PRIVATE $<$<CONFIG:Release>:-Os>)
 if(NOT RDMACG_KERNEL_METER)

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "loader/command_map.h"
 #include "loader/pins.h"
-#include "loader/remains.h"
+#include "loader/retirement.h"
 #include "loader/trial.h"
 
 namespace rdmacg::loader {

@@ -22,7 +22,9 @@ struct Effect {
 };
 
 constexpr Effect creates(Resource kind, Detail detail = Detail::none) { return {Action::create, kind, detail}; }
-constexpr Effect creates_at(std::uint8_t offset) { return {Action::create, Resource::other, Detail::none, offset}; }
+constexpr Effect creates_at(std::uint8_t offset, Resource kind = Resource::other) {
+  return {Action::create, kind, Detail::none, offset};
+}
 constexpr Effect destroys_at(std::uint8_t offset) { return {Action::destroy, Resource::other, Detail::none, offset}; }
 inline constexpr Effect kCreatesOther = creates(Resource::other);
 inline constexpr Effect kDestroys{Action::destroy};

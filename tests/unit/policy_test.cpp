@@ -182,7 +182,7 @@ TEST(PolicyErrors, ResourceIsSuggestedForWhatOtherToolsCallIt) {
                                         {"address_handles", "ah"}}) {
     EXPECT_EQ(resource_suggestion(typed), "; did you mean \"" + key + "\"?") << typed;
   }
-  for (const char* unrelated : {"update", "wq", "ahead", "", "_"})
+  for (const char* unrelated : {"update", "zq", "ahead", "", "_"})
     EXPECT_TRUE(resource_suggestion(unrelated).starts_with("; expected one of: cq, qp")) << unrelated;
 }
 

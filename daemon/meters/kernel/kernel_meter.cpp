@@ -45,19 +45,19 @@ bool has_limits(const policy::Rule& rule) { return policy::limits_something(rule
 
 }  // namespace
 
-void take_remains(const std::shared_ptr<const Loaded>& remains, const MeterParts& parts,
-                  const std::function<void(const std::vector<LeftCounts>&)>& keep) {
-  bpf::Shared& shared = remains->shared();
+void take_saved_tables(const std::shared_ptr<const Loaded>& saved, const MeterParts& parts,
+                       const std::function<void(const std::vector<LeftCounts>&)>& keep) {
+  bpf::Shared& shared = saved->shared();
   if (shared.hierarchy != parts.hierarchy.number() || shared.root_cgroup != parts.hierarchy.info("/").value().id)
     return;
   if (shared.lost_records != 0) log(LOG_WARNING, lost_records_text(std::exchange(shared.lost_records, 0)));
-  const Origins origins(remains->tables.origins(), shared.last_origin);
-  CounterMap counters(*remains, parts.devices, parts.tree, [](const CounterMap::Binding& /*binding*/) {});
+  const Origins origins(saved->tables.origins(), shared.last_origin);
+  CounterMap counters(*saved, parts.devices, parts.tree, [](const CounterMap::Binding& /*binding*/) {});
   counters.take_news();
-  KernelFailures failures(remains, counters, origins, parts);
+  KernelFailures failures(saved, counters, origins, parts);
   failures.take_news();
   failures.resume();
-  Readings readings(*remains, counters);
+  Readings readings(*saved, counters);
   const auto every = [](auto /*device*/) { return true; };
   keep(readings.read(parts.tree.root(), every));
   readings.clear(every);

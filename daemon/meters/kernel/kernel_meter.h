@@ -7,9 +7,9 @@
 
 namespace rdmacg::daemon {
 
-// Records the failures in the remains of a meter, and returns its counts. See loader/remains.h.
-void take_remains(const std::shared_ptr<const Loaded>& remains, const MeterParts& parts,
-                  const std::function<void(const std::vector<LeftCounts>&)>& keep);
+// Records the failures in the saved tables of a meter, and returns its counts. See loader/retirement.h.
+void take_saved_tables(const std::shared_ptr<const Loaded>& saved, const MeterParts& parts,
+                       const std::function<void(const std::vector<LeftCounts>&)>& keep);
 
 class KernelMeter final : public Meter {
  public:

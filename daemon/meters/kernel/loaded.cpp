@@ -18,7 +18,7 @@
 #include "daemon/meters/kernel/units.h"
 #include "loader/loader.h"
 #include "loader/pins.h"
-#include "loader/remains.h"
+#include "loader/retirement.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -72,7 +72,7 @@ Result<std::shared_ptr<const Loaded>> Loaded::open() {
   return loaded;
 }
 
-Result<std::shared_ptr<const Loaded>> Loaded::open_remains(const std::string& path) {
+Result<std::shared_ptr<const Loaded>> Loaded::open_saved(const std::string& path) {
   const Fd file(::open(path.c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC));
   if (!file) return system_failure("cannot open {}", path);
   return loader::MappedTables::in_file(file).map([](loader::MappedTables copy) {

@@ -12,7 +12,7 @@ struct Loaded {
   // Fails unless its hooks are on the ib_uverbs that is in the kernel now.
   static Result<std::shared_ptr<const Loaded>> open();
   // The tables of a meter that has gone. No program runs on them.
-  static Result<std::shared_ptr<const Loaded>> open_remains(const std::string& path);
+  static Result<std::shared_ptr<const Loaded>> open_saved(const std::string& path);
 
   [[nodiscard]] bpf::Shared& shared() const { return tables.shared(); }
   [[nodiscard]] bpf::Counter& counter(std::uint32_t slot) const { return tables.counters()[slot % bpf::kMaxCounters]; }
@@ -41,7 +41,7 @@ Result<Fd> lock_kernel_meter();
 // are the reason if it has failed. It takes 80 s at most, and calls `on_wait` ten times a second.
 std::string have_meter_loaded(const std::function<void()>& on_wait = {});
 
-// For the daemon with that runtime folder. It keeps the meter's remains, and leaves another daemon's alone.
+// For the daemon with that runtime folder. It saves the meter's tables, and leaves another daemon's alone.
 void unload_own_meter(const std::string& runtime_dir);
 bool is_owner(const bpf::Shared& shared, const std::string& runtime_dir);
 

@@ -1,7 +1,7 @@
 #include "daemon/meters/main/main_meter.h"
 
 #include "daemon/io/log.h"
-#include "loader/remains.h"
+#include "loader/retirement.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -26,7 +26,7 @@ MainMeter::MainMeter(const MeterParts& parts, store::StateLog& state, const stor
   const bool is_covered = kernel_ && (kernel_->has_adopted_all() || loader::has_older_meter(parts_.runtime_dir));
   shim_ = std::make_unique<ShimMeter>(parts, is_covered ? kernel_.get() : nullptr, state, saved, worker, heartbeat);
   if (lock_ && !kernel_) retire_older();
-  has_unread_tables_ = !loader::list_remains(parts_.runtime_dir).empty() || awaits_older();
+  has_unread_tables_ = !loader::list_saved_tables(parts_.runtime_dir).empty() || awaits_older();
   if (has_unread_tables_) review_.fire_within({});
 }
 
@@ -83,13 +83,13 @@ void MainMeter::retire_older() {
 
 void MainMeter::read_left_tables() {
   has_unread_tables_ = false;
-  for (const std::string& path : loader::list_remains(parts_.runtime_dir)) {
-    const Result<std::shared_ptr<const Loaded>> remains = Loaded::open_remains(path);
-    if (!remains) {
-      log(LOG_ERR, remains.error());
+  for (const std::string& path : loader::list_saved_tables(parts_.runtime_dir)) {
+    const Result<std::shared_ptr<const Loaded>> saved = Loaded::open_saved(path);
+    if (!saved) {
+      log(LOG_ERR, saved.error());
       continue;
     }
-    daemon::take_remains(*remains, parts_, [this](const std::vector<LeftCounts>& left) {
+    daemon::take_saved_tables(*saved, parts_, [this](const std::vector<LeftCounts>& left) {
       shim_->keep(left);
       state_.flush();
     });

@@ -119,11 +119,11 @@ Reply Requests::explain_kernels_failure(Account* account, const Peer& peer, cons
 Reply Requests::failed(Account* account, const Peer& peer, const Request& request, std::string_view attempt) {
   if (kernel_ != nullptr) return explain_kernels_failure(account, peer, request);
   if (account == nullptr) return make_reply(Verdict::unknown);
-  // A kind comes before the sums that it also counts in. Re-registering may charge nothing at all.
-  const auto* kind = std::ranges::find_if(
-      kResources, [&](Resource each) { return each != Resource::mr_mem && request.amounts[each] != 0; });
-  Resource resource = kind == kResources.end() ? Resource::mr : *kind;
-  if (request.amounts[Resource::uar] != 0) resource = Resource::uar;
+  // Re-registering may charge nothing at all. The last kind wins, since a uar also counts in other.
+  Resource resource = request.amounts[Resource::hca_handle] != 0 ? Resource::hca_handle : Resource::mr;
+  for (const Resource each : kResources) {
+    if (is_kind(each) && request.amounts[each] != 0) resource = each;
+  }
   Failure failure = failure_of(Failure::Kind::failed, *account, peer, request, resource);
   failure.error = request.error;
   attempt.copy(reinterpret_cast<char*>(&failure.attempt), sizeof failure.attempt);

@@ -7,9 +7,9 @@
 namespace rdmacg::loader {
 
 // Those that wait in a runtime folder, the oldest first.
-std::vector<std::string> list_remains(const std::string& runtime_dir);
+std::vector<std::string> list_saved_tables(const std::string& runtime_dir);
 
-// Each stops a meter, keeps its remains and removes it. They succeed if there is no such meter.
+// Each stops a meter, saves its tables and removes it. They succeed if there is no such meter.
 Result<> retire_meter();
 // That of release 0.3.0, whose tables have another format.
 Result<> retire_older_meter();

@@ -1,4 +1,4 @@
-#include "loader/remains.h"
+#include "loader/retirement.h"
 
 #include <fcntl.h>
 
@@ -12,7 +12,10 @@
 namespace rdmacg::loader {
 namespace {
 
-std::string remains_prefix() { return fmt::format("meter-remains-{}-", static_cast<int>(bpf::kTablesFormat)); }
+static_assert(v2::kFormat + 1 == bpf::kTablesFormat,
+              "an upgrade must retire the last release's tables; see CONTRIBUTING.md");
+
+std::string saved_prefix() { return fmt::format("meter-tables-{}-", static_cast<int>(bpf::kTablesFormat)); }
 
 void mark(std::span<__u64> words, std::size_t slot) { words[slot / 64] |= __u64{1} << slot % 64; }
 
@@ -21,7 +24,7 @@ Result<> save(std::string_view owner, std::uint64_t root_cgroup, std::uint32_t h
   const std::string folder(owner.substr(0, owner.find('\0')));
   // With its runtime folder gone, no daemon would come for them.
   if (root_cgroup == 0 || access(folder.c_str(), F_OK) != 0) return {};
-  const std::string draft = folder + "/meter-remains.new";
+  const std::string draft = folder + "/meter-tables.new";
   const Fd file(open(draft.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600));
   if (!file) return system_failure("cannot write {}", draft);
   return MappedTables::in_file(file).and_then([&](const MappedTables& copy) -> Result<> {
@@ -29,7 +32,7 @@ Result<> save(std::string_view owner, std::uint64_t root_cgroup, std::uint32_t h
     shared.root_cgroup = root_cgroup;
     shared.hierarchy = hierarchy;
     fill(copy);
-    const std::string path = fmt::format("{}/{}{}", folder, remains_prefix(), wall_time().time_since_epoch().count());
+    const std::string path = fmt::format("{}/{}{}", folder, saved_prefix(), wall_time().time_since_epoch().count());
     if (rename(draft.c_str(), path.c_str()) != 0) return system_failure("cannot make {}", path);
     return {};
   });
@@ -104,10 +107,10 @@ void stop_programs(__u32& generation) {
 
 }  // namespace
 
-std::vector<std::string> list_remains(const std::string& runtime_dir) {
+std::vector<std::string> list_saved_tables(const std::string& runtime_dir) {
   std::vector<std::string> paths;
   for (const std::string& name : list_folder(runtime_dir)) {
-    if (name.starts_with(remains_prefix())) paths.push_back(fmt::format("{}/{}", runtime_dir, name));
+    if (name.starts_with(saved_prefix())) paths.push_back(fmt::format("{}/{}", runtime_dir, name));
   }
   std::ranges::sort(paths);
   return paths;
