@@ -112,6 +112,8 @@ int without_command(CommandLine& line) {
     }
     throw UsageError(fmt::format("unknown command \"{}\"{}", *name, suggestion(*name, names)));
   }
+  if (const auto late = std::ranges::find_first_of(words, kCommands, {}, {}, &Command::name); late != words.end())
+    throw UsageError(fmt::format("put \"{}\" before its options", *late));
   const auto has = [&](const char* word) { return std::ranges::count(words, word) != 0; };
   return has("--version") ? version(line) : has("--help") || has("-h") ? help(line) : top(line);
 }

@@ -26,11 +26,13 @@ std::size_t& chosen_width() {
   return width;
 }
 
-// The text is UTF-8, whatever the locale. Where that does not know a character, it takes one column.
+// The text is UTF-8, whatever the user's locale. A character that has no width on record takes one column.
 std::size_t take_character(std::string_view& text) {
   const Character first = first_character(text);
   text.remove_prefix(std::max<std::size_t>(first.size, 1));
-  const int width = first.size > 1 ? wcwidth(static_cast<wchar_t>(first.code)) : 1;
+  if (first.size <= 1) return 1;
+  const InUtf8 in_utf8;
+  const int width = wcwidth(static_cast<wchar_t>(first.code));
   return width < 0 ? 1 : static_cast<std::size_t>(width);
 }
 

@@ -1,9 +1,26 @@
 // Fits text to the terminal. Everything here makes its text safe for one.
 #pragma once
 
+#include <clocale>
+
 #include "cli/common/command_line.h"
 
 namespace rdmacg::cli {
+
+// While it lasts, this thread's libraries take text for UTF-8.
+class InUtf8 {
+ public:
+  InUtf8() {
+    static const locale_t kUtf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+    before_ = uselocale(kUtf8);
+  }
+  InUtf8(const InUtf8&) = delete;
+  InUtf8& operator=(const InUtf8&) = delete;
+  ~InUtf8() { uselocale(before_); }
+
+ private:
+  locale_t before_;
+};
 
 // The terminal's, or $COLUMNS, or 80.
 std::size_t line_width();

@@ -3,7 +3,6 @@
 #include <libsmartcols.h>
 
 #include <algorithm>
-#include <clocale>
 #include <cstdint>
 #include <cstdio>
 #include <memory>
@@ -28,12 +27,9 @@ std::vector<std::string> laid_out(const std::vector<Table::Column>& columns, con
     for (std::size_t column = width_of(row[0]) > room ? 1 : 0; column < row.size(); ++column)
       scols_line_set_data(line, column, row[column].c_str());
   }
-  // It measures text in the thread's locale, and ours is UTF-8 in any.
-  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const locale_t before = uselocale(utf8);
+  const InUtf8 in_utf8;
   char* text = nullptr;
   const int status = scols_print_table_to_string(table.get(), &text);
-  uselocale(before);
   const std::unique_ptr<char, void (*)(void*)> owner(text, std::free);
   if (status != 0) throw Error("cannot lay out a table");
   std::vector<std::string> lines;

@@ -136,6 +136,8 @@ int status(CommandLine& line) {
     print_peaks(groups.front(), stdout);
     return 0;
   }
+  // Scripts log this output, and a job's cgroup can go while they ask.
+  if (shows_peaks && (filter.job || filter.cgroup)) return 0;
   const auto is_asked_for = [&](const std::string& device) { return filter.takes_device(device); };
   if (filter.device && std::ranges::none_of(device_names(), is_asked_for))
     throw Error("no device matches " + *filter.device);

@@ -63,11 +63,14 @@ NodeState read_exporting_node(const Selection& selection, const std::optional<st
 Cursor read_daemon(const Selection& selection, const NodeState& node, const Visitor& visitor) {
   Cursor cursor = selection.after;
   Filter target = selection.filter;
+  // The history knows a job by its alias even in the records from before it had one.
+  Selection of_any_job = selection;
+  of_any_job.filter.job.reset();
   const auto read_target = [&] {
     // A job that ends between these two is then read twice, and not missed.
     if (visitor.running) read_running(target, selection, node, visitor);
-    if (visitor.finished) read_finished(target, selection, visitor, cursor);
-    if (visitor.event) read_events(target, selection, node, visitor, cursor);
+    if (visitor.finished) read_finished(target, of_any_job, visitor, cursor);
+    if (visitor.event) read_events(target, of_any_job, node, visitor, cursor);
   };
   if (!target.job) read_target();
   for (const std::string& job : selection.jobs()) {

@@ -46,6 +46,7 @@ TEST(JsonErrors, ForWrongUsage) {
   const Daemon absent("{}");
   expect_error(absent, {"--bogus"}, 2, "rdmactl --help");
   expect_error(absent, {"stauts"}, 2, "unknown command");
+  expect_error(absent, {"--wide", "status"}, 2, "before its options");
   expect_error(absent, {"history", "--last", "-1"}, 2, "--last");
   expect_error(absent, {"set", "/a", "qp=-1"}, 2, "negative");
   expect_error(absent, {"check", "/no/such/file"}, 1, "/no/such/file");
