@@ -171,7 +171,11 @@ std::optional<Automaton> make_automaton(const std::vector<std::string_view>& pat
     std::ranges::sort(matched);
     matched.erase(std::unique(matched.begin(), matched.end()), matched.end());
     automaton.outcome_of.push_back(outcomes.of(std::move(matched)));
-    for (Positions& each : reached) automaton.next.push_back(states.of(graph.closure(std::move(each))));
+    // Most bytes lead where their neighbour does.
+    for (std::size_t symbol = 0; symbol < reached.size(); ++symbol) {
+      const bool is_same = symbol != 0 && reached[symbol] == reached[symbol - 1];
+      automaton.next.push_back(is_same ? automaton.next.back() : states.of(graph.closure(reached[symbol])));
+    }
   }
   for (const auto* outcome : outcomes.values) automaton.outcomes.push_back(*outcome);
   return automaton;
