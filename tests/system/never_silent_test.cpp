@@ -97,6 +97,8 @@ TEST_F(NeverSilent, ADeviceThatDoesNotAnswerIsReportedAndAskedAgain) {
   std::filesystem::rename("/dev/away", node);
 
   EXPECT_THAT(meanwhile, HasSubstr("cannot ask rxe6 for the sizes of its tables"));
+  // A shim waits while the daemon asks again. Nothing waits under the kernel meter.
+  ASSERT_TRUE(eventually([&] { return !has_kernel_meter() || !contains(daemon_.ctl({"doctor"}).out, "cannot ask"); }));
   EXPECT_EQ(prepared(metered("/test/job", {program("puppet")}), "rxe6")("make ah 999"), refused_after(327));
   EXPECT_THAT(daemon_.ctl({"doctor"}).out, Not(HasSubstr("cannot ask")));
 }
