@@ -68,8 +68,8 @@ class StoredFiles : public Guest {
     std::string text = dated_yesterday(folder_ + name, day_);
     if (!has_kernel_meter()) return text;
     if (name == "policy.json" && !contains(text, R"("meter")")) text.insert(text.find('{') + 1, R"("meter": "shim",)");
-    for (const std::string key : {R"("meter": ")", R"("meter":")", R"(\"meter\": \")"})
-      text = replaced(text, key + "shim", key + "kernel");
+    for (const char* key : {R"("meter": ")", R"("meter":")", R"(\"meter\": \")"})
+      text = replaced(text, fmt::format("{}shim", key), fmt::format("{}kernel", key));
     return text;
   }
 
