@@ -21,6 +21,7 @@ ProcessScan scan_processes(const std::set<dev_t>& /*devices*/, const std::set<st
                            const std::function<void()>& /*on_progress*/) {
   return {};
 }
+std::vector<std::uint64_t> read_tags(const host::Process& /*process*/, int /*fd*/) { return {}; }
 Result<PerResource<Count>> count_tracked(const std::string& /*device*/) { return {}; }
 Result<Count> count_contexts() { return 0; }
 Result<Owners> list_owners(const std::string& /*device*/, Resource /*resource*/,
