@@ -56,6 +56,8 @@ SEC("lsm/file_permission") int lsm_write(__u64* arguments) { return gate_write(a
 
 // The kernel skips one of these on a CPU where a thread was preempted inside it. A thread is inside one copy at most,
 // so a command goes unjudged only while as many threads of one CPU are stopped there as there are copies.
+// Each is a whole program. Newer kernels can give a program one stack for each CPU, so the copies must not tail-call
+// one.
 #define GATE(name, hook, copy, ...) \
   SEC("fmod_ret/" hook) int fmod_##name##_##copy(__u64* arguments) { return __VA_ARGS__; }
 #define COPY(copy) GATE(ioctl, "security_file_ioctl", copy, gate_ioctl(arguments, 1 << copy, false))

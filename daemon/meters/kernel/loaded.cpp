@@ -28,7 +28,7 @@ constexpr const char* kLoaderSocket = "/run/rdmacg-meter.sock";
 
 // Empty if the loader has not ended in time.
 std::optional<std::string> read_last_words(const Fd& from, const std::function<void()>& on_wait) {
-  constexpr int kTenthsOfSecond = 800;  // systemd gives a service 90 s to start
+  constexpr int kTenthsOfSecond = 1700;  // within the TimeoutStartSec of rdmacgd.service
   for (int tenth = 0; tenth < kTenthsOfSecond; ++tenth) {
     if (on_wait) on_wait();
     if (pollfd end{from.get(), POLLRDHUP, 0}; poll(&end, 1, 100) <= 0) continue;
@@ -38,7 +38,7 @@ std::optional<std::string> read_last_words(const Fd& from, const std::function<v
   return std::nullopt;
 }
 
-constexpr const char* kTooSlow = "its loader did not end within 80 seconds";
+constexpr const char* kTooSlow = "its loader did not end within 170 seconds";
 
 std::string run_loader(const std::function<void()>& on_wait) {
   std::array<int, 2> ends{};

@@ -38,7 +38,7 @@ struct Loaded {
 Result<Fd> lock_kernel_meter();
 
 // Has the meter loaded by a process with more privilege than the daemon needs. Returns that process's last words, which
-// are the reason if it has failed. It takes 80 s at most, and calls `on_wait` ten times a second.
+// are the reason if it has failed. It takes 170 s at most, and calls `on_wait` ten times a second.
 std::string have_meter_loaded(const std::function<void()>& on_wait = {});
 
 // For the daemon with that runtime folder. It saves the meter's tables, and leaves another daemon's alone.
