@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 
 add_subdirectory(support)
 add_subdirectory(standin)
+add_subdirectory(connectx)
 add_subdirectory(puppet)
 add_subdirectory(unit)
 add_subdirectory(ledger)
