@@ -39,7 +39,7 @@ the one too many, and says afterwards what happened. This package has the
 daemon, rdmactl, the guides, and the files for Prometheus.")
 describe_package(SLURM rdmacg-slurm rdmacg-slurm
 "The SPANK plugin that labels Slurm jobs for rdmacg, adds the option --rdma, and
-tells a job why it was refused. It fits the Slurm release it was built with.")
+tells a job why it was refused. It fits Slurm 22.05 to 26.05.")
 describe_package(SHIM rdmacg-shim rdmacg-shim
 "The library that is preloaded into jobs to meter them. It needs only the C
 library, so a container image can carry it alone.")

@@ -1,4 +1,3 @@
-# A SPANK plugin loads only into the Slurm release whose headers it was built with.
 find_path(SLURM_INCLUDE_DIR slurm/spank.h DOC "The folder that has Slurm's slurm/spank.h")
 if(NOT SLURM_INCLUDE_DIR)
   message(STATUS "slurm/spank.h was not found, so the Slurm plugin is left out")
