@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "daemon/daemon.h"
 #include "daemon/io/log.h"
+#include "daemon/measure.h"
 #include "daemon/offline_switch.h"
 #include "loader/loader.h"
 #include "loader/pins.h"
@@ -90,6 +91,8 @@ int main(int argc, char** argv) {
     const auto options = parse_options(argc, argv);
     if (!options) return options.error();
     if (options->load_meter) return load_meter();
+    if (const auto& words = options->measure; !words.empty()) return measure_table(words.at(0), words.at(1));
+    if (const auto& words = options->confirm_full; !words.empty()) return confirm_full_table(words.at(0), words.at(1));
     if (options->disable || options->enable) return throw_switch(*options);
     const rdmacg::Result<int> status = options->unload_meter ? unload_meter() : serve(*options);
     if (!status) log(LOG_ERR, status.error());

@@ -31,6 +31,9 @@ tl::expected<Options, int> parse_options(int argc, char** argv) {
   CLI::Option* disable =
       app.add_flag("--disable", options.disable, "Only do what rdmactl disable does, without a daemon");
   app.add_flag("--enable", options.enable, "The same for rdmactl enable")->excludes(disable);
+  // These are steps of rdmactl devices --measure, and the help leaves them out.
+  app.add_option("--measure", options.measure)->expected(2)->group("");
+  app.add_option("--confirm-full", options.confirm_full)->expected(2)->group("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -15,6 +15,9 @@ struct Options {
   bool unload_meter = false;
   bool disable = false;
   bool enable = false;
+  // Each is a device and a table.
+  std::vector<std::string> measure;
+  std::vector<std::string> confirm_full;
 
   [[nodiscard]] PolicyPlace policy_place() const { return {policy_path, if_policy_missing, state_dir}; }
 };

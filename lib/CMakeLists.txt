@@ -18,7 +18,7 @@ add_library(rdmacg_policy STATIC policy/automaton.cpp policy/document.cpp policy
 target_link_libraries(rdmacg_policy PUBLIC rdmacg_base)
 
 add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/handles.cpp host/pbs_hook.cpp host/ports.cpp
-                               host/process.cpp)
+                               host/process.cpp host/verbs.cpp)
 target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount ${CMAKE_DL_LIBS})
 
 add_library(rdmacg_causes STATIC causes/findings.cpp causes/request.cpp)

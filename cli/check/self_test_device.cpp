@@ -1,5 +1,4 @@
 // The self-test's process: it makes a few objects of each kind, and has both the daemon and the kernel count them.
-#include <dlfcn.h>
 #include <infiniband/verbs.h>
 
 #include "base/files.h"
@@ -11,6 +10,7 @@
 #include "host/handles.h"
 #include "host/ports.h"
 #include "host/process.h"
+#include "host/verbs.h"
 #include "policy/run_chain.h"
 #include "protocol/shim_message.h"
 
@@ -71,10 +71,8 @@ class DeviceTest {
   }
 
   void open() {
-    const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(nullptr), ibv_free_device_list);
-    for (ibv_device** each = list.get(); each != nullptr && *each != nullptr && !context_; ++each) {
-      if (from_bytes(ibv_get_device_name(*each)) == name_) context_.reset(ibv_open_device(*each));
-    }
+    const host::VerbsDevices devices;
+    if (ibv_device* device = devices.named(name_)) context_.reset(ibv_open_device(device));
     if (!context_) throw Error(system_failure("cannot open it").value());
   }
 
@@ -114,17 +112,11 @@ class DeviceTest {
 
   // UCX makes most of its objects through DEVX. A PD is the simplest of them.
   void make_devx_pds() {
-    void* provider = driver_ == "mlx5" ? dlopen("libmlx5.so.1", RTLD_NOW) : nullptr;
-    if (provider == nullptr) return;
-    using Create = void* (*)(ibv_context*, const void*, std::size_t, void*, std::size_t);
-    const auto create = reinterpret_cast<Create>(dlsym(provider, "mlx5dv_devx_obj_create"));
-    const auto destroy = reinterpret_cast<int (*)(void*)>(dlsym(provider, "mlx5dv_devx_obj_destroy"));
-    const std::array<unsigned char, 16> alloc_pd{0x08};
-    std::array<unsigned char, 16> answer{};
+    constexpr std::uint16_t kAllocPd = 0x800;
+    if (driver_ != "mlx5") return;
     int made = 0;
-    while (create != nullptr && made < kOfEachKind &&
-           keep(create(context_.get(), alloc_pd.data(), alloc_pd.size(), answer.data(), answer.size()), destroy) !=
-               nullptr) {
+    while (made < kOfEachKind &&
+           keep(host::make_devx_object(context_.get(), kAllocPd), host::destroy_devx_object) != nullptr) {
       ++made;
     }
     notes_[Resource::pd] = fmt::format("{} of them by DEVX", made);

@@ -5,6 +5,7 @@
 #include "cli/common/layout.h"
 #include "cli/common/output.h"
 #include "cli/common/table.h"
+#include "cli/live/measure.h"
 #include "cli/records/sources.h"
 #include "policy/writer.h"
 
@@ -54,6 +55,11 @@ void print_devices(const std::vector<model::DeviceUse>& devices) {
                       holders});
       if (use.is_lower_bound)
         notes.insert("+ is a lower bound: processes without the shim may hold more. See rdmactl audit.");
+      if (use.capacity_from == model::CapacityFrom::learned) {
+        notes.insert(
+            fmt::format("The capacity of {} on {} is where the firmware ran out. rdmactl devices --measure checks it.",
+                        key_of(resource), device.name));
+      }
       if (use.ceiling) {
         notes.insert(fmt::format(
             "{} has refused {} at {}, so FULL is of that. If it is the real size, put this in the policy: {}",
@@ -122,11 +128,15 @@ int devices(CommandLine& line) {
   Filter filter;
   Sources sources;
   bool shows_all = false;
+  bool measures = false;
   add_device(line, filter);
   add_sources(line, sources);
   add_wide(line);
   line.flag("-a,--all", shows_all, "Of many nodes, every device");
-  line.parse({"rdmactl devices --device 'mlx5_*'", "rdmactl devices -w 'node[1-500]'"});
+  line.flag("--measure", measures, "Find each table's real size on an idle node, and keep it");
+  line.parse({"rdmactl devices --device 'mlx5_*'", "rdmactl devices -w 'node[1-500]'", "rdmactl devices --measure"});
+  if (measures && sources.is_fleet()) throw UsageError("--measure is for this node; it prints a policy for the others");
+  if (measures) return measure(filter, line.wants_json());
   if (!sources.is_fleet()) {
     show_own_devices(filter, line.wants_json());
     return 0;

@@ -40,7 +40,7 @@ constexpr std::array kCgroupMetrics{
                  [](const Usage& usage, bool) { return usage.limit; }},
     CgroupMetric{{"rdmacg_observed_limit", "gauge", "Its limit in observe mode."},
                  [](const Usage& usage, bool) { return usage.observed_limit; }},
-    CgroupMetric{{"rdmacg_refusals_total", "counter", "Creates that a limit refused."},
+    CgroupMetric{{"rdmacg_refusals_total", "counter", "Creates that a limit or a full firmware refused."},
                  [](const Usage& usage, bool) { return Value(usage.refused); }},
     CgroupMetric{
         {"rdmacg_would_refuse_total", "counter", "A lower bound on creates that an observed limit would have refused."},

@@ -107,7 +107,7 @@ void print_explained(const ExplainedEvent& explained) {
                          event.cgroup));
   print_line(fmt::format("  {}{}", event.message, event.total > 1 ? fmt::format(" ({} times)", event.total) : ""));
   print_prose("  ", explained.explanation.cause);
-  if (!event.verb.empty()) print_line("  Request: " + request_text(event));
+  if (!event.verb.empty() && event.verb != "hold_device") print_line("  Request: " + request_text(event));
   if (event.table) print_line("  Device: " + table_text(event.device, event.table->first, event.table->second));
   for (const std::string& holder : holder_lines(event)) print_prose("  Held: ", holder);
   for (const std::string& line : explained.growth) print_prose("  ", line);

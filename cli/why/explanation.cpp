@@ -1,5 +1,7 @@
 #include "cli/why/explanation.h"
 
+#include <bit>
+
 #include "causes/findings.h"
 #include "cli/common/output.h"
 #include "cli/why/process_limits.h"
@@ -40,21 +42,29 @@ bool is_its_job(const std::string& group, const Event& event) {
   return !event.job.empty() && (name == "job_" + event.job.id || name == event.job.label() || name == event.job.sluid);
 }
 
+// Nobody knows how much more the program wanted. A small limit is often short by many times its size.
+std::string roomier(Resource key, const Event& event) {
+  const model::Breach breach = event.breach.value_or(model::Breach());
+  const Count wanted = std::min(std::max(breach.limit, breach.held + event.amount), kMaxCount / 4);
+  return key == Resource::mr_mem ? policy::to_string(key, {policy::Limit::Kind::count, std::bit_ceil(2 * wanted)})
+                                 : std::to_string(std::max<Count>(2 * breach.limit, wanted + 63));
+}
+
 // Nothing for a cgroup that has gone.
 void advise_set(Explanation& result, const Event& event, const Situation& situation, const std::string& group,
                 Resource key) {
   if (situation.has_ended && (group == event.cgroup || (!event.job.empty() && contains(group, event.job.label()))))
     return;
   const bool is_job = is_its_job(group, event);
-  result.advice.push_back(fmt::format("For this {} now, as root{}: rdmactl set {} {}=N", is_job ? "job" : "cgroup",
+  result.advice.push_back(fmt::format("For this {} now, as root{}: rdmactl set {} {}={}", is_job ? "job" : "cgroup",
                                       event.host.empty() ? "" : " on " + event.host,
                                       is_job ? "--job " + shell_word(event.job.label()) : shell_word(group),
-                                      key_of(key)));
+                                      key_of(key), roomier(key, event)));
 }
 
-std::string lasting_advice(Resource key, const model::LimitOrigin& origin, bool is_backstop) {
-  return fmt::format("For good: raise \"{}\" {}at {}, then rdmactl reload.", key_of(key),
-                     is_backstop ? "in the \"backstop\" " : "", origin.source);
+std::string lasting_advice(Resource key, const Event& event, const model::LimitOrigin& origin, bool is_backstop) {
+  return fmt::format("For good: raise \"{}\" {}at {} to {}, then rdmactl reload.", key_of(key),
+                     is_backstop ? "in the \"backstop\" " : "", origin.source, roomier(key, event));
 }
 
 Explanation reserved(const Event& event, const model::Breach& breach, const model::LimitOrigin& origin,
@@ -113,12 +123,13 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
         key));
   }
   if (origin && origin->kind == Kind::run) {
-    result.advice.push_back(fmt::format("Raise {} in the --limit of rdmactl run.", key));
+    result.advice.push_back(
+        fmt::format("Raise {} in the --limit of rdmactl run, to {}.", key, roomier(event.resource, event)));
   } else if (event.cause != Cause::observed) {
     advise_set(result, event, situation, group, event.resource);
   }
   if (origin && (origin->kind == Kind::rule || origin->kind == Kind::backstop)) {
-    result.advice.push_back(lasting_advice(event.resource, *origin, origin->kind == Kind::backstop));
+    result.advice.push_back(lasting_advice(event.resource, event, *origin, origin->kind == Kind::backstop));
   }
   if (event.resource == Resource::mr_mem && situation.meter.counts_gpu_memory) {
     result.advice.emplace_back(
@@ -140,13 +151,13 @@ Explanation kernel_limit(const Event& event, const model::Breach& breach, const 
     result.advice.push_back(
         fmt::format("rdmacg did not write it, so raise it where it was set, such as a container's rdma resources. For "
                     "now, as root, write "
-                    "\"{} {}=N\" to that cgroup's rdma.max.",
-                    event.device, key_of(key)));
+                    "\"{} {}={}\" to that cgroup's rdma.max.",
+                    event.device, key_of(key), roomier(key, event)));
     return result;
   }
   advise_set(result, event, situation, group, key);
   if (breach.origin->kind != model::LimitOrigin::Kind::set)
-    result.advice.push_back(lasting_advice(key, *breach.origin, true));
+    result.advice.push_back(lasting_advice(key, event, *breach.origin, true));
   return result;
 }
 
@@ -170,15 +181,17 @@ void advise_on_table(Explanation& result, const Event& event, const Situation& s
         largest->pid));
   } else {
     result.advice.push_back(
-        fmt::format("{}. A limit frees nothing. To stop it from taking more, as root: rdmactl set {} {}=N",
+        fmt::format("{}. A limit frees nothing. To stop it from taking more, as root: rdmactl set {} {}={}",
                     largest == nullptr ? "Have the largest holder ended (root sees it in rdmactl devices)"
                                        : "End the largest holder",
-                    largest == nullptr ? "CGROUP" : shell_word(largest->cgroup), key_of(table)));
+                    largest == nullptr ? "CGROUP" : shell_word(largest->cgroup), key_of(table),
+                    holders.empty() ? 0 : holders.front().count));
   }
   const model::TableUse use = event.table ? event.table->second : model::TableUse{};
   if (use.used != 0 && policy::can_have_capacity(table) && !(use.capacity && model::is_full(use.used, *use.capacity))) {
-    result.advice.push_back(fmt::format("If {} refuses here again, give its real size in the policy: {}", event.device,
-                                        policy::capacity_line(event.device, table, use.used)));
+    result.advice.push_back(
+        fmt::format("rdmactl devices --measure finds the real size on an idle node. Or give it in the policy: {}",
+                    policy::capacity_line(event.device, table, use.used)));
   }
   if (info_of(table).has_table) {
     result.advice.push_back(fmt::format(

@@ -27,7 +27,8 @@ Rank rank_of(const model::Event& event) {
   return event.cause == model::Cause::error ? Rank::other_error : Rank::known_cause;
 }
 
-// The newest few of the best ranks, and always the latest real failure. Takes and returns them oldest first.
+// The newest few of the best ranks, and always the latest real failure. Takes them oldest first, and returns them so,
+// but with the harmless ones last.
 std::vector<model::Event> most_telling(std::vector<model::Event> events) {
   std::reverse(events.begin(), events.end());
   const auto latest =
@@ -38,7 +39,9 @@ std::vector<model::Event> most_telling(std::vector<model::Event> events) {
   for (model::Event& event : events) {
     if (chosen.size() < kExplained || event.id == latest_id) chosen.push_back(std::move(event));
   }
-  std::ranges::sort(chosen, {}, [](const model::Event& event) { return std::pair(event.last_time, event.id); });
+  std::ranges::sort(chosen, {}, [](const model::Event& event) {
+    return std::tuple(model::is_harmless(event), event.last_time, event.id);
+  });
   return chosen;
 }
 

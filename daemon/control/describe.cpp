@@ -69,9 +69,11 @@ void describe(model::Description description, const GroupTree& tree, const Devic
 
   Json rest = description;
   rest.erase("rules");
+  rest["jobs"] = 0;
   call.in_steps([&tree, &devices, rulebook, rest, walk = TreeWalk(tree, tree.root()), list = ListReply(call, "rules"),
                  matches = std::map<const policy::Rule*, Matches>()]() mutable {
     if (const Group* group = walk.next()) {
+      if (!group->gone && group->job_group() == group) rest["jobs"] = rest["jobs"].get<Count>() + 1;
       const GroupRules rules = tree.rules_of(*group);
       for (const policy::Rule* rule : rules.all()) {
         if (!group->gone && !rule->is_request) matches[rule].add(*rule, *group);

@@ -1,6 +1,7 @@
 #include "daemon/control/devices.h"
 
 #include "daemon/control/describe.h"
+#include "model/json_fields.h"
 
 namespace rdmacg::daemon {
 
@@ -23,6 +24,19 @@ void list_devices(const GroupTree& tree, const DeviceList& devices, const Meter&
       return !is_done;
     });
   });
+}
+
+void set_measured(DeviceList& devices, Upkeep& upkeep, const Call& call) {
+  const std::vector<const Device*> listed = devices.listed();
+  const auto device = std::ranges::find(listed, parameter<std::string>(call, "device").value_or(""), &Device::name);
+  const std::optional<Resource> table = model::resource_named(parameter<std::string>(call, "table").value_or(""));
+  const std::optional<Count> size = parameter<Count>(call, "size");
+  if (device == listed.end()) throw call_error("NotFound", "there is no such device");
+  if (!table || !policy::can_have_capacity(*table)) throw invalid_parameter("table");
+  if (size && (*size == 0 || *size > kMaxCount)) throw invalid_parameter("size");
+  devices.set_found_size(**device, *table,
+                         size ? std::optional(store::FoundSize{*size, model::CapacityFrom::measured}) : std::nullopt);
+  devices.when_saved([&upkeep, call] { upkeep.catch_up([call] { call.reply(Json::object()); }); });
 }
 
 }  // namespace rdmacg::daemon

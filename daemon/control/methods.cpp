@@ -128,6 +128,8 @@ class Control::Methods {
        }},
       {"io.rdmacg.ListDevices", kAnyone, "",
        [this](const Call& call) { list_devices(parts_.tree, parts_.devices, parts_.meter, parts_.tables, call); }},
+      {"io.rdmacg.SetMeasured", kRootChanges, "device table size",
+       [this](const Call& call) { set_measured(parts_.devices, parts_.upkeep, call); }},
       {"io.rdmacg.ListProcesses", kAnyone, "cgroup job",
        [this](const Call& call) { list_processes(targets_, parts_.tree, parts_.meter, call); }},
       {"io.rdmacg.Set", kRootChanges, "cgroup job device limits save reserve",

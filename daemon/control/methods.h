@@ -12,7 +12,7 @@ namespace rdmacg::daemon {
 // What the methods need between them. Each gets only its own part.
 struct ControlParts {
   const host::Hierarchy& hierarchy;
-  const DeviceList& devices;
+  DeviceList& devices;
   GroupTree& tree;
   Meter& meter;
   const RdmaController& controller;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "daemon/store/capacities_file.h"
 #include "host/devices.h"
 #include "policy/policy.h"
 
@@ -17,13 +18,21 @@ struct Device {
   std::optional<host::DeviceTraits> traits;  // empty until it has answered this daemon
   policy::DeviceRule rule;                   // what the policy says of it
   PerResource<Count> outside_use;            // of each table, what no count of its resource includes, as last sampled
+  std::string model;                         // empty until sysfs has shown it to this daemon
+  store::FoundSizes found;                   // for its model
 
   [[nodiscard]] std::string driver() const { return traits ? traits->driver : ""; }
   [[nodiscard]] std::optional<Count> advertised(Resource resource) const {
     return tables ? (*tables)[resource] : std::nullopt;
   }
   [[nodiscard]] std::optional<Count> table_size(Resource resource) const {
-    return rule.capacity[resource] ? rule.capacity[resource] : advertised(resource);
+    if (rule.capacity[resource]) return rule.capacity[resource];
+    const std::optional<store::FoundSize>& size = found[resource];
+    return size ? size->size : advertised(resource);
+  }
+  [[nodiscard]] rdmacg::model::CapacityFrom capacity_from(Resource resource) const {
+    if (rule.capacity[resource]) return rdmacg::model::CapacityFrom::policy;
+    return found[resource].value_or(store::FoundSize()).from;
   }
   // Empty without a reserve, or if the table's size is unknown.
   [[nodiscard]] std::optional<Count> reserve(Resource resource) const {

@@ -43,9 +43,12 @@ std::string trouble_text(const Device& device) {
 
 }  // namespace
 
-DeviceList::DeviceList(store::StateLog& state, const store::SavedState& saved, std::vector<policy::DeviceRule> rules)
+DeviceList::DeviceList(store::StateLog& state, const store::SavedState& saved, std::vector<policy::DeviceRule> rules,
+                       std::string state_dir)
     : state_(state),
       rules_(std::move(rules)),
+      state_dir_(std::move(state_dir)),
+      found_(store::read_capacities(state_dir_)),
       announcements_(open_announcements()),
       source_(Source::on_io(announcements_.get(), EPOLLIN, [this] { read_announcements(); })),
       retry_(Source::timer([this] { query_unanswered(); })) {
@@ -119,12 +122,26 @@ void DeviceList::set_rules(std::vector<policy::DeviceRule> rules) {
   }
 }
 
+void DeviceList::set_found_size(const Device& like, Resource table, std::optional<store::FoundSize> size) {
+  if (like.model.empty()) return;
+  found_[like.model][table] = size;
+  for (Device& device : devices_) {
+    if (device.model == like.model) on_change(device);
+  }
+  disk_.post([folder = state_dir_, all = found_] { return store::write_capacities(folder, all); },
+             [](const Result<>& written) {
+               if (!written) log(LOG_WARNING, written.error());
+             });
+}
+
 bool DeviceList::set_outside_use(std::uint32_t id, const PerResource<Count>& use) {
   return std::exchange(std::ranges::find(devices_, id, &Device::id)->outside_use, use) != use;
 }
 
 void DeviceList::on_change(Device& device) {
   device.rule = policy::merge_for(rules_, device.name);
+  if (device.listed) device.model = host::model_of(device.name);
+  device.found = found_.contains(device.model) ? found_.at(device.model) : store::FoundSizes();
   ++version_;
   state_.put(store::SavedDevice{device.id, device.name, device.identity, device.tables});
 }
@@ -196,6 +213,10 @@ std::vector<model::Trouble> DeviceList::troubles() const {
       if (!device->table_size(table)) {
         troubles.push_back(
             {"reserve", name + " does nothing, because the size of that table is unknown", "give it a \"capacity\""});
+      } else if (device->driver() == "mlx5" && table == Resource::qp &&
+                 device->capacity_from(table) == model::CapacityFrom::advertised) {
+        troubles.push_back({"reserve", name + " may protect nothing, because mlx5 advertises more than it gives",
+                            "on an idle node, run rdmactl devices --measure"});
       } else if (device->unreserved(table) == Count{0}) {
         troubles.push_back(
             {"reserve", name + " leaves nothing for jobs", "lower it; a reserve is what jobs must leave free"});

@@ -12,7 +12,8 @@ namespace rdmacg::daemon {
 
 class DeviceList {
  public:
-  DeviceList(store::StateLog& state, const store::SavedState& saved, std::vector<policy::DeviceRule> rules);
+  DeviceList(store::StateLog& state, const store::SavedState& saved, std::vector<policy::DeviceRule> rules,
+             std::string state_dir);
 
   // Devices are never destroyed, so pointers to them stay valid.
   [[nodiscard]] const std::deque<Device>& all() const { return devices_; }
@@ -32,6 +33,10 @@ class DeviceList {
 
   void refresh();
   void set_rules(std::vector<policy::DeviceRule> rules);
+  // Keeps it for every device of that one's model. An empty size is forgotten.
+  void set_found_size(const Device& like, Resource table, std::optional<store::FoundSize> size);
+  // Calls back once those sizes are on disk.
+  void when_saved(Source::Callback done) { disk_.when_done(std::move(done)); }
   // Returns whether it has changed. That alters only the root's limits, so the version stays.
   bool set_outside_use(std::uint32_t id, const PerResource<Count>& use);
 
@@ -49,6 +54,8 @@ class DeviceList {
 
   store::StateLog& state_;
   std::vector<policy::DeviceRule> rules_;
+  std::string state_dir_;
+  store::SizesByModel found_;
   std::deque<Device> devices_;
   std::uint64_t version_ = 0;
   std::set<std::uint32_t> unanswered_;
@@ -59,6 +66,7 @@ class DeviceList {
   Source source_;
   Source retry_;
   Worker worker_;
+  Worker disk_;
 };
 
 }  // namespace rdmacg::daemon

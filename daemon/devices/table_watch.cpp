@@ -1,12 +1,16 @@
 #include "daemon/devices/table_watch.h"
 
+#include "daemon/devices/table_filler.h"
 #include "daemon/io/log.h"
 #include "policy/writer.h"
 
 namespace rdmacg::daemon {
 
-TableWatch::TableWatch(const host::Hierarchy& hierarchy, std::string state_dir)
-    : state_dir_(std::move(state_dir)), ceilings_(store::read_ceilings(state_dir_)), unmetered_(hierarchy) {}
+TableWatch::TableWatch(DeviceList& devices, const host::Hierarchy& hierarchy, std::string state_dir)
+    : devices_(devices),
+      state_dir_(std::move(state_dir)),
+      ceilings_(store::read_ceilings(state_dir_)),
+      unmetered_(hierarchy) {}
 
 void TableWatch::count(const std::shared_ptr<const DeviceCount>& count, std::function<void(model::DeviceUse)> done) {
   worker_.post([this, count] { return device_use(*count, unmetered_.update(*count)); },
@@ -20,14 +24,15 @@ void TableWatch::count(const std::shared_ptr<const DeviceCount>& count, std::fun
                });
 }
 
-// One that the policy's capacity covers has done its work.
+// One that a capacity covers has done its work. The driver takes a few entries that nobody can count.
 std::optional<Count> TableWatch::ceiling_of(const Device& device, Resource table) const {
   const auto known = ceilings_.find(device.name);
   if (known == ceilings_.end() || !device.traits || known->second.firmware != device.traits->firmware)
     return std::nullopt;
+  constexpr Count kUncounted = 4;
   const std::optional<Count> ceiling = known->second.of[table];
   const std::optional<Count> capacity = device.table_size(table);
-  return ceiling && capacity && model::is_full(*ceiling, *capacity) ? std::nullopt : ceiling;
+  return ceiling && capacity && model::is_full(*ceiling + kUncounted, *capacity) ? std::nullopt : ceiling;
 }
 
 void TableWatch::set_ceiling(const Device& device, Resource table, std::optional<Count> ceiling) {
@@ -42,13 +47,42 @@ void TableWatch::set_ceiling(const Device& device, Resource table, std::optional
 }
 
 // The highest is kept: a refusal at a lower use may have had another cause.
-void TableWatch::note_ceiling(const Device& device, Resource table, Count used) {
+void TableWatch::note_refusal(const Device& device, Resource table, Count used, causes::Proof proof) {
+  if (proof == causes::Proof::none || !policy::can_have_capacity(table)) return;
   warned_.emplace(device.id, table);
-  if (!policy::can_have_capacity(table) || ceiling_of(device, table) >= used) return;
-  set_ceiling(device, table, used);
+  if (ceiling_of(device, table) < used) set_ceiling(device, table, used);
+  if (proof == causes::Proof::firmware_on_small) learn(device, table, used);
+  if (proof != causes::Proof::firmware_on_any_size || device.found[table]) return;
+  // Else any user could shrink every share on the node, by asking for one object that is too large.
+  Clock::time_point& next = next_tries_[{device.id, table}];
+  if (Clock::now() < next) return;
+  next = Clock::now() + std::chrono::seconds(1);
+  worker_.post([name = device.name, table] { return is_table_full(name, table); },
+               [this, &device, table, used](bool is_full) {
+                 if (is_full) learn(device, table, used);
+               });
+}
+
+// Another function of the adapter may hold a part of the table, or large objects have used up the firmware's memory.
+// So the size is never less than the device has held.
+void TableWatch::learn(const Device& device, Resource table, Count size) {
+  const std::optional<store::FoundSize> known = device.found[table];
+  if (!model::is_full(size, peaks_[device.id][table])) return;
+  if (known && (known->size >= size || known->from == model::CapacityFrom::measured)) return;
+  log(LOG_NOTICE,
+      fmt::format("the firmware of {} has run out at {} {}, so that is its capacity unless the policy has one",
+                  device.name, size, key_of(table)));
+  devices_.set_found_size(device, table, {{size, model::CapacityFrom::learned}});
 }
 
 void TableWatch::review(const Device& device, Resource table, Count used) {
+  // The sample may be older than the size.
+  const Device& now = *devices_.by_id(device.id);
+  if (const auto found = now.found[table]; found && !model::is_full(found->size, used)) {
+    log(LOG_NOTICE,
+        fmt::format("{} now holds {} {}, so {} was not its size", now.name, used, key_of(table), found->size));
+    devices_.set_found_size(now, table, std::nullopt);
+  }
   const std::optional<Count> ceiling = ceiling_of(device, table);
   if (!ceiling) return;
   if (!model::is_full(*ceiling, used)) {

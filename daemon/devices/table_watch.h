@@ -3,6 +3,8 @@
 
 #include <set>
 
+#include "causes/findings.h"
+#include "daemon/devices/device_list.h"
 #include "daemon/devices/unmetered.h"
 #include "daemon/io/worker.h"
 #include "daemon/store/ceilings_file.h"
@@ -11,7 +13,7 @@ namespace rdmacg::daemon {
 
 class TableWatch {
  public:
-  TableWatch(const host::Hierarchy& hierarchy, std::string state_dir);
+  TableWatch(DeviceList& devices, const host::Hierarchy& hierarchy, std::string state_dir);
 
   // Answers come in the order of the questions.
   void count(const std::shared_ptr<const DeviceCount>& count, std::function<void(model::DeviceUse)> done);
@@ -22,18 +24,24 @@ class TableWatch {
   // For other questions about a device that can block. They take their turn with those of count().
   [[nodiscard]] Worker& worker() { return worker_; }
 
-  // The device has refused at this use. That only ever leads to warnings.
-  void note_ceiling(const Device& device, Resource table, Count used);
-  // Warns once each time that the use nears a ceiling, and forgets one that it has passed.
+  // The device has refused at this use. The firmware's word makes that its capacity. An errno makes it a ceiling, which
+  // only ever leads to warnings.
+  void note_refusal(const Device& device, Resource table, Count used, causes::Proof proof);
+  void note_peak(const Device& device, Resource table, Count peak) { peaks_[device.id][table] = peak; }
+  // Warns once each time that the use nears a ceiling. Forgets a ceiling or a size that the use has passed.
   void review(const Device& device, Resource table, Count used);
 
  private:
   [[nodiscard]] std::optional<Count> ceiling_of(const Device& device, Resource table) const;
   void set_ceiling(const Device& device, Resource table, std::optional<Count> ceiling);
+  void learn(const Device& device, Resource table, Count size);
 
+  DeviceList& devices_;
   std::string state_dir_;
   store::CeilingsByDevice ceilings_;
   std::set<std::pair<std::uint32_t, Resource>> warned_;
+  std::map<std::uint32_t, PerResource<Count>> peaks_;
+  std::map<std::pair<std::uint32_t, Resource>, Clock::time_point> next_tries_;  // of the daemon's own creates
   std::function<void(const Device&, const model::DeviceUse&)> listener_;
   UnmeteredCounter unmetered_;  // the worker's
   Worker worker_;

@@ -75,6 +75,7 @@ model::DeviceUse device_use(const DeviceCount& count, const Tracked& tracked) {
   for (const Resource resource : kResources) {
     model::TableUse& table = use.tables[resource];
     table = {metered[resource], 0, device.table_size(resource), device.advertised(resource)};
+    table.capacity_from = device.capacity_from(resource);
     table.reserve = device.reserve(resource).value_or(0);
     // Nor does the tracker list DEVX objects.
     table.is_lower_bound = misses_some && (!tracked.totals || !is_listed(resource) ||

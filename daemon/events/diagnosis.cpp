@@ -32,6 +32,7 @@ Event event_of(const Failure& failure) {
 }
 
 std::string failed_text(const Failure& failure, Verb verb, std::string_view reason) {
+  if (verb == Verb::hold_device) return fmt::format("lost its context on {}: {}", failure.device->name, reason);
   const std::string what = verb == Verb::modify_qp             ? "connect or modify a qp"
                            : verb == Verb::create_comp_channel ? "create a completion channel"
                            : verb == Verb::open_event_file     ? "create an event file"
@@ -55,7 +56,8 @@ causes::Facts facts_of(const Failure& failure, const Evidence& evidence, Resourc
                       .table = evidence.device.tables[table],
                       .registered = evidence.device.tables[Resource::mr_mem].used};
   // The process may have ended since, and freed what it held.
-  facts.table.used = std::max(facts.table.used, snapshot.device_use + facts.table.kernel);
+  if (table == host::table_of(facts.device.driver, failure.resource))
+    facts.table.used = std::max(facts.table.used, snapshot.device_use + facts.table.kernel);
   for (const std::string& line : evidence.kernel_log) facts.request.take_status_from(line, failure.error);
   return facts;
 }
@@ -124,7 +126,9 @@ Event event_of_breach(const Failure& failure, const std::vector<Holding>& holdin
 
 Diagnosis diagnose(const Failure& failure, const Evidence& evidence) {
   const std::string driver = failure.device->driver();
-  const Resource table = host::table_of(driver, failure.resource);
+  const Resource own_table = host::table_of(driver, failure.resource);
+  const Resource table =
+      causes::Request(failure.attempt.arguments, failure.resource).exhausted_table().value_or(own_table);
   const causes::Facts facts = facts_of(failure, evidence, table);
   const std::optional<causes::Verdict> verdict = causes::find_cause(facts);
   const Verb verb = facts.request.verb();
@@ -155,7 +159,7 @@ Diagnosis diagnose(const Failure& failure, const Evidence& evidence) {
   if (event.cause == Cause::device_full) {
     event.breach = model::Breach{facts.table.capacity.value_or(facts.table.used), facts.table.used};
   }
-  return {std::move(event), verdict && causes::marks_ceiling(*verdict, facts)};
+  return {std::move(event), verdict ? causes::proof_of_size(*verdict, facts) : causes::Proof::none};
 }
 
 }  // namespace rdmacg::daemon

@@ -25,7 +25,7 @@ struct Evidence {
 
 struct Diagnosis {
   model::Event event;
-  bool marks_ceiling = false;  // the use in the event's table is where the device refuses
+  causes::Proof proof = causes::Proof::none;  // that the use in the event's table is that table's size
 };
 
 Diagnosis diagnose(const Failure& failure, const Evidence& evidence);

@@ -139,8 +139,8 @@ void DiagnosisQueue::conclude(Case& each) {
   Failure& failure = each.failure;
   each.evidence.kernel_log = kernel_log_.lines_about(*failure.device, devices_, each.last);
   failure.age = std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - each.last);
-  auto [event, marks_ceiling] = diagnose(failure, std::exchange(each.evidence, {}));
-  if (marks_ceiling && event.table) tables_.note_ceiling(*failure.device, event.table->first, event.table->second.used);
+  auto [event, proof] = diagnose(failure, std::exchange(each.evidence, {}));
+  if (event.table) tables_.note_refusal(*failure.device, event.table->first, event.table->second.used, proof);
   each.count.reset();
   each.finding = event.finding;
   each.expires = Clock::now() + kFindingLasts;

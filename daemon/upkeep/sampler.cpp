@@ -79,7 +79,10 @@ void Sampler::end_round(Round round) {
   }
   for (const Device* device : devices_.listed()) {
     const Counts counts = meter_.counts(tree_.root(), *device).value_or(Counts());
-    for (const Resource table : kResources) tables_.review(*device, table, counts[table].current);
+    for (const Resource table : kResources) {
+      tables_.note_peak(*device, table, counts[table].peak);
+      tables_.review(*device, table, counts[table].current);
+    }
   }
 
   const Clock::time_point now = Clock::now();

@@ -16,6 +16,15 @@ struct Holding {
   __u16 is_refused;  // it is limited, and there is no room for an account
 };
 
+// The measurer's child has its files until it calls exec.
+FUNCTION is_exempt(const struct Holding* holding) {
+  if (!holding) return true;
+  const struct task_struct* parent = READ(TASK(holding->task), real_parent);
+  return is_process(&shared.daemon, holding->pid, holding->task) ||
+         is_process(&shared.measurer, holding->pid, holding->task) ||
+         (shared.measurer.pid != 0 && is_process(&shared.measurer, READ(parent, tgid), (__u64)parent));
+}
+
 // Returns everything that the account holds, which also undoes whatever it had miscounted.
 INLINE void empty_account(struct Account* account) {
   NOT_UNROLLED for (__u32 key = 0; key < kKeys; ++key) {
@@ -214,7 +223,7 @@ FUNCTION list_account(struct Holding* holding, __u32 slot) {
 // With a reference, or 0 if the task is not counted.
 FUNCTION open_account(struct Holding* holding, __u32 main) {
   struct Descent place;
-  if (!holding || is_process(&shared.daemon, holding->pid, holding->task)) return 0;
+  if (!holding || is_exempt(holding)) return 0;
   if (is_process(&shared.trial, holding->pid, holding->task)) {
     place = (struct Descent){.leaf = shared.trial_counter, .has_own_counter = true};
     keep_counter(place.leaf);

@@ -3,8 +3,6 @@
 
 #include "bpf/decode.h"
 
-enum { kFieldAddress = 1 };
-
 // A command in the caller's memory.
 struct Location {
   __u64 address;  // of its header, or for write() of its request
@@ -71,6 +69,26 @@ INLINE void read_arguments(const struct Call* call, __u32 error, struct VerbArgu
   if (!find_form(&at)) return;
   into->verb = constants.table.forms[below(at.form, kFormRows)].verb;
   for (int slot = 0; slot < kArgumentSlots; ++slot) read_argument(&at, slot, into);
+}
+
+// For the return of a firmware command. A refusal's reply has its status in the first byte, and its syndrome in the
+// second word.
+INLINE void note_firmware_reply(struct Call* call, int result) {
+  __u32 reply[2];
+  if (result >= 0 || call->firmware_reply == 0) return;
+  bpf_probe_read_kernel(reply, sizeof reply, (void*)call->firmware_reply);
+  const __u8 status = reply[0];
+  call->verdict = (struct FirmwareVerdict){word_at(call->firmware_command), status, status ? -result : 0, reply[1]};
+}
+
+// The driver gets over some refusals, so a verdict counts only if the call ends with its errno. Callers that get
+// EREMOTEIO choose the errno themselves.
+INLINE void add_verdict(const struct FirmwareVerdict* verdict, __u32 error, struct VerbArguments* into) {
+  if (verdict->error != error && verdict->error != EREMOTEIO) return;
+  for (int each = 0; each < 3; ++each) into->fields[kVerdictSlot + each] = kFieldOpcode + each;
+  into->values[kVerdictSlot] = verdict->opcode;
+  into->values[kVerdictSlot + 1] = verdict->status;
+  into->values[kVerdictSlot + 2] = verdict->syndrome;
 }
 
 enum { kDeviceMemory = 0x4400 };  // VM_IO, VM_PFNMAP

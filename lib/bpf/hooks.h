@@ -228,6 +228,7 @@ FUNCTION note_failed(const struct Call* call, __u32 error) {
   // libibverbs sends the command again in another form.
   if (!payer || error == ENOTTY || error == EPROTONOSUPPORT) return 0;
   read_arguments(call, error, &attempt.arguments);
+  add_verdict(&call->verdict, error, &attempt.arguments);
   if (error == EFAULT) find_unpinnable(&attempt);
   struct Failure failure = {.kind = kFailed,
                             .error = error,

@@ -9,6 +9,7 @@
 #define ARGUMENT_1 di
 #define ARGUMENT_2 si
 #define ARGUMENT_3 dx
+#define ARGUMENT_4 cx
 #define RESULT ax
 #define CALLER ip
 INLINE __u64 write_buffer(struct task_struct* task, struct pt_regs* registers) {
@@ -20,6 +21,7 @@ INLINE __u64 write_buffer(struct task_struct* task, struct pt_regs* registers) {
 #define ARGUMENT_1 regs[0]
 #define ARGUMENT_2 regs[1]
 #define ARGUMENT_3 regs[2]
+#define ARGUMENT_4 regs[3]
 #define RESULT regs[0]
 #define CALLER pc
 INLINE __u64 write_buffer(struct task_struct* task, struct pt_regs* registers) {

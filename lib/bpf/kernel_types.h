@@ -76,6 +76,7 @@ struct task_struct {
   __u64 start_time;
   char comm[16];
   struct task_struct* group_leader;
+  struct task_struct* real_parent;
   struct css_set* cgroups;
   const struct cred* cred;
   struct mm_struct* mm;

@@ -31,6 +31,14 @@ enum CallState {
   kCounted,        // a hook has counted what it made or destroyed
 };
 
+// What mlx5's firmware said of a command that it refused. The opcode and the syndrome are big-endian.
+struct FirmwareVerdict {
+  __u16 opcode;
+  __u8 status;
+  __u8 error;  // the driver's errno for it; 0 while there is no verdict
+  __u32 syndrome;
+};
+
 // What a thread is doing inside ib_uverbs. Until it is settled, it has a reference to its account and to its payer.
 struct Call {
   __u64 thread;  // 0 while its place is free
@@ -48,6 +56,10 @@ struct Call {
   // The object that is being destroyed, while it can still be read.
   __u64 old_object;
   struct Charge old_charge;
+  // The firmware command that is under way, and the last that was refused.
+  __u64 firmware_command;
+  __u64 firmware_reply;
+  struct FirmwareVerdict verdict;
   // To tell whether the thread is still in this call.
   __u64 task;
   __u64 registers;

@@ -126,6 +126,23 @@ SEC("kprobe") int on_reregister(struct pt_regs* probed) {
   return 0;
 }
 
+// These two see mlx5's firmware commands. Its tracepoint would too, but then mlx5_core could not be unloaded.
+SEC("kprobe") int on_firmware(struct pt_regs* probed) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  struct Call* call = is_in_charge(thread) ? current_call(thread) : 0;
+  if (!call) return 0;
+  call->firmware_command = probed->ARGUMENT_2;
+  call->firmware_reply = probed->ARGUMENT_4;
+  return 0;
+}
+
+SEC("kretprobe") int on_firmware_reply(struct pt_regs* probed) {
+  const __u64 thread = bpf_get_current_pid_tgid();
+  struct Call* call = is_in_charge(thread) ? current_call(thread) : 0;
+  if (call) note_firmware_reply(call, probed->RESULT);
+  return 0;
+}
+
 SEC("kprobe") int on_commit(struct pt_regs* probed) {
   const struct task_struct* current = current_task();
   if (!is_in_charge(thread_of(current))) return 0;
@@ -158,7 +175,9 @@ SEC("kprobe") int on_destroyed(struct pt_regs* probed) {
 
 // The last close of a file, or the removal of its device.
 SEC("kprobe") int on_end(struct pt_regs* probed) {
+  const __u32 kDriverRemove = 2;
   const __u32 slot = find_account(probed->ARGUMENT_1, 0);
+  if ((__u32)probed->ARGUMENT_2 == kDriverRemove) report_breach(slot, kDeviceLost, &(struct Breach){0, kContexts}, 0);
   end_account(slot);
   put_account(slot);
   return 0;
@@ -177,7 +196,7 @@ SEC("raw_tp/cgroup_rmdir") int on_rmdir(struct bpf_raw_tracepoint_args* traced) 
 INLINE int scan(struct Holding* holding) {
   if (constants.generation != shared.generation) return 0;
   holding->ufile = (__u64)READ((struct file*)holding->file, private_data);
-  if (context_of(holding->ufile) == 0 || is_process(&shared.daemon, holding->pid, holding->task)) return 0;
+  if (context_of(holding->ufile) == 0 || is_exempt(holding)) return 0;
   // A context that is being opened is counted by its own call.
   __u32 slot = find_account(holding->ufile, 0);
   struct Account* account = account_at(slot);

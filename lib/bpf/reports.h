@@ -39,8 +39,18 @@ FUNCTION describe_process(struct Report* report) {
   report->descriptors = limit_of(task, kDescriptors);
   report->memlock = limit_of(task, kMemlock);
   const __u64 capabilities = word_at((__u64)credentials + bpf_core_field_offset(struct cred, cap_effective));
-  const bool is_exempt = (capabilities >> kIpcLock & 1) && READ(credentials, user_ns, level) == 0;
-  if (is_exempt) report->memlock.soft = kNoLimit;
+  const bool may_lock_all = (capabilities >> kIpcLock & 1) && READ(credentials, user_ns, level) == 0;
+  if (may_lock_all) report->memlock.soft = kNoLimit;
+  return 0;
+}
+
+// A device is removed by some other process than those that it hits.
+FUNCTION describe_holder(struct Report* report, __u32 slot) {
+  const struct Account* account = account_at(slot);
+  if (!report || !account) return 0;
+  report->pid = account->last_user;
+  report->uid = account->uid;
+  __builtin_memcpy(report->command, account->command, kCommandBytes);
   return 0;
 }
 
@@ -94,7 +104,7 @@ FUNCTION fill_report(struct Report* report, const struct Failure* failure) {
   report->held = failure->kind == kFailed ? gauge->held : failure->breach.held;
   report->amount = key == kBytes ? failure->bytes : 1;
   report->bytes = failure->bytes;
-  return describe_process(report);
+  return failure->kind == kDeviceLost ? describe_holder(report, failure->account) : describe_process(report);
 }
 
 INLINE void announce_report(__u32 slot) {
@@ -182,7 +192,7 @@ FUNCTION report_failure(struct Failure* failure, const struct Attempt* attempt) 
   if (!failure) return 0;
   struct Account* account = account_at(failure->account);
   const __u64 pid = bpf_get_current_pid_tgid() >> 32;
-  if (account) account->last_user = pid;
+  if (account && failure->kind != kDeviceLost) account->last_user = pid;
   if (failure->kind == kRefused || failure->kind == kTerminated || failure->kind == kObserved) {
     count_refusal(failure->leaf, failure->breach.key, failure->kind == kObserved);
   }

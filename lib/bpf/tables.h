@@ -173,7 +173,7 @@ struct ProcessLimit {
   __s64 hard;
 };
 
-enum ReportKind { kRefused, kObserved, kFailed, kOverQuota, kShutOut, kTerminated };
+enum ReportKind { kRefused, kObserved, kFailed, kOverQuota, kShutOut, kTerminated, kDeviceLost };
 
 // The daemon's note that an event has the total `total` once it includes the first `count` of a report.
 struct Stamp {
@@ -268,6 +268,8 @@ struct Shared {
   __u32 trial_counter;
   __u32 is_unloaded;
   struct Facts facts;
+
+  struct Process measurer;  // it fills tables on purpose, and is not counted
 
   // By the daemon. Nothing is counted until root_cgroup is set.
   struct Process daemon;
@@ -386,7 +388,7 @@ struct Layout {
   __u32 file_context;  // ib_uverbs_file.ucontext
   __u32 mr_length;     // ib_mr.length
   __u32 mr_address;    // ib_mr.iova
-  __u32 devx_id;       // devx_obj.obj_id, from mlx5_ib's BTF; 0 without
+  __u32 devx_id;       // devx_obj.obj_id, of mlx5_ib; 0 if no device could make one
 };
 
 // Belongs to one set of programs.

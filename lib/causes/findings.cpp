@@ -326,6 +326,16 @@ std::vector<Finding> of_addresses() {
 
 std::vector<Finding> of_the_device() {
   return {
+      {"device_lost",
+       Cause::device_fault,
+       {hold_device},
+       {},
+       "",
+       device_lost,
+       "The kernel destroyed all that the process had on it. That happens when the driver is reloaded, the firmware "
+       "crashes or is reset, or a virtual function is taken away.",
+       {"Start the program again once rdma link lists {}.",
+        "If nobody meant to reset it, see dmesg and devlink health, as root."}},
       {"device_gone",
        Cause::device_fault,
        {},
@@ -336,7 +346,7 @@ std::vector<Finding> of_the_device() {
        {"Start the program again once rdma link lists the device."}},
       {"doorbell_pages",
        Cause::device_full,
-       {alloc_uar},
+       {},
        {},
        "",
        out_of_doorbells,
@@ -359,6 +369,14 @@ std::vector<Finding> of_the_device() {
        firmware_limit,
        "The firmware has run out. It often gives fewer than the driver advertises.",
        {}},
+      {"firmware_aborted",
+       Cause::device_fault,
+       {},
+       {},
+       "mlx5",
+       aborted,
+       "Its firmware has crashed, or it is being reset.",
+       {"See dmesg and devlink health, as root."}},
       {"firmware",
        Cause::firmware,
        {},
@@ -438,6 +456,14 @@ std::vector<Finding> of_the_device() {
   };
 }
 
+// The size of a DEVX object is not read.
+bool is_small(const Request& request) {
+  if (request.exhausted_table() == Resource::pd || request.exhausted_table() == Resource::uar) return true;
+  const auto is_within = [&](Field field, Count most) { return request[field].value_or(most + 1) <= most; };
+  return (is_within(Field::max_send_wr, 256) && is_within(Field::max_recv_wr, 256)) || is_within(Field::cqe, 1024) ||
+         is_within(Field::max_wr, 1024) || is_within(Field::length, 1 << 20);
+}
+
 bool allows(const auto& list, const auto& value) { return list.empty() || std::ranges::count(list, value) != 0; }
 
 }  // namespace
@@ -467,10 +493,13 @@ std::optional<Verdict> find_cause(const Facts& facts) {
   return std::nullopt;
 }
 
-bool marks_ceiling(const Verdict& verdict, const Facts& facts) {
+Proof proof_of_size(const Verdict& verdict, const Facts& facts) {
   const model::TableUse& table = facts.table;
   const bool ran_out = verdict.finding->cause == Cause::device_full || verdict.finding->reason == early_refusal;
-  return ran_out && table.used != 0 && !(table.capacity && model::is_full(table.used, *table.capacity));
+  if (!ran_out || table.used == 0) return Proof::none;
+  if (facts.request.exhausted_table())
+    return is_small(facts.request) ? Proof::firmware_on_small : Proof::firmware_on_any_size;
+  return table.capacity && model::is_full(table.used, *table.capacity) ? Proof::none : Proof::errno_alone;
 }
 
 bool may_mean_exhaustion(Verb verb, int error, std::string_view driver) {

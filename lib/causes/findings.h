@@ -52,8 +52,15 @@ struct Verdict {
 // Empty if the cause is unknown.
 std::optional<Verdict> find_cause(const Facts& facts);
 
-// Whether it shows that the device refuses before its table is full, at the use that `facts` has.
-bool marks_ceiling(const Verdict& verdict, const Facts& facts);
+// How surely a failure shows that the use in its Facts is the table's real size.
+enum class Proof {
+  none,
+  errno_alone,
+  // The firmware has said that it has run out. It says the same of one object that is too large.
+  firmware_on_any_size,
+  firmware_on_small,
+};
+Proof proof_of_size(const Verdict& verdict, const Facts& facts);
 
 // Whether a driver says that a table has run out with this errno. They disagree.
 bool may_mean_exhaustion(Verb verb, int error, std::string_view driver);

@@ -260,28 +260,30 @@ inline std::string firmware_text(const Facts& facts) {
   return facts.request[Field::firmware_status] ? "; the firmware says " + firmware_verdict(facts.request) : "";
 }
 
-inline bool firmware_ran_out(const Facts& facts) {
-  constexpr Count kLimitsExceeded = 0x8;
-  constexpr Count kNoResources = 0xf;
-  const Count status = facts.request[Field::firmware_status].value_or(0);
-  return status == kLimitsExceeded || status == kNoResources;
-}
-
 // Not if the firmware has given another reason.
 inline bool could_be_exhaustion(const Facts& facts) {
   return may_mean_exhaustion(facts.request.verb(), facts.error, facts.device.driver) &&
-         (!facts.request[Field::firmware_status] || firmware_ran_out(facts));
+         (!facts.request[Field::firmware_status] || facts.request.has_firmware_run_out());
+}
+
+// Whether the firmware has named a command that takes no entry of the table, such as one for a umem.
+inline bool is_about_other_table(const Facts& facts) {
+  return facts.request[Field::opcode] && facts.request.verb() != Verb::devx_obj_create &&
+         !facts.request.exhausted_table();
 }
 
 inline Reason full_table(const Facts& facts) {
   const auto capacity = facts.table.capacity;
-  return when(could_be_exhaustion(facts) && capacity && model::is_full(facts.table.used, *capacity),
+  return when(could_be_exhaustion(facts) && !is_about_other_table(facts) && capacity &&
+                  model::is_full(facts.table.used, *capacity),
               "the device's table is full, with {}{}", use_text(facts), firmware_text(facts));
 }
 
 inline Reason out_of_doorbells(const Facts& facts) {
-  return when(could_be_exhaustion(facts), "the device has no doorbell page left, with {}{}", use_text(facts),
-              firmware_text(facts));
+  const bool is_about_them =
+      facts.request.verb() == Verb::alloc_uar || facts.request.exhausted_table() == Resource::uar;
+  return when(is_about_them && could_be_exhaustion(facts), "the device has no doorbell page left, with {}{}",
+              use_text(facts), firmware_text(facts));
 }
 
 inline Reason no_doorbell(const Facts& facts) {
@@ -290,8 +292,14 @@ inline Reason no_doorbell(const Facts& facts) {
 
 // The firmware says the same of a single object that is too large, so a table must be in real use.
 inline Reason firmware_limit(const Facts& facts) {
-  return when(could_be_exhaustion(facts) && firmware_ran_out(facts) && facts.table.used >= 256,
+  return when(could_be_exhaustion(facts) && facts.request.has_firmware_run_out() && !is_about_other_table(facts) &&
+                  facts.table.used >= 256,
               "the device's table is full at {}{}", use_text(facts), firmware_text(facts));
+}
+
+// The driver makes up this status itself.
+inline Reason aborted(const Facts& facts) {
+  return when(facts.request[Field::firmware_status] == Count{0xfe}, "the driver has given up on the adapter");
 }
 
 inline Reason firmware_refusal(const Facts& facts) {
@@ -313,6 +321,8 @@ inline Reason registered_pages(const Facts& facts) {
 }
 
 inline Reason device_gone(const Facts& facts) { return when(facts.is_device_gone, "the device has been removed"); }
+
+inline Reason device_lost(const Facts& /*facts*/) { return "the device was reset or removed"; }
 
 inline Reason unsupported(const Facts& facts) {
   const auto type = facts.request[Field::qp_type];

@@ -30,8 +30,9 @@ constexpr std::array kVerbNames{"create",
                                 "open_xrcd",
                                 "devx_obj_create",
                                 "devx_umem_reg",
-                                "alloc_uar"};
-static_assert(kVerbNames.size() == static_cast<std::size_t>(Verb::alloc_uar) + 1);
+                                "alloc_uar",
+                                "hold_device"};
+static_assert(kVerbNames.size() == static_cast<std::size_t>(Verb::hold_device) + 1);
 
 constexpr std::array kFieldNames{"",
                                  "address",
@@ -117,12 +118,29 @@ std::optional<host::Gid> Request::peer() const {
   return start && end ? std::optional(std::bit_cast<host::Gid>(std::array{*start, *end})) : std::nullopt;
 }
 
+bool Request::has_firmware_run_out() const {
+  constexpr Count kLimitsExceeded = 0x8;
+  constexpr Count kNoResources = 0xf;
+  const Count status = (*this)[Field::firmware_status].value_or(0);
+  return status == kLimitsExceeded || status == kNoResources;
+}
+
+// A verb can take several commands, and a create of one kind can fail for want of another.
+std::optional<Resource> Request::exhausted_table() const {
+  using enum Resource;
+  static const std::map<Count, Resource> kTables{{0x200, mr}, {0x400, cq},  {0x500, qp}, {0x700, srq},
+                                                 {0x800, pd}, {0x802, uar}, {0x90c, srq}};
+  const auto found = kTables.find((*this)[Field::opcode].value_or(0));
+  return found != kTables.end() && has_firmware_run_out() ? std::optional(found->second) : std::nullopt;
+}
+
 // "CREATE_QP(0x500) op_mod(0x0) failed, status limits exceeded(0x8), syndrome (0x65b500), err(-12)"
 void Request::take_status_from(std::string_view line, int error) {
   const std::map<Verb, std::string_view> commands{
       {Verb::alloc_pd, "ALLOC_PD"},   {Verb::create_cq, "CREATE_CQ"},  {Verb::create_qp, "CREATE_QP"},
       {Verb::reg_mr, "CREATE_MKEY"},  {Verb::alloc_mw, "CREATE_MKEY"}, {Verb::create_srq, "CREATE_"},
       {Verb::alloc_uar, "ALLOC_UAR"}, {Verb::open_device, "ALLOC_"},   {Verb::modify_qp, "_QP("}};
+  if ((*this)[Field::firmware_status]) return;  // the line may be about another process
   const bool has_other_errno = contains(line, "err(") && !contains(line, fmt::format("err(-{})", error));
   if (!commands.contains(verb_) || !contains(line, commands.at(verb_)) || has_other_errno) return;
   if (const auto status = code_after(line, "failed, status")) {

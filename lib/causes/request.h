@@ -21,6 +21,10 @@ class Request {
   // Empty unless the request names a peer by its GID.
   [[nodiscard]] std::optional<host::Gid> peer() const;
 
+  // The table of which the firmware has said that it has no room, if that is one that we count.
+  [[nodiscard]] std::optional<Resource> exhausted_table() const;
+  [[nodiscard]] bool has_firmware_run_out() const;
+
   // The firmware's verdict, from a line that mlx5 logged about a create that ended with this errno.
   void take_status_from(std::string_view line, int error);
 

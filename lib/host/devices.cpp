@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "host/process.h"
+#include "host/verbs.h"
 
 namespace rdmacg::host {
 namespace {
@@ -97,12 +98,20 @@ std::string device_folder(const std::string& name) {
   return fmt::format("{}/class/infiniband/{}", sysfs(), to_bytes(name));
 }
 
+// The first BAR has the doorbell pages, and a setting of the firmware gives its size.
+std::string model_of(const std::string& name) {
+  const std::string folder = device_folder(name);
+  const auto value = [&](const char* file) { return from_bytes(read_value(fmt::format("{}/{}", folder, file))); };
+  std::error_code error;
+  const std::uintmax_t bar = std::filesystem::file_size(folder + "/device/resource0", error);
+  if (error) return fmt::format("{}, firmware {}", name, value("fw_ver"));
+  return fmt::format("{}:{}, board {}, BAR of {}, firmware {}", value("device/vendor"), value("device/device"),
+                     value("board_id"), format_bytes(bar), value("fw_ver"));
+}
+
 Result<DeviceAnswer> query_device(const std::string& name) {
-  int count = 0;
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(&count), ibv_free_device_list);
-  for (int i = 0; list && i < count; ++i) {
-    if (from_bytes(ibv_get_device_name(list.get()[i])) == name) return query(list.get()[i]);
-  }
+  const VerbsDevices devices;
+  if (ibv_device* device = devices.named(name)) return query(device);
   return failure("libibverbs does not list it: its provider or its node in /dev/infiniband is missing");
 }
 

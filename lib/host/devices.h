@@ -54,6 +54,9 @@ struct DeviceAnswer {
 // Opens a context on the device for a moment, which can block.
 Result<DeviceAnswer> query_device(const std::string& name);
 
+// The same for devices that can be expected to have tables of the same sizes. It opens nothing.
+std::string model_of(const std::string& name);
+
 // The device's folder in sysfs.
 std::string device_folder(const std::string& name);
 

@@ -1,5 +1,5 @@
 add_library(rdmacg_loader STATIC layout_search.cpp mapped_tables.cpp pins.cpp retirement.cpp)
-target_link_libraries(rdmacg_loader PUBLIC rdmacg_base PkgConfig::bpf PRIVATE PkgConfig::ibverbs)
+target_link_libraries(rdmacg_loader PUBLIC rdmacg_host PkgConfig::bpf PRIVATE PkgConfig::ibverbs)
 target_compile_options(rdmacg_loader PRIVATE $<$<CONFIG:Release>:-Os>)
 if(NOT RDMACG_KERNEL_METER)
   target_sources(rdmacg_loader PRIVATE without_programs.cpp)

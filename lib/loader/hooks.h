@@ -32,4 +32,7 @@ inline constexpr std::array kPinFunctions{"ib_umem_get", "__ib_umem_get_va", "__
 // Where vendors' stacks take a range that is another device's memory, such as a GPU's. Most kernels have neither.
 inline constexpr std::array kPeerFunctions{"ib_peer_umem_get", "efa_p2p_get"};
 
+// Each takes a device, a command, its length and a reply. Before Linux 5.18 there is only the first.
+inline constexpr std::array kFirmwareFunctions{"mlx5_cmd_exec", "mlx5_cmd_do"};
+
 }  // namespace rdmacg::loader

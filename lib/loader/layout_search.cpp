@@ -55,20 +55,21 @@ std::optional<std::uint32_t> find_context(const KernelMemory& memory, std::uint6
 
 }  // namespace
 
-Result<bpf::Layout> find_layout(const KernelMemory& memory, std::uint64_t ufile,
-                                const std::vector<Specimen>& specimens) {
+Result<bpf::Layout> find_layout(const KernelMemory& memory, std::uint64_t ufile, std::vector<Specimen> specimens) {
   const auto missing = [](const char* what) { return failure("cannot find {} in this ib_uverbs", what); };
   std::vector<Specimen> mrs = specimens;
   std::erase_if(mrs, [](const Specimen& each) { return each.length == 0; });
 
+  const auto handles = offset_where(mrs, kPointer, [&](const Specimen& each, std::uint32_t offset) {
+    return memory.entry(ufile + offset, each.handle) == each.object;
+  });
+  if (!handles) return missing("a file's handles");
+  // A provider can make objects of its own along with the others, and the hooks may have seen one of those last.
+  for (Specimen& each : specimens) each.object = memory.entry(ufile + *handles, each.handle);
   const auto file = offset_where(specimens, kPointer, [&](const Specimen& each, std::uint32_t offset) {
     return memory.word(each.object + offset) == ufile;
   });
   if (!file) return missing("an object's file");
-  const auto handles = offset_where(specimens, kPointer, [&](const Specimen& each, std::uint32_t offset) {
-    return memory.entry(ufile + offset, each.handle) == each.object;
-  });
-  if (!handles) return missing("a file's handles");
   const auto context = find_context(memory, ufile, specimens);
   if (!context) return missing("a file's context");
   const auto type = path_to(memory, specimens, &Specimen::type);
@@ -85,6 +86,14 @@ Result<bpf::Layout> find_layout(const KernelMemory& memory, std::uint64_t ufile,
                      .file_context = *context,
                      .mr_length = length->field,
                      .mr_address = address->field};
+}
+
+std::uint32_t find_devx_id(const KernelMemory& memory, const bpf::Layout& layout,
+                           const std::vector<Specimen>& specimens) {
+  const auto has_opcode = [&](const Specimen& each, std::uint32_t offset) {
+    return memory.word(memory.word(each.object + layout.object_body) + offset) >> 32 == each.type;
+  };
+  return offset_where(specimens, kPointer, has_opcode).value_or(0);
 }
 
 }  // namespace rdmacg::loader

@@ -17,7 +17,7 @@ struct KernelMemory {
 };
 
 struct Specimen {
-  std::uint64_t object;  // the address of its ib_uobject
+  std::uint64_t object;  // the address of its ib_uobject. Only an MR's need be right
   std::uint32_t type;
   std::uint32_t handle;
   std::uint64_t address = 0;  // an MR's
@@ -25,7 +25,10 @@ struct Specimen {
 };
 
 // The specimens are all on the file `ufile`. They must be of three types, and two of them be different MRs.
-Result<bpf::Layout> find_layout(const KernelMemory& memory, std::uint64_t ufile,
-                                const std::vector<Specimen>& specimens);
+Result<bpf::Layout> find_layout(const KernelMemory& memory, std::uint64_t ufile, std::vector<Specimen> specimens);
+
+// For DEVX objects, whose `type` is the opcode that made them. They must have two opcodes. 0 if it is not found.
+std::uint32_t find_devx_id(const KernelMemory& memory, const bpf::Layout& layout,
+                           const std::vector<Specimen>& specimens);
 
 }  // namespace rdmacg::loader

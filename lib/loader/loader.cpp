@@ -65,7 +65,6 @@ Result<> load_with(Gates gates) {
   const Result<bool> sees_pins = run_trial(*programs, *tables);
   shared.trial = {};
   if (!sees_pins) return tl::make_unexpected(sees_pins.error());
-  constants.layout.devx_id = offset_in_module("mlx5_ib", "devx_obj", "obj_id").value_or(0);
   facts.sees_pins = *sees_pins;
   facts.reads_devx = constants.layout.devx_id != 0;
   return put_in_charge(*programs, shared, facts);

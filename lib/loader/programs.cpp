@@ -64,7 +64,9 @@ Result<Programs> Programs::load(Gates gates) {
 Control Programs::runner(Program program) const { return Control(Fd(dup(bpf_program__fd(skeleton_->progs.*program)))); }
 
 Result<> Programs::hook(const std::string& role, Program program, const char* function) {
-  Link link(bpf_program__attach_kprobe(skeleton_->progs.*program, program == &ProgramList::on_return, function));
+  const bpf_program* probe = skeleton_->progs.*program;
+  Link link(
+      bpf_program__attach_kprobe(probe, std::string_view(bpf_program__section_name(probe)) == "kretprobe", function));
   if (!link) return system_failure("cannot put a kprobe on {}", function);
   links_["hook-" + role] = std::move(link);
   return {};
@@ -72,7 +74,8 @@ Result<> Programs::hook(const std::string& role, Program program, const char* fu
 
 bool Programs::hook_if_present(Program program, const char* function) {
   const libbpf_print_fn_t printer = libbpf_set_print(nullptr);
-  const bool is_hooked = hook(function, program, function).has_value();
+  const bool is_hooked =
+      hook(fmt::format("{}-{}", bpf_program__name(skeleton_->progs.*program), function), program, function).has_value();
   libbpf_set_print(printer);
   return is_hooked;
 }
@@ -110,20 +113,6 @@ Result<> Programs::pin_in(const std::string& folder) {
     if (Result<> done = pin(fd, fmt::format("{}/{}", folder, name)); !done) return done;
   }
   return {};
-}
-
-std::optional<std::uint32_t> offset_in_module(const char* module, const char* type, std::string_view field) {
-  if (access(fmt::format("/sys/kernel/btf/{}", module).c_str(), R_OK) != 0) return std::nullopt;
-  const Btf kernel = kernel_btf();
-  const Btf types(btf__load_module_btf(module, kernel.get()), btf__free);
-  const int id = types ? btf__find_by_name_kind(types.get(), type, BTF_KIND_STRUCT) : -1;
-  const btf_type* found = id > 0 ? btf__type_by_id(types.get(), id) : nullptr;
-  for (std::uint32_t member = 0; found != nullptr && member < btf_vlen(found); ++member) {
-    if (btf__name_by_offset(types.get(), btf_members(found)[member].name_off) == field) {
-      return btf_member_bit_offset(found, member) / 8;
-    }
-  }
-  return std::nullopt;
 }
 
 }  // namespace rdmacg::loader

@@ -43,7 +43,4 @@ class Programs {
   std::vector<Fd> gate_links_;
 };
 
-// Of a field in a struct of a loaded module. Empty if the module has no BTF, or no such field.
-std::optional<std::uint32_t> offset_in_module(const char* module, const char* type, std::string_view field);
-
 }  // namespace rdmacg::loader

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "host/verbs.h"
 #include "loader/hooks.h"
 #include "loader/layout_search.h"
 
@@ -14,14 +15,22 @@ namespace {
 template <typename T>
 using Owned = std::unique_ptr<T, int (*)(T*)>;
 
-Result<Owned<ibv_context>> open_device() {
-  int count = 0;
-  const std::unique_ptr<ibv_device*, void (*)(ibv_device**)> list(ibv_get_device_list(&count), ibv_free_device_list);
-  if (!list || count == 0) return failure("there is no RDMA device to try it on");
-  for (ibv_device* device : std::span(list.get(), count)) {
+// The first that opens, from the one with that number on and round again.
+Result<Owned<ibv_context>> open_device(std::size_t first) {
+  const host::VerbsDevices devices;
+  if (devices.all().empty()) return failure("there is no RDMA device to try it on");
+  for (std::size_t each = first; each < first + devices.all().size(); ++each) {
+    ibv_device* device = devices.all()[each % devices.all().size()];
     if (Owned<ibv_context> context{ibv_open_device(device), ibv_close_device}) return context;
   }
   return system_failure("cannot open an RDMA device to try it on");
+}
+
+KernelMemory memory_through(const Control& peek) {
+  return {[&](std::uint64_t address) { return peek.run(0, {address}).out[0]; },
+          [&](std::uint64_t xarray, std::uint32_t index) {
+            return peek.run(1, {xarray, index}).out[0];
+          }};
 }
 
 // Memory to register.
@@ -42,10 +51,30 @@ class Pages {
   std::vector<char> bytes_ = std::vector<char>(5 * page);
 };
 
-// Returns whether a hook sees what is pinned.
-Result<bool> calibrate(Programs& programs) {
+// Vendors ship mlx5_ib without BTF. The layout must not be in use, since the hooks show no objects then.
+std::uint32_t calibrate_devx(Programs& programs) {
+  constexpr std::array<std::uint16_t, 2> kPdAndTransportDomain{0x800, 0x816};
   bpf::Constants& constants = programs.constants();
-  const auto context = open_device();
+  const Control peek = programs.runner(&ProgramList::peek);
+  const host::VerbsDevices devices;
+  for (ibv_device* device : devices.all()) {
+    const Owned<ibv_context> context(host::is_mlx5(device) ? ibv_open_device(device) : nullptr, ibv_close_device);
+    std::vector<Specimen> specimens;
+    for (const std::uint16_t opcode : kPdAndTransportDomain) {
+      if (context && host::make_devx_object(context.get(), opcode) != nullptr)
+        specimens.push_back({atomically(constants.seen_object).exchange(0), opcode});
+    }
+    const std::uint32_t id =
+        specimens.size() == 2 ? find_devx_id(memory_through(peek), constants.layout, specimens) : 0;
+    if (id != 0) return id;
+  }
+  return 0;
+}
+
+// Returns whether a hook sees what is pinned.
+Result<bool> calibrate(Programs& programs, std::size_t device) {
+  bpf::Constants& constants = programs.constants();
+  const auto context = open_device(device);
   if (!context) return tl::make_unexpected(context.error());
   std::vector<Specimen> specimens;
   const auto keep = [&](const auto& made, std::uint32_t type) {
@@ -73,10 +102,7 @@ Result<bool> calibrate(Programs& programs) {
   if (!sees_pins) programs.unhook("pin");
 
   const Control peek = programs.runner(&ProgramList::peek);
-  const KernelMemory memory{[&](std::uint64_t address) { return peek.run(0, {address}).out[0]; },
-                            [&](std::uint64_t xarray, std::uint32_t index) {
-                              return peek.run(1, {xarray, index}).out[0];
-                            }};
+  const KernelMemory memory = memory_through(peek);
   return find_layout(memory, atomically(constants.seen_ufile), specimens).map([&](const bpf::Layout& layout) {
     mrs.clear();
     constants.layout = layout;
@@ -95,19 +121,25 @@ int alloc_pd_by_write(const ibv_context& context) {
   return write(context.cmd_fd, &command, sizeof command) < 0 ? errno : 0;
 }
 
-// `counter` is the trial's own, and allows one PD.
-Result<> prove(const Control& control, const MappedTables& tables, bpf::Counter& counter) {
+// `counter` is the trial's own.
+Result<> prove(const Control& control, const MappedTables& tables, bpf::Counter& counter, std::size_t device) {
   const auto held = [&](bpf::Key key) { return atomically(counter.of[key].held).load(); };
   {
-    const auto context = open_device();
+    atomically(counter.of[bpf::kPd].limits[0]) = bpf::kNoLimit;
+    const auto context = open_device(device);
     if (!context) return tl::make_unexpected(context.error());
+    // Some providers make objects of their own as they open.
+    const __s64 pds = held(bpf::kPd);
+    const __s64 mrs = held(bpf::kMr);
+    const __s64 bytes = held(bpf::kBytes);
+    atomically(counter.of[bpf::kPd].limits[0]) = pds + 1;
     Pages pages;
     const Owned<ibv_pd> pd(ibv_alloc_pd(context->get()), ibv_dealloc_pd);
     Owned<ibv_mr> mr = pd ? pages.registered(pd.get(), 3) : Owned<ibv_mr>(nullptr, ibv_dereg_mr);
     if (!mr) return system_failure("a trial create failed");
     const auto is_counted = [&] {
-      return held(bpf::kContexts) == 1 && held(bpf::kPd) == 1 && held(bpf::kMr) == 1 &&
-             held(bpf::kBytes) == 3 * pages.page;
+      return held(bpf::kContexts) == 1 && held(bpf::kPd) == pds + 1 && held(bpf::kMr) == mrs + 1 &&
+             held(bpf::kBytes) == bytes + 3 * pages.page;
     };
     if (!is_counted()) return failure("a trial create was miscounted");
     for (std::size_t slot = 0; slot < tables.accounts().size(); ++slot) {
@@ -119,7 +151,7 @@ Result<> prove(const Control& control, const MappedTables& tables, bpf::Counter&
     if (second || errno != ENOMEM) return failure("a trial create by ioctl was not refused");
     if (alloc_pd_by_write(**context) != ENOMEM) return failure("a trial create by write was not refused");
     mr.reset();
-    if (held(bpf::kMr) != 0 || held(bpf::kBytes) != 0) return failure("a trial destroy was not counted");
+    if (held(bpf::kMr) != mrs || held(bpf::kBytes) != bytes) return failure("a trial destroy was not counted");
   }
   if (held(bpf::kContexts) != 0 || held(bpf::kObjects) != 0)
     return failure("the end of a trial context was not counted");
@@ -129,7 +161,7 @@ Result<> prove(const Control& control, const MappedTables& tables, bpf::Counter&
 }  // namespace
 
 Result<> check_for_device() {
-  return open_device().map([](const auto& /*context*/) {});
+  return open_device(0).map([](const auto& /*context*/) {});
 }
 
 Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
@@ -143,6 +175,10 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
   for (const char* function : kPeerFunctions) {
     if (programs.hook_if_present(&ProgramList::on_peer, function)) programs.constants().sees_peers = 1;
   }
+  for (const char* function : kFirmwareFunctions) {
+    if (programs.hook_if_present(&ProgramList::on_firmware, function))
+      programs.hook_if_present(&ProgramList::on_firmware_reply, function);
+  }
   const Result<> attached = programs.watch_cgroups().and_then([&] { return programs.attach_gates(); });
   if (!attached) return tl::make_unexpected(attached.error());
 
@@ -153,18 +189,19 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
   // It was made with the limits that the daemon last asked for.
   counter.may_use_reserve = counter.terminate_after = 0;
   for (bpf::Gauge& gauge : counter.of) gauge.limits[0] = gauge.observed_limit = bpf::kNoLimit;
-  counter.of[bpf::kPd].limits[0] = counter.is_limited = 1;
+  counter.is_limited = 1;
   tables.shared().trial_counter = slot;
 
-  // The kernel can skip a hook, so one failure proves nothing.
-  constexpr int kTries = 3;
+  // The kernel can skip a hook, so one failure proves nothing. A device can be broken, so each try takes the next.
+  const std::size_t most_tries = std::clamp<std::size_t>(host::VerbsDevices().all().size() + 2, 4, 18);
   Result<bool> result;
-  for (int tries = 0; tries < kTries; ++tries) {
+  for (std::size_t tries = 0; tries < most_tries; ++tries) {
     bpf::Layout& layout = programs.constants().layout;
     layout = {};
-    if (!(result = calibrate(programs))) continue;
+    if (!(result = calibrate(programs, tries))) continue;
+    layout.devx_id = calibrate_devx(programs);
     atomically(layout.is_known) = 1;
-    result = prove(control, tables, counter).map([&] { return *result; });
+    result = prove(control, tables, counter, tries).map([&] { return *result; });
     if (result) break;
     control.recount(tables);
   }

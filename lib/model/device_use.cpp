@@ -3,6 +3,17 @@
 #include "model/json_fields.h"
 
 namespace rdmacg::model {
+namespace {
+
+constexpr std::array kCapacitySources{"advertised", "policy", "measured", "learned"};
+
+}  // namespace
+
+const char* name_of(CapacityFrom source) { return kCapacitySources.at(static_cast<std::size_t>(source)); }
+
+CapacityFrom capacity_from(const std::string& name) {
+  return enum_named(kCapacitySources, name, CapacityFrom::advertised);
+}
 
 void hide_others(uid_t viewer, std::vector<Holder>& holders) {
   for (Holder& holder : holders) {
@@ -33,6 +44,7 @@ void to_json(Json& json, const TableUse& use) {
   json = {{"used", use.used},
           {"kernel", use.kernel},
           {"capacity", or_null(use.capacity)},
+          {"capacity_from", use.capacity ? Json(name_of(use.capacity_from)) : Json()},
           {"advertised", or_null(use.advertised)},
           {"ceiling", or_null(use.ceiling)},
           {"reserve", use.reserve},
@@ -49,6 +61,10 @@ void from_json(const Json& json, TableUse& use) {
          json.at("reserve"),
          json.at("lower_bound")};
   json.at("kernel_clients").get_to(use.kernel_clients);
+  // Release 0.3.0 had only two sources, and did not name them.
+  use.capacity_from = json.contains("capacity_from")   ? capacity_from(text_field(json, "capacity_from"))
+                      : use.capacity == use.advertised ? CapacityFrom::advertised
+                                                       : CapacityFrom::policy;
 }
 
 void to_json(Json& json, const DeviceUse& device) {

@@ -40,15 +40,22 @@ void hide_others(uid_t viewer, std::vector<Holder>& holders);
 constexpr bool is_full(Count used, Count size) { return used >= size - size / 50; }
 constexpr bool is_nearly_full(Count used, Count size) { return used >= size - size / 10; }
 
+enum class CapacityFrom { advertised, policy, measured, learned };
+
+const char* name_of(CapacityFrom source);
+// A name from a later release counts as advertised.
+CapacityFrom capacity_from(const std::string& name);
+
 struct TableUse {
   Count used = 0;                   // by processes and by the kernel
   Count kernel = 0;                 // by its own clients, as last sampled
-  std::optional<Count> capacity;    // the policy's, or else as advertised
+  std::optional<Count> capacity;    // the policy's, or else the one that was found, or else as advertised
   std::optional<Count> advertised;  // by the driver
   std::optional<Count> ceiling;     // the use at which the device has refused, if that was below its capacity
   Count reserve = 0;
   bool is_lower_bound = false;  // processes without the shim may hold more
   std::map<std::string, Count> kernel_clients;
+  CapacityFrom capacity_from = CapacityFrom::advertised;
 
   // What fullness is measured against.
   [[nodiscard]] std::optional<Count> size() const { return tighter(capacity, ceiling); }

@@ -25,7 +25,8 @@ inline std::string_view step_of(std::string_view cgroup) {
 inline bool is_refusal(const Event& event) {
   using enum Cause;
   return std::ranges::count(std::array{limit, terminated, kernel_limit, meter_quota, shut_out, device_full},
-                            event.cause) != 0;
+                            event.cause) != 0 ||
+         event.finding == "device_lost";
 }
 
 // The same for all ranks and devices, such as "limit:qp".

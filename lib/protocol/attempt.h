@@ -9,6 +9,8 @@ namespace rdmacg {
 #endif
 
 enum { kArgumentSlots = 11, kMappingNameBytes = 36 };
+// As in Field. The last three slots are kept for the firmware's opcode, status and syndrome.
+enum { kFieldAddress = 1, kFieldOpcode = 26, kVerdictSlot = kArgumentSlots - 3 };
 
 struct VerbArguments {
   __u8 verb;                    // a Verb
@@ -69,10 +71,12 @@ enum class Verb : __u8 {
   devx_obj_create,
   devx_umem_reg,
   alloc_uar,
+  hold_device,  // no command: the device went while its context was open
 };
 
 constexpr bool takes_handle(Verb verb) {
-  return verb != Verb::modify_qp && verb != Verb::create_comp_channel && verb != Verb::open_event_file;
+  return verb != Verb::modify_qp && verb != Verb::create_comp_channel && verb != Verb::open_event_file &&
+         verb != Verb::hold_device;
 }
 
 enum class Field : __u8 {
@@ -106,6 +110,7 @@ enum class Field : __u8 {
   firmware_status,
   syndrome,
 };
+static_assert(Field{kFieldAddress} == Field::address && Field{kFieldOpcode} == Field::opcode);
 
 }  // namespace rdmacg
 #endif

@@ -3,6 +3,8 @@
 
 #include <rdma/ib_user_verbs.h>
 
+#include <algorithm>
+
 #include "protocol/attempt.h"
 #include "uverbs/command_table.h"
 
@@ -122,5 +124,6 @@ inline constexpr Form kForms[] = {
      {{{Field::address, 8, 0, 0x1001}, {Field::length, 8, 0, 0x1002}, {Field::access, 4, 0, 0x1003}}}},
     {by_mlx5(0x1008), Verb::alloc_uar},
 };
+static_assert(std::ranges::all_of(kForms, [](const Form& form) { return form.sources[kVerdictSlot].size == 0; }));
 
 }  // namespace rdmacg::uverbs

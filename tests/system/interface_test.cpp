@@ -58,6 +58,7 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
          {"Status", "ListProcesses", "ListEvents", "Audit", "Describe", "Reload", "ListDevices", "Disable", "Enable"}) {
       expect_typed(method);
     }
+    expect_typed("SetMeasured", {{"device", "rxe1"}, {"table", "cq"}, {"size", 9999}});
     expect_typed("Set", {{"job", "7"}, {"limits", {{"srq", "9"}}}});
     expect_typed("Explain", {{"job", "7"}});
     expect_typed("Explain", {{"job", "sEKNKTV3WPV500"}});

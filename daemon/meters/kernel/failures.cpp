@@ -11,7 +11,8 @@ using loader::atomically;
 
 // In the order of bpf::ReportKind.
 constexpr std::array kKinds{Failure::Kind::refused,    Failure::Kind::observed, Failure::Kind::failed,
-                            Failure::Kind::over_quota, Failure::Kind::shut_out, Failure::Kind::terminated};
+                            Failure::Kind::over_quota, Failure::Kind::shut_out, Failure::Kind::terminated,
+                            Failure::Kind::failed};
 
 // Holders are read when the daemon takes the report. Any later than this, they could be others.
 constexpr std::chrono::seconds kHoldersLast{5};
@@ -107,6 +108,8 @@ void KernelFailures::take(std::uint32_t slot, Holdings& holdings) {
   if (before == 0) failure->span = std::max(age_of(report.first_time) - failure->age, std::chrono::microseconds());
   if (failure->kind != Failure::Kind::observed) latest_[{failure->pid, failure->resource}] = {++numbered_, *failure};
   if (failure->breach && failure->breach->key) count_refusals(report.leaf, *failure->breach->key, count - before);
+  if (const auto table = causes::Request(report.attempt.arguments, failure->resource).exhausted_table())
+    count_refusals(report.leaf, *table, count - before);
   failure->receipts.push_back({count - before, [loaded = shared_loaded_, slot, count](std::int64_t event, Count total) {
                                  stamp(loaded->tables.reports()[slot], {event, total, count});
                                }});
@@ -130,7 +133,7 @@ void KernelFailures::free(const Taken& on_disk) {
   }
 }
 
-// The programs count only their own.
+// The programs count only their own, and not those of an rdma.max or of a firmware that has run out.
 void KernelFailures::count_refusals(std::uint32_t leaf, Resource key, Count count) const {
   for (std::uint32_t slot = leaf; slot != 0; slot = loaded_.counter(slot).parent) {
     atomically(loaded_.counter(slot).of[index_of(key)].refused) += count;
@@ -157,6 +160,10 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
                   .attempt = report.attempt,
                   .streak = report.streak,
                   .age = age_of(report.time)};
+  if (report.kind == bpf::kDeviceLost) {
+    failure.error = ENODEV;
+    failure.attempt.arguments.verb = static_cast<__u8>(Verb::hold_device);
+  }
   if (failure.kind == Failure::Kind::failed) {
     failure.snapshot = {{count_of(report.memlock.soft), count_of(report.memlock.hard), count_of(report.pinned)},
                         {count_of(report.descriptors.soft), count_of(report.descriptors.hard)},

@@ -311,8 +311,8 @@ void KernelMeter::describe(model::Description& description) const {
             "see who holds the most with rdmactl ps; rdmacgd --unload-meter and a restart clear this");
   }
   if (shared.facts.driver != 0 && shared.facts.reads_devx == 0) {
-    trouble("mlx5_ib has no BTF, so a DEVX object counts as the kind that its command named",
-            "none is needed unless users rewrite commands; a limit on hca_object binds them too");
+    trouble("no mlx5 device could make a DEVX object for the trial, so one counts as the kind that its command named",
+            "if the devices have DEVX, run rdmacgd --load-meter; a limit on hca_object binds rewritten commands too");
   }
   if (shared.facts.sees_pins == 0) {
     trouble("no hook sees what an MR pins, so mr_mem counts the size that its command named",
