@@ -6,13 +6,11 @@
 
 #include "base/clock.h"
 #include "base/files.h"
-#include "base/json.h"
 #include "base/text.h"
 #include "causes/findings.h"
 #include "daemon/devices/table_filler.h"
 #include "daemon/io/event_loop.h"
 #include "loader/mapped_tables.h"
-#include "model/json_fields.h"
 #include "protocol/shim_message.h"
 
 namespace rdmacg::daemon {
@@ -49,12 +47,20 @@ bool is_full_for_another(const std::string& device, Resource table) {
   return status == 0;
 }
 
-void tell(const Json& news) {
+void tell(const std::string& news) {
   // With nobody to read it, the kernel is left to destroy the objects.
-  if (std::puts(to_text(news).c_str()) < 0 || std::fflush(stdout) != 0) _exit(1);
+  if (std::puts(news.c_str()) < 0 || std::fflush(stdout) != 0) _exit(1);
 }
 
-Json fill(const std::string& device, Resource table) {
+// Only the root cgroup has no rdma.max. A container's root has one.
+bool leave_rdma_max() {
+  return write_value("/sys/fs/cgroup/cgroup.procs", "0") && !file_exists("/sys/fs/cgroup/rdma.max");
+}
+
+std::string stopped(Count held, const char* reason) { return fmt::format("stopped {} {}", held, reason); }
+
+std::string fill(const std::string& device, Resource table) {
+  const bool has_no_rdma_max = leave_rdma_max();
   const Count least_memory = available_kib() / 2;
   const host::DeviceAnswer answer = host::query_device(device).value_or(host::DeviceAnswer());
   TableFiller filler(device, table);
@@ -62,22 +68,22 @@ Json fill(const std::string& device, Resource table) {
     if (Clock::now() < next) continue;
     next = Clock::now() + std::chrono::milliseconds(200);
     const Count held = filler.held();
-    if (held >= kMostMeasured) return {{"held", held}, {"stopped", "it is larger than is worth measuring"}};
-    if (available_kib() < least_memory) return {{"held", held}, {"stopped", "it has taken half of the free memory"}};
-    tell({{"held", held}});
+    if (held >= kMostMeasured) return stopped(held, "it is larger than is worth measuring");
+    if (available_kib() < least_memory) return stopped(held, "it has taken half of the free memory");
+    tell(fmt::format("filling {} {}", held, getpid()));
   }
   const int error = errno;
   const Count held = filler.held();
   if (!causes::may_mean_exhaustion(Verb::create, error, answer.traits.driver))
-    return {{"held", held}, {"stopped", std::strerror(error)}};
-  if (!is_full_for_another(device, table))
-    return {{"held", held}, {"stopped", "the process has met a limit of its own"}};
-  return {{"held", held}, {"full", true}};
+    return stopped(held, std::strerror(error));
+  if (error == EAGAIN && !has_no_rdma_max) return stopped(held, "it may have met an rdma.max");
+  if (!is_full_for_another(device, table)) return stopped(held, "the process has met a limit of its own");
+  return fmt::format("full {}", held);
 }
 
 Resource table_named(const std::string& key) {
-  const std::optional<Resource> table = model::resource_named(key);
-  return table ? *table : throw std::runtime_error("there is no table " + key);
+  const auto* table = std::ranges::find(kResources, key, key_of);
+  return table != kResources.end() ? *table : throw std::runtime_error("there is no table " + key);
 }
 
 }  // namespace
@@ -89,8 +95,6 @@ int confirm_full_table(const std::string& device, const std::string& key) {
 int measure_table(const std::string& device, const std::string& key) {
   leave_meters();
   std::ignore = write_value("/proc/self/oom_score_adj", "1000");
-  // There, no cgroup's rdma.max can pass for the device's size.
-  std::ignore = write_value("/sys/fs/cgroup/cgroup.procs", "0");
   tell(fill(device, table_named(key)));
   return 0;
 }

@@ -5,8 +5,8 @@
 
 namespace rdmacg::daemon {
 
-// Prints lines of JSON, each with how many it has `held`. It goes on only while those are read. The last has either
-// "full", or in "stopped" why it went no further. Returns the exit status.
+// Prints "filling HELD PID" now and then, and goes on only while that is read. Its last line is "full HELD" or
+// "stopped HELD REASON". Returns the exit status.
 int measure_table(const std::string& device, const std::string& key);
 
 // For the second process that it starts. The exit status is 0 if the table is full.

@@ -96,6 +96,7 @@ void check_devices(Findings& findings) {
 void check_table(Findings& findings, const model::DeviceUse& device, Resource resource) {
   const model::TableUse& use = device.tables[resource];
   std::string message = table_text(device.name, resource, use);
+  if (use.reserve != 0) message += fmt::format(", and jobs must leave {} free", amount_text(resource, use.reserve));
   if (!device.holders[resource].empty()) message += "; " + holder_text(resource, device.holders[resource].front());
   const char* remedy = "end the largest holders; rdmactl devices lists them";
   if (use.capacity && model::is_full(use.used, *use.capacity)) {
@@ -117,7 +118,7 @@ void check_tables(Findings& findings) {
     const Resource fullest = fullest_table(device);
     for (const Resource resource : kResources) {
       const model::TableUse& use = device.tables[resource];
-      if (!use.ceiling && !(use.capacity && model::is_nearly_full(use.used, *use.capacity))) continue;
+      if (!use.ceiling && !(use.capacity && model::is_nearly_full(use.used + use.reserve, *use.capacity))) continue;
       is_quiet = false;
       check_table(findings, device, resource);
     }
@@ -194,6 +195,16 @@ void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules
 }
 
 void check_meter(Findings& findings, const model::Description& daemon) {
+  if (!daemon.meter.is_enforcing) {
+    const char* message =
+        "the kernel meter counts every process, but this kernel takes no gate, so limits bind only processes with the "
+        "shim";
+    const char* remedy =
+        "load the shim into jobs, as the Slurm plugin does, or boot a kernel with "
+        "CONFIG_DYNAMIC_FTRACE_WITH_DIRECT_CALLS";
+    return daemon.meter_wanted == "kernel" ? findings.problem("meter", message, remedy)
+                                           : findings.warn("meter", message, remedy);
+  }
   if (daemon.meter.meters_every_process) {
     return findings.ok(
         "meter", "the kernel meter counts every process; " +
@@ -247,7 +258,7 @@ int doctor(CommandLine& line) {
   if (daemon ? daemon->is_disabled : has_runtime_flag(kDisabledFlag)) {
     findings.warn("limits", "limits are disabled, so nothing is refused", "rdmactl enable");
   }
-  check_shim(findings, !daemon || !daemon->meter.meters_every_process);
+  check_shim(findings, !daemon || !daemon->meter.limits_every_process());
   check_devices(findings);
   if (daemon) check_tables(findings);
   const std::string path = daemon ? to_bytes(daemon->policy) : policy::kDefaultPolicyPath;

@@ -51,7 +51,7 @@ class ScratchCgroup {
 };
 
 Json test(const std::string& device, const model::Description& daemon) {
-  if (!daemon.meter.meters_every_process) {
+  if (!daemon.meter.limits_every_process()) {
     return run_again({"run", "--limit", fmt::format("pd={}", kTestedPdLimit), "--", read_link("/proc/self/exe"),
                       "__self-test", "--json", device});
   }

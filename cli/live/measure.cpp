@@ -31,7 +31,7 @@ std::string activity() {
 struct Measurement {
   std::string device;
   Resource table;
-  std::optional<Count> advertised;
+  model::TableUse before;
   Count reached = 0;
   std::string stopped;  // why that is not its size; empty if it is
 };
@@ -46,7 +46,7 @@ class Progress {
 
   void show(const Measurement& so_far) {
     const std::string line =
-        printable(fmt::format("{}: {} {} so far", so_far.device, so_far.reached, key_of(so_far.table)));
+        printable(fmt::format("measuring {}: {} {} so far", so_far.device, so_far.reached, key_of(so_far.table)));
     if (is_terminal_) return fmt::print(stderr, "\r{}\033[K", line);
     if (std::chrono::steady_clock::now() < next_) return;
     next_ = std::chrono::steady_clock::now() + std::chrono::seconds(10);
@@ -58,25 +58,40 @@ class Progress {
   std::chrono::steady_clock::time_point next_;
 };
 
-Measurement measure_table(const std::string& device, Resource table, const model::TableUse& before) {
-  Measurement result{device, table, before.advertised, before.used, "its process ended without a report"};
+Measurement measure_table(const std::string& device, Resource table) {
+  const std::vector<model::DeviceUse> devices = device_uses();
+  const auto use = std::ranges::find(devices, device, &model::DeviceUse::name);
+  if (use == devices.end()) throw Error(device + " has gone");
+  const model::TableUse& before = use->tables[table];
+  Measurement result{device, table, before, before.used, "its process ended without a report"};
   Progress progress;
+  std::string busy;
   const auto on_news = [&](std::string_view line) {
-    // The process ends when nobody reads what it prints.
-    if (const std::string busy = activity(); !busy.empty()) throw Error("measuring has stopped, because " + busy);
-    const Json news = Json::parse(line);
-    result.reached = before.used + news.at("held").get<Count>();
-    if (news.contains("full") || news.contains("stopped")) result.stopped = text_field(news, "stopped");
+    const std::vector<std::string_view> words = split(line, " ");
+    if (words.size() < 2) return;  // a provider's debugging output
+    const auto pid = words[0] == "filling" ? parse_number<pid_t>(words.back()) : std::nullopt;
+    if (busy.empty() && !(busy = activity()).empty() && pid) kill(*pid, SIGKILL);
+    result.reached = before.used + parse_number<Count>(words[1]).value_or(0);
+    if (words[0] == "full" || words[0] == "stopped") result.stopped = join({words.begin() + 2, words.end()}, " ");
     progress.show(result);
   };
   run_child({daemon_path(), "--measure", device, key_of(table)}, on_news,
             [&](std::string_view line) { result.stopped = line; });
+  if (!busy.empty()) throw Error("measuring has stopped, because " + busy);
   if (result.stopped.empty() && result.reached == before.used) result.stopped = "it had no room at all";
-  if (result.stopped.empty())
-    call_retrying("SetMeasured", {{"device", device}, {"table", key_of(table)}, {"size", result.reached}});
-  if (!result.stopped.empty() && result.reached > before.capacity)
-    call_retrying("SetMeasured", {{"device", device}, {"table", key_of(table)}});  // an earlier size was too low
   return result;
+}
+
+// Devices of one model get one size. Storage on one function lowers another's figure, so the highest comes last.
+void keep(std::vector<Measurement> results) {
+  std::ranges::sort(results, {}, &Measurement::reached);
+  for (const Measurement& each : results) {
+    const bool was_too_low = each.reached > each.before.capacity;
+    if (!each.stopped.empty() && !was_too_low) continue;
+    call_retrying("SetMeasured", {{"device", each.device},
+                                  {"table", key_of(each.table)},
+                                  {"size", each.stopped.empty() ? Json(each.reached) : Json()}});
+  }
 }
 
 std::string policy_for(const std::vector<Measurement>& results) {
@@ -93,7 +108,7 @@ void print_results(const std::vector<Measurement>& results) {
   using enum Table::Style;
   Table table({{"DEVICE"}, {"TABLE"}, {"ADVERTISED", number}, {"MEASURED", number}, {"NOTE"}});
   for (const Measurement& each : results) {
-    table.add({each.device, key_of(each.table), amount_text(each.table, each.advertised),
+    table.add({each.device, key_of(each.table), amount_text(each.table, each.before.advertised),
                each.stopped.empty() ? std::to_string(each.reached) : "-",
                each.stopped.empty() ? "" : fmt::format("stopped at {}: {}", each.reached, each.stopped)});
   }
@@ -110,7 +125,7 @@ Json results_json(const std::vector<Measurement>& results) {
   for (const Measurement& each : results) {
     list.push_back({{"device", each.device},
                     {"table", key_of(each.table)},
-                    {"advertised", or_null(each.advertised)},
+                    {"advertised", or_null(each.before.advertised)},
                     {"measured", each.stopped.empty() ? Json(each.reached) : Json()},
                     {"reached", each.reached},
                     {"stopped", or_null(each.stopped)}});
@@ -134,9 +149,10 @@ int measure(const Filter& filter, bool as_json) {
   for (const model::DeviceUse& device : devices) {
     for (const Resource table : kMeasured) {
       if (device.tables[table].advertised || (table == Resource::uar && device.driver == "mlx5"))
-        results.push_back(measure_table(device.name, table, device.tables[table]));
+        results.push_back(measure_table(device.name, table));
     }
   }
+  keep(results);
   as_json ? print_json(results_json(results)) : print_results(results);
   return 0;
 }

@@ -148,6 +148,7 @@ int status(CommandLine& line) {
     return 0;
   }
   print_tree(groups, filter, shows_all);
+  if (!node.meter.is_enforcing) complain("this kernel takes no gate, so limits bind only processes with the shim");
   if (const std::string problem = node.meter.meters_every_process ? "" : describe_daemon().meter_problem;
       !problem.empty())
     complain("these figures and limits cover only processes with the shim; the kernel meter is not running: " +

@@ -196,7 +196,7 @@ void advise_on_table(Explanation& result, const Event& event, const Situation& s
   if (info_of(table).has_table) {
     result.advice.push_back(fmt::format(
         R"(To prevent it, give each job a share in the policy: "limits": {{ "{}": "25%" }}.{})", key_of(table),
-        situation.meter.meters_every_process ? "" : " That binds only processes with the shim."));
+        situation.meter.limits_every_process() ? "" : " That binds only processes with the shim."));
   }
 }
 

@@ -14,7 +14,7 @@ T* TableFiller::keep(T* object, int (*destroy)(T*)) {
 }
 
 TableFiller::TableFiller(const std::string& device, Resource table)
-    : table_(table), is_efa_(host::query_device(device).value_or(host::DeviceAnswer()).traits.driver == "efa") {
+    : table_(table), driver_(host::query_device(device).value_or(host::DeviceAnswer()).traits.driver) {
   const auto require = [&](const void* made, const char* what) {
     if (made == nullptr) throw std::runtime_error(system_failure("cannot {} on {}", what, device).value());
   };
@@ -33,7 +33,7 @@ bool TableFiller::add() {
     ibv_srq_init_attr shared{.attr = {1, 1, 0}};
     // iWARP has only RC, and EFA no RC.
     ibv_qp_init_attr pair{
-        .send_cq = cq_, .recv_cq = cq_, .cap = {1, 1, 1, 1, 0}, .qp_type = is_efa_ ? IBV_QPT_UD : IBV_QPT_RC};
+        .send_cq = cq_, .recv_cq = cq_, .cap = {1, 1, 1, 1, 0}, .qp_type = driver_ == "efa" ? IBV_QPT_UD : IBV_QPT_RC};
     switch (table_) {
       case Resource::pd:
         return keep(ibv_alloc_pd(context_.get()), ibv_dealloc_pd);
@@ -44,6 +44,9 @@ bool TableFiller::add() {
       case Resource::srq:
         return keep(ibv_create_srq(pd_, &shared), ibv_destroy_srq);
       case Resource::mr:
+        // mlx5 keeps the keys of ended MRs for minutes. A window takes one too, and gives it back at once.
+        if (host::table_of(driver_, Resource::fmr) == table_)
+          return keep(ibv_alloc_mw(pd_, IBV_MW_TYPE_2), ibv_dealloc_mw);
         return keep(ibv_reg_mr(pd_, &memory_, 1, int{IBV_ACCESS_LOCAL_WRITE}), ibv_dereg_mr);
       case Resource::uar:
         return host::take_doorbell_page(context_.get());

@@ -32,7 +32,7 @@ class TableFiller {
   };
 
   Resource table_;
-  bool is_efa_;
+  std::string driver_;
   std::unique_ptr<ibv_context, int (*)(ibv_context*)> context_{nullptr, ibv_close_device};
   Objects objects_;
   ibv_pd* pd_ = nullptr;

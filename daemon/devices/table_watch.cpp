@@ -51,24 +51,37 @@ void TableWatch::note_refusal(const Device& device, Resource table, Count used, 
   if (proof == causes::Proof::none || !policy::can_have_capacity(table)) return;
   warned_.emplace(device.id, table);
   if (ceiling_of(device, table) < used) set_ceiling(device, table, used);
-  if (proof == causes::Proof::firmware_on_small) learn(device, table, used);
-  if (proof != causes::Proof::firmware_on_any_size || device.found[table]) return;
-  // Else any user could shrink every share on the node, by asking for one object that is too large.
+  const std::optional<store::FoundSize> known = device.found[table];
+  if (proof == causes::Proof::errno_alone || (known && known->size >= used)) return;
   Clock::time_point& next = next_tries_[{device.id, table}];
   if (Clock::now() < next) return;
   next = Clock::now() + std::chrono::seconds(1);
+  if (proof == causes::Proof::firmware_on_small) return learn(device, table, used);
+  // Else any user could shrink every share on the node, by asking for one object that is too large.
   worker_.post([name = device.name, table] { return is_table_full(name, table); },
                [this, &device, table, used](bool is_full) {
                  if (is_full) learn(device, table, used);
                });
 }
 
-// Another function of the adapter may hold a part of the table, or large objects have used up the firmware's memory.
-// So the size is never less than the device has held.
+// Under a reserve, use can never pass a size that is too low. Large objects may have used up the firmware's memory, or
+// another function of the adapter may have had a part of the table.
+bool TableWatch::may_be_too_low(const Device& device, Resource table, Count size) const {
+  const auto bus_of = [](const Device& each) {
+    const std::string address = each.traits.value_or(host::DeviceTraits()).bus_address;
+    return address.substr(0, address.rfind(':'));
+  };
+  return !peak_of_ || std::ranges::any_of(devices_.listed(), [&](const Device* each) {
+    const Count peak = peak_of_(*each, table);
+    const bool is_sibling = each != &device && bus_of(*each) == bus_of(device);
+    return (each->model == device.model && !model::is_full(size, peak)) || (is_sibling && peak > size / 50);
+  });
+}
+
 void TableWatch::learn(const Device& device, Resource table, Count size) {
   const std::optional<store::FoundSize> known = device.found[table];
-  if (!model::is_full(size, peaks_[device.id][table])) return;
   if (known && (known->size >= size || known->from == model::CapacityFrom::measured)) return;
+  if (may_be_too_low(device, table, size)) return;
   log(LOG_NOTICE,
       fmt::format("the firmware of {} has run out at {} {}, so that is its capacity unless the policy has one",
                   device.name, size, key_of(table)));

@@ -21,27 +21,30 @@ class TableWatch {
   void on_each_count(std::function<void(const Device&, const model::DeviceUse&)> listener) {
     listener_ = std::move(listener);
   }
+  // The most that processes have held of a device. No size is learned without it.
+  using PeakOf = std::function<Count(const Device&, Resource)>;
+  void read_peaks_with(PeakOf peak_of) { peak_of_ = std::move(peak_of); }
   // For other questions about a device that can block. They take their turn with those of count().
   [[nodiscard]] Worker& worker() { return worker_; }
 
   // The device has refused at this use. The firmware's word makes that its capacity. An errno makes it a ceiling, which
   // only ever leads to warnings.
   void note_refusal(const Device& device, Resource table, Count used, causes::Proof proof);
-  void note_peak(const Device& device, Resource table, Count peak) { peaks_[device.id][table] = peak; }
   // Warns once each time that the use nears a ceiling. Forgets a ceiling or a size that the use has passed.
   void review(const Device& device, Resource table, Count used);
 
  private:
   [[nodiscard]] std::optional<Count> ceiling_of(const Device& device, Resource table) const;
   void set_ceiling(const Device& device, Resource table, std::optional<Count> ceiling);
+  [[nodiscard]] bool may_be_too_low(const Device& device, Resource table, Count size) const;
   void learn(const Device& device, Resource table, Count size);
 
   DeviceList& devices_;
   std::string state_dir_;
   store::CeilingsByDevice ceilings_;
   std::set<std::pair<std::uint32_t, Resource>> warned_;
-  std::map<std::uint32_t, PerResource<Count>> peaks_;
-  std::map<std::pair<std::uint32_t, Resource>, Clock::time_point> next_tries_;  // of the daemon's own creates
+  PeakOf peak_of_;
+  std::map<std::pair<std::uint32_t, Resource>, Clock::time_point> next_tries_;  // to learn a size
   std::function<void(const Device&, const model::DeviceUse&)> listener_;
   UnmeteredCounter unmetered_;  // the worker's
   Worker worker_;

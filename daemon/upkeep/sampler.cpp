@@ -22,7 +22,14 @@ Sampler::Sampler(const GroupTree& tree, const DeviceList& devices, Meter& meter,
       tables_(tables),
       timer_(Source::timer([] {})),  // its turn is all that is needed
       task_(Source::task([this] { work(); })),
-      after_each_turn_([this] { after_turn(); }) {}
+      after_each_turn_([this] { after_turn(); }) {
+  tables_.read_peaks_with([this](const Device& device, Resource table) {
+    meter_.sample(tree_.root());
+    return meter_.counts(tree_.root(), device).value_or(Counts())[table].peak;
+  });
+}
+
+Sampler::~Sampler() { tables_.read_peaks_with({}); }
 
 void Sampler::after_turn() {
   const std::size_t contexts = tree_.root().contexts;
@@ -79,10 +86,7 @@ void Sampler::end_round(Round round) {
   }
   for (const Device* device : devices_.listed()) {
     const Counts counts = meter_.counts(tree_.root(), *device).value_or(Counts());
-    for (const Resource table : kResources) {
-      tables_.note_peak(*device, table, counts[table].peak);
-      tables_.review(*device, table, counts[table].current);
-    }
+    for (const Resource table : kResources) tables_.review(*device, table, counts[table].current);
   }
 
   const Clock::time_point now = Clock::now();

@@ -15,6 +15,9 @@ namespace rdmacg::daemon {
 class Sampler {
  public:
   Sampler(const GroupTree& tree, const DeviceList& devices, Meter& meter, Timelines& timelines, TableWatch& tables);
+  Sampler(const Sampler&) = delete;
+  Sampler& operator=(const Sampler&) = delete;
+  ~Sampler();
 
  private:
   // One sample of every group, taken in slices.

@@ -257,7 +257,7 @@ struct Facts {
   __u32 gates_are_lsm;
   __u32 sees_pins;
   __u32 reads_devx;
-  __u32 unused;
+  __u32 only_counts;  // this kernel takes no gate
 };
 
 struct Shared {

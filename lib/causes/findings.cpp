@@ -367,7 +367,8 @@ std::vector<Finding> of_the_device() {
        {},
        "mlx5",
        firmware_limit,
-       "The firmware has run out. It often gives fewer than the driver advertises.",
+       "The firmware has run out. It often gives fewer than the driver advertises, and rdmactl devices shows "
+       "whether this is now taken for the capacity.",
        {}},
       {"firmware_aborted",
        Cause::device_fault,
@@ -458,6 +459,9 @@ std::vector<Finding> of_the_device() {
 
 // The size of a DEVX object is not read.
 bool is_small(const Request& request) {
+  // An XRC SRQ, a DCT or an XRQ can meet a limit of its own.
+  if (std::ranges::count(std::array<Count, 3>{0x705, 0x710, 0x717}, request[Field::opcode].value_or(0)) != 0)
+    return false;
   if (request.exhausted_table() == Resource::pd || request.exhausted_table() == Resource::uar) return true;
   const auto is_within = [&](Field field, Count most) { return request[field].value_or(most + 1) <= most; };
   return (is_within(Field::max_send_wr, 256) && is_within(Field::max_recv_wr, 256)) || is_within(Field::cqe, 1024) ||
@@ -497,7 +501,7 @@ Proof proof_of_size(const Verdict& verdict, const Facts& facts) {
   const model::TableUse& table = facts.table;
   const bool ran_out = verdict.finding->cause == Cause::device_full || verdict.finding->reason == early_refusal;
   if (!ran_out || table.used == 0) return Proof::none;
-  if (facts.request.exhausted_table())
+  if (facts.request.exhausted_table() && !table.is_lower_bound)
     return is_small(facts.request) ? Proof::firmware_on_small : Proof::firmware_on_any_size;
   return table.capacity && model::is_full(table.used, *table.capacity) ? Proof::none : Proof::errno_alone;
 }

@@ -294,7 +294,8 @@ inline Reason no_doorbell(const Facts& facts) {
 inline Reason firmware_limit(const Facts& facts) {
   return when(could_be_exhaustion(facts) && facts.request.has_firmware_run_out() && !is_about_other_table(facts) &&
                   facts.table.used >= 256,
-              "the device's table is full at {}{}", use_text(facts), firmware_text(facts));
+              "the device's table is full at {}{}{}", facts.table.is_lower_bound ? "more than " : "", facts.table.used,
+              firmware_text(facts));
 }
 
 // The driver makes up this status itself.

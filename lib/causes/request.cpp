@@ -128,8 +128,8 @@ bool Request::has_firmware_run_out() const {
 // A verb can take several commands, and a create of one kind can fail for want of another.
 std::optional<Resource> Request::exhausted_table() const {
   using enum Resource;
-  static const std::map<Count, Resource> kTables{{0x200, mr}, {0x400, cq},  {0x500, qp}, {0x700, srq},
-                                                 {0x800, pd}, {0x802, uar}, {0x90c, srq}};
+  static const std::map<Count, Resource> kTables{{0x200, mr}, {0x400, cq},  {0x500, qp}, {0x700, srq}, {0x705, srq},
+                                                 {0x710, qp}, {0x717, srq}, {0x800, pd}, {0x802, uar}, {0x90c, srq}};
   const auto found = kTables.find((*this)[Field::opcode].value_or(0));
   return found != kTables.end() && has_firmware_run_out() ? std::optional(found->second) : std::nullopt;
 }

@@ -43,7 +43,8 @@ Result<> put_in_charge(Programs& programs, bpf::Shared& shared, const bpf::Facts
   return {};
 }
 
-Result<> load_with(Gates gates) {
+// `is_gate_refused` is set if the kernel would not attach one.
+Result<> load_with(Gates gates, bool& is_gate_refused) {
   Result<Programs> programs = Programs::load(gates);
   const Result<MappedTables> tables =
       programs.and_then([](const Programs& /*loaded*/) { return MappedTables::open(); });
@@ -59,7 +60,12 @@ Result<> load_with(Gates gates) {
   bpf::Facts facts{.build = build_id(),
                    .module = module_id("ib_uverbs"),
                    .driver = module_id("mlx5_ib"),
-                   .gates_are_lsm = gates == Gates::lsm};
+                   .gates_are_lsm = gates == Gates::lsm,
+                   .only_counts = gates == Gates::none};
+  if (Result<> attached = programs->attach_gates(); !attached) {
+    is_gate_refused = true;
+    return attached;
+  }
   shared.trial = programs->runner(&ProgramList::control).identify();
   exempt_from_older_meter(shared.trial);
   const Result<bool> sees_pins = run_trial(*programs, *tables);
@@ -71,11 +77,16 @@ Result<> load_with(Gates gates) {
 }
 
 // The list is only a hint of which to try first.
-Result<> load_with_either() {
+Result<> load_with_best() {
   const std::string modules = read_value("/sys/kernel/security/lsm");
   const bool lacks_lsm = !modules.empty() && !contains(modules, "bpf");
-  const Result<> first = load_with(lacks_lsm ? Gates::fmod_ret : Gates::lsm);
-  return first || lacks_lsm || !load_with(Gates::fmod_ret) ? first : Result<>();
+  bool is_gate_refused = false;
+  Result<> first = load_with(lacks_lsm ? Gates::fmod_ret : Gates::lsm, is_gate_refused);
+  if (first || (!lacks_lsm && load_with(Gates::fmod_ret, is_gate_refused))) return {};
+  // Programs that only count must not take the place of some that enforce.
+  const auto tables = MappedTables::open();
+  const bool is_enforcing = tables && tables->shared().generation != 0 && tables->shared().facts.only_counts == 0;
+  return is_gate_refused && !is_enforcing ? load_with(Gates::none, is_gate_refused) : first;
 }
 
 }  // namespace
@@ -83,7 +94,7 @@ Result<> load_with_either() {
 Result<> load() {
   const Result<Fd> lock = check_for_device().and_then(lock_tables);
   if (!lock) return tl::make_unexpected(lock.error());
-  Result<> loaded = load_with_either();
+  Result<> loaded = load_with_best();
   const std::uint32_t generation =
       MappedTables::open().map([](const MappedTables& tables) { return tables.shared().generation; }).value_or(0);
   remove_others(generation);

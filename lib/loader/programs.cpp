@@ -46,7 +46,7 @@ Result<Programs> Programs::load(Gates gates) {
   for (bpf_program* each = nullptr; (each = bpf_object__next_program(object, each)) != nullptr;) {
     const std::string name = bpf_program__name(each);
     if (!name.starts_with("lsm_") && !name.starts_with("fmod_")) continue;
-    const bool is_wanted = name.starts_with("lsm_") == (gates == Gates::lsm) &&
+    const bool is_wanted = gates != Gates::none && name.starts_with("lsm_") == (gates == Gates::lsm) &&
                            (!contains(name, "compat") || has_compat_hook(kernel)) &&
                            (gates == Gates::lsm || name.ends_with("_0") || can_preempt_itself());
     bpf_program__set_autoload(each, is_wanted);

@@ -9,7 +9,8 @@
 namespace rdmacg::loader {
 
 // An LSM program is never called unless `bpf` is among the kernel's security modules. fmod_ret works without.
-enum class Gates { lsm, fmod_ret };
+// Both need direct calls in ftrace, which some kernels for arm64 lack.
+enum class Gates { lsm, fmod_ret, none };
 
 class Programs {
  public:
@@ -26,6 +27,7 @@ class Programs {
   Result<> watch_cgroups();
   // One copy of each, for the trial.
   Result<> attach_gates();
+  [[nodiscard]] bool has_gates() const { return !gates_.empty(); }
 
   // The hooks stay attached. The gates do not: that is for attach_gates() in pins.h.
   Result<> pin_in(const std::string& folder);

@@ -122,7 +122,8 @@ int alloc_pd_by_write(const ibv_context& context) {
 }
 
 // `counter` is the trial's own.
-Result<> prove(const Control& control, const MappedTables& tables, bpf::Counter& counter, std::size_t device) {
+Result<> prove(const Programs& programs, const MappedTables& tables, bpf::Counter& counter, std::size_t device) {
+  const Control control = programs.runner(&ProgramList::control);
   const auto held = [&](bpf::Key key) { return atomically(counter.of[key].held).load(); };
   {
     atomically(counter.of[bpf::kPd].limits[0]) = bpf::kNoLimit;
@@ -147,9 +148,11 @@ Result<> prove(const Control& control, const MappedTables& tables, bpf::Counter&
     }
     if (!is_counted()) return failure("a trial recount was wrong");
 
-    const Owned<ibv_pd> second(ibv_alloc_pd(context->get()), ibv_dealloc_pd);
-    if (second || errno != ENOMEM) return failure("a trial create by ioctl was not refused");
-    if (alloc_pd_by_write(**context) != ENOMEM) return failure("a trial create by write was not refused");
+    if (programs.has_gates()) {
+      const Owned<ibv_pd> second(ibv_alloc_pd(context->get()), ibv_dealloc_pd);
+      if (second || errno != ENOMEM) return failure("a trial create by ioctl was not refused");
+      if (alloc_pd_by_write(**context) != ENOMEM) return failure("a trial create by write was not refused");
+    }
     mr.reset();
     if (held(bpf::kMr) != mrs || held(bpf::kBytes) != bytes) return failure("a trial destroy was not counted");
   }
@@ -179,7 +182,7 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
     if (programs.hook_if_present(&ProgramList::on_firmware, function))
       programs.hook_if_present(&ProgramList::on_firmware_reply, function);
   }
-  const Result<> attached = programs.watch_cgroups().and_then([&] { return programs.attach_gates(); });
+  const Result<> attached = programs.watch_cgroups();
   if (!attached) return tl::make_unexpected(attached.error());
 
   const Control control = programs.runner(&ProgramList::control);
@@ -201,7 +204,7 @@ Result<bool> run_trial(Programs& programs, const MappedTables& tables) {
     if (!(result = calibrate(programs, tries))) continue;
     layout.devx_id = calibrate_devx(programs);
     atomically(layout.is_known) = 1;
-    result = prove(control, tables, counter, tries).map([&] { return *result; });
+    result = prove(programs, tables, counter, tries).map([&] { return *result; });
     if (result) break;
     control.recount(tables);
   }

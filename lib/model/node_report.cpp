@@ -87,14 +87,15 @@ void from_json(const Json& json, RuleReport& report) {
 void to_json(Json& json, const MeterTraits& meter) {
   json = {{"meter", name_of(meter.kind)},
           {"meters_every_process", meter.meters_every_process},
-          {"counts_gpu_memory", meter.counts_gpu_memory}};
+          {"counts_gpu_memory", meter.counts_gpu_memory},
+          {"enforcing", meter.is_enforcing}};
 }
 
 // An export stores only the meter's name, from which the facts follow.
 void from_json(const Json& json, MeterTraits& meter) {
   const bool is_kernel = text_field(json, "meter") == name_of(MeterKind::kernel);
   meter = {is_kernel ? MeterKind::kernel : MeterKind::shim, json.value("meters_every_process", is_kernel),
-           json.value("counts_gpu_memory", !is_kernel)};
+           json.value("counts_gpu_memory", !is_kernel), json.value("enforcing", true)};
 }
 
 void to_json(Json& json, const Description& description) {

@@ -94,6 +94,9 @@ struct MeterTraits {
   MeterKind kind = MeterKind::shim;
   bool meters_every_process = false;  // and not only those that load the shim
   bool counts_gpu_memory = false;     // in mr_mem, which else has only the host's
+  bool is_enforcing = true;           // else it only counts, and limits bind the processes that load the shim
+
+  [[nodiscard]] bool limits_every_process() const { return meters_every_process && is_enforcing; }
 };
 
 struct Description {
@@ -124,7 +127,7 @@ void to_json(nlohmann::json& json, const AuditReport& report);
 void from_json(const nlohmann::json& json, AuditReport& report);
 void to_json(nlohmann::json& json, const RuleReport& report);
 void from_json(const nlohmann::json& json, RuleReport& report);
-// As three members of a larger object.
+// As members of a larger object.
 void to_json(nlohmann::json& json, const MeterTraits& meter);
 void from_json(const nlohmann::json& json, MeterTraits& meter);
 void to_json(nlohmann::json& json, const Description& description);

@@ -414,7 +414,7 @@ TEST_F(Varlink, EveryDescribedMethodTakesItsDescribedParameters) {
     const Json answer = reply(std::string(words[1]), parameters);
     EXPECT_NE(answer.value("error", ""), "org.varlink.service.MethodNotFound") << line;
     // A method that has parameters which must be given may say so.
-    if (!std::set<std::string_view>{"Set", "Unset", "Explain", "Label"}.contains(words[1])) {
+    if (!std::set<std::string_view>{"Set", "SetMeasured", "Unset", "Explain", "Label"}.contains(words[1])) {
       EXPECT_FALSE(answer.contains("error")) << line << answer;
     }
     ++methods;

@@ -11,6 +11,8 @@ add_executable(loader programs/loader.c)
 set_target_properties(loader PROPERTIES BUILD_RPATH $ORIGIN)
 add_library(verbs-plugin MODULE programs/plugin.c)
 target_link_libraries(verbs-plugin PRIVATE PkgConfig::ibverbs)
+add_library(no-gates MODULE programs/no_gates.c)
+target_link_libraries(no-gates PRIVATE ${CMAKE_DL_LIBS})
 add_library(own-objects MODULE programs/own_objects.c)
 target_link_libraries(own-objects PRIVATE PkgConfig::ibverbs ${CMAKE_DL_LIBS})
 add_library(step-recorder MODULE programs/step_recorder.c)
@@ -35,7 +37,7 @@ target_link_libraries(system-tests PRIVATE rdmacg_test_history rdmacg_test_suppo
                                            rdmacg_standin_paths GTest::gmock_main)
 # They spend their time waiting for other processes, and compile in half the time this way.
 target_compile_options(system-tests PRIVATE -O0)
-add_dependencies(system-tests decode-check loader miscount own-objects puppet raw-client-32 raw-client-64 rewriter
+add_dependencies(system-tests decode-check loader miscount no-gates own-objects puppet raw-client-32 raw-client-64 rewriter
                  spank-container step-recorder verbs-plugin)
 target_compile_definitions(system-tests PRIVATE RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/release"
                                                 RELEASED_DAEMON="${PROJECT_SOURCE_DIR}/build/released/opt/rdmacg/sbin/rdmacgd-0.3.0")

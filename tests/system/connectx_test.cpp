@@ -133,6 +133,17 @@ TEST_F(ConnectXKernel, OneObjectThatIsTooLargeTeachesNoSizeAndAFullTableOfDevxOb
   EXPECT_TRUE(eventually([&] { return table("qp")["capacity_from"] == "advertised"; }));
 }
 
+TEST_F(ConnectXKernel, ATableThatTwoFunctionsFillTogetherTeachesNoSize) {
+  start();
+  Puppet other = mlx5_job("/test/other", "mlx5_1");
+  Puppet puppet = mlx5_job("/test/job");
+  leave_room(kQp, 360);
+  other.must("make qp 100");
+  EXPECT_EQ(puppet("make qp 999"), refused_after(260));
+  EXPECT_THAT(why("/test/job"), HasSubstr("limits exceeded"));
+  EXPECT_EQ(table("qp")["capacity_from"], "advertised");
+}
+
 TEST_F(ConnectXKernel, DoorbellPagesThatRunOutAreNamedAndLeaveNoWarning) {
   start();
   Puppet puppet = mlx5_job("/test/job");
@@ -153,15 +164,15 @@ TEST_F(ConnectXKernel, MeasuringFindsEachSizePastOurOwnLimitsAndLeavesNoTrace) {
                                                             {"mr", {kKey, 44}},  {"uar", {kUar, 15}}};
   for (const auto& [key, room] : rooms) leave_room(room.first, room.second);
   const long idle = used(kQp);
+  const long keys = used(kKey);
   const Json result = daemon_.json({"devices", "--measure", "--device", "mlx5_0"});
   for (const auto& [key, room] : rooms) {
     const Json now = table(key.c_str());
     ASSERT_EQ(now["capacity_from"], "measured") << result;
     EXPECT_EQ(now["capacity"], result["policy"]["devices"][0]["capacity"][key]);
-    // The driver keeps keys that it has made ahead.
-    if (key == "mr") continue;
     EXPECT_EQ(now["capacity"].get<long>() - before[key]["used"].get<long>(), room.second) << key;
   }
+  EXPECT_EQ(used(kKey), keys);
   EXPECT_EQ(daemon_.json({"events"})["events"], Json::array());
   EXPECT_EQ(figure("/", "qp", "peak", "mlx5_0"), 0);
   Puppet hog = mlx5_job("/test/hog");
@@ -173,7 +184,7 @@ TEST_F(ConnectXKernel, MeasuringGivesWayToJobsAndLeavesNothingWhenKilled) {
   start();
   const long idle = used(kQp);
   const auto has_begun = [&] { return used(kQp) > idle + 10; };
-  const auto is_idle = [&] { return used(kQp) <= idle + 1; };  // the driver's own, from its first MR
+  const auto is_idle = [&] { return used(kQp) == idle; };
   Subprocess killed = measuring();
   ASSERT_TRUE(eventually(has_begun));
   kill(killed.pid(), SIGKILL);
@@ -184,7 +195,7 @@ TEST_F(ConnectXKernel, MeasuringGivesWayToJobsAndLeavesNothingWhenKilled) {
   cgroup(std::string(kJobs) + "/job_7");
   EXPECT_EQ(stopped.wait(), 1);
   EXPECT_THAT(stopped.err(), AllOf(HasSubstr("qp so far"), HasSubstr("has stopped, because 1 job is running")));
-  EXPECT_TRUE(eventually(is_idle));
+  EXPECT_TRUE(is_idle());
   EXPECT_EQ(table("qp")["capacity_from"], "advertised");
 
   remove_cgroup(kJobs);

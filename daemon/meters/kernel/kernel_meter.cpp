@@ -290,7 +290,7 @@ void KernelMeter::describe(model::Description& description) const {
     description.contexts += count_of(loaded_->counter(root->slot).of[bpf::kContexts].held);
   }
   const char* gates = shared.facts.gates_are_lsm != 0 ? "lsm" : "fmod_ret";
-  description.meter_gates = has_gates_.value_or(false) && gate_problem_.empty() ? gates : "";
+  description.meter_gates = traits().is_enforcing && has_gates_.value_or(false) && gate_problem_.empty() ? gates : "";
   description.lost_records = shared.lost_records;
   description.meter_overflows =
       std::accumulate(std::begin(shared.overflows), std::end(shared.overflows), Count{shared.lost_records});

@@ -36,7 +36,9 @@ class KernelMeter final : public Meter {
                                                             Resource resource) const;
 
   [[nodiscard]] model::MeterTraits traits() const override {
-    return {.kind = model::MeterKind::kernel, .meters_every_process = true};
+    return {.kind = model::MeterKind::kernel,
+            .meters_every_process = true,
+            .is_enforcing = loaded_->shared().facts.only_counts == 0};
   }
   void apply_limits(const Group& group) override { apply(group, false); }
   void tighten_limits(const Group& group) override { apply(group, true); }

@@ -186,6 +186,7 @@ void MainMeter::describe(model::Description& description) const {
   description.meter = traits();
   description.meter_wanted = policy::name_of(choice_);
   description.meter_problem = absence_;
+  // Where the kernel meter only counts, doctor says this of every limit.
   if (!description.meter.meters_every_process && parts_.tree.rulebook()->enforces_reserve()) {
     description.troubles.push_back({"reserve", "the reserve binds only processes with the shim; any other can take it",
                                     R"(put "meter": "auto" in the policy, and restart rdmacgd)"});

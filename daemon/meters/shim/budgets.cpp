@@ -17,8 +17,8 @@ auto entries_of(auto& entries, std::uint64_t group) {
 
 }  // namespace
 
-Budgets::Budgets(const DeviceList& devices, GroupTree& tree, store::StateLog& state, bool only_runs)
-    : devices_(devices), tree_(tree), state_(state), only_runs_(only_runs), sample_timer_(Source::timer([this] {
+Budgets::Budgets(const DeviceList& devices, GroupTree& tree, store::StateLog& state, Part part)
+    : devices_(devices), tree_(tree), state_(state), part_(part), sample_timer_(Source::timer([this] {
         sample(tree_.root());
         for (const Key& key : std::exchange(unsampled_, {})) {
           if (const auto entry = entries_.find(key); entry != entries_.end()) save(key, entry->second.budget);
@@ -52,9 +52,9 @@ void Budgets::finish_restoring() {
   apply_to_all();
 }
 
-void Budgets::set_only_runs(bool only_runs) {
+void Budgets::set_part(Part part) {
   sample(tree_.root());
-  only_runs_ = only_runs;
+  part_ = part;
   apply_to_all();
 }
 
@@ -77,9 +77,9 @@ ledger::Budget& Budgets::budget(const Group& group, const Device& device) {
 }
 
 void Budgets::apply(Entry& entry, const Group& group, ResolvedLimits resolved) const {
-  const bool is_kernels = only_runs_ && !group.is_run();
+  const bool is_kernels = part_ != Part::everything && !group.is_run();
   if (is_kernels) resolved.observed = {};
-  if (is_kernels || tree_.is_disabled()) resolved.enforced = resolved.unreserved = {};
+  if ((is_kernels && part_ == Part::runs) || tree_.is_disabled()) resolved.enforced = resolved.unreserved = {};
   if (tree_.is_disabled()) resolved.terminate_after.reset();
   entry.budget.set_peaks_frozen(is_kernels);
   ledger::Limits limits{.may_use_reserve = resolved.may_use_reserve != nullptr};

@@ -10,8 +10,10 @@ namespace rdmacg::daemon {
 
 class Budgets {
  public:
-  // With `only_runs`, the kernel meter has every other limit and peak.
-  Budgets(const DeviceList& devices, GroupTree& tree, store::StateLog& state, bool only_runs);
+  // What the kernel meter leaves to these budgets.
+  enum class Part { everything, limits, runs };
+
+  Budgets(const DeviceList& devices, GroupTree& tree, store::StateLog& state, Part part);
   Budgets(const Budgets&) = delete;
   Budgets& operator=(const Budgets&) = delete;
   ~Budgets();
@@ -22,8 +24,8 @@ class Budgets {
   void restore(const store::SavedState& saved);
   void finish_restoring();
 
-  [[nodiscard]] bool has_only_runs() const { return only_runs_; }
-  void set_only_runs(bool only_runs);
+  [[nodiscard]] Part part() const { return part_; }
+  void set_part(Part part);
 
   // Makes it, and its ancestors', if need be.
   ledger::Budget& budget(const Group& group, const Device& device);
@@ -73,7 +75,7 @@ class Budgets {
   GroupTree& tree_;
   store::StateLog& state_;
   std::map<Key, Entry> entries_;
-  bool only_runs_;
+  Part part_;
   bool restoring_ = false;
   std::set<Key> unsampled_;
   Source sample_timer_;

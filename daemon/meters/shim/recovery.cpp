@@ -133,7 +133,7 @@ void Recovery::adopt(const ProcessScan& scan, const ScannedProcess& process, std
   auto page = MappedPage::open(*holder, process.pages.at(id), id);
   if (!page) return;
   // Outside a run, the kernel meter has it. There is another scan if that goes.
-  if (saved == nullptr && budgets_.has_only_runs() && (*page)->run_chain[0] == '\0') return;
+  if (saved == nullptr && budgets_.part() == Budgets::Part::runs && (*page)->run_chain[0] == '\0') return;
   const auto context = (*page)->tagged == 0
                            ? std::ranges::find(contexts, (*page)->context_fd, &OpenContext::fd)
                            : std::ranges::find_if(contexts, [&](const auto& each) { return carries(each, id); });

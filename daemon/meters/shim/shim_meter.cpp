@@ -6,6 +6,14 @@
 #include "daemon/meters/shim/blind_spots.h"
 
 namespace rdmacg::daemon {
+namespace {
+
+Budgets::Part part_beside(const KernelMeter* kernel) {
+  using enum Budgets::Part;
+  return kernel == nullptr ? everything : kernel->traits().is_enforcing ? runs : limits;
+}
+
+}  // namespace
 
 ShimMeter::ShimMeter(const MeterParts& parts, KernelMeter* kernel, store::StateLog& state,
                      const store::SavedState& saved, Worker& worker, Heartbeat& heartbeat)
@@ -15,7 +23,7 @@ ShimMeter::ShimMeter(const MeterParts& parts, KernelMeter* kernel, store::StateL
       tree_(parts.tree),
       worker_(worker),
       poller_(heartbeat),
-      budgets_(parts.devices, parts.tree, state, kernel != nullptr),
+      budgets_(parts.devices, parts.tree, state, part_beside(kernel)),
       accounts_(parts.hierarchy, parts.devices, parts.tree, budgets_, state, poller_, parts.recorder),
       recovery_(runtime_dir_, parts.devices, budgets_, accounts_, worker, heartbeat),
       requests_(parts, budgets_, accounts_),
@@ -41,14 +49,15 @@ void ShimMeter::settle() {
 void ShimMeter::write_flags() const {
   const bool denies = tree_.rulebook()->denies_on_loss();
   const bool is_off = tree_.is_disabled();
-  const bool all = denies && !has_kernel_meter();
-  const bool runs = denies && has_kernel_meter();
+  const bool kernel_enforces = budgets_.part() == Budgets::Part::runs;
+  const bool all = denies && !kernel_enforces;
+  const bool runs = denies && kernel_enforces;
   for (const auto& [name, ending, is_set] : {std::tuple{kDenyFlag, "", all && !is_off},
                                              {kDenyFlag, kDisabledEnding, all && is_off},
                                              {kDenyRunsFlag, "", runs && !is_off},
                                              {kDenyRunsFlag, kDisabledEnding, runs && is_off},
                                              {kDisabledFlag, "", is_off},
-                                             {kKernelMeterFlag, "", has_kernel_meter()}}) {
+                                             {kKernelMeterFlag, "", kernel_enforces}}) {
     const std::string flag = fmt::format("{}/{}{}", runtime_dir_, name, ending);
     if (!is_set) {
       unlink(flag.c_str());
@@ -59,11 +68,12 @@ void ShimMeter::write_flags() const {
 }
 
 void ShimMeter::set_kernel_meter(KernelMeter* kernel) {
-  if (has_kernel_meter() == (kernel != nullptr)) return;
+  const Budgets::Part part = part_beside(kernel);
+  if (budgets_.part() == part) return;
   requests_.set_kernel_meter(kernel);
+  budgets_.set_part(part);
   write_flags();
-  budgets_.set_only_runs(kernel != nullptr);
-  if (kernel == nullptr) recovery_.scan_soon();  // for the shims that never spoke to us
+  if (part != Budgets::Part::runs) recovery_.scan_soon();  // for the shims that never spoke to us
 }
 
 void ShimMeter::keep(const std::vector<LeftCounts>& left) {

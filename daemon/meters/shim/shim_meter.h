@@ -18,7 +18,8 @@ class ShimMeter final : public Meter {
   // The files that tell a shim what to do without asking.
   void write_flags() const;
 
-  // Leaves all but the limits of runs to the kernel meter. Null takes them back.
+  // Leaves all but the limits of runs to the kernel meter, or only the counting if it cannot enforce. Null takes it all
+  // back.
   void set_kernel_meter(KernelMeter* kernel);
   [[nodiscard]] bool has_kernel_meter() const { return requests_.has_kernel_meter(); }
   // Adds their peaks and refusals to ours.
