@@ -37,6 +37,20 @@ std::optional<Count> bound_on_request(const model::Event& event) {
   return std::nullopt;
 }
 
+bool is_raised(const model::Event& event) {
+  using enum model::LimitOrigin::Kind;
+  if (event.cause == model::Cause::observed || !event.breach || !event.breach->origin) return false;
+  const model::Breach& breach = *event.breach;
+  if (std::ranges::count(std::array{rule, set, request}, breach.origin->kind) == 0) return false;
+  bool is_higher = false;
+  each_visible_group({.cgroup = breach.cgroup}, [&](model::GroupReport& group) {
+    if (group.path != breach.cgroup || !group.devices.contains(event.device)) return;
+    const model::Usage usage = group.devices[event.device][event.resource].value_or(model::Usage());
+    is_higher = usage.limit.value_or(kMaxCount) > breach.limit;
+  });
+  return is_higher;
+}
+
 // What the event says that the group held. A holder is one user's part of a job or cgroup.
 std::optional<Count> held_by(const model::GroupReport& group, const model::Event& event) {
   if (event.breach && event.breach->cgroup == group.path) return event.breach->held;
@@ -85,7 +99,7 @@ ExplainedEvent explain_here(model::Event event, const model::MeterTraits& meter)
   const model::Event& of = explained.event;
   const std::optional<Resource> resource = scarce_resource(of);
   const std::optional<Lifetime> own = resource ? lifetime_at(of.job.label(), of.cgroup, of.time) : std::nullopt;
-  explained.explanation = explain(of, {meter, own && own->ended, bound_on_request(of)});
+  explained.explanation = explain(of, {meter, own && own->ended, bound_on_request(of), is_raised(of)});
   if (!resource || of.cause == model::Cause::error) return explained;
 
   std::vector<std::optional<Lifetime>> lifetimes{own};

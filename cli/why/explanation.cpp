@@ -125,6 +125,8 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
   if (origin && origin->kind == Kind::run) {
     result.advice.push_back(
         fmt::format("Raise {} in the --limit of rdmactl run, to {}.", key, roomier(event.resource, event)));
+  } else if (situation.is_raised) {
+    result.cause += " It has been raised since.";
   } else if (event.cause != Cause::observed) {
     advise_set(result, event, situation, group, event.resource);
   }

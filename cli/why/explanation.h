@@ -11,6 +11,7 @@ struct Situation {
   model::MeterTraits meter;
   bool has_ended = false;  // the event's job or cgroup
   std::optional<Count> may_request;
+  bool is_raised = false;  // the limit that it met, since then
 };
 
 struct Explanation {

@@ -100,6 +100,40 @@ TEST_F(Node, TheCeilingsThatAReleaseStoredAreKnownAgain) {
   EXPECT_EQ(daemon_.json({"devices", "--device", "mlx5_0"})["devices"][0]["resources"]["ah"]["ceiling"], 40000);
 }
 
+TEST_F(Node, AMeasuredSizeOutlastsARestartAndYieldsToThePolicy) {
+  const auto qp = [&] { return daemon_.json({"devices", "--device", "mlx5_0"})["devices"][0]["resources"]["qp"]; };
+  const auto restart = [&] {
+    daemon_.stop();
+    daemon_.start();
+  };
+  start_daemon(R"("qp": "10%")");
+  const Json measured{{"device", "mlx5_0"}, {"table", "qp"}, {"size", 600}};
+  EXPECT_FALSE(call(daemon_.runtime_dir(), "SetMeasured", measured).contains("error"));
+  restart();
+  EXPECT_EQ(qp()["capacity_from"], "measured");
+  EXPECT_EQ(daemon_.usage("/", "mlx5_0", "qp")["limit"], 60);
+
+  daemon_.write_policy(R"({"devices": [{"device": "*", "capacity": {"qp": 700}}]})");
+  restart();
+  EXPECT_EQ(qp()["capacity_from"], "policy");
+  EXPECT_EQ(qp()["capacity"], 700);
+
+  daemon_.write_policy("{}");
+  write_file(daemon_.state_dir() + "/capacities.json", R"({"format": 1, "models": {"m": {"qp": {"size": -1}}}})");
+  restart();
+  EXPECT_EQ(qp()["capacity_from"], "advertised");
+  EXPECT_THAT(daemon_.log(), HasSubstr("capacities.json is ignored: a size is no count"));
+}
+
+TEST_F(Node, WhyNamesANewLimitUntilTheOldOneHasBeenRaised) {
+  start_daemon(R"("qp": 2)");
+  Puppet job = prepared_job();
+  EXPECT_EQ(job("make qp 9"), refused_after(2));
+  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("rdmactl set / qp=66"));
+  EXPECT_EQ(daemon_.ctl({"set", "/", "qp=max"}).status, 0);
+  EXPECT_THAT(daemon_.ctl({"why"}).out, AllOf(HasSubstr("It has been raised since"), Not(HasSubstr("rdmactl set"))));
+}
+
 TEST_F(Node, DoctorSaysHowToMendWhatItFinds) {
   const Outcome absent = daemon_.ctl({"doctor"});
   EXPECT_EQ(absent.status, 1);

@@ -163,6 +163,23 @@ TEST(LayoutSearch, FindsTheFieldsWhereverTheyLie) {
   }
 }
 
+TEST(LayoutSearch, FindsTheOpcodeOfDevxObjectsOnlyWhereBothHaveTheirs) {
+  MadeUpModule module(2);
+  std::vector devx{module.specimens[0], module.specimens[1]};
+  devx[0].type = 0x800;
+  devx[1].type = 0x816;
+  const auto search = [&] {
+    return loader::find_devx_id({[&](std::uint64_t at) { return module.words[at]; }}, module.layout, devx);
+  };
+  const auto put_opcode = [&](const loader::Specimen& each, std::uint32_t offset) {
+    module.words[module.words[each.object + module.layout.object_body] + offset] = std::uint64_t{each.type} << 32 | 17;
+  };
+  put_opcode(devx[0], 600);
+  EXPECT_EQ(search(), 0);
+  for (const loader::Specimen& each : devx) put_opcode(each, 640);
+  EXPECT_EQ(search(), 640);
+}
+
 TEST(LayoutSearch, DoesNotGuessAFieldThatOneSpecimenLacks) {
   MadeUpModule module(1);
   ++module.specimens.back().length;
