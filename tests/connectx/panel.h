@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
 namespace rdmacg::connectx {
@@ -35,5 +36,6 @@ struct Panel {
   std::uint32_t failing_status;
   std::uint32_t is_dead;  // the driver then takes the firmware to have crashed
 };
+static_assert(offsetof(Panel, capacity) + sizeof(std::uint32_t) * kQp == 68, "scripts/guest/demo writes there");
 
 }  // namespace rdmacg::connectx

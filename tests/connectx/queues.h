@@ -24,7 +24,7 @@ class Queues {
   void raise(const VfioUser& guest, Event event, Field field, std::uint32_t value);
 
   void arm(std::uint32_t cq, std::uint32_t consumed);
-  void send_from(std::uint32_t qp);
+  void send_from(std::uint32_t number);
   // Posting a receive rings no doorbell, so a send that found none must be tried again.
   [[nodiscard]] bool has_waiting_sends() const { return !waiting_.empty(); }
   void retry();
