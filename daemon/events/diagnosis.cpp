@@ -159,7 +159,8 @@ Diagnosis diagnose(const Failure& failure, const Evidence& evidence) {
   if (event.cause == Cause::device_full) {
     event.breach = model::Breach{facts.table.capacity.value_or(facts.table.used), facts.table.used};
   }
-  return {std::move(event), verdict ? causes::proof_of_size(*verdict, facts) : causes::Proof::none};
+  const causes::Proof proof = verdict ? causes::proof_of_size(*verdict, facts) : causes::Proof::none;
+  return {std::move(event), failure.is_hearsay ? std::min(proof, causes::Proof::firmware_on_any_size) : proof};
 }
 
 }  // namespace rdmacg::daemon

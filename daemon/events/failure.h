@@ -49,6 +49,7 @@ struct Failure {
   std::optional<model::Breach> breach;  // our limit, or for `failed` an rdma.max that was full
   int error = 0;                        // for `failed`
   Attempt attempt{};                    // for `failed`
+  bool is_hearsay = false;              // the process has told of it, and may have lied
   Count streak = 0;                     // for `terminated`: refusals in a row
 
   Count occurrences = 1;

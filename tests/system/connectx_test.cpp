@@ -213,6 +213,22 @@ using ConnectXShimOnly = OnMlx5;
 
 TEST_F(ConnectXShimOnly, VerbsAndDevxObjectsStopAtTheirLimitsAndMatchTheFirmwaresCounts) { expect_exact_limits(); }
 
+TEST_F(ConnectXShimOnly, AShimsWordTeachesASizeOnlyIfTheDaemonIsRefusedToo) {
+  constexpr int kAllocPd = 0x800;
+  start();
+  Puppet puppet = mlx5_job("/test/job");
+  puppet.must(fmt::format("make devx 300 {}", kAllocPd));
+  fail_next(kAllocPd, kLimitsExceeded);
+  EXPECT_EQ(puppet(fmt::format("make devx 1 {}", kAllocPd)).error, EREMOTEIO);
+  EXPECT_THAT(why("/test/job"), HasSubstr("limits exceeded"));
+  EXPECT_EQ(table("pd")["capacity_from"], "advertised");
+  leave_room(kPd, 5);
+  EXPECT_TRUE(eventually([&] {
+    puppet(fmt::format("make devx 9 {}", kAllocPd));
+    return table("pd")["capacity_from"] == "learned";
+  }));
+}
+
 using SlowConnectXKernel = OnMlx5;
 
 TEST_F(SlowConnectXKernel, UcxWorksUnderALimitAndAtALowerOneWhyLeadsWithTheCauseAndItsCure) {

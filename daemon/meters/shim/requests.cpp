@@ -126,6 +126,7 @@ Reply Requests::failed(Account* account, const Peer& peer, const Request& reques
   }
   Failure failure = failure_of(Failure::Kind::failed, *account, peer, request, resource);
   failure.error = request.error;
+  failure.is_hearsay = true;
   attempt.copy(reinterpret_cast<char*>(&failure.attempt), sizeof failure.attempt);
   if (may_be_rdma_max(failure))
     failure.breach = controller_.limit_met_by(peer.pid, account->device, controller_key(resource));
