@@ -76,11 +76,10 @@ Sandbox::Sandbox()
       daemon_(options_, daemon::load_first_policy(options_.policy_place()).value(), hierarchy_in(folder_)) {}
 
 Sandbox& Sandbox::get() {
-  static std::optional<Sandbox> sandbox;
+  // exit() destroys a thread's own objects before any static, and the daemon's threads use statics until it ends.
+  thread_local std::optional<Sandbox> sandbox;
   static int inputs = 0;
   if (inputs++ % kInputsPerDaemon == 0) sandbox.emplace();
-  // Registered after the statics that a daemon makes as it starts, so that it ends before them.
-  [[maybe_unused]] static const int kRegistered = std::atexit([] { sandbox.reset(); });
   return *sandbox;
 }
 
