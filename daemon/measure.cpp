@@ -62,7 +62,6 @@ std::string stopped(Count held, const char* reason) { return fmt::format("stoppe
 std::string fill(const std::string& device, Resource table) {
   const bool has_no_rdma_max = leave_rdma_max();
   const Count least_memory = available_kib() / 2;
-  const host::DeviceAnswer answer = host::query_device(device).value_or(host::DeviceAnswer());
   TableFiller filler(device, table);
   for (Clock::time_point next = Clock::now(); filler.add();) {
     if (Clock::now() < next) continue;
@@ -74,8 +73,7 @@ std::string fill(const std::string& device, Resource table) {
   }
   const int error = errno;
   const Count held = filler.held();
-  if (!causes::may_mean_exhaustion(Verb::create, error, answer.traits.driver))
-    return stopped(held, std::strerror(error));
+  if (!causes::may_mean_exhaustion(Verb::create, error, filler.driver())) return stopped(held, std::strerror(error));
   if (error == EAGAIN && !has_no_rdma_max) return stopped(held, "it may have met an rdma.max");
   if (!is_full_for_another(device, table)) return stopped(held, "the process has met a limit of its own");
   return fmt::format("full {}", held);

@@ -15,6 +15,7 @@ class TableFiller {
   // Throws if the device cannot be opened, or cannot make what that kind of object rests on.
   TableFiller(const std::string& device, Resource table);
 
+  [[nodiscard]] const std::string& driver() const { return driver_; }
   // False, with errno, if it is refused.
   bool add();
   // Of the table, with what the provider has taken unasked.

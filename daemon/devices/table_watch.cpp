@@ -71,8 +71,8 @@ bool TableWatch::may_be_too_low(const Device& device, Resource table, Count size
     const std::string address = each.traits.value_or(host::DeviceTraits()).bus_address;
     return address.substr(0, address.rfind(':'));
   };
-  return !peak_of_ || std::ranges::any_of(devices_.listed(), [&](const Device* each) {
-    const Count peak = peak_of_(*each, table);
+  return !peaks_of_ || std::ranges::any_of(peaks_of_(table), [&](const auto& entry) {
+    const auto& [each, peak] = entry;
     const bool is_sibling = each != &device && bus_of(*each) == bus_of(device);
     return (each->model == device.model && !model::is_full(size, peak)) || (is_sibling && peak > size / 50);
   });

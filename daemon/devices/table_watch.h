@@ -21,9 +21,9 @@ class TableWatch {
   void on_each_count(std::function<void(const Device&, const model::DeviceUse&)> listener) {
     listener_ = std::move(listener);
   }
-  // The most that processes have held of a device. No size is learned without it.
-  using PeakOf = std::function<Count(const Device&, Resource)>;
-  void read_peaks_with(PeakOf peak_of) { peak_of_ = std::move(peak_of); }
+  // The most that processes have held of a table, on each listed device. No size is learned without it.
+  using Peaks = std::map<const Device*, Count>;
+  void read_peaks_with(std::function<Peaks(Resource)> peaks_of) { peaks_of_ = std::move(peaks_of); }
   // For other questions about a device that can block. They take their turn with those of count().
   [[nodiscard]] Worker& worker() { return worker_; }
 
@@ -43,7 +43,7 @@ class TableWatch {
   std::string state_dir_;
   store::CeilingsByDevice ceilings_;
   std::set<std::pair<std::uint32_t, Resource>> warned_;
-  PeakOf peak_of_;
+  std::function<Peaks(Resource)> peaks_of_;
   std::map<std::pair<std::uint32_t, Resource>, Clock::time_point> next_tries_;  // to learn a size
   std::function<void(const Device&, const model::DeviceUse&)> listener_;
   UnmeteredCounter unmetered_;  // the worker's

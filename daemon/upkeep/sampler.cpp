@@ -23,9 +23,12 @@ Sampler::Sampler(const GroupTree& tree, const DeviceList& devices, Meter& meter,
       timer_(Source::timer([] {})),  // its turn is all that is needed
       task_(Source::task([this] { work(); })),
       after_each_turn_([this] { after_turn(); }) {
-  tables_.read_peaks_with([this](const Device& device, Resource table) {
+  tables_.read_peaks_with([this](Resource table) {
     meter_.sample(tree_.root());
-    return meter_.counts(tree_.root(), device).value_or(Counts())[table].peak;
+    TableWatch::Peaks peaks;
+    for (const Device* device : devices_.listed())
+      peaks[device] = meter_.counts(tree_.root(), *device).value_or(Counts())[table].peak;
+    return peaks;
   });
 }
 

@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "base/text.h"
+#include "uverbs/command_table.h"
 
 namespace rdmacg::causes {
 namespace {
@@ -127,11 +128,15 @@ bool Request::has_firmware_run_out() const {
 
 // A verb can take several commands, and a create of one kind can fail for want of another.
 std::optional<Resource> Request::exhausted_table() const {
-  using enum Resource;
-  static const std::map<Count, Resource> kTables{{0x200, mr}, {0x400, cq},  {0x500, qp}, {0x700, srq}, {0x705, srq},
-                                                 {0x710, qp}, {0x717, srq}, {0x800, pd}, {0x802, uar}, {0x90c, srq}};
-  const auto found = kTables.find((*this)[Field::opcode].value_or(0));
-  return found != kTables.end() && has_firmware_run_out() ? std::optional(found->second) : std::nullopt;
+  constexpr Count kAllocUar = 0x802;
+  if (!has_firmware_run_out()) return std::nullopt;
+  const Count opcode = (*this)[Field::opcode].value_or(0);
+  if (opcode == uverbs::kDevxCreateMkey) return Resource::mr;
+  if (opcode == kAllocUar) return Resource::uar;
+  for (const uverbs::DevxOpcode& row : uverbs::kDevxOpcodes) {
+    if (row.opcode == opcode) return row.kind;
+  }
+  return std::nullopt;
 }
 
 // "CREATE_QP(0x500) op_mod(0x0) failed, status limits exceeded(0x8), syndrome (0x65b500), err(-12)"
