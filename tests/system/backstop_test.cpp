@@ -26,7 +26,7 @@ TEST_F(Backstop, ItsRefusalsAreShownAndOnRecordAndSetRaisesOrLiftsIt) {
   start(R"({"cgroup": "/test/*", "device": "rxe0", "backstop": {"hca_object": 5}})");
   Puppet puppet = job("/test/job");
   EXPECT_EQ(puppet("make pd 9"), refused_after(3));
-  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("rdmactl set /test/job hca_object="));
+  EXPECT_THAT(daemon_.ctl({"why"}).out, HasSubstr("rdmactl set /test/job hca_object=69\n"));
   EXPECT_THAT(daemon_.ctl({"status", "/test/job"}).out, testing::ContainsRegex(R"(hca_object +5 +\[?5]? +5 +1)"));
   ctl({"set", "/test/job", "hca_object=max"});
   EXPECT_EQ(puppet("make pd 2"), done(2));

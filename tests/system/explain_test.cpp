@@ -51,7 +51,7 @@ TEST_F(Explain, OurLimitWithItsRuleFileAndAncestor) {
   daemon_.start();
   EXPECT_THAT(why_after_the_end(puppet, "limit"),
               AllOf(HasSubstr("The ancestor /test may hold 2 memory regions"), HasSubstr(daemon_.policy_path() + ":2"),
-                    HasSubstr("rdmactl set /test mr="), HasSubstr("UCX_IB_RCACHE_MAX_REGIONS")));
+                    HasSubstr("rdmactl set /test mr=66\n"), HasSubstr("UCX_IB_RCACHE_MAX_REGIONS")));
 }
 
 TEST_F(Explain, TheKernelsLimitWhoseEagainBecomesEnomem) {
