@@ -17,7 +17,7 @@ Run why, events;                                                 // why/
 Run set, unset, label, explain_limits, reload, disable, enable;  // limits/
 Run history, report, suggest, export_records;                    // records/
 Run run, slurm_stage;                                            // launch/
-Run check, doctor, audit, test_device;                           // check/
+Run check, doctor, audit, test_device, ping;                     // check/
 
 namespace {
 
@@ -58,6 +58,7 @@ constexpr std::array kCommands{
     Command{"doctor", doctor, "Check this node, and say how to mend what is wrong"},
     Command{"audit", audit, "Find unmetered processes, and counts that differ from the kernel's"},
     Command{"__self-test", test_device, ""},
+    Command{"__ping", ping, ""},
 };
 
 // The scripts for shell completion read the options and the subcommands from it.

@@ -58,7 +58,7 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
       history_(options.state_dir + "/history.db", options.retention),
       devices_(state_, start.saved = left_by_others(state_.read(handed_over_state_), options),
                policy.rulebook->policy().devices(), options.state_dir),
-      cgroups_(hierarchy_),
+      cgroups_(hierarchy_, options.pod_logs),
       tree_(cgroups_, state_, wall_time, policy.rulebook, start.saved),
       tables_(devices_, hierarchy_, options.state_dir),
       timelines_(tree_, state_, start.saved),

@@ -21,6 +21,9 @@ tl::expected<Options, int> parse_options(int argc, char** argv) {
       ->type_name("DIR")
       ->capture_default_str();
   app.add_option("--state-dir", options.state_dir, "For the history")->type_name("DIR")->capture_default_str();
+  app.add_option("--pod-logs", options.pod_logs, "The kubelet's podLogsDir, which has the names of pods")
+      ->type_name("DIR")
+      ->capture_default_str();
   app.add_option("--history-days", options.retention.days, "How long history and events are kept")
       ->check(CLI::Range(1, 3650))
       ->capture_default_str();

@@ -2,6 +2,7 @@
 
 #include "daemon/store/retention.h"
 #include "daemon/upkeep/policy_place.h"
+#include "host/pods.h"
 
 namespace rdmacg::daemon {
 
@@ -11,6 +12,7 @@ struct Options {
   std::string runtime_dir;
   std::string state_dir;
   store::Retention retention;
+  std::string pod_logs = host::kDefaultPodLogs;
   bool load_meter = false;
   bool unload_meter = false;
   bool disable = false;

@@ -196,7 +196,7 @@ const char* remedy_for(model::RuleProblem::Kind kind) {
   if (kind == device) return "if one should, compare it with the names in rdma link";
   if (kind == share) return "give a count in place of the share";
   return "see that Slurm loads the plugin, and under PrologFlags=RunInJob has our Prolog; qos takes Slurm 26.05. "
-         "Without Slurm, use rdmactl label";
+         "For pods, see that the agent runs. Else use rdmactl label";
 }
 
 void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules) {

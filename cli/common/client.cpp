@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "base/unix_socket.h"
 #include "protocol/shim_message.h"
 
@@ -44,8 +45,10 @@ void call(std::string_view method, const Json& parameters, Replies replies,
   const Fd socket = connect_to_daemon();
   fcntl(socket.get(), F_SETFL, 0);
   if (replies != Replies::endless) setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &the_timeout, sizeof the_timeout);
-  const std::string request = to_text(
-      {{"method", fmt::format("io.rdmacg.{}", method)}, {"parameters", parameters}, {"more", replies != Replies::one}});
+  const std::string request =
+      to_text({{"method", fmt::format("{}{}", contains(method, ".") ? "" : "io.rdmacg.", method)},
+               {"parameters", parameters},
+               {"more", replies != Replies::one}});
   // If this fails, the reply says why.
   send(socket.get(), request.c_str(), request.size() + 1, MSG_NOSIGNAL);
 
@@ -98,6 +101,8 @@ std::string daemon_absence() {
     return error.what();
   }
 }
+
+void ping_daemon() { call("org.varlink.service.GetInfo"); }
 
 bool has_runtime_flag(const char* name) { return file_exists(fmt::format("{}/{}", runtime_dir(), name)); }
 

@@ -27,7 +27,7 @@ struct DaemonError : Error {
   Kind kind;
 };
 
-// `method` is one of io.rdmacg's, without that prefix.
+// A `method` without a dot is one of io.rdmacg's.
 Json call(std::string_view method, const Json& parameters = Json::object());
 // Tries again while the daemon is busy, until the time-out.
 Json call_retrying(std::string_view method, const Json& parameters = Json::object());
@@ -44,6 +44,9 @@ void set_timeout(std::chrono::seconds timeout);
 
 // Why the daemon cannot be reached, or empty. Does not wait for it.
 std::string daemon_absence();
+
+// Throws unless the daemon answers. It costs the node nothing.
+void ping_daemon();
 
 // It needs no daemon.
 bool has_runtime_flag(const char* name);

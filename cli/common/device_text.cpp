@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/common/output.h"
 #include "host/devices.h"
+#include "model/job_name.h"
 
 namespace rdmacg::cli {
 
@@ -48,8 +49,19 @@ std::string holder_text(Resource resource, const model::Holder& holder) {
   const auto& who = holder.identity;
   if (!who) return count + " by another user";
   return fmt::format("{} by {}{} of user {}, most of it in {}[{}]{}", count,
-                     who->job.empty() ? "" : "job " + who->job + " in ", who->cgroup, user_name(who->uid), who->command,
-                     who->pid, who->metered ? "" : ", which has no shim");
+                     who->job.empty() ? "" : model::job_title(who->job) + " in ", who->cgroup, user_name(who->uid),
+                     who->command, who->pid, who->metered ? "" : ", which has no shim");
+}
+
+std::string ending_command(const model::Holder::Identity& holder) {
+  const std::string job = shell_word(holder.job);
+  if (const std::size_t slash = holder.job.find('/'); slash != std::string::npos)
+    return fmt::format("kubectl delete pod -n {} {}", shell_word(holder.job.substr(0, slash)),
+                       shell_word(holder.job.substr(slash + 1)));
+  if (holder.job.empty() || model::is_pod_name(holder.job)) return fmt::format("kill {}", holder.pid);
+  if (holder.cgroup.starts_with("/lsf/")) return "bkill " + job;
+  if (contains(holder.cgroup, "/jobid/")) return "qdel " + job;
+  return fmt::format("scancel {0}, or scontrol requeue {0}", job);
 }
 
 std::string kernel_text(Resource resource, const model::TableUse& use) {

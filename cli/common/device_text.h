@@ -23,4 +23,7 @@ std::string holder_text(Resource resource, const model::Holder& holder);
 // "11 by the kernel (ib_core 1, nvme_rdma 10)"
 std::string kernel_text(Resource resource, const model::TableUse& use);
 
+// What frees all that it holds, such as "scancel 17".
+std::string ending_command(const model::Holder::Identity& holder);
+
 }  // namespace rdmacg::cli

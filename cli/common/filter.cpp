@@ -34,7 +34,7 @@ void take_cgroup(CommandLine& line, const std::string& typed, Filter& filter) {
 
 std::string Filter::target_name() const {
   if (pid) return fmt::format("process {}", *pid);
-  return job ? "job " + *job : cgroup.value_or("");
+  return job ? model::job_title(*job) : cgroup.value_or("");
 }
 
 Json Filter::target_parameters() const {
@@ -70,12 +70,18 @@ void add_job(CommandLine& line, Filter& filter) {
     filter.job = from_bytes(id);
   };
   line.value("--job", "ID", take, "A job, in place of its cgroup: 17, 4_1, 4+1, '4_*' or a SLUID");
+  const auto take_pod = [&](const std::string& name) {
+    if (!model::is_pod_name(name) || name.starts_with('/') || name.ends_with('/'))
+      throw UsageError(fmt::format("write NAMESPACE/NAME, such as default/{:.40}", name.substr(name.find('/') + 1)));
+    filter.job = from_bytes(name);
+  };
+  line.value("--pod", "NAME", take_pod, "A pod, as NAMESPACE/NAME; * is a wildcard").excludes({"--job"});
 }
 
 void add_target(CommandLine& line, Filter& filter) {
   add_job(line, filter);
   const auto take = [&](const std::string& path) { take_cgroup(line, path, filter); };
-  line.value("CGROUP", "", take, "Only this cgroup and those below it").excludes({"--job"});
+  line.value("CGROUP", "", take, "Only this cgroup and those below it").excludes({"--job", "--pod"});
 }
 
 void add_user(CommandLine& line, Filter& filter) {
@@ -118,7 +124,7 @@ void add_pid(CommandLine& line, Filter& filter) {
 void take_target(CommandLine& line, std::vector<std::string>& words, Filter& filter) {
   if (filter.job) return;
   if (words.empty() || (contains(words.front(), "=") && !words.front().starts_with('/')))
-    throw UsageError("name a cgroup first, or give --job");
+    throw UsageError("name a cgroup first, or give --job or --pod");
   take_cgroup(line, words.front(), filter);
   words.erase(words.begin());
 }

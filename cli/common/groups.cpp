@@ -35,7 +35,7 @@ std::string name_of(const model::GroupReport& group) {
 }
 
 std::string title_of(const model::GroupReport& group) {
-  return (group.kind == model::GroupKind::job ? "job " : "") + name_of(group);
+  return group.kind == model::GroupKind::job ? group.job.title() : group.path;
 }
 
 std::string labels_text(const model::Labels& labels) {

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/common/layout.h"
+#include "model/job_name.h"
 #include "policy/limit.h"
 
 namespace rdmacg::cli {
@@ -77,6 +78,10 @@ std::string shell_word(const std::string& word) {
   std::string quoted = "'";
   for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string(1, c);
   return quoted + "'";
+}
+
+std::string target_words(const std::string& job, const std::string& cgroup) {
+  return job.empty() ? shell_word(cgroup) : fmt::format("{} {}", model::job_option(job), shell_word(job));
 }
 
 void warn_of_disabled_limits() { complain("limits are disabled, and nothing is refused until rdmactl enable"); }

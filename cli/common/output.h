@@ -38,6 +38,9 @@ std::string counted(Count count, std::string_view noun);
 // For a command that the reader may paste.
 std::string shell_word(const std::string& word);
 
+// The same for a target: "--job 17" or "--pod team/a", or the cgroup if `job` is empty.
+std::string target_words(const std::string& job, const std::string& cgroup);
+
 // On stderr, so that no table hides it.
 void warn_of_disabled_limits();
 

@@ -137,18 +137,26 @@ std::vector<model::Event> events_of_step(const Words& words) {
   return events;
 }
 
-// What `why` says of it, without the details for a ticket.
-void tell(const model::Event& event) {
-  const ExplainedEvent explained = explain_here(event, meter_in_charge());
-  print_line(fmt::format("{}[{}]: {}", event.command, event.pid, event.message));
-  print_line(explained.explanation.cause);
-  for (const std::string& growth : explained.growth) print_line(growth);
-  for (const std::string& advice : explained.explanation.advice) print_line("- " + advice);
+// What `why` says of them, without the details for a ticket.
+void tell(const std::vector<model::Event>& news, const std::vector<model::Event>& of_step) {
+  if (news.empty()) return;
+  const Situation situation = situation_of(meter_in_charge(), of_step);
+  std::vector<ExplainedEvent> list;
+  list.reserve(news.size());
+  for (const model::Event& event : news) list.push_back(explain_here(event, situation));
+  drop_repeated_advice(list);
+  for (const auto& [event, explanation, growth] : list) {
+    print_line(fmt::format("{}[{}]: {}", event.command, event.pid, event.message));
+    print_line(explanation.cause);
+    for (const std::string& line : growth) print_line(line);
+    for (const std::string& advice : explanation.advice) print_line("- " + advice);
+  }
 }
 
 void tell_refusal(const Words& words) {
   const std::vector<model::Event> events = events_of_step(words);
-  if (const auto event = std::ranges::find(events, words.at(5), model::cause_key); event != events.end()) tell(*event);
+  if (const auto event = std::ranges::find(events, words.at(5), model::cause_key); event != events.end())
+    tell({*event}, events);
 }
 
 // Middleware probes with creates that fail, so other failures are told only to a step that has failed.
@@ -158,11 +166,14 @@ void tell_failures(const Words& words) {
   std::set<std::string> told(words.begin() + 6, words.end());
   std::vector<model::Event> events = events_of_step(words);
   std::ranges::stable_sort(events, std::greater(), model::is_refusal);
+  std::vector<model::Event> news;
   for (const model::Event& event : events) {
     const bool is_refusal = model::is_refusal(event);
     const bool matters = is_refusal || (has_failed && !model::is_harmless(event) && told.size() < kMostCauses);
-    if (matters && told.insert(model::cause_key(event) + (is_refusal ? "" : event.finding)).second) tell(event);
+    if (matters && told.insert(model::cause_key(event) + (is_refusal ? "" : event.finding)).second)
+      news.push_back(event);
   }
+  tell(news, events);
 }
 
 // A slurmstepd that was killed has left its FIFO.

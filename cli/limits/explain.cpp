@@ -54,7 +54,7 @@ void print_limits(const Json& group) {
 void print_explanation(const Json& group) {
   const model::JobName job = model::job_fields(group);
   const auto labels = group.at("labels").get<model::Labels>();
-  print_line((job.empty() ? "" : fmt::format("job {} in ", job.shown())) + text_field(group, "cgroup"));
+  print_line((job.empty() ? "" : job.title() + " in ") + text_field(group, "cgroup"));
   print_folded("Labels: ", labels.empty() ? "none" : labels_text(labels), 2);
   if (!group.at("request").is_null()) print_line("Request: " + text_field(group, "request"));
   print_limits(group);
@@ -85,7 +85,7 @@ int explain_limits(CommandLine& line) {
   Filter target;
   add_target(line, target);
   line.parse({"rdmactl explain --job 1234"});
-  if (!target.has_target()) throw UsageError("name a cgroup, or give --job");
+  if (!target.has_target()) throw UsageError("name a cgroup, or give --job or --pod");
   const Json reply = call("Explain", target.target_parameters());
   if (line.wants_json()) {
     print_json(reply);

@@ -42,11 +42,12 @@ model::LabelChange with_labels(model::LabelChange change, const std::vector<std:
 }  // namespace
 
 Json label_job(const model::LabelChange& change) {
-  const std::filesystem::path file = fmt::format("{}/{}/{}", runtime_dir(), model::kLabelSpool, change.job);
+  const std::filesystem::path file =
+      fmt::format("{}/{}/{}", runtime_dir(), model::kLabelSpool, model::spool_name(change.job));
   try {
     return call_retrying("Label", change);
   } catch (const NoDaemon& error) {
-    if (model::is_alias(change.job)) throw;
+    if (change.needs_running_job()) throw;
     if (change.ended) {
       // The kernel meter keeps the job for the next daemon, which will want its labels. But that may never come.
       constexpr std::size_t kMostKept = 1024;
@@ -82,7 +83,7 @@ int label(CommandLine& line) {
   std::vector<std::string> words;
   add_job(line, target);
   line.value("--request", "KEY=VALUE,...", request, "What the job asks for, as with sbatch --rdma");
-  line.list("LABELS", "", words, "CGROUP, unless --job is given, then KEY=VALUE...; KEY= removes one");
+  line.list("LABELS", "", words, "CGROUP, unless --job or --pod is given, then KEY=VALUE...; KEY= removes one");
   line.parse({"rdmactl label --job 1234 account=phys gpus=4", "rdmactl label /system.slice/db.service tier="});
   take_target(line, words, target);
   const model::LabelChange change = with_labels({.job = target.job.value_or(""), .request = request}, words);

@@ -19,7 +19,7 @@ struct LimitChange {
 
 inline void from_json(const Json& json, LimitChange& change) {
   const model::JobName job = model::job_fields(json);
-  change = {job.empty() ? text_field(json, "cgroup") : "job " + job.shown(),
+  change = {job.empty() ? text_field(json, "cgroup") : job.title(),
             json.at("device"),
             model::resource_field(json, "resource"),
             json.at("kind"),

@@ -69,7 +69,7 @@ int set(CommandLine& line) {
   line.value("--device", "GLOB", device, "Only on devices that match");
   line.flag("--reserve", opens_reserve, "With all=max: let it use the device's reserve too");
   line.flag("--save", saves, "Keep them in a drop-in of the policy");
-  line.list("LIMITS", "", words, "CGROUP, unless --job is given, then KEY=VALUE...").required();
+  line.list("LIMITS", "", words, "CGROUP, unless --job or --pod is given, then KEY=VALUE...").required();
   line.parse({"rdmactl set /user.slice qp=1000 mr=20000", "rdmactl set --job 1234 --device 'mlx5_*' qp=max",
               "rdmactl set --save @slurm-job qp=32/cpu ah=25%", "rdmactl set --job 1234 all=max"});
   take_target(line, words, target);
@@ -122,7 +122,7 @@ int unset(CommandLine& line) {
   std::vector<std::string> words;
   add_job(line, target);
   line.value("--device", "GLOB", device, "Only what was set for this glob");
-  line.list("KEYS", "", words, "CGROUP, unless --job is given, then the keys; none means all");
+  line.list("KEYS", "", words, "CGROUP, unless --job or --pod is given, then the keys; none means all");
   line.parse({"rdmactl unset /user.slice", "rdmactl unset --job 1234 qp"});
   take_target(line, words, target);
   const bool starts_with_device = !words.empty() && looks_like_device(words.front());

@@ -60,7 +60,7 @@ void warn_of_full_table(const Filter& target, const std::string& cgroup, const m
     complain(fmt::format("still in the way: {}; only its end frees them", holder_text(resource, holders.front())));
   } else if (reserve != 0) {
     complain(fmt::format("to let it take what is kept for storage: rdmactl set {} all=max --reserve",
-                         target.job ? "--job " + shell_word(*target.job) : shell_word(cgroup)));
+                         target_words(target.job.value_or(""), cgroup)));
   }
 }
 

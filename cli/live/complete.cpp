@@ -9,7 +9,7 @@ namespace rdmacg::cli {
 
 int complete(CommandLine& line) {
   std::optional<std::string> what;
-  line.value("WHAT", "", what, "resources, devices, jobs or cgroups").required();
+  line.value("WHAT", "", what, "resources, devices, jobs, pods or cgroups").required();
   line.parse({"rdmactl __complete jobs"});
   std::set<std::string> words;
   if (what == "resources") {
@@ -18,8 +18,8 @@ int complete(CommandLine& line) {
     words = device_names();
   } else {
     each_live_group({}, [&](const model::GroupReport& group) {
-      if (group.kind != model::GroupKind::run) words.insert(what == "jobs" ? group.job.label() : group.path);
-      if (what == "jobs") words.insert(group.job.alias);
+      if (what == "cgroups" && group.kind != model::GroupKind::run) words.insert(group.path);
+      if (what == (group.job.is_pod() ? "pods" : "jobs")) words.insert({group.job.label(), group.job.alias});
     });
   }
   for (const std::string& word : words) {

@@ -15,10 +15,10 @@ namespace {
 std::string short_name(const model::Holder& holder) {
   if (!holder.identity) return "another user";
   const model::Holder::Identity& who = *holder.identity;
-  return fmt::format(
-      "{} ({}{})",
-      who.job.empty() ? who.cgroup.substr(who.cgroup.rfind('/') + (who.cgroup == "/" ? 0 : 1)) : "job " + who.job,
-      user_name(who.uid), who.metered ? "" : ", no shim");
+  return fmt::format("{} ({}{})",
+                     who.job.empty() ? who.cgroup.substr(who.cgroup.rfind('/') + (who.cgroup == "/" ? 0 : 1))
+                                     : model::job_title(who.job),
+                     user_name(who.uid), who.metered ? "" : ", no shim");
 }
 
 void print_devices(const std::vector<model::DeviceUse>& devices) {

@@ -51,6 +51,10 @@ constexpr std::array kCgroupMetrics{
 constexpr Metric kUp{"rdmacg_up", "gauge", "Whether rdmacgd answers."};
 constexpr Metric kDisabled{"rdmacg_disabled", "gauge", "Whether rdmactl disable is in force."};
 constexpr Metric kJobInfo{"rdmacg_job_info", "gauge", "Joins a job to its user, account and partition."};
+constexpr Metric kPodInfo{"rdmacg_pod_info", "gauge", "Joins a pod to its UID and its owner."};
+constexpr Metric kPortBytes{"rdmacg_port_bytes_total", "counter", "Traffic on a port that a pod has to itself."};
+constexpr Metric kPortPackets{"rdmacg_port_packets_total", "counter", "The same in packets."};
+constexpr Metric kPortErrors{"rdmacg_port_errors_total", "counter", "Errors and congestion on such a port."};
 constexpr Metric kDeviceReserve{"rdmacg_device_reserve", "gauge", "Entries of a table that processes must leave free."};
 constexpr Metric kDeviceUsage{"rdmacg_device_usage", "gauge",
                               "Entries of a device's table that processes and the kernel hold."};
@@ -138,6 +142,24 @@ class SampleWriter {
   std::string text_;
 };
 
+// A pod also gets the labels by which kube-state-metrics knows it.
+std::string labels_of(const SampleWriter& writer, const std::string& cgroup, const std::string& job) {
+  std::vector<std::string> labels{writer.label("cgroup", cgroup), writer.label("job_id", job)};
+  if (const std::size_t slash = job.find('/'); slash != std::string::npos)
+    labels.insert(labels.end(),
+                  {writer.label("namespace", job.substr(0, slash)), writer.label("pod", job.substr(slash + 1))});
+  return join(labels, ",");
+}
+
+// A rule for pods gives limits to hundreds that never use RDMA, on dozens of virtual functions. False if none is left.
+bool keep_used_devices(model::GroupReport& group) {
+  std::erase_if(group.devices, [](const auto& entry) {
+    return std::ranges::none_of(entry.second.values,
+                                [](const auto& usage) { return usage && (usage->peak | usage->refused) != 0; });
+  });
+  return !group.devices.empty();
+}
+
 // The format groups samples by metric, and the daemon reports by cgroup. This keeps only the numbers in between.
 class CgroupSeries {
  public:
@@ -150,7 +172,7 @@ class CgroupSeries {
     cgroups_.push_back({group.path, group.job.label(), group.kind == model::GroupKind::job, series_.size() - before});
     if (group.kind == model::GroupKind::job) {
       jobs_.push_back({group.path, group.job, owner_of(group), model::label_of(group.labels, "account"),
-                       model::label_of(group.labels, "partition")});
+                       model::label_of(group.labels, "partition"), model::label_of(group.labels, "owner")});
     }
   }
 
@@ -163,7 +185,7 @@ class CgroupSeries {
     labels.reserve(cgroups_.size());
     for (const Cgroup& cgroup : cgroups_) {
       labels.push_back(cgroup.path == "/" || main_groups.contains(cgroup.path)
-                           ? join({writer.label("cgroup", cgroup.path), writer.label("job_id", cgroup.job),
+                           ? join({labels_of(writer, cgroup.path, cgroup.job),
                                    writer.label("scope", cgroup.is_job ? "job" : "cgroup")},
                                   ",")
                            : "");
@@ -181,9 +203,16 @@ class CgroupSeries {
     }
     for (const JobInfo& job : jobs_) {
       writer.add(kJobInfo,
-                 {writer.label("cgroup", job.path), writer.label("job_id", job.name.label()),
-                  writer.label("alias", job.name.alias), writer.label("user", job.user),
-                  writer.label("account", job.account), writer.label("partition", job.partition)},
+                 {labels_of(writer, job.path, job.name.label()), writer.label("alias", job.name.alias),
+                  writer.label("user", job.user), writer.label("account", job.account),
+                  writer.label("partition", job.partition)},
+                 1);
+    }
+    for (const JobInfo& job : jobs_) {
+      if (!job.name.is_pod()) continue;
+      writer.add(kPodInfo,
+                 {labels_of(writer, job.path, job.name.label()), writer.label("uid", job.name.sluid),
+                  writer.label("owner", job.owner)},
                  1);
     }
   }
@@ -207,6 +236,7 @@ class CgroupSeries {
     std::string user;
     std::string account;
     std::string partition;
+    std::string owner;
   };
 
   std::vector<Cgroup> cgroups_;
@@ -222,6 +252,7 @@ struct Figures {
   model::GroupReport root{.path = "/"};
   std::vector<model::DeviceUse> devices;
   std::optional<model::AuditReport> audit;  // only for root
+  Json own_ports = Json::array();           // the same
   model::Description daemon;
 };
 
@@ -232,7 +263,8 @@ Figures gather(const Filter& target) {
     figures.main_groups.add(group);
     if (is_whole_node && group.path == "/") {
       figures.root = std::move(group);
-    } else if (group.kind != model::GroupKind::run) {  // each run has a new name, which would make new series
+    } else if (group.kind != model::GroupKind::run &&  // each run has a new name, which would make new series
+               (!group.job.is_pod() || keep_used_devices(group))) {
       figures.cgroups.add(group);
     }
   });
@@ -247,10 +279,34 @@ Figures gather(const Filter& target) {
   figures.daemon = describe_daemon();
   try {
     figures.audit = quick_audit();
+    figures.own_ports = call("ListOwnPorts").at("ports");
   } catch (const DaemonError& error) {
     if (error.kind != DaemonError::Kind::permission_denied) throw;
   }
   return figures;
+}
+
+void write_own_ports(SampleWriter& writer, const Json& ports) {
+  constexpr Count kBytesInWord = 4;
+  for (const Metric* metric : {&kPortBytes, &kPortPackets, &kPortErrors}) {
+    for (const Json& port : ports) {
+      const std::string labels =
+          join({labels_of(writer, port.at("cgroup"), text_field(port, "job")),
+                writer.label("device", port.at("device")), writer.label("port", to_text(port.at("port")))},
+               ",");
+      for (const auto& [name, count] : port.at("counters").get<std::map<std::string, Count>>()) {
+        if (metric != (name.ends_with("_data")      ? &kPortBytes
+                       : name.ends_with("_packets") ? &kPortPackets
+                                                    : &kPortErrors))
+          continue;
+        writer.add(
+            *metric,
+            {labels, metric == &kPortErrors ? writer.label("counter", name)
+                                            : writer.label("direction", contains(name, "_xmit_") ? "out" : "in")},
+            metric == &kPortBytes ? count * kBytesInWord : count);
+      }
+    }
+  }
 }
 
 void write_devices(SampleWriter& writer, const Figures& figures) {
@@ -299,6 +355,7 @@ int metrics(CommandLine& line) {
   const auto produce = [&](const WritePiece& write) {
     SampleWriter writer(line.wants_json(), write);
     figures.cgroups.write(writer, figures.main_groups);
+    write_own_ports(writer, figures.own_ports);
     write_devices(writer, figures);
     if (figures.daemon.meter_wanted != "shim") {
       writer.add(kKernelMeter, {}, figures.daemon.meter.kind == model::MeterKind::kernel ? 1 : 0);

@@ -60,6 +60,14 @@ Rows rows_of(const model::GroupReport& group, const Filter& filter, bool shows_a
   return rows;
 }
 
+// A pod's cgroup has only its UID.
+std::string tree_name(const model::GroupReport& group, std::size_t depth) {
+  const bool is_job = group.kind == model::GroupKind::job;
+  if (is_job && group.job.is_pod()) return group.job.title();
+  return (depth == 0 ? group.path : group.path.substr(group.path.rfind('/') + 1)) +
+         (is_job && !group.job.alias.empty() ? " (" + group.job.alias + ")" : "");
+}
+
 void print_tree(const std::vector<model::GroupReport>& groups, const Filter& filter, bool shows_all) {
   using enum Table::Style;
   Table table({{"CGROUP", name},
@@ -87,9 +95,7 @@ void print_tree(const std::vector<model::GroupReport>& groups, const Filter& fil
     if (rows.shown.empty()) rows.shown.push_back({""});
     const auto parent = path == "/" ? depths.end() : depths.find(host::parent_path(path));
     const std::size_t depth = depths[path] = parent == depths.end() ? 0 : parent->second + 1;
-    const bool has_alias = group.kind == model::GroupKind::job && !group.job.alias.empty();
-    rows.shown[0][0] = std::string(depth, ' ') + (depth == 0 ? path : path.substr(path.rfind('/') + 1)) +
-                       (has_alias ? " (" + group.job.alias + ")" : "");
+    rows.shown[0][0] = std::string(depth, ' ') + tree_name(group, depth);
     for (Table::Row& row : rows.shown) table.add(std::move(row));
   }
   depths.empty() ? print_line(filter.parameters().empty() ? "No cgroup holds anything now."

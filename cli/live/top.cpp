@@ -79,6 +79,11 @@ std::string row_text(const OverviewRow* row, int width) {
     cells.push_back(fit(row == nullptr ? column.title : column.text(*row),
                         column.width - std::clamp(width - 80, 0, 160) * column.growth / 8));
   }
+  // NAMESPACE/NAME says what the first three columns would, and needs their room.
+  if (row != nullptr && row->group.job.is_pod()) {
+    cells[2] = fit(row->name, -static_cast<int>(width_of(join({cells.begin(), cells.begin() + 3}, " "))));
+    cells.erase(cells.begin(), cells.begin() + 2);
+  }
   return join(cells, " ");
 }
 

@@ -23,7 +23,7 @@ int export_records(CommandLine& line) {
   line.number("-n,--last", last, "Only the newest so many of each kind");
   line.value("--node", "NAME", node_name, "Call this node so, and not by its host name");
   line.value("--to", "FOLDER", feed, "Append what is new to this node's files in a folder")
-      .excludes({"--after", "--only", "--last", "--job", "--user", "--device", "--since", "CGROUP"});
+      .excludes({"--after", "--only", "--last", "--job", "--pod", "--user", "--device", "--since", "CGROUP"});
   line.parse({"rdmactl export --since 7d > node1.jsonl", "rdmactl export --to /shared/rdmacg"});
   if (feed) return append_to_feed(*feed, node_name);
 

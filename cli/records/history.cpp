@@ -96,7 +96,7 @@ void print_details(const Job& job) {
   print_line(fmt::format("  {} to {} ({})", local_time(job.totals.started), local_time(job.totals.ended),
                          span_text(job.totals.ended - job.totals.started)));
   if (!group.labels.empty()) print_folded("  ", labels_text(group.labels), 4);
-  if (!group.request.empty()) print_folded("  ", "--rdma=" + group.request, 4);
+  if (!group.request.empty()) print_folded("  ", model::request_text(group.job, group.request), 4);
   for (const model::Finished& record : job.records) {
     if (job.records.size() > 1)
       print_folded("  ", fmt::format("on {}, until {}:", record.host, local_time(record.ended)), 4);
@@ -114,7 +114,7 @@ void print_details(const Job& job) {
 
 // Those that still run come last.
 void print_timelines(const Filter& filter, unsigned last, bool as_json) {
-  if (!filter.has_target()) throw UsageError("--timeline needs a cgroup or --job");
+  if (!filter.has_target()) throw UsageError("--timeline needs a cgroup, --job or --pod");
   const std::vector<model::Finished> records = newest_history(filter, last, Timelines::with);
   std::vector<model::GroupReport> running;
   const auto keep = [&](model::GroupReport& group) {
@@ -196,7 +196,7 @@ int history(CommandLine& line) {
   if (has_none)
     print_line(filter.parameters().empty() ? "No cgroup that used RDMA has ended yet." : "No such cgroup has ended.");
   // A target that stands for many is a list again.
-  if (filter.has_target() && (list.size() <= 3 || (filter.job && !filter.job->ends_with('*')))) {
+  if (filter.has_target() && (list.size() <= 3 || (filter.job && !contains(*filter.job, "*")))) {
     for (const Job* job : list) print_details(*job);
   } else if (!list.empty()) {
     print_list(list, jobs.index(), sources.is_fleet());

@@ -18,7 +18,7 @@ std::optional<Replay::Excess> Replay::excess_of(const model::GroupReport& group)
   for (const std::string_view name : split(group.path, "/")) state = matcher_.step(state, name, !group.preset.empty());
   std::vector<const policy::Rule*> named;
   for (const std::size_t number : matcher_.rules(state)) named.push_back(rules_[number]);
-  const policy::RuleChain chain = policy::chain_for(named, {group.labels, group.request}, !group.job.empty());
+  const policy::RuleChain chain = policy::chain_for(named, {group.labels, group.request}, group.job);
   if (chain.rules.empty()) return std::nullopt;
 
   std::optional<Excess> worst;

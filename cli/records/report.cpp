@@ -271,13 +271,14 @@ int report(CommandLine& line) {
   std::optional<unsigned> most;
   bool shows_all = false;
   const auto take_key = [&](const std::string& key) {
-    by = one_of(key, {"user", "account", "partition", "job", "node"});
+    by = one_of(key, {"user", "account", "partition", "job", "node", "namespace", "owner"});
   };
   add_target(line, selection.filter);
   add_filters(line, selection.filter);
   add_sources(line, sources);
   add_wide(line);
-  line.value("--by", "KEY", take_key, "What a row is: user, account, partition, job or node").shows_default(by);
+  line.value("--by", "KEY", take_key, "What a row is: user, account, partition, job, node, namespace or owner")
+      .shows_default(by);
   line.flag("--csv", as_csv, "Print CSV").excludes({"--json"});
   line.number("--top", most, "Only so many rows");
   line.flag("-a,--all", shows_all, "Every row, in a table too");

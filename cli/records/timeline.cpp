@@ -122,8 +122,8 @@ std::optional<std::string> growth_line(const Lifetime& lifetime, const std::stri
       "The use of {} by {} only ever rose, from {} to {} in {}, as with a leak. See: rdmactl history {} --timeline",
       key_of(resource), title_of(lifetime.group), amount_text(resource, series.front().use),
       amount_text(resource, series.back().use), duration_text(series.back().second - series.front().second),
-      lifetime.group.kind == model::GroupKind::job ? "--job " + shell_word(lifetime.group.job.label())
-                                                   : shell_word(lifetime.group.path));
+      target_words(lifetime.group.kind == model::GroupKind::job ? lifetime.group.job.label() : "",
+                   lifetime.group.path));
 }
 
 }  // namespace rdmacg::cli

@@ -10,7 +10,7 @@ namespace {
 void print_event(const model::Event& event) {
   print_folded("",
                fmt::format("{} {}{}[{}] {}", local_time(event.last_time), event.host.empty() ? "" : event.host + " ",
-                           event.command, event.pid, event.job.empty() ? event.cgroup : "job " + event.job.shown()),
+                           event.command, event.pid, event.job.empty() ? event.cgroup : event.job.title()),
                4);
   print_folded("  ", event.message + (event.count > 1 ? fmt::format(" ({} times)", event.count) : ""), 4);
 }

@@ -2,8 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <set>
+
 #include "base/text.h"
-#include "cli/common/client.h"
 #include "cli/common/device_text.h"
 #include "cli/common/output.h"
 #include "cli/common/queries.h"
@@ -17,25 +18,6 @@ std::optional<Resource> scarce_resource(const model::Event& event) {
   if (event.table) return event.table->first;
   if (!event.breach || event.cause == model::Cause::process_limit) return std::nullopt;
   return event.cause == model::Cause::memlock ? Resource::mr_mem : event.breach->key.value_or(event.resource);
-}
-
-// Known only while the job runs.
-std::optional<Count> bound_on_request(const model::Event& event) {
-  if (event.job.empty() || !event.breach || !event.breach->origin) return std::nullopt;
-  try {
-    const Json reply = call("Explain", {{"cgroup", event.breach->cgroup.value_or(event.cgroup)}});
-    for (const Json& group : reply.at("cgroups")) {
-      for (const Json& limit : group.at("job") == event.job.label() ? group.at("limits") : Json::array()) {
-        if (limit.at("kind") == "may_request" && limit.at("device") == event.device &&
-            limit.at("resource") == key_of(event.resource)) {
-          return limit.at("value").get<Count>();
-        }
-      }
-    }
-  } catch (const DaemonError&) {
-    return std::nullopt;
-  }
-  return std::nullopt;
 }
 
 bool is_raised(const model::Event& event) {
@@ -107,12 +89,14 @@ void print_transport(const model::Event& event) {
 
 }  // namespace
 
-ExplainedEvent explain_here(model::Event event, const model::MeterTraits& meter) {
+ExplainedEvent explain_here(model::Event event, Situation situation) {
   ExplainedEvent explained{std::move(event)};
   const model::Event& of = explained.event;
   const std::optional<Resource> resource = scarce_resource(of);
   const std::optional<Lifetime> own = resource ? lifetime_at(of.job.label(), of.cgroup, of.time) : std::nullopt;
-  explained.explanation = explain(of, {meter, own && own->ended, bound_on_request(of), is_raised(of)});
+  situation.has_ended = own && own->ended;
+  situation.is_raised = is_raised(of);
+  explained.explanation = explain(of, situation);
   if (!resource || of.cause == model::Cause::error) return explained;
 
   std::vector<std::optional<Lifetime>> lifetimes{own};
@@ -127,6 +111,18 @@ ExplainedEvent explain_here(model::Event event, const model::MeterTraits& meter)
   return explained;
 }
 
+Situation situation_of(const model::MeterTraits& meter, const std::vector<model::Event>& events) {
+  Situation situation{.meter = meter, .is_for_root = geteuid() == 0};
+  for (const model::Event& event : events) situation.others.push_back(&event);
+  return situation;
+}
+
+void drop_repeated_advice(std::vector<ExplainedEvent>& list) {
+  std::set<std::string> given;
+  for (auto each = list.rbegin(); each != list.rend(); ++each)
+    std::erase_if(each->explanation.advice, [&](const std::string& line) { return !given.insert(line).second; });
+}
+
 std::string port_change_text(const model::PortChange& change) {
   return fmt::format("At {}, the port {} {}.", local_time(change.time), change.port, change.what);
 }
@@ -134,8 +130,7 @@ std::string port_change_text(const model::PortChange& change) {
 void print_explained(const ExplainedEvent& explained) {
   const model::Event& event = explained.event;
   print_line(fmt::format("{} {}{}[{}] in {}{}", local_time(event.last_time), event.host.empty() ? "" : event.host + " ",
-                         event.command, event.pid, event.job.empty() ? "" : "job " + event.job.shown() + ", ",
-                         event.cgroup));
+                         event.command, event.pid, event.job.empty() ? "" : event.job.title() + ", ", event.cgroup));
   print_line(fmt::format("  {}{}", event.message, event.total > 1 ? fmt::format(" ({} times)", event.total) : ""));
   print_prose("  ", explained.explanation.cause);
   if (event.cause == model::Cause::transport) {

@@ -12,13 +12,19 @@ struct ExplainedEvent {
   std::vector<std::string> growth;  // of those whose use rose as with a leak
 };
 
-// For an event of this node, whose daemon can tell more about its job and the largest holder.
-ExplainedEvent explain_here(model::Event event, const model::MeterTraits& meter);
+// For whoever runs this program. `events` must outlive it.
+Situation situation_of(const model::MeterTraits& meter, const std::vector<model::Event>& events);
 
-// With all that a ticket needs.
+// For an event of this node, whose daemon can tell more about its job and the largest holder.
+ExplainedEvent explain_here(model::Event event, Situation situation);
+
+// Each line stays only with the last event that has it.
+void drop_repeated_advice(std::vector<ExplainedEvent>& list);
+
 // A whole sentence.
 std::string port_change_text(const model::PortChange& change);
 
+// With all that a ticket needs.
 void print_explained(const ExplainedEvent& explained);
 Json json_of(const ExplainedEvent& explained);
 

@@ -3,8 +3,10 @@
 #include <bit>
 
 #include "causes/findings.h"
+#include "cli/common/device_text.h"
 #include "cli/common/output.h"
 #include "cli/why/process_limits.h"
+#include "policy/presets.h"
 #include "policy/writer.h"
 
 namespace rdmacg::cli {
@@ -39,32 +41,82 @@ std::vector<std::string> middleware_advice(Resource resource) {
 
 bool is_its_job(const std::string& group, const Event& event) {
   const std::string name = group.substr(group.rfind('/') + 1);
-  return !event.job.empty() && (name == "job_" + event.job.id || name == event.job.label() || name == event.job.sluid);
+  return !event.job.empty() && (name == "job_" + event.job.id || name == event.job.label() ||
+                                (!event.job.sluid.empty() && policy::job_name(name).sluid == event.job.sluid));
+}
+
+std::string capitalised(std::string text) {
+  text.front() = static_cast<char>(std::toupper(text.front()));
+  return text;
 }
 
 // Nobody knows how much more the program wanted. A small limit is often short by many times its size.
-std::string roomier(Resource key, const Event& event) {
+Count roomier_count(Resource key, const Event& event) {
   const model::Breach breach = event.breach.value_or(model::Breach());
   const Count wanted = std::min(std::max(breach.limit, breach.held + event.amount), kMaxCount / 4);
-  return key == Resource::mr_mem ? policy::to_string(key, {policy::Limit::Kind::count, std::bit_ceil(2 * wanted)})
-                                 : std::to_string(std::max<Count>(2 * breach.limit, wanted + 63));
+  return key == Resource::mr_mem ? std::bit_ceil(2 * wanted) : std::max<Count>(2 * breach.limit, wanted + 63);
+}
+
+std::string roomier(Resource key, const Event& event) {
+  return policy::to_string(key, {policy::Limit::Kind::count, roomier_count(key, event)});
+}
+
+// One line to paste, for every limit that the job has met and could have asked to raise.
+std::string request_advice(const Event& event, const Situation& situation) {
+  policy::LimitSet request;
+  std::map<Resource, Count> bounds;
+  const auto add = [&](const Event& each) {
+    if (each.job != event.job || !each.breach || !each.breach->may_request) return;
+    const Count value = std::min(roomier_count(each.resource, each), *each.breach->may_request);
+    std::optional<policy::Limit>& limit = request[each.resource];
+    limit = {policy::Limit::Kind::count, std::max(value, limit ? limit->value : 0)};
+    if (value < *each.breach->may_request && each.breach->may_request != kMaxCount)
+      bounds[each.resource] = *each.breach->may_request;
+  };
+  add(event);
+  for (const Event* other : situation.others) add(*other);
+  std::vector<std::string> most;
+  for (const auto& [resource, bound] : bounds)
+    most.push_back(fmt::format("{} {}", amount_text(resource, bound), key_of(resource)));
+  return fmt::format("Ask for more{}, {} {}", most.empty() ? "" : fmt::format(" (up to {})", join(most, ", ")),
+                     event.job.is_pod() ? "with the annotation" : "when you submit the job:",
+                     model::request_text(event.job, join(policy::to_assignments(request), ",")));
 }
 
 // Nothing for a cgroup that has gone.
 void advise_set(Explanation& result, const Event& event, const Situation& situation, const std::string& group,
                 Resource key) {
-  if (situation.has_ended && (group == event.cgroup || (!event.job.empty() && contains(group, event.job.label()))))
-    return;
   const bool is_job = is_its_job(group, event);
-  result.advice.push_back(fmt::format("For this {} now, as root{}: rdmactl set {} {}={}", is_job ? "job" : "cgroup",
+  if (situation.has_ended &&
+      (is_job || group == event.cgroup || (!event.job.empty() && contains(group, event.job.label()))))
+    return;
+  result.advice.push_back(fmt::format("For this {} now, as root{}: rdmactl set {} {}={}",
+                                      !is_job              ? "cgroup"
+                                      : event.job.is_pod() ? "pod"
+                                                           : "job",
                                       event.host.empty() ? "" : " on " + event.host,
-                                      is_job ? "--job " + shell_word(event.job.label()) : shell_word(group),
-                                      key_of(key), roomier(key, event)));
+                                      target_words(is_job ? event.job.label() : "", group), key_of(key),
+                                      roomier(key, event)));
 }
 
 std::string lasting_advice(Resource key, const Event& event, const model::LimitOrigin& origin, bool is_backstop) {
   return fmt::format("For good: raise \"{}\" {}at {} to {}, then rdmactl reload.", key_of(key),
                      is_backstop ? "in the \"backstop\" " : "", origin.source, roomier(key, event));
+}
+
+// Only the end of a holder frees anything.
+std::string holder_advice(const Event& event, const Situation& situation) {
+  const auto holders = event.holders.value_or(std::vector<model::Holder>());
+  const auto largest = holders.empty() ? std::nullopt : holders.front().identity;
+  const bool is_own =
+      largest && (event.job.empty() ? largest->cgroup == event.cgroup : largest->job == event.job.label());
+  if (is_own)
+    return fmt::format("It is the largest holder itself, with {}. Look for a leak.",
+                       amount_text(event.resource, holders.front().count));
+  if (!largest || !situation.is_for_root)
+    return "Have the largest holder ended, or run on another node. Root sees it in rdmactl devices.";
+  return fmt::format("End the largest holder, if it still runs: {}. A lower limit for it frees nothing.",
+                     ending_command(*largest));
 }
 
 Explanation reserved(const Event& event, const model::Breach& breach, const model::LimitOrigin& origin,
@@ -75,12 +127,12 @@ Explanation reserved(const Event& event, const model::Breach& breach, const mode
                   "storage and the system, by {}.",
                   amount_text(event.resource, breach.limit), info_of(event.resource).plural, key_of(event.resource),
                   event.device, amount_text(event.resource, breach.held), origin.source)};
-  result.advice.emplace_back(
-      "End the largest holder; root sees it in rdmactl devices. A lower limit for it frees nothing.");
+  result.advice.push_back(holder_advice(event, situation));
+  if (!situation.is_for_root) return result;
   if (!situation.has_ended) {
     result.advice.push_back(
         fmt::format("Only if storage can spare its reserve, as root: rdmactl set {} all=max --reserve",
-                    event.job.empty() ? shell_word(event.cgroup) : "--job " + shell_word(event.job.label())));
+                    target_words(event.job.label(), event.cgroup)));
   }
   result.advice.emplace_back(R"(For a storage service, give it a rule with "may_use_reserve": true.)");
   return result;
@@ -96,7 +148,7 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
       fmt::format("{}. {} may hold {} {} ({}) on {}; it held {} and {} more {} wanted.",
                   event.cause == Cause::observed ? "Nothing failed, but an observed rdmacg limit would have refused it"
                                                  : "An rdmacg limit refused it",
-                  is_its_job(group, event) ? "Job " + event.job.shown()
+                  is_its_job(group, event) ? capitalised(event.job.title())
                   : group == event.cgroup  ? group
                                            : "The ancestor " + group,
                   amount_text(event.resource, breach.limit), info_of(event.resource).plural, key, event.device,
@@ -114,9 +166,11 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
   }
   if (event.cause == Cause::terminated) result.cause += " The process kept retrying, so terminate_after ended it.";
 
-  if (situation.may_request > breach.limit) {
-    result.advice.push_back(fmt::format("Ask for more when you submit the job: --rdma={}=N, up to {}.", key,
-                                        amount_text(event.resource, situation.may_request)));
+  if (breach.may_request) {
+    result.advice.push_back(request_advice(event, situation));
+  } else if (!situation.is_for_root && (!origin || origin->kind != Kind::run)) {
+    result.advice.push_back(fmt::format("It cannot ask for more. An administrator can raise {} to {}.", key,
+                                        roomier(event.resource, event)));
   } else if (origin && origin->kind == Kind::request) {
     result.advice.emplace_back(fmt::format(
         R"(A job gets no more than its rules give in "limits" or "may_request". Root can allow more {} in "may_request".)",
@@ -127,9 +181,10 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
         fmt::format("Raise {} in the --limit of rdmactl run, to {}.", key, roomier(event.resource, event)));
   } else if (situation.is_raised) {
     result.cause += " It has been raised since.";
-  } else if (event.cause != Cause::observed) {
+  } else if (event.cause != Cause::observed && situation.is_for_root) {
     advise_set(result, event, situation, group, event.resource);
   }
+  if (!situation.is_for_root) return result;
   if (origin && (origin->kind == Kind::rule || origin->kind == Kind::backstop)) {
     result.advice.push_back(lasting_advice(event.resource, event, *origin, origin->kind == Kind::backstop));
   }
@@ -181,13 +236,10 @@ void advise_on_table(Explanation& result, const Event& event, const Situation& s
     result.advice.push_back(fmt::format(
         R"(End process {}. It has no shim, so no limit binds it; with "meter": "auto" in the policy, limits bind every process.)",
         largest->pid));
-  } else if (largest != nullptr) {
-    result.advice.push_back(fmt::format(
-        "End the largest holder. A limit frees nothing. To stop it from taking more, as root: rdmactl set {} {}={}",
-        shell_word(largest->cgroup), key_of(table), holders.front().count));
   } else {
-    result.advice.emplace_back("Have the largest holder ended. Root sees it in rdmactl devices.");
+    result.advice.push_back(holder_advice(event, situation));
   }
+  if (!situation.is_for_root) return;
   const model::TableUse use = event.table ? event.table->second : model::TableUse{};
   if (use.used != 0 && policy::can_have_capacity(table) && !(use.capacity && model::is_full(use.used, *use.capacity))) {
     result.advice.push_back(

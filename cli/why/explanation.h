@@ -9,9 +9,10 @@ namespace rdmacg::cli {
 // What the advice depends on, beside the event.
 struct Situation {
   model::MeterTraits meter;
-  bool has_ended = false;  // the event's job or cgroup
-  std::optional<Count> may_request;
-  bool is_raised = false;  // the limit that it met, since then
+  bool has_ended = false;                   // the event's job or cgroup
+  bool is_raised = false;                   // the limit that it met, since then
+  bool is_for_root = true;                  // else it leaves out what only root can do
+  std::vector<const model::Event*> others;  // that are told with it, so that one request can cover them all
 };
 
 struct Explanation {

@@ -156,8 +156,11 @@ int why_on_many_nodes(const Sources& sources, const Filter& filter, bool as_json
   const Story story = story_of(found, filter);
   std::vector<ExplainedEvent> chosen;
   chosen.reserve(story.told.size());
-  for (const model::Event& event : story.told)
-    chosen.push_back({event, explain(event, {found.meters[event.host], found.ended_on.contains(event.host)})});
+  for (const model::Event& event : story.told) {
+    Situation situation = situation_of(found.meters[event.host], found.events);
+    situation.has_ended = found.ended_on.contains(event.host);
+    chosen.push_back({event, explain(event, situation)});
+  }
   if (as_json) {
     Json json = story_json(story, found);
     json["events"] = events_json(chosen);
@@ -165,6 +168,7 @@ int why_on_many_nodes(const Sources& sources, const Filter& filter, bool as_json
     return found.coverage.report_gaps();
   }
   print_lead(story, found, filter);
+  drop_repeated_advice(chosen);
   for (const ExplainedEvent& explained : chosen) {
     print_line("");
     print_explained(explained);

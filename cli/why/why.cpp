@@ -130,7 +130,8 @@ void why_on_this_node(const Filter& filter, bool as_json) {
   const OwnFindings found = search_this_node(filter);
   const model::MeterTraits meter = meter_in_charge();
   std::vector<ExplainedEvent> chosen;
-  for (model::Event& event : most_telling(found.events)) chosen.push_back(explain_here(std::move(event), meter));
+  for (model::Event& event : most_telling(found.events))
+    chosen.push_back(explain_here(std::move(event), situation_of(meter, found.events)));
   if (as_json) {
     const bool has_no_clue = chosen.empty() && found.limits_reached.empty();
     return print_json({{"events", events_json(chosen)},
@@ -139,6 +140,7 @@ void why_on_this_node(const Filter& filter, bool as_json) {
                        {"suspects", has_no_clue ? unseen_causes(device_uses()) : std::vector<std::string>()}});
   }
 
+  drop_repeated_advice(chosen);
   if (chosen.empty()) print_no_failure(filter, found, meter);
   const bool has_more = found.events.size() > chosen.size();
   if (has_more)

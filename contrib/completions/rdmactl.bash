@@ -24,7 +24,7 @@ _rdmactl() {
 
   for ((i = 1; i < cword; i++)); do
     case ${words[i]} in
-      --job) has_target=1 && ((++i)) ;;
+      --job | --pod) has_target=1 && ((++i)) ;;
       --limit | --device | --pid | --output | --user | -u | --by | --only | --from | --to) ((++i)) ;;
       --delay | --headroom | --percentile | --days | --since | --terminate-after | --last | -n | --top) ((++i)) ;;
       --nodes | -w | --node | --timeout | --after | --request | --cluster) ((++i)) ;;
@@ -47,13 +47,14 @@ _rdmactl() {
 
   case $prev in
     --job) _rdmactl_live jobs; return ;;
+    --pod) _rdmactl_live pods; return ;;
     --device) _rdmactl_live devices; return ;;
     --limit) _rdmactl_assignment; return ;;
     --pid) _pids; return ;;
     --output | --from) _filedir; return ;;
     --to) _filedir -d; return ;;
     --user | -u) _rdmactl_offer < <(compgen -u); return ;;
-    --by) _rdmactl_offer < <(printf '%s\n' user account partition job node); return ;;
+    --by) _rdmactl_offer < <(printf '%s\n' user account partition job node namespace owner); return ;;
     --only) _rdmactl_offer < <(printf '%s\n' finished running events devices); return ;;
     --delay | --headroom | --percentile | --days | --since | --terminate-after | --last | -n | --top) return ;;
     --nodes | -w | --node | --timeout | --after | --request | --cluster) return ;;

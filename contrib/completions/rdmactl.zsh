@@ -18,7 +18,7 @@ _rdmactl_after_target() {
 }
 
 _rdmactl_target() {
-  if (($+opt_args[--job])); then _rdmactl_after_target; else _rdmactl_live cgroups; fi
+  if (($+opt_args[--job] || $+opt_args[--pod])); then _rdmactl_after_target; else _rdmactl_live cgroups; fi
 }
 
 _rdmactl() {
@@ -37,12 +37,13 @@ _rdmactl() {
   for entry in ${(f)"$($program $command --help 2>/dev/null | sed -nE 's/^  (-.,)?(--[a-z-]+)( ?[A-Z]?).*/\2\3/p')"}; do
     case $entry in
       --job*) specs+=('--job:job:{_rdmactl_live jobs}') ;;
+      --pod*) specs+=('--pod:pod:{_rdmactl_live pods}') ;;
       --device*) specs+=('--device:device:{_rdmactl_live devices}') ;;
       --limit*) specs+=('*--limit:limit:_rdmactl_assignment') ;;
       --pid*) specs+=('--pid:process:_pids') ;;
       --output* | --from* | '--to '*) specs+=("${entry%% *}:file:_files") ;;
       --user*) specs+=('--user:user:_users') ;;
-      --by*) specs+=('--by:row:(user account partition job node)') ;;
+      --by*) specs+=('--by:row:(user account partition job node namespace owner)') ;;
       *' '[A-Z]) specs+=("${entry%% *}:value: ") ;;
       *) specs+=(${entry%% *}) ;;
     esac

@@ -1,5 +1,5 @@
 # promtool test rules alerts.test.yml
-rule_files: [alerts.yml]
+rule_files: [../../kubernetes/chart/alerts.yml]
 tests:
   - name: a daemon that stays down alerts, and a restart does not
     interval: 1m

@@ -23,9 +23,9 @@ struct Matches {
     if (!doubt.empty() || !rule.needs_job_facts()) return;
     const model::JobName job = group.job_name();
     for (const std::string& key : labels_needed_by(rule)) {
-      if (!policy::is_unknown(key, group.labels(), !job.empty())) continue;
+      if (!policy::is_unknown(key, group.labels(), job)) continue;
       doubt = fmt::format("the label \"{}\" of {} is unknown, so it gets the loosest limit that any value could give",
-                          key, job.empty() ? group.path : "job " + job.shown());
+                          key, job.empty() ? group.path : job.title());
     }
   }
 };

@@ -97,7 +97,8 @@ Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList&
     }
     const GroupRules rules = tree.rules_of(*each);
     for (const policy::Rule* rule : rules.misfits()) {
-      const std::string key = policy::misfit(rule->match, each->labels());
+      std::string key = policy::misfit(rule->match, each->labels());
+      if (key.empty()) key = policy::chosen_by_author(rule->match);
       misfits.push_back({{"source", rule->source},
                          {"label", key},
                          {"wanted", is_for_admin ? rule->match.at(key) : std::vector<std::string>()}});

@@ -37,16 +37,16 @@ void label(const Targets& targets, GroupTree& tree, const DeviceList& devices, U
     changed = tree.label(*group, facts);
   } else {
     if (change.job.empty()) throw invalid_parameter("job");
-    // Such a name is itself a label, so it can only be that of a running job.
-    if (model::is_alias(change.job)) group = targets.live_groups(call).front();
+    if (change.needs_running_job()) group = targets.live_groups(call).front();
     // An earlier call for this job may not have got through.
     for (const model::LabelChange& earlier : store::take_spooled_labels(runtime_dir, change.job))
       std::ignore = tree.label_job(earlier);
     changed = valid(tree.label_job(change));
-    for (const Group* each : group == nullptr ? tree.find_jobs(change.job) : std::vector<const Group*>()) group = each;
+    const std::string& name = model::is_pod_name(change.sluid) ? change.sluid : change.job;
+    for (const Group* each : group == nullptr ? tree.find_jobs(name) : std::vector<const Group*>()) group = each;
   }
 
-  const store::SavedJob* known = tree.known_jobs().find({change.job});
+  const store::SavedJob* known = tree.known_jobs().find({change.job, change.sluid});
   const model::JobFacts facts = group != nullptr   ? model::JobFacts{group->labels(), group->facts.request}
                                 : known != nullptr ? known->facts
                                                    : model::JobFacts();

@@ -12,6 +12,7 @@
 #include "daemon/control/history_methods.h"
 #include "daemon/control/interface_text.h"
 #include "daemon/control/labels.h"
+#include "daemon/control/own_ports.h"
 #include "daemon/control/reload.h"
 #include "daemon/control/status.h"
 #include "daemon/control/varlink_server.h"
@@ -105,8 +106,8 @@ class Control::Methods {
     for (const auto& [name, value] : call.parameters.items()) {
       if (std::ranges::count(split(method->parameters, " "), name) == 0) throw invalid_parameter(name);
     }
-    // The off switch waits for nothing.
-    if (method->denial == kRootSwitches) return method->serve(call);
+    // The off switch waits for nothing, and nor does a probe.
+    if (method->denial == kRootSwitches || method->name == "org.varlink.service.GetInfo") return method->serve(call);
     parts_.upkeep.catch_up([call, method] {
       // A change is made even if its caller has hung up. A question waits for the caller's turn, and uses their share.
       if (method->denial == kRootChanges || method->denial == kRootLabels)
@@ -128,6 +129,10 @@ class Control::Methods {
        }},
       {"io.rdmacg.ListDevices", kAnyone, "",
        [this](const Call& call) { list_devices(parts_.tree, parts_.devices, parts_.meter, parts_.tables, call); }},
+      {"io.rdmacg.ListOwnPorts", "only root can read the ports of pods", "",
+       [this](const Call& call) {
+         list_own_ports(parts_.hierarchy, parts_.tree, parts_.devices, parts_.worker, call);
+       }},
       {"io.rdmacg.SetMeasured", kRootChanges, "device table size",
        [this](const Call& call) { set_measured(parts_.devices, parts_.upkeep, call); }},
       {"io.rdmacg.ListProcesses", kAnyone, "cgroup job",

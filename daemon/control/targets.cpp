@@ -39,15 +39,14 @@ std::vector<const Group*> Targets::live_groups(const Call& call) const {
   std::vector<const Group*> groups = job ? tree_.find_jobs(*job) : std::vector{tree_.find(*cgroup)};
   if (!job && groups.front() == nullptr) throw no_such_cgroup(*cgroup);
   if (groups.empty()) {
-    throw call_error(
-        "NotFound",
-        fmt::format("job {0} is not running on this node; for one that has ended, see rdmactl history --job {0}",
-                    *job));
+    throw call_error("NotFound",
+                     fmt::format("{} is not running on this node; for one that has ended, see rdmactl history {} {}",
+                                 model::job_title(*job), model::job_option(*job), *job));
   }
   const Viewer caller = viewer(call.peer);
   std::erase_if(groups, [&](const Group* group) { return !caller.sees(*group); });
   if (groups.empty())
-    throw call_error("PermissionDenied", fmt::format("{} is not yours", job ? "job " + *job : *cgroup));
+    throw call_error("PermissionDenied", fmt::format("{} is not yours", job ? model::job_title(*job) : *cgroup));
   return groups;
 }
 

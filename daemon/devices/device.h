@@ -21,6 +21,7 @@ struct Device {
   std::string model;                         // empty until sysfs has shown it to this daemon
   store::FoundSizes found;                   // for its model
   std::string node;                          // such as uverbs0, while it is listed
+  bool is_elsewhere = false;                 // it is listed, and belongs to another network namespace
 
   [[nodiscard]] std::string driver() const { return traits ? traits->driver : ""; }
   [[nodiscard]] std::optional<Count> advertised(Resource resource) const {

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "daemon/io/log.h"
+#include "host/own_devices.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -25,7 +26,7 @@ Fd open_announcements() {
   return fd;
 }
 
-// Whether the number belongs to ib_uverbs. A device in another network namespace has one, and is not listed.
+// Whether the number belongs to ib_uverbs. A device that our sysfs hides has one, and is not listed.
 // The first 32 devices share their major number with the management devices. The others have one of their own.
 bool is_verbs_number(dev_t number) {
   constexpr unsigned kSharedMajor = 231;
@@ -53,7 +54,8 @@ DeviceList::DeviceList(store::StateLog& state, const store::SavedState& saved, s
       source_(Source::on_io(announcements_.get(), EPOLLIN, [this] { read_announcements(); })),
       retry_(Source::timer([this] { query_unanswered(); })) {
   for (const auto& [id, device] : saved.devices) {
-    on_change(devices_.emplace_back(Device{id, device.name, device.identity, false, device.tables}));
+    on_change(devices_.emplace_back(Device{
+        .id = id, .name = device.name, .identity = device.identity, .tables = device.tables, .model = device.model}));
   }
   refresh();
 }
@@ -147,10 +149,11 @@ bool DeviceList::set_outside_use(std::uint32_t id, const PerResource<Count>& use
 
 void DeviceList::on_change(Device& device) {
   device.rule = policy::merge_for(rules_, device.name);
-  if (device.listed) device.model = host::model_of(device.name);
+  device.is_elsewhere = device.listed && host::is_in_other_namespace(device.name);
+  if (device.listed && !device.is_elsewhere) device.model = host::model_of(device.name);
   device.found = found_.contains(device.model) ? found_.at(device.model) : store::FoundSizes();
   ++version_;
-  state_.put(store::SavedDevice{device.id, device.name, device.identity, device.tables});
+  state_.put(store::SavedDevice{device.id, device.name, device.identity, device.tables, device.model});
 }
 
 void DeviceList::refresh() {
@@ -175,7 +178,8 @@ void DeviceList::refresh() {
     device.node = node.node;
     device.listed = true;
     on_change(device);
-    unanswered_.insert(device.id);  // it may have new firmware; until it answers, the old sizes hold
+    // It may have new firmware, unless it has only moved. Until it answers, the old sizes hold.
+    if (!device.is_elsewhere || !device.traits) unanswered_.insert(device.id);
     retry_delay_ = {};
   }
   if (!unanswered_.empty()) retry_.fire_within(retry_delay_);
@@ -186,8 +190,12 @@ void DeviceList::query_unanswered() {
   for (Device& device : devices_) {
     if (!unanswered_.contains(device.id)) continue;
     ++queries_;
-    worker_.post([name = device.name] { return host::query_device(name); },
-                 [this, &device](const Result<host::DeviceAnswer>& answer) { on_answer(device, answer); });
+    worker_.post(
+        [node = host::DeviceNode{device.identity, device.name, device.node}] {
+          return host::is_in_other_namespace(node.name) ? host::query_through_holder(node)
+                                                        : host::query_device(node.name);
+        },
+        [this, &device](const Result<host::DeviceAnswer>& answer) { on_answer(device, answer); });
   }
 }
 
@@ -197,7 +205,8 @@ void DeviceList::on_answer(Device& device, const Result<host::DeviceAnswer>& ans
     unanswered_.erase(device.id);
     device.problem.clear();
     if (std::exchange(device.tables, answer->tables) != answer->tables) on_change(device);
-  } else if (std::exchange(device.problem, answer.error()).empty() && !device.tables && device.listed) {
+  } else if (std::exchange(device.problem, answer.error()).empty() && !device.tables && device.listed &&
+             !device.is_elsewhere) {
     log(LOG_WARNING, trouble_text(device));
   }
   if (--queries_ != 0) return;
@@ -206,8 +215,13 @@ void DeviceList::on_answer(Device& device, const Result<host::DeviceAnswer>& ans
   waiters_.release();
 }
 
+void DeviceList::note_opened(const Device& device) {
+  if (device.is_elsewhere && unanswered_.contains(device.id)) retry_.fire_within(retry_delay_ = 100ms);
+}
+
 void DeviceList::when_queried(Source::Callback callback) {
-  if (unanswered_.empty()) return callback();
+  // Asking one that is elsewhere takes a look at every process.
+  if (std::ranges::all_of(unanswered_, [&](std::uint32_t id) { return by_id(id)->is_elsewhere; })) return callback();
   waiters_.add(std::move(callback));
   query_unanswered();
 }
@@ -231,7 +245,7 @@ std::vector<model::Trouble> DeviceList::troubles() const {
                             "on an idle node, run rdmactl devices --measure"});
       }
     }
-    if (device->tables || device->problem.empty()) continue;
+    if (device->tables || device->problem.empty() || device->is_elsewhere) continue;
     troubles.push_back({"devices", trouble_text(*device), "see that ibv_devinfo works; rdmacgd keeps trying"});
   }
   for (const policy::DeviceRule& rule : rules_) {

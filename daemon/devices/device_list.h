@@ -22,7 +22,7 @@ class DeviceList {
   [[nodiscard]] std::vector<const Device*> listed() const;
   [[nodiscard]] std::set<dev_t> numbers() const;
 
-  // Null if the number is not an RDMA device's. One that is hidden in another network namespace is named after it.
+  // Null if the number is not an RDMA device's. One that our sysfs hides is named after it.
   const Device* by_number(dev_t number);
   // For a name such as uverbs0, and else no_device().
   [[nodiscard]] const Device* by_node(const std::string& node) const;
@@ -43,6 +43,8 @@ class DeviceList {
   // Returns whether it has changed. That alters only the root's limits, so the version stays.
   bool set_outside_use(std::uint32_t id, const PerResource<Count>& use);
 
+  // A device in another network namespace can be asked only while it is open.
+  void note_opened(const Device& device);
   // Asks the devices that have not answered again, and calls back when they have tried to, or after a second.
   void when_queried(Source::Callback callback);
 

@@ -32,7 +32,8 @@ class CgroupSource {
   [[nodiscard]] virtual std::optional<host::CgroupInfo> info(const std::string& path) const = 0;
   [[nodiscard]] virtual Listing list_children(const std::string& path) const = 0;
   [[nodiscard]] virtual Count cpus(const std::string& path) const = 0;
-  [[nodiscard]] virtual std::string slurm_job_number(const std::string& path) const = 0;
+  // The id of a job whose cgroup goes by a SLUID or a pod's UID. Empty while that is unknown.
+  [[nodiscard]] virtual std::string job_id(const std::string& path, const std::string& sluid) const = 0;
 
   // Changes of its children, and with `cpuset` of its cpuset too, will be reported under `id`.
   virtual void watch(std::uint64_t id, const std::string& path, bool cpuset) = 0;

@@ -7,12 +7,18 @@
 
 #include "base/text.h"
 #include "daemon/io/log.h"
+#include "host/pods.h"
+#include "model/job_name.h"
 
 namespace rdmacg::daemon {
 
-Cgroupfs::Cgroupfs(const host::Hierarchy& hierarchy)
-    : hierarchy_(hierarchy), inotify_(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
+Cgroupfs::Cgroupfs(const host::Hierarchy& hierarchy, std::string pod_logs)
+    : hierarchy_(hierarchy), pod_logs_(std::move(pod_logs)), inotify_(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
   if (!inotify_) throw std::system_error(errno, std::generic_category(), "cannot watch cgroups");
+}
+
+std::string Cgroupfs::job_id(const std::string& path, const std::string& sluid) const {
+  return model::is_pod_name(sluid) ? host::pod_name(pod_logs_, sluid) : hierarchy_.slurm_job_number(path);
 }
 
 CgroupSource::Listing Cgroupfs::list_children(const std::string& path) const {

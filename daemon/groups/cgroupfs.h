@@ -10,7 +10,7 @@ namespace rdmacg::daemon {
 
 class Cgroupfs final : public CgroupSource {
  public:
-  explicit Cgroupfs(const host::Hierarchy& hierarchy);
+  Cgroupfs(const host::Hierarchy& hierarchy, std::string pod_logs);
 
   // Readable when next_change() may have something.
   [[nodiscard]] int fd() const { return inotify_.get(); }
@@ -20,9 +20,7 @@ class Cgroupfs final : public CgroupSource {
   }
   [[nodiscard]] Listing list_children(const std::string& path) const override;
   [[nodiscard]] Count cpus(const std::string& path) const override { return hierarchy_.cpus(path); }
-  [[nodiscard]] std::string slurm_job_number(const std::string& path) const override {
-    return hierarchy_.slurm_job_number(path);
-  }
+  [[nodiscard]] std::string job_id(const std::string& path, const std::string& sluid) const override;
 
   void watch(std::uint64_t id, const std::string& path, bool cpuset) override;
   void unwatch(std::uint64_t id) override;
@@ -32,6 +30,7 @@ class Cgroupfs final : public CgroupSource {
   void read_changes();
 
   const host::Hierarchy& hierarchy_;
+  std::string pod_logs_;
   Fd inotify_;
   std::unordered_map<int, std::uint64_t> cgroup_of_watch_;
   std::unordered_map<std::uint64_t, int> watch_of_cgroup_;

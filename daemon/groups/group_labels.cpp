@@ -1,13 +1,57 @@
-// The part of the GroupTree that keeps labels and requests.
+// The part of the GroupTree that keeps the names, labels and requests of jobs.
 #include "daemon/groups/group_tree.h"
 
 namespace rdmacg::daemon {
+
+namespace {
+
+// These two follow from a pod's name, so they need no agent.
+model::JobFacts with_name(model::JobFacts facts, const model::JobName& job) {
+  if (const std::size_t slash = job.id.find('/'); slash != std::string::npos) {
+    facts.labels["namespace"] = job.id.substr(0, slash);
+    facts.labels[policy::kNameLabel] = job.id.substr(slash + 1);
+  }
+  return facts;
+}
+
+}  // namespace
 
 void GroupTree::take_facts_of_job(Group& group) {
   const store::SavedJob* job = known_jobs_.find(group.job);
   if (job == nullptr) return;
   if (group.job.id.empty() && job->id != group.job.sluid) group.job.id = job->id;
-  set_facts(group, job->facts);
+  set_facts(group, with_name(job->facts, group.job));
+}
+
+void GroupTree::learn_job_id(Group& group) {
+  if (!group.job.id.empty() || group.job.sluid.empty()) return;
+  group.job.id = cgroups_.job_id(group.path, group.job.sluid);
+  if (group.job.id.empty()) return;
+  const store::SavedJob* job = known_jobs_.find(group.job);
+  label(group, job != nullptr ? job->facts : group.facts);
+  save(group);
+}
+
+std::vector<const Group*> GroupTree::find_jobs(std::string_view wanted) {
+  std::vector<const Group*> found;
+  for (const auto& [id, group] : jobs_) {
+    learn_job_id(*group);
+    if (!group->job.answers_to(wanted)) continue;
+    if (!wanted.ends_with('*') && !group->job.is_pod()) found.clear();
+    found.push_back(group);
+  }
+  return found;
+}
+
+// A pod's name passes to the next pod, so its UID decides. But any pod can claim to mirror a static one, and is
+// believed only if it has that one's name.
+std::vector<const Group*> GroupTree::jobs_meant_by(const model::LabelChange& change) {
+  if (!model::is_pod_name(change.sluid)) return find_jobs(change.job);
+  std::vector<const Group*> groups = find_jobs(change.sluid);
+  if (model::is_static_pod(change.sluid))
+    std::erase_if(groups, [&](const Group* group) { return group->job.id != change.job; });
+  for (const Group* group : groups) own(*group).job.id = change.job;
+  return groups;
 }
 
 void GroupTree::set_facts(Group& group, const model::JobFacts& facts) {
@@ -19,7 +63,8 @@ void GroupTree::set_facts(Group& group, const model::JobFacts& facts) {
   for (const auto& [key, value] : facts.labels) label_keys_.insert(key);
 }
 
-bool GroupTree::label(const Group& group, const model::JobFacts& facts) {
+bool GroupTree::label(const Group& group, const model::JobFacts& given) {
+  const model::JobFacts facts = with_name(given, group.job);
   if (facts == group.facts) return false;
   set_facts(own(group), facts);
   keep_saved(group);
@@ -30,17 +75,18 @@ bool GroupTree::label(const Group& group, const model::JobFacts& facts) {
 
 Result<bool> GroupTree::label_job(const model::LabelChange& change) {
   if (change.ended) {
-    known_jobs_.forget(change.job);
+    if (change.sluid.empty() || known_jobs_.find({change.job, change.sluid}) != nullptr) known_jobs_.forget(change.job);
     return false;
   }
-  std::vector<const Group*> groups = find_jobs(change.job);
-  if (groups.empty() && model::is_alias(change.job)) return false;
+  std::vector<const Group*> groups = jobs_meant_by(change);
+  if (groups.empty() && change.needs_running_job()) return false;
   if (groups.empty()) groups.push_back(nullptr);
   std::vector<store::SavedJob> jobs;
   for (const Group* group : groups) {
-    const model::JobName name = group != nullptr ? group->job : model::JobName{change.job};
+    const model::JobName name = group != nullptr ? group->job : model::JobName{change.job, change.sluid};
     const store::SavedJob* known = known_jobs_.find(name);
     store::SavedJob& job = jobs.emplace_back(known != nullptr ? *known : store::SavedJob{name.label()});
+    if (name.is_pod()) job.sluid = name.sluid;
     if (!change.sluid.empty()) job.sluid = change.sluid;
     job.facts = policy::applied(change, group != nullptr ? group->facts : job.facts);
     if (job.facts.labels.size() > policy::kMaxLabels) return failure("a job has at most {} labels", policy::kMaxLabels);
@@ -48,7 +94,7 @@ Result<bool> GroupTree::label_job(const model::LabelChange& change) {
   bool changed = false;
   for (std::size_t index = 0; index < jobs.size(); ++index) {
     const store::SavedJob& job = jobs[index];
-    const store::SavedJob* known = known_jobs_.find({job.id});
+    const store::SavedJob* known = known_jobs_.find({job.id, job.sluid});
     changed |=
         groups[index] != nullptr ? label(*groups[index], job.facts) : known == nullptr || known->facts != job.facts;
     for (const auto& [key, value] : job.facts.labels) label_keys_.insert(key);

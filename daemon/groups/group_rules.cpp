@@ -24,9 +24,13 @@ GroupRules::GroupRules(const Group& group, const Rulebook& rulebook, const polic
     named.push_back(each.rule);
     is_particular_ |= each.needs_job_facts;
   }
-  chain_ = policy::chain_for(named, {group.labels(), group.facts.request}, group.job_group() != nullptr);
-  if (chain_.request)
-    note_origin(*chain_.request, {model::LimitOrigin::Kind::request, "--rdma=" + group.facts.request, ""});
+  chain_ = policy::chain_for(named, {group.labels(), group.facts.request}, group.job_name());
+  if (chain_.request) {
+    note_origin(*chain_.request, {model::LimitOrigin::Kind::request,
+                                  chain_.request->is_assumed ? "a request that no agent has told of yet"
+                                                             : model::request_text(group.job, group.facts.request),
+                                  ""});
+  }
   for (const Group* above = group.parent; above != nullptr && !named.empty(); above = above->parent) {
     for (const policy::Rule& rule : above->overrides) {
       if (policy::is_rescue(rule)) add_override(rule, *above);
@@ -96,6 +100,8 @@ ResolvedLimits GroupRules::limits_on(const Device& device) const {
   fill(settings.observed, &policy::Rule::limits, limits.observed);
   fill(settings.backstop, &policy::Rule::backstop, limits.backstop);
   fill(settings.may_request, &policy::Rule::may_request, limits.may_request);
+  for (const Resource resource : kResources)
+    limits.may_request_any[resource] = settings.may_request[resource].rule != nullptr && !limits.may_request[resource];
   if (settings.may_use_reserve != nullptr) limits.may_use_reserve = origin_of(settings.may_use_reserve);
   // What `set` allows, a backstop allows too.
   for (const Resource key : policy::kBackstopResources) {

@@ -23,6 +23,7 @@ struct ResolvedLimits {
   std::optional<Count> terminate_after;
   Set unreserved;  // only of the root: where processes together stop
   Set may_request;
+  PerResource<bool> may_request_any;
   std::shared_ptr<const model::LimitOrigin> may_use_reserve;  // what lets it, if anything does
 };
 

@@ -64,7 +64,8 @@ Group& GroupTree::add(Group& parent, std::uint64_t id, const std::string& name, 
     runs_.insert(group.key());
   } else if (const policy::Preset* preset = rulebook_->preset_at(matches_of(group))) {
     group.preset = preset->name;
-    if (preset->is_job) {
+    // What runs in a pod must not pass for another pod.
+    if (preset->is_job && (preset->name != "@pod" || !parent.job_name().is_pod())) {
       group.kind = model::GroupKind::job;
       group.job = policy::job_name(name);
       jobs_[id] = &group;
@@ -85,6 +86,9 @@ const Group* GroupTree::follow(const Group& parent, const std::string& name) {
     group = &add(own(parent), by_id_.contains(info->id) ? last_own_id_ + 1 : info->id, name, false);
     group->cgroup_id = info->id;
     found_.push_back(group->id);
+    // A pod has its name by the time that it has a container.
+    if (parent.job.is_pod()) learn_job_id(own(parent));
+    if (group->job.is_pod()) learn_job_id(*group);
   }
   if (std::exchange(group->root_only, info->root_only) != info->root_only) save(*group);
   return group;
@@ -120,25 +124,6 @@ const Group& GroupTree::nearest(std::string_view path) {
     group = child;
   }
   return *group;
-}
-
-void GroupTree::learn_job_number(Group& group) {
-  if (!group.job.id.empty() || group.job.sluid.empty()) return;
-  group.job.id = cgroups_.slurm_job_number(group.path);
-  if (group.job.id.empty()) return;
-  if (const store::SavedJob* job = known_jobs_.find(group.job)) label(group, job->facts);
-  save(group);
-}
-
-std::vector<const Group*> GroupTree::find_jobs(std::string_view wanted) {
-  std::vector<const Group*> found;
-  for (const auto& [id, group] : jobs_) {
-    learn_job_number(*group);
-    if (!group->job.answers_to(wanted)) continue;
-    if (!wanted.ends_with('*')) found.clear();
-    found.push_back(group);
-  }
-  return found;
 }
 
 std::vector<const Group*> GroupTree::find_runs(std::string_view id) const {
@@ -184,7 +169,7 @@ void GroupTree::note_user(const Group& group, uid_t user, WallTime first) {
       each->first_cpus = cgroups_.cpus(each->path);
     }
     if (!each->started) each->started = first;
-    learn_job_number(*each);
+    learn_job_id(*each);
     if (changed || !each->is_saved) {
       each->is_saved = true;
       save(*each);

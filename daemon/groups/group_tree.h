@@ -38,7 +38,7 @@ class GroupTree {
   // A cgroup that the kernel meter has seen. If it has been removed since, the group is one that has gone.
   const Group& remember(const Group& parent, const std::string& name, host::CgroupInfo seen);
 
-  // Several only for a name such as 4_*.
+  // Several only for a name such as 4_*, or of pods.
   std::vector<const Group*> find_jobs(std::string_view wanted);
   // A run has a group in each cgroup that it reached.
   [[nodiscard]] std::vector<const Group*> find_runs(std::string_view id) const;
@@ -60,7 +60,7 @@ class GroupTree {
   void set_overrides(const Group& group, std::vector<policy::Rule> overrides);
   // Of a job, for its cgroups of now and to come; or of one cgroup. They return whether anything has changed.
   Result<bool> label_job(const model::LabelChange& change);
-  bool label(const Group& group, const model::JobFacts& facts);
+  bool label(const Group& group, const model::JobFacts& given);
   [[nodiscard]] const KnownJobs& known_jobs() const { return known_jobs_; }
   // Whether any group has had such a label since the daemon started.
   [[nodiscard]] bool has_seen_label(const std::string& key) const { return label_keys_.contains(key); }
@@ -102,7 +102,8 @@ class GroupTree {
   void retire(Group& group);
   void check_finished(const Group& group);
   const Group* take_first(std::deque<std::uint64_t>& ids, bool (*is_wanted)(const Group&)) const;
-  void learn_job_number(Group& group);
+  void learn_job_id(Group& group);
+  std::vector<const Group*> jobs_meant_by(const model::LabelChange& change);
   void take_facts_of_job(Group& group);
   void set_facts(Group& group, const model::JobFacts& facts);
   [[nodiscard]] std::function<Count()> cpu_counter(const Group& group) const;

@@ -11,6 +11,11 @@ KnownJobs::KnownJobs(store::StateLog& state, const store::SavedState& saved) : s
 // As JobName::answers_to has it.
 const store::SavedJob* KnownJobs::find(const model::JobName& name) const {
   const auto by_sluid = id_by_sluid_.find(name.sluid);
+  if (name.is_pod()) {
+    const bool goes_by_uid = by_sluid != id_by_sluid_.end() && !model::is_static_pod(name.sluid);
+    const auto found = by_id_.find(goes_by_uid ? by_sluid->second : name.id);
+    return found != by_id_.end() && found->second.sluid == name.sluid ? &found->second : nullptr;
+  }
   for (const std::string& id : {name.id, name.id.substr(0, name.id.find('.')), name.sluid,
                                 by_sluid == id_by_sluid_.end() ? "" : by_sluid->second}) {
     if (const auto found = by_id_.find(id); found != by_id_.end()) return &found->second;

@@ -47,7 +47,7 @@ model::Place place_of(const Group& group) {
       {"@slurm-job", slurm}, {"@pbs-job", pbs}, {"@lsf-job", lsf}, {"@container", container}, {"@user", login}};
   const Group* unit = nullptr;
   for (const Group* each = &group; each != nullptr; each = each->parent) {
-    if (each->preset == "@container" && contains(each->path, "kubepods")) return {pod};
+    if (each->job_name().is_pod()) return {pod};
     if (each->name.starts_with("user@")) return {user_service, each->name};
     if (by_preset.contains(each->preset)) return {by_preset.at(each->preset)};
     if (unit == nullptr && each->name.ends_with(".service")) unit = each;
@@ -66,6 +66,15 @@ ResolvedLimits binding_limits(const GroupRules& rules, const Device& device) {
     limit->origin = std::move(origin);
   }
   return limits;
+}
+
+void add_may_request(model::Breach& breach, const GroupRules& rules, const Device& device, Resource resource) {
+  using enum model::LimitOrigin::Kind;
+  if (!breach.origin || (breach.origin->kind != rule && breach.origin->kind != request)) return;
+  const ResolvedLimits limits = rules.limits_on(device);
+  const std::optional<Count> most =
+      limits.may_request_any[resource] ? kMaxCount : value_of(limits.may_request[resource]);
+  if (most > breach.limit) breach.may_request = most;
 }
 
 EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device) {

@@ -34,4 +34,7 @@ using Counts = PerResource<model::Usage>;
 // Tightens `effective`, which was the parent's, by the group's own limits, and adds them all to the counts.
 Counts with_limits(Counts counts, const ResolvedLimits& limits, EffectiveLimits& effective);
 
+// For a limit that a job has met. `rules` are that job's.
+void add_may_request(model::Breach& breach, const GroupRules& rules, const Device& device, Resource resource);
+
 }  // namespace rdmacg::daemon

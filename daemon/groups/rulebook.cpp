@@ -32,7 +32,10 @@ Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerpr
     automaton_ = policy::make_automaton(patterns, {bpf::kMaxStates, bpf::kMaxTransitions});
   }
   std::size_t number = rules_.size();
-  for (const policy::Preset& preset : policy::presets()) matcher_.add(preset.name, number++);
+  for (const policy::Preset& preset : policy::presets()) {
+    if (!preset.is_for_rules_only) matcher_.add(preset.name, number);
+    ++number;
+  }
 
   // With no rule at all, "deny" is there for the limits of `set` and `run`.
   const bool only_observes = policy_.mode() == policy::Mode::observe || (!rules_.empty() && !enforces);

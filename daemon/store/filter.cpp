@@ -15,9 +15,19 @@ Filter::Filter(const Query& query) {
     require("cgroup = ? OR (cgroup >= ? AND cgroup < ?)", {*path, *path + "/", *path + "0"});
   if (const auto& job = query.job; job && model::is_alias(*job)) {
     require("job IN (SELECT job FROM aliases WHERE alias GLOB ?)", {*job});
+  } else if (job && contains(*job, "/")) {
+    // The range lets SQLite use its index, which it cannot for a pattern that is a parameter.
+    const std::string start = job->substr(0, job->find('*'));
+    require("job >= ? AND job < ? AND job GLOB ?", {start, start + "\x7f", sql_glob(*job)});
   } else if (job) {
     require("job = ? OR (job >= ? AND job < ?) OR sluid = ? COLLATE NOCASE", {*job, *job + ".", *job + "/", *job});
   }
+}
+
+std::string sql_glob(std::string_view glob) {
+  std::string escaped;
+  for (const char c : glob) escaped += c == '?' || c == '[' ? std::string{'[', c, ']'} : std::string{c};
+  return escaped;
 }
 
 void Filter::require(std::string_view condition, const SqlValues& its_values) {

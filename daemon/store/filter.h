@@ -18,4 +18,7 @@ struct Filter {
   SqlValues values;
 };
 
+// Our globs have only "*". SQLite's also have "?" and "[".
+std::string sql_glob(std::string_view glob);
+
 }  // namespace rdmacg::store

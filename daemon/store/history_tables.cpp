@@ -221,13 +221,6 @@ void select_details(Sqlite& database, std::int64_t id, bool with_timeline, model
                [&](const Row& row) { Json::parse(row.text(0)).get_to(group.connections); });
 }
 
-// Our globs have only "*". SQLite's also have "?" and "[".
-std::string sql_glob(std::string_view glob) {
-  std::string escaped;
-  for (const char c : glob) escaped += c == '?' || c == '[' ? std::string{'[', c, ']'} : std::string{c};
-  return escaped;
-}
-
 // Selects the newest rows of `table` that the query asks for.
 void run_query(Sqlite& database, std::string_view columns, std::string_view table, const Query& query,
                const std::function<void(const Row&)>& visit) {

@@ -13,7 +13,7 @@ namespace rdmacg::store {
 std::vector<model::LabelChange> take_spooled_labels(const std::string& runtime_dir, const std::string& job) {
   const std::string folder = fmt::format("{}/{}", runtime_dir, model::kLabelSpool);
   std::vector<model::LabelChange> changes;
-  for (const std::string& name : job.empty() ? list_folder(folder) : std::vector{job}) {
+  for (const std::string& name : job.empty() ? list_folder(folder) : std::vector{model::spool_name(job)}) {
     const std::string path = fmt::format("{}/{}", folder, name);
     const std::string text = read_file(path).value_or("");
     unlink(path.c_str());

@@ -18,6 +18,7 @@ struct SavedDevice {
   std::string name;
   host::DeviceIdentity identity;
   std::optional<host::TableSizes> tables;
+  std::string model;
 };
 
 // Limits from `set`, or from a run's --limit.

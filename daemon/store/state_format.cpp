@@ -121,6 +121,7 @@ void replay(SavedState& state, const Json& record) {
   } else if (record.contains("device")) {
     SavedDevice device{record.at("device"), record.at("name"), {record.at("number"), record.at("inode")}};
     if (!record.at("tables").is_null()) device.tables = counts_from<std::optional<Count>>(record.at("tables"));
+    device.model = text_field(record, "model");
     state.devices[device.id] = device;
   } else if (!replay_removal(state, record) && !record.contains("wrote_unsafe_backstop")) {
     throw std::invalid_argument("no format has such a record");
@@ -192,9 +193,9 @@ std::string header_line(const StateScope& scope) {
 }
 
 std::string line_of(const SavedDevice& device) {
-  return fmt::format("{{\"device\":{},\"name\":{},\"number\":{},\"inode\":{},\"tables\":{}}}\n", device.id,
+  return fmt::format("{{\"device\":{},\"name\":{},\"number\":{},\"inode\":{},\"tables\":{},\"model\":{}}}\n", device.id,
                      quoted(device.name), device.identity.number, device.identity.inode,
-                     device.tables ? counts_text(*device.tables) : "null");
+                     device.tables ? counts_text(*device.tables) : "null", quoted(device.model));
 }
 
 std::string line_of(const SavedGroup& group) {

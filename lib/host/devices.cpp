@@ -6,7 +6,6 @@
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <climits>
 #include <filesystem>
 #include <memory>
 
@@ -17,20 +16,6 @@
 
 namespace rdmacg::host {
 namespace {
-
-TableSizes advertised_sizes(const ibv_device_attr& device) {
-  TableSizes sizes;
-  for (const auto& [resource, size] : {std::pair{Resource::cq, device.max_cq},
-                                       {Resource::qp, device.max_qp},
-                                       {Resource::mr, device.max_mr},
-                                       {Resource::fmr, device.max_mw},
-                                       {Resource::ah, device.max_ah},
-                                       {Resource::srq, device.max_srq},
-                                       {Resource::pd, device.max_pd}}) {
-    if (size > 0 && size < INT_MAX) sizes[resource] = size;
-  }
-  return sizes;
-}
 
 const char* sysfs() {
   const char* path = secure_getenv("SYSFS_PATH");
@@ -91,10 +76,9 @@ TableSizes with_quirks(TableSizes sizes, const DeviceTraits& traits) {
 }
 
 std::vector<DeviceNode> list_devices() {
-  const std::string folder = fmt::format("{}/class/infiniband_verbs", sysfs());
   std::vector<DeviceNode> devices;
-  for (const std::string& node : list_folder(folder)) {
-    const std::string path = fmt::format("{}/{}", folder, node);
+  for (const std::string& node : list_folder(verbs_folder(""))) {
+    const std::string path = verbs_folder(node);
     const std::string number = read_value(path + "/dev");
     const std::string name = read_value(path + "/ibdev");
     const auto halves = split(number, ":");
@@ -115,6 +99,8 @@ std::optional<NodeAccess> access_to(const std::string& node) {
 std::string device_folder(const std::string& name) {
   return fmt::format("{}/class/infiniband/{}", sysfs(), to_bytes(name));
 }
+
+std::string verbs_folder(const std::string& node) { return fmt::format("{}/class/infiniband_verbs/{}", sysfs(), node); }
 
 // The first BAR has the doorbell pages, and a setting of the firmware gives its size.
 std::string model_of(const std::string& name) {

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <climits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -68,6 +69,21 @@ struct DeviceAnswer {
   DeviceTraits traits;
 };
 
+// From the answer of libibverbs, or of the kernel.
+TableSizes advertised_sizes(const auto& device) {
+  TableSizes sizes;
+  for (const auto& [resource, size] : {std::pair{Resource::cq, device.max_cq},
+                                       {Resource::qp, device.max_qp},
+                                       {Resource::mr, device.max_mr},
+                                       {Resource::fmr, device.max_mw},
+                                       {Resource::ah, device.max_ah},
+                                       {Resource::srq, device.max_srq},
+                                       {Resource::pd, device.max_pd}}) {
+    if (size > 0 && size < INT_MAX) sizes[resource] = size;
+  }
+  return sizes;
+}
+
 // From the sizes that the driver advertises, those that its device has.
 TableSizes with_quirks(TableSizes sizes, const DeviceTraits& traits);
 
@@ -79,6 +95,8 @@ std::string model_of(const std::string& name);
 
 // The device's folder in sysfs.
 std::string device_folder(const std::string& name);
+// That of a node such as uverbs0.
+std::string verbs_folder(const std::string& node);
 
 // The table in which an object of that kind takes an entry.
 inline Resource table_of(std::string_view driver, Resource kind) {

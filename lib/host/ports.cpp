@@ -12,20 +12,6 @@
 namespace rdmacg::host {
 namespace {
 
-constexpr std::array kErrorCounters{"retry_exceeded_err",
-                                    "retry_rnr_exceeded_err",  // rxe
-                                    "max_retry_exceeded",      // bnxt_re
-                                    "req_transport_retries_exceeded",
-                                    "req_rnr_retries_exceeded",  // mlx5, on newer kernels and firmware
-                                    "req_cqe_error",
-                                    "req_cqe_flush_error",
-                                    "req_remote_access_errors",
-                                    "req_remote_invalid_request",
-                                    "local_ack_timeout_err",
-                                    "rnr_nak_retry_err",
-                                    "resp_remote_access_errors",
-                                    "resp_local_length_error"};
-
 // From "4: ACTIVE".
 std::string state_in(const std::string& folder) {
   const std::string state = read_value(folder + "/state");

@@ -36,11 +36,26 @@ struct Port {
 // Empty if sysfs does not show it.
 std::optional<Port> read_port(const std::string& device, unsigned number);
 
+// Those of hw_counters that tell of connections in trouble.
+inline constexpr std::array kErrorCounters{"retry_exceeded_err",
+                                           "retry_rnr_exceeded_err",  // rxe
+                                           "max_retry_exceeded",      // bnxt_re
+                                           "req_transport_retries_exceeded",
+                                           "req_rnr_retries_exceeded",  // mlx5, on newer kernels and firmware
+                                           "req_cqe_error",
+                                           "req_cqe_flush_error",
+                                           "req_remote_access_errors",
+                                           "req_remote_invalid_request",
+                                           "local_ack_timeout_err",
+                                           "rnr_nak_retry_err",
+                                           "resp_remote_access_errors",
+                                           "resp_local_length_error"};
+
 // What is cheap to read again and again.
 struct PortHealth {
   std::string state;
   std::uint64_t lid = 0;
-  std::map<std::string, std::uint64_t> errors;  // those of its hw_counters that tell of connections in trouble
+  std::map<std::string, std::uint64_t> errors;  // of kErrorCounters
 };
 
 // By the port's number.

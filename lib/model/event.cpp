@@ -21,6 +21,7 @@ void put_breach(Json& json, const Breach& breach) {
   json["limit"] = breach.limit;
   json["held"] = breach.held;
   if (breach.hard_limit) json["hard_limit"] = *breach.hard_limit;
+  if (breach.may_request) json["may_request"] = *breach.may_request;
   if (!breach.cgroup) return;
   json["limit_cgroup"] = *breach.cgroup;
   if (breach.key) json["limit_key"] = key_of(*breach.key);
@@ -40,6 +41,7 @@ LimitOrigin origin_fields(const Json& json) {
 Breach breach_fields(const Json& json) {
   Breach breach{json.at("limit"), json.at("held"), optional_field<std::string>(json, "limit_cgroup")};
   breach.hard_limit = optional_field<Count>(json, "hard_limit");
+  breach.may_request = optional_field<Count>(json, "may_request");
   breach.key = resource_named(text_field(json, "limit_key"));
   if (optional_field<std::string>(json, "rule")) breach.origin = origin_fields(json);
   return breach;

@@ -65,6 +65,7 @@ struct Breach {
   std::optional<Resource> key;        // of an rdma.max
   std::optional<LimitOrigin> origin;  // empty if rdmacg did not set it
   std::optional<Count> hard_limit;    // of a process; kMaxCount if it has none
+  std::optional<Count> may_request;   // the most that the job could have asked for, if that is above the limit
 
   bool operator==(const Breach&) const = default;
 };

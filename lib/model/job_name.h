@@ -15,11 +15,25 @@ inline bool is_alias(std::string_view name) {
   return name.substr(mark + 1) == "*" || parse_number<std::uint32_t>(name.substr(mark + 1));
 }
 
+// NAMESPACE/NAME, which may be a glob, or a pod's UID.
+inline bool is_pod_name(std::string_view name) {
+  return contains(name, "/") ||
+         (name.size() >= 32 && name.find_first_not_of("0123456789abcdef-") == std::string_view::npos);
+}
+
+// The kubelet gives a static pod a hash, where the API server gives others a UUID.
+inline bool is_static_pod(std::string_view uid) { return !contains(uid, "-"); }
+
+// In a sentence: "job 17", or "pod team/trainer-0".
+inline std::string job_title(const std::string& name) { return (is_pod_name(name) ? "pod " : "job ") + name; }
+inline const char* job_option(std::string_view name) { return is_pod_name(name) ? "--pod" : "--job"; }
+
 inline std::string cluster_in(const Labels& labels) { return label_of(labels, "cluster"); }
 
+// A pod is a job too.
 struct JobName {
-  std::string id;       // a number for Slurm, such as "17"; for PBS "17.server"
-  std::string sluid;    // Slurm's unique name, where the cgroup goes by that
+  std::string id;       // a number for Slurm, such as "17"; for PBS "17.server"; for a pod "NAMESPACE/NAME"
+  std::string sluid;    // Slurm's unique name or a pod's UID, where the cgroup goes by that
   std::string alias;    // such as "4_1"
   std::string cluster;  // empty if no label tells it
 
@@ -32,14 +46,22 @@ struct JobName {
   [[nodiscard]] const std::string& label() const { return id.empty() ? sluid : id; }
   // As its owner knows it.
   [[nodiscard]] const std::string& shown() const { return alias.empty() ? label() : alias; }
+  [[nodiscard]] std::string title() const { return job_title(shown()); }
+  [[nodiscard]] bool is_pod() const { return is_pod_name(label()); }
 
   [[nodiscard]] bool answers_to(std::string_view wanted) const {
     if (is_alias(wanted)) return glob_matches(wanted, alias);
+    if (contains(wanted, "/")) return glob_matches(wanted, id);
     return !wanted.empty() &&
            (wanted == id || id.starts_with(std::string(wanted) + ".") || lower_case(wanted) == lower_case(sluid));
   }
 
   bool operator==(const JobName&) const = default;
 };
+
+// As its owner writes it.
+inline std::string request_text(const JobName& job, const std::string& request) {
+  return (job.is_pod() ? kRequestAnnotation + std::string(": ") : "--rdma=") + request;
+}
 
 }  // namespace rdmacg::model

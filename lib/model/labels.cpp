@@ -1,8 +1,11 @@
 #include "model/labels.h"
 
 #include "base/json.h"
+#include "model/job_name.h"
 
 namespace rdmacg::model {
+
+bool LabelChange::needs_running_job() const { return is_alias(job) || (is_pod_name(job) && sluid.empty()); }
 
 void to_json(Json& json, const LabelChange& change) {
   json = {{"job", or_null(change.job)},

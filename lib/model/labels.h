@@ -1,6 +1,7 @@
 // What root says about a job or a cgroup.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
@@ -37,6 +38,9 @@ struct LabelChange {
   bool replace = false;  // the job starts afresh
   bool ended = false;    // no further cgroup of the job will come
   bool raise = false;    // the request adds to the one that is there
+
+  // An alias is itself a label, and a pod's name is no pod without its UID.
+  [[nodiscard]] bool needs_running_job() const;
 };
 
 void to_json(nlohmann::json& json, const LabelChange& change);
@@ -44,5 +48,12 @@ void from_json(const nlohmann::json& json, LabelChange& change);
 
 // Below the runtime folder. A job's changes that the daemon did not get wait there in a file, one to a line.
 inline constexpr const char* kLabelSpool = "labels";
+inline std::string spool_name(std::string job) {
+  std::ranges::replace(job, '/', '_');
+  return job;
+}
+
+// On a pod, this is what --rdma is for a Slurm job.
+inline constexpr const char* kRequestAnnotation = "rdmacg.io/request";
 
 }  // namespace rdmacg::model

@@ -1,7 +1,6 @@
 #include "policy/labels.h"
 
 #include "base/text.h"
-#include "model/job_name.h"
 #include "policy/limit.h"
 
 namespace rdmacg::policy {
@@ -36,9 +35,12 @@ Result<std::string> parse_label_key(std::string_view key) {
 }
 
 Result<model::LabelChange> checked(model::LabelChange change) {
+  constexpr std::size_t kMaxPodNameBytes = 63 + 1 + 253;
   for (const std::string* name : {&change.job, &change.sluid}) {
-    if (name->size() > kMaxLabelKeyBytes || contains(*name, "/") || name->starts_with('.') ||
-        printable(*name) != *name) {
+    const bool is_pod = name == &change.job && std::ranges::count(*name, '/') == 1;
+    const bool fits =
+        is_pod ? name->size() <= kMaxPodNameBytes : name->size() <= kMaxLabelKeyBytes && !contains(*name, "/");
+    if (!fits || name->starts_with('.') || printable(*name) != *name) {
       return failure("no job can be called \"{:.40}\"", *name);
     }
   }
@@ -91,18 +93,35 @@ std::string misfit(const model::Match& match, const model::Labels& labels) {
   return "";
 }
 
-bool is_unknown(const std::string& key, const model::Labels& labels, bool is_job) {
-  if (labels.contains(key)) return false;
-  if (key == "gpus") return true;
-  // Slurm tells of the account together with the user, and a site need not have accounts.
-  if (key == "account") return is_job && !labels.contains("user");
-  return is_job && (key == "user" || key == "partition" || key == "qos" || key == "cluster");
+std::string chosen_by_author(const model::Match& match) {
+  if (match.contains("owner")) return "owner";
+  for (const char* key : {"service_account", "priority_class"}) {
+    if (match.contains(key) && !match.contains("namespace")) return key;
+  }
+  return "";
 }
 
-Applies applies(const model::Match& match, const model::Labels& labels, bool is_job) {
+// The agent gives every pod an owner.
+bool has_unknown_request(const model::Labels& labels, const model::JobName& job) {
+  return job.is_pod() && !labels.contains("owner");
+}
+
+bool is_unknown(const std::string& key, const model::Labels& labels, const model::JobName& job) {
+  if (labels.contains(key)) return false;
+  if (key == "gpus") return true;
+  if (job.is_pod())
+    return key == "namespace" ||
+           (has_unknown_request(labels, job) && (key == "service_account" || key == "priority_class"));
+  // Slurm tells of the account together with the user, and a site need not have accounts.
+  if (key == "account") return !job.empty() && !labels.contains("user");
+  return !job.empty() && (key == "user" || key == "partition" || key == "qos" || key == "cluster");
+}
+
+Applies applies(const model::Match& match, const model::Labels& labels, const model::JobName& job) {
+  if (job.is_pod() && !chosen_by_author(match).empty()) return Applies::no;
   if (misfit(match, labels).empty()) return Applies::yes;
   model::Match known = match;
-  std::erase_if(known, [&](const auto& entry) { return is_unknown(entry.first, labels, is_job); });
+  std::erase_if(known, [&](const auto& entry) { return is_unknown(entry.first, labels, job); });
   return misfit(known, labels).empty() ? Applies::maybe : Applies::no;
 }
 

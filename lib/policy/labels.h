@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "model/labels.h"
+#include "model/job_name.h"
 #include "protocol/resource.h"
 
 namespace rdmacg::policy {
@@ -13,6 +13,9 @@ inline constexpr std::size_t kMaxLabelBytes = 256;
 
 // Users choose it, so no rule may depend on it.
 inline constexpr const char* kNameLabel = "name";
+
+// A label of `match` that a pod's author could choose to suit it, or empty. Such a rule fits no pod.
+std::string chosen_by_author(const model::Match& match);
 
 // In lower case.
 Result<std::string> parse_label_key(std::string_view key);
@@ -32,10 +35,12 @@ std::string misfit(const model::Match& match, const model::Labels& labels);
 
 // Whether the label is missing because nobody has told us, and not because the cgroup has none. Every job has a user, a
 // partition and so on, while a label such as "het", or a site's own, marks only some.
-bool is_unknown(const std::string& key, const model::Labels& labels, bool is_job);
+bool is_unknown(const std::string& key, const model::Labels& labels, const model::JobName& job);
+// The same for what it asks for. A pod runs before its agent has told of it.
+bool has_unknown_request(const model::Labels& labels, const model::JobName& job);
 
 enum class Applies { no, maybe, yes };
 // It is `maybe` if it depends on a label that is unknown.
-Applies applies(const model::Match& match, const model::Labels& labels, bool is_job);
+Applies applies(const model::Match& match, const model::Labels& labels, const model::JobName& job);
 
 }  // namespace rdmacg::policy

@@ -31,6 +31,7 @@ void apply_request(const Rule& request, const PerResource<Setting>& bounds, cons
     if (!asked || says_nothing(*asked, sizes) || (!limit.value && may_be_unbound)) continue;
     std::optional<Count> most = bound.rule == nullptr ? limit.value : bound.value;
     if (most && limit.rule != nullptr) most = limit.value ? std::optional(std::max(*most, *limit.value)) : std::nullopt;
+    if (request.is_assumed && (most == limit.value || !limit.value)) continue;
     limit = {tighter(evaluate(*asked, resource, sizes), most), &request};
   }
 }
@@ -97,16 +98,19 @@ std::string fingerprint(const Policy& policy) {
   return fmt::format("{:016x}", hash);
 }
 
-RuleChain chain_for(const std::vector<const Rule*>& named, const model::JobFacts& facts, bool is_job) {
-  RuleChain chain{.gpus = is_unknown("gpus", facts.labels, is_job) ? kUnknownGpus : gpus_of(facts.labels)};
+RuleChain chain_for(const std::vector<const Rule*>& named, const model::JobFacts& facts, const model::JobName& job) {
+  RuleChain chain{.gpus = is_unknown("gpus", facts.labels, job) ? kUnknownGpus : gpus_of(facts.labels)};
   for (const Rule* rule : named) {
-    const Applies verdict = applies(rule->match, facts.labels, is_job);
+    const Applies verdict = applies(rule->match, facts.labels, job);
     (verdict == Applies::no ? chain.misfits : chain.rules).push_back(rule);
     if (verdict == Applies::maybe) chain.doubtful.push_back(rule);
   }
-  if (chain.rules.empty() || facts.request.empty()) return chain;
-  chain.request =
-      std::make_shared<Rule>(Rule{.limits = parse_request(facts.request).value_or(LimitSet()), .is_request = true});
+  const bool is_assumed = facts.request.empty() && has_unknown_request(facts.labels, job);
+  if (chain.rules.empty() || (facts.request.empty() && !is_assumed)) return chain;
+  chain.request = std::make_shared<Rule>(
+      Rule{.limits = is_assumed ? rescue_rule().limits : parse_request(facts.request).value_or(LimitSet()),
+           .is_request = true,
+           .is_assumed = is_assumed});
   chain.rules.push_back(chain.request.get());
   return chain;
 }

@@ -36,6 +36,7 @@ struct Rule {
   LimitSet may_request;
   std::optional<bool> may_use_reserve;
   bool is_request = false;  // its limits are what a job asks for, and the rules before it bound them
+  bool is_assumed = false;  // a request that is unknown, and so is taken to be for all that it may
 
   [[nodiscard]] bool is_empty() const {
     return limits == LimitSet{} && backstop == LimitSet{} && may_request == LimitSet{} && !terminate_after &&
@@ -134,7 +135,7 @@ struct RuleChain {
 };
 
 // `named` are the policy's rules that name the cgroup, in order. A job's request follows those that fit, if any does.
-RuleChain chain_for(const std::vector<const Rule*>& named, const model::JobFacts& facts, bool is_job);
+RuleChain chain_for(const std::vector<const Rule*>& named, const model::JobFacts& facts, const model::JobName& job);
 
 // `rules` are those that fit the cgroup and its labels, in order. Each overrides earlier ones of its own mode.
 // Those that are also in `doubtful` may or may not fit, so they can only loosen what the others give.

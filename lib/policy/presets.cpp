@@ -53,35 +53,44 @@ std::map<std::string_view, std::vector<Spelling>> all_spellings() {
       {"<pbs-job>", pbs_job_spellings()},
       {"<lsf-job>", {lsf_job, lsf_job + glob(".*"), lsf_element, lsf_element + glob(".*")}},
       {"<user-slice>", {glob("user-") + number + glob(".slice")}},
-      // Where the kubelet uses systemd and its runtime does not, the pod's slice stays empty, and each of its
-      // containers is in a cgroup called POD-SLICE:RUNTIME:ID.
       {"<container>",
        {glob("docker-") + container + glob(".scope"), glob("libpod-") + container + glob(".scope"),
-        glob("libpod-") + container, glob("libpod-payload-") + container,
-        pod_slice(bytes_but(":")) + glob(":*:") + container}},
+        glob("libpod-") + container, glob("libpod-payload-") + container}},
       {"<container-id>", {container}},
       {"<pod>", {glob("pod") + pod}},
-      {"<pod-slice>", {pod_slice(bytes_but(""))}},
+      // Where the kubelet uses systemd and its runtime does not, the pod's slice stays empty, and each of its
+      // containers is in a cgroup called POD-SLICE:RUNTIME:ID.
+      {"<pod-slice>", {pod_slice(bytes_but("")), pod_slice(bytes_but(":")) + glob(":*:") + container}},
   };
 }
 
 }  // namespace
 
+// A cgroup is called by the first that matches it.
 const std::vector<Preset>& presets() {
-  static const std::vector<Preset> kPresets{
-      {"@slurm-job",
-       true,
-       {"/**/slurmstepd.scope/<slurm-job>", "/**/*_slurmstepd.scope/<slurm-job>", "/slurm*/<slurm-user>/<slurm-job>"}},
-      // The service is named by the hook's cgroup_prefix, which is pbs_jobs unless the site changes it.
-      {"@pbs-job", true, {"/*.service/jobid/<pbs-job>", "/pbs*.slice/pbs*.service/jobid/<pbs-job>"}},
-      {"@lsf-job", true, {"/lsf/*/<lsf-job>"}},
-      // A kubelet's cgroupRoot and Podman's --cgroup-parent can put these anywhere.
-      {"@container",
-       false,
-       {"/**/<container>", "/**/docker/<container-id>", "/**/<pod-slice>", "/**/kubepods/<pod>",
-        "/**/kubepods/*/<pod>"}},
-      {"@user", false, {"/user.slice/<user-slice>"}},
-  };
+  static const std::vector<Preset> kPresets = [] {
+    using Globs = std::vector<std::string_view>;
+    const auto all_of = [](const std::vector<Globs>& lists) {
+      Globs all;
+      for (const Globs& globs : lists) all.insert(all.end(), globs.begin(), globs.end());
+      return all;
+    };
+    const Globs slurm{"/**/slurmstepd.scope/<slurm-job>", "/**/*_slurmstepd.scope/<slurm-job>",
+                      "/slurm*/<slurm-user>/<slurm-job>"};
+    // The service is named by the hook's cgroup_prefix, which is pbs_jobs unless the site changes it.
+    const Globs pbs{"/*.service/jobid/<pbs-job>", "/pbs*.slice/pbs*.service/jobid/<pbs-job>"};
+    const Globs lsf{"/lsf/*/<lsf-job>"};
+    // A kubelet's cgroupRoot and Podman's --cgroup-parent can put these anywhere.
+    const Globs pods{"/**/<pod-slice>", "/**/kubepods/<pod>", "/**/kubepods/*/<pod>"};
+    const Globs containers{"/**/<container>", "/**/docker/<container-id>"};
+    return std::vector<Preset>{{"@slurm-job", true, false, slurm},
+                               {"@pbs-job", true, false, pbs},
+                               {"@lsf-job", true, false, lsf},
+                               {"@pod", true, false, pods},
+                               {"@container", false, false, all_of({containers, pods})},
+                               {"@user", false, false, {"/user.slice/<user-slice>"}},
+                               {"@job", true, true, all_of({slurm, pbs, lsf})}};
+  }();
   return kPresets;
 }
 
@@ -95,6 +104,12 @@ bool placeholder_matches(std::string_view placeholder, std::string_view name) {
 }
 
 JobName job_name(std::string_view cgroup_name) {
+  if (placeholder_matches("<pod>", cgroup_name) || placeholder_matches("<pod-slice>", cgroup_name)) {
+    const std::string_view rest = cgroup_name.substr(cgroup_name.rfind("pod", cgroup_name.find(':')) + 3);
+    std::string uid(rest.substr(0, rest.find('.')));
+    std::ranges::replace(uid, '_', '-');
+    return {"", uid};
+  }
   if (placeholder_matches("<sluid>", cgroup_name)) return {"", std::string(cgroup_name)};
   if (placeholder_matches("<lsf-job>", cgroup_name)) return {std::string(split(cgroup_name, ".").at(1)), ""};
   return {std::string(cgroup_name.starts_with("job_") ? cgroup_name.substr(4) : cgroup_name), ""};

@@ -115,7 +115,8 @@ class FileReader {
     if (&shape == &shapes_.rule && in(shapes_.policy)) return "; it belongs at the top level, beside \"rules\"";
     if (&shape == &shapes_.limits && in(shapes_.rule)) return "; it belongs in the rule, beside \"limits\"";
     if (&shape == &shapes_.device && in(shapes_.limits)) return "; it belongs inside \"capacity\" or \"reserve\"";
-    if (&shape == &shapes_.rule && (key == "partition" || key == "account" || key == "user" || key == "qos"))
+    if (&shape == &shapes_.rule &&
+        (key == "partition" || key == "account" || key == "user" || key == "qos" || key == "namespace"))
       return "; it belongs inside \"match\"";
     if (&shape == &shapes_.limits && in(shapes_.limit))
       return R"(; it belongs in a limit, as in "qp": {"per_cpu": 64, "min": 256})";
@@ -251,6 +252,10 @@ class FileReader {
         if (key == "terminate_after") rule.terminate_after = check(value, parse_count(Resource::qp, scalar(value)));
       });
       if (rule.cgroup.empty()) throw Problem{object.offset, "this rule has no \"cgroup\""};
+      if (const std::string key = chosen_by_author(rule.match); rule.cgroup == "@pod" && !key.empty()) {
+        throw Problem{object.offset, fmt::format(R"(a rule cannot match "{}"{}, because a pod's author chooses it)",
+                                                 key, key == "owner" ? "" : R"( without "namespace")")};
+      }
     }
   }
 

@@ -118,11 +118,16 @@ Warnings size_warnings(const Rule& rule) {
 
 Warnings job_warnings(const Rule& rule) {
   Warnings found;
-  const std::vector<std::string> usual{"user", "account", "partition", "qos", "array", "gpus", "het", "cluster"};
+  const bool is_pod = rule.cgroup == "@pod";
+  const Warnings usual = is_pod ? Warnings{"namespace", "service_account", "priority_class", "gpus", "cluster"}
+                                : Warnings{"user", "account", "partition", "qos", "array", "gpus", "het", "cluster"};
+  if (const std::string key = chosen_by_author(rule.match); rule.cgroup == "@container" && !key.empty())
+    found.push_back(fmt::format("this rule fits no pod, because a pod's author chooses its \"{}\"", key));
   for (const auto& [key, globs] : rule.match) {
     if (const std::string* meant = closest_word(key, usual);
         key.size() > 4 && meant != nullptr && std::ranges::count(usual, key) == 0)
-      found.push_back(fmt::format("the Slurm plugin sets no label \"{}\"{}", key, did_you_mean(*meant)));
+      found.push_back(fmt::format("the {} sets no label \"{}\"{}", is_pod ? "pod agent" : "Slurm plugin", key,
+                                  did_you_mean(*meant)));
     for (const std::string& glob : globs) {
       if (key == "user" && parse_number<Count>(glob)) {
         found.push_back(fmt::format("the label user is a name, and {} looks like a uid", glob));

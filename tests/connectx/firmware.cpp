@@ -65,6 +65,7 @@ void Firmware::forget_function(std::uint16_t lid) {
 Status Firmware::run(const VfioUser& guest, std::uint16_t lid, Bits command, Bits reply) {
   constexpr std::uint16_t kEnable = 0x104;
   constexpr std::uint16_t kQueryQp = 0x50b;
+  constexpr std::uint16_t kQueryTraffic = 0x770;
   constexpr std::uint16_t kQueryCounters = 0x773;
   constexpr std::uint16_t kDrainDct = 0x712;
   const auto opcode = static_cast<std::uint16_t>(command[kOpcode]);
@@ -84,6 +85,11 @@ Status Firmware::run(const VfioUser& guest, std::uint16_t lid, Bits command, Bit
     reply.set({0x300, 32}, timeouts);                    // local_ack_timeout_err
     reply.set({0x540, 32}, remote_accesses);             // req_remote_access_errors
     reply.set({0x4a0, 32}, timeouts + remote_accesses);  // req_cqe_error
+  }
+  if (opcode == kQueryTraffic) {
+    constexpr std::uint64_t kPacketBytes = 64;
+    reply.set({0x200, 64}, queues.sent[lid]);  // transmitted_ib_unicast
+    reply.set({0x240, 64}, queues.sent[lid] * kPacketBytes);
   }
   if (opcode == kDrainDct) queues.raise(guest, kDctDrained, {8 * 56, 32}, command[kId]);
   queues.modify_qp(opcode, command);

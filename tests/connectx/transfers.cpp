@@ -214,6 +214,7 @@ void Queues::send_from(std::uint32_t number) {
     Bytes entry = completion(error != 0 ? kRequestError : kRequest, number, qp.user_index, qp.sends.consumed);
     Bits(entry).set(kErrorSyndrome, error);
     Bits(entry).set(kItsWork, Bits(request)[kWork]);
+    ++sent[qp.lid];
     qp.sends.consumed += (size + 63) / 64;
     if (error != 0 || Bits(request)[kIsSignalled] != 0) complete(qp.send_cq, std::move(entry));
   }

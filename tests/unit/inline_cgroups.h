@@ -44,7 +44,9 @@ class InlineCgroups final : public daemon::CgroupSource {
   }
 
   [[nodiscard]] Count cpus(const std::string& /*path*/) const override { return cpu_count; }
-  [[nodiscard]] std::string slurm_job_number(const std::string& /*path*/) const override { return "77"; }
+  [[nodiscard]] std::string job_id(const std::string& /*path*/, const std::string& /*sluid*/) const override {
+    return next_job_id;
+  }
 
   void watch(std::uint64_t id, const std::string& path, bool /*files*/) override { watches_[path] = id; }
   void unwatch(std::uint64_t id) override {
@@ -59,6 +61,7 @@ class InlineCgroups final : public daemon::CgroupSource {
   }
 
   Count cpu_count = 4;
+  std::string next_job_id = "77";
 
  private:
   static std::string name_of(const std::string& path) { return path.substr(path.rfind('/') + 1); }

@@ -58,6 +58,7 @@ void CounterMap::tell_tree(Binding& binding) {
     for (const uid_t user : {counter.first_uid, counter.last_uid})
       tree_.note_user(group, user, loaded_.wall_time_of(counter.first_opened));
     follow_cpusets(group);
+    devices_.note_opened(*binding.device);
   }
   if (std::exchange(binding.is_open, is_open) == is_open) return;
   is_open ? tree_.context_opened(group, counter.last_uid) : tree_.context_closed(group);
@@ -170,7 +171,7 @@ std::set<std::uint64_t> CounterMap::ended_devices() const {
   for (const Binding* root : of(tree_.root())) {
     bpf::Counter& counter = loaded_.counter(root->slot);
     const Device& device = *root->device;
-    // One that is in another network namespace is never listed.
+    // One that our sysfs hides is never listed.
     const dev_t number = number_of(counter.device);
     const bool is_hidden = device.name == DeviceList::name_by_number(number) && !devices_.numbers().contains(number);
     const bool is_there = is_hidden || (device.listed && kernel_device(device.identity) == counter.device);

@@ -120,6 +120,9 @@ void KernelFailures::take(std::uint32_t slot, Holdings& holdings) {
 void KernelFailures::record(Failure failure, const bpf::Report& report, Holdings& holdings) {
   if (!failure.breach) return recorder_.find_cause(std::move(failure), *counters_.at(report.leaf)->group);
   if (recorder_.record_repeat(failure)) return;
+  if (const CounterMap::Binding* limited = counters_.at(report.counter);
+      limited != nullptr && !limited->group->job.empty())
+    add_may_request(*failure.breach, tree_.rules_of(*limited->group), *failure.device, failure.resource);
   const CounterMap::Binding* top = failure.age > kHoldersLast ? nullptr : counters_.at(report.counter);
   const auto [held, is_new] = holdings.try_emplace({top, failure.resource, loaded_.counter(report.leaf).first_opened});
   if (is_new && top != nullptr) held->second = holdings_below(*top, failure.resource, report.time);

@@ -82,7 +82,8 @@ bpf::Limits loosest_limits(const Rules& rules, const Device* device, Count cpus,
 policy::Automaton preset_machine(bool of_containers) {
   std::vector<std::string_view> names;
   for (const policy::Preset& preset : policy::presets()) {
-    if ((preset.name == "@container") == of_containers) names.push_back(preset.name);
+    const bool is_covered = preset.is_for_rules_only || preset.name == "@pod";
+    if (!is_covered && (preset.name == "@container") == of_containers) names.push_back(preset.name);
   }
   policy::Automaton automaton =
       policy::make_automaton(names, {bpf::kMaxPresetStates, bpf::kMaxPresetTransitions}).value();

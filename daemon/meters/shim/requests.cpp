@@ -59,6 +59,8 @@ void Requests::report(Failure failure, const Account& account, const ledger::Ove
   if (recorder_.record_repeat(failure)) return;
   std::vector<Holding> holdings;
   if (overrun != nullptr) {
+    if (const Group& limited = *tree_.by_id(overrun->budget->group()); !limited.job.empty() && failure.breach)
+      add_may_request(*failure.breach, tree_.rules_of(limited), account.device, failure.resource);
     // A process's contexts mostly come one after another, and are then one holding.
     const Account* last = nullptr;
     for (const ledger::Lease* lease : overrun->budget->loaded_leases(failure.resource)) {

@@ -1,0 +1,6 @@
+add_executable(agent-tests agent_test.cpp)
+target_link_libraries(agent-tests PRIVATE rdmacg_test_support GTest::gmock_main)
+target_compile_definitions(agent-tests PRIVATE REPLIES="${CMAKE_CURRENT_SOURCE_DIR}/replies")
+target_compile_options(agent-tests PRIVATE -O0)
+add_dependencies(agent-tests rdmacg-agent rdmactl)
+add_test(NAME agent COMMAND agent-tests)
