@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <array>
 #include <cmath>
 
 #include "policy/labels.h"
@@ -11,6 +12,7 @@ namespace rdmacg::agent {
 namespace {
 
 constexpr const char* kMirrorAnnotation = "kubernetes.io/config.mirror";
+constexpr std::array kStatusLists{"initContainerStatuses", "containerStatuses"};
 
 // An object with no members if there is none.
 const Json& member(const Json& object, const char* key) {
@@ -68,9 +70,18 @@ std::string owner_of(const Json& metadata) {
   return "Pod/" + text_field(metadata, "name");
 }
 
+// The kubelet lists containers as waiting before it has made the pod's cgroup.
+bool has_started(const Json& status) {
+  return std::ranges::any_of(kStatusLists, [&](const char* list) {
+    return std::ranges::any_of(member(status, list), [](const Json& container) {
+      return member(container, "state").contains("running") || member(container, "state").contains("terminated");
+    });
+  });
+}
+
 Count failures_in(const Json& status) {
   Count failures = 0;
-  for (const char* list : {"initContainerStatuses", "containerStatuses"}) {
+  for (const char* list : kStatusLists) {
     for (const Json& container : member(status, list)) {
       for (const char* state : {"state", "lastState"}) {
         if (member(member(container, state), "terminated").value("exitCode", 0) == 0) continue;
@@ -87,9 +98,8 @@ bool is_needed_key(std::string_view key) {
   static const std::vector<std::string_view> kKeys = split(
       "type object code message items metadata resourceVersion uid namespace name annotations labels pod-template-hash "
       "ownerReferences kind controller spec serviceAccountName priorityClassName containers initContainers "
-      "restartPolicy "
-      "resources requests overhead cpu status containerStatuses initContainerStatuses state lastState "
-      "terminated exitCode restartCount",
+      "restartPolicy resources requests overhead cpu status containerStatuses initContainerStatuses state lastState "
+      "running terminated exitCode restartCount",
       " ");
   return std::ranges::count(kKeys, key) != 0 || is_gpu(key) || key == kMirrorAnnotation ||
          key == model::kRequestAnnotation;
@@ -105,7 +115,7 @@ Pod pod_of(const Json& object) {
                          !contains(mirrored, "/");
   Pod pod{.name = {fmt::format("{}/{}", space, text_field(metadata, "name")),
                    is_mirror ? mirrored : text_field(metadata, "uid")},
-          .has_started = member(object, "status").contains("containerStatuses"),
+          .has_started = has_started(member(object, "status")),
           .failures = failures_in(member(object, "status"))};
   // Its author can write an owner of any length, and that must not cost it its labels.
   std::string owner = fmt::format("{}/{}", space, owner_of(metadata));
