@@ -3,7 +3,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS control/io.rdmacg
 configure_file(control/interface_text.h.in ${GENERATED_DIR}/daemon/control/interface_text.h @ONLY)
 
 # Apart, because it needs nothing else, and ThreadSanitizer then has little to build.
-add_library(rdmacg_ledger STATIC ledger/budget.cpp ledger/lease.cpp ledger/peaks.cpp)
+add_library(rdmacg_ledger STATIC ledger/budget.cpp ledger/lease.cpp ledger/peaks.cpp ledger/pool.cpp)
 target_include_directories(rdmacg_ledger PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(rdmacg_ledger PUBLIC rdmacg_protocol)
 

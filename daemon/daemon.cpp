@@ -119,9 +119,9 @@ void Daemon::check_runtime_folder() {
 std::string Daemon::summary() const {
   model::Description meter;
   meter_.describe(meter);
-  return fmt::format("{} rules, {} devices, {} contexts adopted, cgroups in {}, {} meter",
-                     tree_.rulebook()->rules().size(), devices_.listed().size(), meter.contexts, hierarchy_.mount(),
-                     name_of(meter.meter.kind));
+  return fmt::format("{}, {}, {} adopted, cgroups in {}, {} meter", counted(tree_.rulebook()->rules().size(), "rule"),
+                     counted(devices_.listed().size(), "device"), counted(meter.contexts, "context"),
+                     hierarchy_.mount(), name_of(meter.meter.kind));
 }
 
 }  // namespace rdmacg::daemon

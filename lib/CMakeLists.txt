@@ -12,13 +12,13 @@ add_library(rdmacg_model STATIC model/connections.cpp model/device_use.cpp model
                                 model/labels.cpp model/node_report.cpp model/record_reader.cpp model/timeline.cpp)
 target_link_libraries(rdmacg_model PUBLIC rdmacg_base PRIVATE simdjson::simdjson)
 
-add_library(rdmacg_policy STATIC policy/automaton.cpp policy/document.cpp policy/labels.cpp policy/limit.cpp
-                                 policy/matcher.cpp policy/policy.cpp policy/presets.cpp policy/reader.cpp
+add_library(rdmacg_policy STATIC policy/automaton.cpp policy/document.cpp policy/guarantee.cpp policy/labels.cpp
+                                 policy/limit.cpp policy/matcher.cpp policy/policy.cpp policy/presets.cpp policy/reader.cpp
                                  policy/run_chain.cpp policy/spelling.cpp policy/warnings.cpp policy/writer.cpp)
 target_link_libraries(rdmacg_policy PUBLIC rdmacg_base)
 
-add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/handles.cpp host/own_devices.cpp host/pbs_hook.cpp
-                               host/pods.cpp host/ports.cpp host/process.cpp host/verbs.cpp)
+add_library(rdmacg_host STATIC host/cgroups.cpp host/devices.cpp host/handles.cpp host/node_size.cpp host/own_devices.cpp
+                               host/pbs_hook.cpp host/pods.cpp host/ports.cpp host/process.cpp host/verbs.cpp)
 target_link_libraries(rdmacg_host PUBLIC rdmacg_base PRIVATE PkgConfig::ibverbs PkgConfig::mount ${CMAKE_DL_LIBS})
 
 add_library(rdmacg_causes STATIC causes/connections.cpp causes/findings.cpp causes/request.cpp causes/transitions.cpp)

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
@@ -123,6 +124,10 @@ int take_request(int /*value*/, const char* text, int is_remote) {
   bool is_valid = true;
   harmlessly([&] {
     const std::string request = text == nullptr ? "" : text;
+    if (is_remote == 0 && request == "help") {
+      for (const std::string& line : rdmactl({"help"}).lines) std::puts(line.c_str());
+      std::exit(0);  // as for Slurm's own --mpi=list
+    }
     const bool is_first = is_remote != 0 || state.requests.empty();
     state.requests = is_first ? request : state.requests + ";" + request;
     if (is_remote != 0) return;
@@ -138,12 +143,13 @@ int take_request(int /*value*/, const char* text, int is_remote) {
   return is_valid ? ESPANK_SUCCESS : -1;
 }
 
-spank_option option{const_cast<char*>("rdma"),
-                    const_cast<char*>("KEY=VALUE,..."),
-                    const_cast<char*>("RDMA objects that the job needs on each device, such as qp=8192,mr_mem=128G"),
-                    1,
-                    0,
-                    take_request};
+spank_option option{
+    const_cast<char*>("rdma"),
+    const_cast<char*>("KEY=VALUE,..."),
+    const_cast<char*>("RDMA objects that the job needs on each device, such as qp=8192,mr_mem=128G; or help"),
+    1,
+    0,
+    take_request};
 
 // Empty where the prolog's environment is right. A job that has GPUs has some on each of its nodes.
 std::string corrected_gres(const std::string& job) {
@@ -232,6 +238,9 @@ void start_step(spank_t spank) {
     for (const char* name : {kJobsRequests, "SLURM_GPUS_ON_NODE", "CUDA_VISIBLE_DEVICES", "SLURM_SHARDS_ON_NODE"})
       words.push_back(job_variable(spank, name));
   }
+  const char* cores = item<char*>(spank, S_JOB_ALLOC_CORES);
+  words.resize(9);
+  words.emplace_back(cores == nullptr ? "" : cores);
   const Answer answer = rdmactl(std::move(words));
   if (item(spank, S_JOB_NODEID) != 0) return;
   for (const std::string& line : answer.lines) slurm_spank_log("rdmacg: %s", line.c_str());

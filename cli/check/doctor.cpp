@@ -12,6 +12,7 @@
 #include "cli/common/output.h"
 #include "cli/common/paths.h"
 #include "cli/common/queries.h"
+#include "cli/records/relay.h"
 #include "host/cgroups.h"
 #include "host/devices.h"
 #include "policy/reader.h"
@@ -36,6 +37,12 @@ class Findings {
   }
 
   [[nodiscard]] bool healthy() const { return healthy_; }
+
+  // What is the same on all healthy nodes with one policy.
+  void keep_news() {
+    std::erase_if(
+        list_, [](const Finding& each) { return std::string_view(each.level) == "ok" && each.subject != "in-force"; });
+  }
 
   // contrib/slurm/health-check reads these lines.
   void print() const {
@@ -72,7 +79,7 @@ void check_shim(Findings& findings, bool is_needed) {
   } else if (is_needed) {
     findings.problem("shim", dlerror(), "install the rdmacg-shim package");
   } else {
-    findings.warn("shim", dlerror(), "install the rdmacg-shim package, if you want rdmactl run");
+    findings.ok("shim", fmt::format("only rdmactl run needs it here, and cannot have it: {}", dlerror()));
   }
   const std::string preloaded = read_value("/etc/ld.so.preload");
   for (const std::string_view entry : split(preloaded, " \t\n:")) {
@@ -136,6 +143,10 @@ void check_tables(Findings& findings) {
     const Resource fullest = fullest_table(device);
     for (const Resource resource : kResources) {
       const model::TableUse& use = device.tables[resource];
+      if (const std::string shortfall = shortfall_text(device, resource); !shortfall.empty())
+        findings.warn("pool", shortfall, "wait until those holders end, or end them");
+      // A job that has the whole node may fill the table, and harms nobody.
+      if (!use.ceiling && use.pool && !use.pool->is_observed && use.pool->shortfall() == 0) continue;
       if (!use.ceiling && !(use.capacity && model::is_nearly_full(use.used + use.reserve, *use.capacity))) continue;
       is_quiet = false;
       check_table(findings, device, resource);
@@ -152,13 +163,19 @@ void check_cgroups(Findings& findings, const std::string& setting) {
   findings.ok("cgroups", fmt::format("following {} at {}",
                                      hierarchy->is_unified() ? "cgroup v2" : "the v1 hierarchy " + hierarchy->name(),
                                      hierarchy->mount()));
-  if (hierarchy->is_unified() && host::Hierarchy::find("freezer")) {
-    findings.warn("cgroups", "this node also has cgroup v1, where a scheduler may keep its jobs",
+  const auto older = host::Hierarchy::find("freezer");
+  const auto is_schedulers = [](const std::string& name) {
+    return std::ranges::any_of(std::array{"slurm", "pbs", "lsf", "kubepods"},
+                               [&](const char* start) { return name.starts_with(start); });
+  };
+  if (hierarchy->is_unified() && older && std::ranges::any_of(list_folder(older->mount()), is_schedulers)) {
+    findings.warn("cgroups", "this node also has cgroup v1, where a scheduler seems to keep its jobs",
                   R"(if it does, put "cgroup_hierarchy": "freezer" in the policy and restart rdmacgd)");
   }
 }
 
-// Jobs inherit slurmd's limit; without one, this shell's is the best guide.
+// Jobs inherit slurmd's limit; without one, this shell's is the best guide, unless it is root's, which it does not
+// bind.
 void check_memlock(Findings& findings) {
   pid_t subject = 0;
   for (const std::string& name : list_folder("/proc")) {
@@ -169,7 +186,7 @@ void check_memlock(Findings& findings) {
   if (prlimit(subject, RLIMIT_MEMLOCK, nullptr, &limit) != 0) prlimit(subject = 0, RLIMIT_MEMLOCK, nullptr, &limit);
   const std::string message = fmt::format("RLIMIT_MEMLOCK of {} is {}", subject == 0 ? "this shell" : "slurmd",
                                           limit.rlim_cur == RLIM_INFINITY ? "unlimited" : format_bytes(limit.rlim_cur));
-  if (limit.rlim_cur >= kLowMemlock) return findings.ok("memlock", message);
+  if (limit.rlim_cur >= kLowMemlock || (subject == 0 && geteuid() == 0)) return findings.ok("memlock", message);
   findings.warn("memlock", message + ", so large registrations fail",
                 subject == 0 ? "set memlock to unlimited in /etc/security/limits.conf"
                              : "set LimitMEMLOCK=infinity in slurmd.service");
@@ -202,8 +219,8 @@ const char* remedy_for(model::RuleProblem::Kind kind) {
 void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules) {
   for (const model::RuleReport& rule : rules) {
     const std::string name = fmt::format("the rule for {} at {}", rule.cgroup, rule.source);
-    // With labels to match, it is usual for no such job to be running.
-    if (rule.matches == 0 && rule.match.empty()) {
+    // A preset, a glob or labels name jobs, and it is usual for none to be running.
+    if (rule.matches == 0 && rule.match.empty() && !rule.cgroup.starts_with('@') && !contains(rule.cgroup, "*")) {
       findings.warn("policy", name + " matches no cgroup now",
                     "if it should, compare it with a job's /proc/self/cgroup");
     }
@@ -247,6 +264,7 @@ std::optional<model::Description> check_daemon(Findings& findings) {
     if (daemon.version != kVersion) {
       findings.warn("daemon", fmt::format("rdmactl is {}", kVersion), "systemctl restart rdmacgd; jobs keep running");
     }
+    findings.ok("in-force", "the policy with the fingerprint " + daemon.policy_fingerprint);
     check_meter(findings, daemon);
     for (const auto& [subject, message, remedy] : daemon.troubles) findings.warn(subject, message, remedy);
     return daemon;
@@ -267,7 +285,14 @@ int doctor(CommandLine& line) {
   Filter filter;
   line.flag("--self-test", tests_itself, "Make a few objects, and check the counts and a refusal");
   add_device(line, filter).needs("--self-test");
-  line.parse({"rdmactl doctor", "rdmactl doctor --self-test"});
+  bool is_quiet = false;
+  Sources sources;
+  line.flag("-q,--quiet", is_quiet, "Only warnings, problems and the policy's fingerprint").excludes({"--self-test"});
+  add_nodes(line, sources);
+  line.parse({"rdmactl doctor", "rdmactl doctor --self-test", "rdmactl doctor -w 'node[1-500]'"});
+  if (sources.nodes)
+    return relay(line, sources, Relayed::question,
+                 std::vector<std::string>(is_quiet || tests_itself ? 0 : 1, "--quiet"));
   if (tests_itself) return self_test(filter, line.wants_json());
 
   Findings findings;
@@ -289,6 +314,7 @@ int doctor(CommandLine& line) {
   if (daemon && geteuid() == 0) {
     for (const auto& [finding, remedy] : audit_lines(quick_audit())) findings.warn("audit", finding, remedy);
   }
+  if (is_quiet) findings.keep_news();
   line.wants_json() ? print_json(findings.json()) : findings.print();
   return findings.healthy() ? 0 : kExitProblem;
 }

@@ -105,6 +105,8 @@ void CommandLine::parse(const std::vector<const char*>& examples) {
   }
 }
 
+std::string CommandLine::name() const { return app_->get_name(); }
+
 bool CommandLine::wants_json() const { return is_parsed_ ? is_json_ : std::ranges::count(words_, "--json") != 0; }
 
 std::vector<std::string> CommandLine::take_words(std::size_t first) {

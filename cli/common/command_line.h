@@ -70,6 +70,7 @@ class CommandLine {
   // Every command has --json. Wrong usage leaves the flags unread, and then the word itself counts.
   [[nodiscard]] bool wants_json() const;
 
+  [[nodiscard]] std::string name() const;
   [[nodiscard]] const std::vector<std::string>& words() const { return words_; }
   // Keeps the words from there on away from the parser.
   std::vector<std::string> take_words(std::size_t first);

@@ -53,6 +53,45 @@ std::string holder_text(Resource resource, const model::Holder& holder) {
                      who->command, who->pid, who->metered ? "" : ", which has no shim");
 }
 
+std::string short_name(const model::Holder& holder) {
+  if (!holder.identity) return "another user";
+  const model::Holder::Identity& who = *holder.identity;
+  return fmt::format("{} ({}{})",
+                     who.job.empty() ? who.cgroup.substr(who.cgroup.rfind('/') + (who.cgroup == "/" ? 0 : 1))
+                                     : model::job_title(who.job),
+                     user_name(who.uid), who.metered ? "" : ", no shim");
+}
+
+double pool_fullness(const model::TableUse& use) {
+  return !use.pool ? -1 : static_cast<double>(use.pool->used) / static_cast<double>(std::max<Count>(use.pool->size, 1));
+}
+
+std::optional<Resource> fullest_pool(const model::DeviceUse& device) {
+  Resource fullest = Resource::qp;
+  for (const Resource resource : kResources) {
+    if (pool_fullness(device.tables[resource]) > pool_fullness(device.tables[fullest])) fullest = resource;
+  }
+  return device.tables[fullest].pool ? std::optional(fullest) : std::nullopt;
+}
+
+std::string pool_text(const model::DeviceUse& device, Resource resource) {
+  constexpr std::size_t kNamed = 2;
+  const model::Pool pool = device.tables[resource].pool.value_or(model::Pool());
+  std::string text = fmt::format("{}'s {}pool has {} of {} {} in use", device.name, pool.is_observed ? "observed " : "",
+                                 amount_text(resource, pool.used), amount_text(resource, pool.size), key_of(resource));
+  for (std::size_t index = 0; index < std::min(kNamed, pool.holders.size()); ++index)
+    text += fmt::format("{} {} by {}", index == 0 ? ":" : ",", amount_text(resource, pool.holders[index].count),
+                        short_name(pool.holders[index]));
+  return text;
+}
+
+std::string shortfall_text(const model::DeviceUse& device, Resource resource) {
+  const model::Pool pool = device.tables[resource].pool.value_or(model::Pool());
+  if (pool.shortfall() == 0 || pool.is_observed) return "";
+  return fmt::format("the guarantee is short of {} {} until the pool is back within its size; {}",
+                     amount_text(resource, pool.shortfall()), key_of(resource), pool_text(device, resource));
+}
+
 std::string ending_command(const model::Holder::Identity& holder) {
   const std::string job = shell_word(holder.job);
   if (const std::size_t slash = holder.job.find('/'); slash != std::string::npos)

@@ -23,6 +23,17 @@ std::string holder_text(Resource resource, const model::Holder& holder);
 // "11 by the kernel (ib_core 1, nvme_rdma 10)"
 std::string kernel_text(Resource resource, const model::TableUse& use);
 
+// "job 17 (alice)"
+std::string short_name(const model::Holder& holder);
+
+// Negative or empty without a guarantee.
+double pool_fullness(const model::TableUse& use);
+std::optional<Resource> fullest_pool(const model::DeviceUse& device);
+// "rxe0's pool has 90 of 100 qp in use: 80 by job 17 (alice)"
+std::string pool_text(const model::DeviceUse& device, Resource resource);
+// Empty unless more is in an enforced pool than fits.
+std::string shortfall_text(const model::DeviceUse& device, Resource resource);
+
 // What frees all that it holds, such as "scancel 17".
 std::string ending_command(const model::Holder::Identity& holder);
 

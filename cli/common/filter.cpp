@@ -30,6 +30,11 @@ void take_cgroup(CommandLine& line, const std::string& typed, Filter& filter) {
     line.hints.push_back("that was taken for a cgroup; for a job, write --job " + shell_word(typed));
 }
 
+WallTime moment_of(const std::string& text) {
+  if (const std::optional<WallTime> moment = parse_moment(text, wall_time())) return *moment;
+  throw UsageError(fmt::format("\"{:.40}\" is neither a span such as 7d nor a time such as 2026-03-01 12:00", text));
+}
+
 }  // namespace
 
 std::string Filter::target_name() const {
@@ -84,13 +89,13 @@ void add_target(CommandLine& line, Filter& filter) {
   line.value("CGROUP", "", take, "Only this cgroup and those below it").excludes({"--job", "--pod"});
 }
 
-void add_user(CommandLine& line, Filter& filter) {
+Option add_user(CommandLine& line, Filter& filter, const char* help) {
   const auto take = [&](const std::string& name) {
     const passwd* user = getpwnam(name.c_str());
     filter.uid = user != nullptr ? user->pw_uid : parse_number<uid_t>(name);
     if (!filter.uid) throw UsageError(fmt::format("there is no user \"{:.40}\"", name));
   };
-  line.value("-u,--user", "USER", take, "Only this user's");
+  return line.value("-u,--user", "USER", take, help);
 }
 
 Option add_device(CommandLine& line, Filter& filter) {
@@ -99,13 +104,13 @@ Option add_device(CommandLine& line, Filter& filter) {
 }
 
 void add_since(CommandLine& line, Filter& filter) {
-  const auto take = [&](const std::string& text) {
-    filter.since = parse_moment(text, wall_time());
-    if (!filter.since)
-      throw UsageError(
-          fmt::format("\"{:.40}\" is neither a span such as 7d nor a time such as 2026-03-01 12:00", text));
-  };
-  line.value("--since", "WHEN", take, "Only since then: 90m, 12h, 7d, today or 2026-03-01");
+  const auto take = [&](const std::string& text) { filter.since = moment_of(text); };
+  line.value("--since", "WHEN", take, "Only since then: 90m, 12h, 7d, today, 2026-03 or 2026-03-01");
+}
+
+void add_until(CommandLine& line, std::optional<WallTime>& until) {
+  line.value(
+      "--until", "WHEN", [&](const std::string& text) { until = moment_of(text); }, "Only jobs that ended before then");
 }
 
 void add_filters(CommandLine& line, Filter& filter) {
@@ -122,7 +127,7 @@ void add_pid(CommandLine& line, Filter& filter) {
 }
 
 void take_target(CommandLine& line, std::vector<std::string>& words, Filter& filter) {
-  if (filter.job) return;
+  if (filter.job || filter.uid) return;
   if (words.empty() || (contains(words.front(), "=") && !words.front().starts_with('/')))
     throw UsageError("name a cgroup first, or give --job or --pod");
   take_cgroup(line, words.front(), filter);
@@ -147,8 +152,8 @@ std::optional<WallTime> parse_moment(std::string_view text, WallTime now) {
     localtime_r(&seconds, &day);
     return local({.tm_mday = day.tm_mday - (word == "today" ? 0 : 1), .tm_mon = day.tm_mon, .tm_year = day.tm_year});
   }
-  for (const char* format : {"%F", "%F %R", "%F %T", "%FT%R", "%FT%T"}) {
-    std::tm parts{};
+  for (const char* format : {"%Y-%m", "%F", "%F %R", "%F %T", "%FT%R", "%FT%T"}) {
+    std::tm parts{.tm_mday = 1};
     const char* end = strptime(typed.c_str(), format, &parts);
     // "01-02-03" could be any of three dates.
     if (end == nullptr || typed.find('-') != 4) continue;

@@ -36,17 +36,18 @@ bool is_within(std::string_view path, std::string_view top);
 // The options that fill a filter. add_target is --job or a CGROUP, and add_filters the three after it.
 void add_job(CommandLine& line, Filter& filter);
 void add_target(CommandLine& line, Filter& filter);
-void add_user(CommandLine& line, Filter& filter);
+Option add_user(CommandLine& line, Filter& filter, const char* help = "Only this user's");
 Option add_device(CommandLine& line, Filter& filter);
 void add_since(CommandLine& line, Filter& filter);
+void add_until(CommandLine& line, std::optional<WallTime>& until);
 void add_filters(CommandLine& line, Filter& filter);
 void add_pid(CommandLine& line, Filter& filter);
 
 // For a command whose words start with the cgroup, unless --job stands for it.
 void take_target(CommandLine& line, std::vector<std::string>& words, Filter& filter);
 
-// A moment as people type it: "7d", "90 min", "today", "2026-03-01" or "2026-03-01 12:00", in the local zone unless it
-// ends in Z.
+// A moment as people type it: "7d", "90 min", "today", "2026-03", "2026-03-01" or "2026-03-01 12:00", in the local zone
+// unless it ends in Z.
 std::optional<WallTime> parse_moment(std::string_view text, WallTime now);
 
 }  // namespace rdmacg::cli

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/text.h"
 #include "protocol/resource.h"
 
 namespace rdmacg::cli {
@@ -31,9 +32,6 @@ std::string span_text(WallTime::duration span);
 
 // "2026-03-01 13:00:00", in the local zone.
 std::string local_time(WallTime time);
-
-// "1 job", "2 jobs".
-std::string counted(Count count, std::string_view noun);
 
 // For a command that the reader may paste.
 std::string shell_word(const std::string& word);

@@ -1,8 +1,9 @@
 // What the Slurm plugin has rdmactl do. Each line of output is for the job's stderr.
 //
 //   check   REQUEST
+//   help
 //   prolog  JOB SLUID REQUESTS USER ACCOUNT PARTITION QOS GPU_LIST HET_LEADER [CLUSTER VISIBLE_GPUS GRES_LISTS]
-//   start   JOB REQUESTS NAME ARRAY [JOBS_REQUESTS GPU_COUNT VISIBLE_GPUS SHARDS]
+//   start   JOB REQUESTS NAME ARRAY [JOBS_REQUESTS GPU_COUNT VISIBLE_GPUS SHARDS CORE_LIST]
 //   refusal JOB STEP UID START_SECONDS CAUSE
 //   end     JOB STEP UID START_SECONDS HAS_FAILED [TOLD_CAUSE...]
 //   epilog  JOB
@@ -18,9 +19,12 @@
 #include "cli/common/client.h"
 #include "cli/common/output.h"
 #include "cli/common/queries.h"
+#include "cli/launch/request_help.h"
 #include "cli/launch/slurm_gpus.h"
 #include "cli/limits/label.h"
 #include "cli/why/explained_event.h"
+#include "host/cgroups.h"
+#include "host/node_size.h"
 #include "model/slurm_step.h"
 #include "policy/labels.h"
 #include "policy/limit.h"
@@ -109,6 +113,9 @@ void label_at_start(const Words& words) {
   const std::string name = label_value(trimmed(words.at(3)));
   if (!words.at(3).empty()) change.defaults[policy::kNameLabel] = name.empty() ? "-" : name;
   if (!words.at(4).empty()) change.labels["array"] = words.at(4);
+  // Without ConstrainCores, this is all that tells a job's share of the node.
+  if (const Count cores = host::count_cpus(word_at(words, 9)); cores != 0)
+    change.labels["cpus"] = std::to_string(cores * host::threads_in_core());
   Json reply = label_job(change);
   if (reply.is_null()) return;
   // Only the job's first step changes its name, so it is told once.
@@ -193,6 +200,7 @@ int slurm_stage(CommandLine& line) {
   set_timeout(std::chrono::seconds(4));
   const std::string& stage = words.at(0);
   if (stage == "check") return check_request(words.at(1));
+  if (stage == "help") print_request_help();
   if (stage == "prolog") label_at_prolog(words);
   if (stage == "start") label_at_start(words);
   if (stage == "refusal") tell_refusal(words);

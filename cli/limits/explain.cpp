@@ -1,9 +1,11 @@
 // explain: every limit that binds a cgroup, and where each comes from.
 #include "base/text.h"
 #include "cli/common/client.h"
+#include "cli/common/device_text.h"
 #include "cli/common/filter.h"
 #include "cli/common/groups.h"
 #include "cli/common/output.h"
+#include "cli/common/queries.h"
 #include "cli/common/table.h"
 #include "model/json_fields.h"
 
@@ -24,11 +26,44 @@ Lines origin_lines(const Json& limit, const std::string& target) {
   if (limit.contains("written")) first += fmt::format(" ({})", text_field(limit, "written"));
   Lines lines{first};
   if (kind == "reserve") lines.emplace_back("all processes together stop here");
+  if (limit.value("due", Count{0}) > limit.at("value").get<Count>())
+    lines.push_back(fmt::format("it grows to {} as others end",
+                                amount_text(model::resource_field(limit, "resource"), limit.at("due").get<Count>())));
+  if (kind == "guarantee" && limit.at("room").is_null()) lines.emplace_back("it refuses nothing");
   if (kind != "reserve" && cgroup != target) lines.push_back("on " + cgroup);
   return lines;
 }
 
-void print_limits(const Json& group) {
+// Empty for what refuses nothing.
+std::optional<Count> room_under(const Json& limit) {
+  if (limit.at("kind") == "guarantee") return optional_field<Count>(limit, "room");
+  if (limit.at("kind") == "observed" || limit.at("kind") == "may_request") return std::nullopt;
+  return limit.at("value").get<Count>() - std::min(limit.at("value").get<Count>(), limit.at("held").get<Count>());
+}
+
+// The least binds first, if the job goes on as it has so far. With no use to go by, that is the smallest.
+std::tuple<bool, double, Count> slack_of(const Json& limit) {
+  const Count room = room_under(limit).value_or(kMaxCount);
+  const Count held = limit.at("held");
+  return {!room_under(limit),
+          held == 0 ? 1 : static_cast<double>(room) / (static_cast<double>(room) + static_cast<double>(held)), room};
+}
+
+void print_first_to_bind(const Json& limit, const Lines& devices) {
+  const Resource resource = model::resource_field(limit, "resource");
+  const std::string value = amount_text(resource, limit.at("value").get<Count>());
+  print_folded(
+      "",
+      fmt::format("First to bind: {} on {}, with room for {} more under {}.", key_of(resource), devices.front(),
+                  amount_text(resource, room_under(limit)),
+                  limit.at("kind") == "guarantee" ? fmt::format("a guarantee of {} and the common pool", value)
+                  : limit.at("kind") == "reserve" ? fmt::format("the {} that the reserve leaves", value)
+                                                  : fmt::format("a {} of {}", text_field(limit, "kind"), value)),
+      2);
+}
+
+void print_limits(const Json& group, bool shows_all) {
+  constexpr std::size_t kLinesOfTable = 13;
   // Devices mostly have the same limits, and those that the job has not used are then one row.
   std::vector<std::pair<Json, Lines>> rows;
   for (Json limit : group.at("limits")) {
@@ -37,27 +72,40 @@ void print_limits(const Json& group) {
     (same != rows.end() ? *same : rows.emplace_back(limit, Lines())).second.push_back(device);
   }
   if (rows.empty()) return print_line("No limit binds it.");
+  std::ranges::stable_sort(rows, {}, [](const auto& row) { return slack_of(row.first); });
+  if (room_under(rows.front().first)) print_first_to_bind(rows.front().first, rows.front().second);
   using enum Table::Style;
-  Table table({{"DEVICE"}, {"RESOURCE"}, {"KIND"}, {"VALUE", number}, {"HELD", number}, {"FROM"}});
-  for (const auto& [limit, devices] : rows) {
+  Table table({{"DEVICE"}, {"RESOURCE"}, {"KIND"}, {"VALUE", number}, {"HELD", number}, {"ROOM", number}, {"FROM"}});
+  std::size_t height = 0;
+  std::size_t shown = 0;
+  for (auto& [limit, devices] : rows) {
     const Resource resource = model::resource_field(limit, "resource");
+    const Lines origin = origin_lines(limit, group.at("cgroup"));
+    if (!shows_all && devices.size() > 2) devices = {devices.front(), fmt::format("+{} more", devices.size() - 1)};
+    height += std::max(origin.size(), devices.size());
+    if (!shows_all && height > kLinesOfTable) break;
+    ++shown;
     table.add_tall({devices,
                     {key_of(resource)},
-                    {text_field(limit, "kind")},
+                    // Elsewhere "reserve" is what is kept free, and this is the rest.
+                    {limit.at("kind") == "reserve" ? "unreserved" : text_field(limit, "kind")},
                     {amount_text(resource, limit.at("value").get<Count>())},
                     {amount_text(resource, limit.at("held").get<Count>())},
-                    origin_lines(limit, group.at("cgroup"))});
+                    {amount_text(resource, room_under(limit))},
+                    origin});
   }
   table.print();
+  if (shown < rows.size())
+    print_line(fmt::format("Left out: {}; --all shows every one.", counted(rows.size() - shown, "looser limit")));
 }
 
-void print_explanation(const Json& group) {
+void print_explanation(const Json& group, bool shows_all) {
   const model::JobName job = model::job_fields(group);
   const auto labels = group.at("labels").get<model::Labels>();
   print_line((job.empty() ? "" : job.title() + " in ") + text_field(group, "cgroup"));
   print_folded("Labels: ", labels.empty() ? "none" : labels_text(labels), 2);
   if (!group.at("request").is_null()) print_line("Request: " + text_field(group, "request"));
-  print_limits(group);
+  print_limits(group, shows_all);
   for (const Json& set : group.at("set")) {
     print_folded("",
                  fmt::format("rdmactl set gave {} {}{}.",
@@ -79,11 +127,25 @@ void print_explanation(const Json& group) {
   }
 }
 
+// Of the fullest pool that it draws on.
+void print_pool_holders(const Json& group) {
+  if (std::ranges::none_of(group.at("limits"), [](const Json& limit) { return limit.at("kind") == "guarantee"; }))
+    return;
+  std::pair<double, std::string> fullest;
+  for (const model::DeviceUse& device : device_uses()) {
+    if (const auto table = fullest_pool(device))
+      fullest = std::max(fullest, {pool_fullness(device.tables[*table]), pool_text(device, *table)});
+  }
+  if (fullest.first > 0) print_folded("", fullest.second + ".", 2);
+}
+
 }  // namespace
 
 int explain_limits(CommandLine& line) {
   Filter target;
   add_target(line, target);
+  bool shows_all = false;
+  line.flag("-a,--all", shows_all, "Every limit, and not only the tightest");
   line.parse({"rdmactl explain --job 1234"});
   if (!target.has_target()) throw UsageError("name a cgroup, or give --job or --pod");
   const Json reply = call("Explain", target.target_parameters());
@@ -93,8 +155,9 @@ int explain_limits(CommandLine& line) {
   }
   for (const Json& group : reply.at("cgroups")) {
     if (&group != &reply.at("cgroups").front()) print_line("");
-    print_explanation(group);
+    print_explanation(group, shows_all);
   }
+  if (!reply.at("cgroups").empty()) print_pool_holders(reply.at("cgroups").front());
   if (reply.at("disabled") == true) warn_of_disabled_limits();
   return 0;
 }

@@ -4,22 +4,28 @@
 #include "cli/common/child.h"
 #include "cli/common/client.h"
 #include "cli/common/command_line.h"
+#include "cli/common/login.h"
 #include "cli/common/output.h"
 #include "cli/common/paths.h"
+#include "cli/records/relay.h"
 #include "protocol/shim_message.h"
 
 namespace rdmacg::cli {
 namespace {
 
 int set_disabled(CommandLine& line, bool is_disabled) {
-  line.parse({is_disabled ? "rdmactl disable" : "rdmactl enable"});
+  Sources sources;
+  add_nodes(line, sources);
+  line.parse({is_disabled ? "rdmactl disable -w 'node[1-500]'" : "rdmactl enable"});
+  if (sources.nodes) return relay(line, sources, Relayed::change);
   const bool was_disabled = has_runtime_flag(kDisabledFlag);
   std::vector<std::string> problems;
   bool has_answered = true;
   // A daemon that is only slow still gets the call, and both ways lead to the same end.
   set_timeout(std::chrono::seconds(is_disabled ? 2 : 10));
   try {
-    const std::string problem = text_field(call_retrying(is_disabled ? "Disable" : "Enable"), "problem");
+    const std::string problem =
+        text_field(call_retrying(is_disabled ? "Disable" : "Enable", {{"by", login_user()}}), "problem");
     if (!problem.empty()) problems.push_back(problem + ", so this will not outlast a reboot");
   } catch (const NoDaemon&) {
     has_answered = false;

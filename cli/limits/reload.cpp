@@ -1,11 +1,15 @@
 // reload, and its dry run.
+#include "base/files.h"
 #include "base/text.h"
 #include "cli/check/check.h"
 #include "cli/common/client.h"
+#include "cli/common/login.h"
 #include "cli/common/output.h"
 #include "cli/common/table.h"
 #include "cli/limits/limit_change.h"
 #include "cli/records/peaks.h"
+#include "cli/records/relay.h"
+#include "policy/document.h"
 #include "policy/reader.h"
 #include "protocol/shim_message.h"
 
@@ -53,12 +57,48 @@ void print_changes(std::vector<LimitChange> changes) {
     print_line(fmt::format("{} more are left out; --json has them all.", changes.size() - kShownChanges));
 }
 
-void try_reload(const std::string& path, unsigned days, bool as_json) {
-  const Json reply = call("PreviewReload");
+policy::Policy files_with(const std::string& path, const std::optional<policy::Source>& candidate) {
+  policy::Policy files =
+      value_or_throw(candidate ? policy::read_sources_with(path, *candidate).and_then(policy::assemble)
+                               : policy::load(path, policy::IfMissing::go_on));
+  print_warnings(path, files);
+  return files;
+}
+
+void print_place(const std::string& path, const std::optional<policy::Source>& candidate) {
+  if (candidate)
+    print_line(fmt::format("With {} as {}:", candidate->path, policy::place_of_candidate(path, candidate->path)));
+}
+
+// With this machine's files. It needs no daemon.
+int replay_on_fleet(const Sources& sources, const std::optional<policy::Source>& candidate, unsigned days,
+                    bool as_json) {
+  const policy::Policy files = files_with(policy::kDefaultPolicyPath, candidate);
+  if (files.files.empty())
+    throw UsageError(fmt::format("there is no {}; name a FILE to try", policy::kDefaultPolicyPath));
+  const RecentPeaks recent = read_peaks(sources, {}, days);
+  const Refusals refusals = recent.refusals_under(files);
+  if (as_json) {
+    Json replay = refusals.json();
+    replay["truncated"] = recent.is_cut;
+    print_json(recent.coverage.added_to({{"dry_run", true}, {"replay", replay}}));
+  } else {
+    print_place(policy::kDefaultPolicyPath, candidate);
+    for (const std::string& line : refusals.lines()) print_line(line);
+    if (recent.is_cut) print_line(fmt::format("Only the newest {} records were replayed.", recent.records.size()));
+    print_line(fmt::format("This was a dry run on the history of {}; nothing has changed.",
+                           counted(recent.coverage.hosts.size(), "node")));
+  }
+  return recent.coverage.report_gaps();
+}
+
+void try_reload(const std::string& path, const std::optional<policy::Source>& candidate, unsigned days, bool as_json) {
+  const Json reply = call(
+      "PreviewReload",
+      candidate ? Json{{"name", from_bytes(candidate->path)}, {"text", from_bytes(candidate->text)}} : Json::object());
   const std::string before = reply.at("policy_before");
   const std::string after = reply.at("policy_after");
-  const policy::Policy files = value_or_throw(policy::load(path, policy::IfMissing::go_on));
-  print_warnings(path, files);
+  const policy::Policy files = files_with(path, candidate);
   const RecentPeaks recent = read_peaks({}, {}, days);
   Refusals refusals = recent.refusals_under(files);
   // Those whom only the change would refuse matter most.
@@ -89,6 +129,7 @@ void try_reload(const std::string& path, unsigned days, bool as_json) {
                        {"over", over},
                        {"replay", replay}});
   }
+  print_place(path, candidate);
   if (reply.at("changed") == false) print_line("The files say the same as the policy in force.");
   for (const std::string& line : removed) print_line("- " + line);
   for (const std::string& line : added) print_line("+ " + line);
@@ -110,13 +151,25 @@ int reload(CommandLine& line) {
   unsigned days = kDefaultDays;
   line.flag("--dry-run", is_dry_run, "Only say what would change, and who would be refused");
   add_days(line, days).needs("--dry-run");
-  line.parse({"rdmactl reload --dry-run", "rdmactl reload"});
+  Sources sources;
+  std::optional<policy::Source> candidate;
+  const auto take_file = [&](const std::string& file) {
+    candidate = {file, value_or_throw(read_file(file, AT_FDCWD, policy::kMaxFileBytes + 1))};
+  };
+  line.value("FILE", "", take_file, "With --dry-run: a policy file that is not installed yet").needs("--dry-run");
+  add_sources(line, sources);
+  line.parse({"rdmactl reload --dry-run new.json", "rdmactl reload", "rdmactl reload -w 'node[1-500]'"});
+  if (!is_dry_run && (!sources.files.empty() || sources.cluster))
+    throw UsageError("--from and --cluster go only with --dry-run");
+  if (sources.nodes && !candidate && !sources.cluster)
+    return relay(line, sources, is_dry_run ? Relayed::question : Relayed::change);
+  if (sources.is_fleet()) return replay_on_fleet(sources, candidate, days, line.wants_json());
   const std::string path = to_bytes(describe_daemon().policy);
   if (is_dry_run) {
-    try_reload(path, days, line.wants_json());
+    try_reload(path, candidate, days, line.wants_json());
     return 0;
   }
-  const Json reply = call("Reload");
+  const Json reply = call("Reload", {{"by", login_user()}});
   if (const auto files = policy::load(path, policy::IfMissing::go_on)) print_warnings(path, *files);
   if (has_runtime_flag(kDisabledFlag)) warn_of_disabled_limits();
   line.wants_json()

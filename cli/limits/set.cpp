@@ -1,10 +1,13 @@
 // set and unset.
 #include "base/text.h"
 #include "cli/common/client.h"
+#include "cli/common/groups.h"
+#include "cli/common/login.h"
 #include "cli/common/output.h"
 #include "cli/common/queries.h"
 #include "cli/limits/set_outcome.h"
 #include "cli/limits/typed_limits.h"
+#include "cli/records/relay.h"
 #include "policy/reader.h"
 #include "policy/warnings.h"
 
@@ -57,37 +60,25 @@ Json limits_json(const TypedLimits& typed) {
   return json;
 }
 
-}  // namespace
-
-int set(CommandLine& line) {
-  Filter target;
+struct SetOptions {
   std::optional<std::string> device;
-  bool opens_reserve = false;
-  bool saves = false;
-  std::vector<std::string> words;
-  add_job(line, target);
-  line.value("--device", "GLOB", device, "Only on devices that match");
-  line.flag("--reserve", opens_reserve, "With all=max: let it use the device's reserve too");
-  line.flag("--save", saves, "Keep them in a drop-in of the policy");
-  line.list("LIMITS", "", words, "CGROUP, unless --job or --pod is given, then KEY=VALUE...").required();
-  line.parse({"rdmactl set /user.slice qp=1000 mr=20000", "rdmactl set --job 1234 --device 'mlx5_*' qp=max",
-              "rdmactl set --save @slurm-job qp=32/cpu ah=25%", "rdmactl set --job 1234 all=max"});
-  take_target(line, words, target);
-  const TypedLimits typed = value_or_throw<UsageError>(parse_typed_limits(words));
-  device = device_glob(device, typed.device);
-  if (opens_reserve && !typed.is_rescue) throw UsageError("--reserve goes only with all=max");
+  bool opens_reserve;
+  bool saves;
+  bool is_json;
+};
 
+Json set_limits(const Filter& target, const TypedLimits& typed, const SetOptions& options) {
+  const auto& [device, opens_reserve, saves, is_json] = options;
   Json parameters = target.target_parameters();
-  parameters.update({{"limits", limits_json(typed)}, {"save", saves}, {"reserve", opens_reserve}});
+  parameters.update(
+      {{"limits", limits_json(typed)}, {"save", saves}, {"reserve", opens_reserve}, {"by", login_user()}});
   if (device) parameters["device"] = *device;
   const Json reply = call("Set", parameters);
   const auto changes = reply.at("limits").get<std::vector<LimitChange>>();
   const policy::Rule rule{.cgroup = text_field(reply, "cgroup"),
                           .device = device.value_or("*"),
                           .limits = typed.is_rescue ? policy::rescue_rule().limits : typed.limits};
-  if (line.wants_json()) {
-    print_json(reply);
-  } else {
+  if (!is_json) {
     if (saves) print_line("Saved in " + text_field(reply, "saved_to"));
     print_set_changes(changes);
     if (!saves && typed.is_rescue) {
@@ -113,16 +104,76 @@ int set(CommandLine& line) {
   } catch (const Error& error) {
     complain(fmt::format("the limits are set, but could not be checked for mistakes: {}", error.what()));
   }
+  return reply;
+}
+
+void add_one_or_users(CommandLine& line, Filter& target) {
+  add_job(line, target);
+  add_user(line, target, "Each job that this user has running").excludes({"--job", "--pod"});
+}
+
+// No cgroup holds all the jobs of a user, so each is a target of its own.
+int for_each_target(const Filter& target, bool as_json, const std::function<Json(const Filter&)>& change) {
+  if (!target.uid) {
+    if (const Json reply = change(target); as_json) print_json(reply);
+    return 0;
+  }
+  std::vector<Filter> jobs;
+  each_live_group({}, [&](const model::GroupReport& group) {
+    if (group.kind == model::GroupKind::job && owner_of(group) == user_name(*target.uid))
+      jobs.push_back({.job = group.job.label()});
+  });
+  Json replies = Json::array();
+  for (const Filter& job : jobs) {
+    try {
+      replies.push_back(change(job));
+    } catch (const DaemonError& error) {
+      if (error.kind != DaemonError::Kind::not_found) throw;  // else it has just ended
+    }
+  }
+  if (replies.empty())
+    throw Error(fmt::format("{} has no running job here that uses RDMA or has a limit", user_name(*target.uid)));
+  if (as_json) print_json({{"jobs", replies}});
   return 0;
+}
+
+}  // namespace
+
+int set(CommandLine& line) {
+  Filter target;
+  std::optional<std::string> device;
+  bool opens_reserve = false;
+  bool saves = false;
+  std::vector<std::string> words;
+  Sources sources;
+  add_one_or_users(line, target);
+  add_nodes(line, sources);
+  line.value("--device", "GLOB", device, "Only on devices that match");
+  line.flag("--reserve", opens_reserve, "With all=max: let it use the device's reserve too");
+  line.flag("--save", saves, "Keep them in a drop-in of the policy").excludes({"--user"});
+  line.list("LIMITS", "", words, "CGROUP, unless --job, --pod or --user is given, then KEY=VALUE...").required();
+  line.parse({"rdmactl set /user.slice qp=1000 mr=20000", "rdmactl set --job 1234 --device 'mlx5_*' qp=max",
+              "rdmactl set --save @slurm-job qp=32/cpu ah=25%", "rdmactl set --job 1234 all=max"});
+  take_target(line, words, target);
+  const TypedLimits typed = value_or_throw<UsageError>(parse_typed_limits(words));
+  device = device_glob(device, typed.device);
+  if (opens_reserve && !typed.is_rescue) throw UsageError("--reserve goes only with all=max");
+
+  if (sources.nodes) return relay(line, sources, Relayed::change);
+  return for_each_target(target, line.wants_json(), [&](const Filter& each) {
+    return set_limits(each, typed, {device, opens_reserve, saves, line.wants_json()});
+  });
 }
 
 int unset(CommandLine& line) {
   Filter target;
   std::optional<std::string> device;
   std::vector<std::string> words;
-  add_job(line, target);
+  Sources sources;
+  add_one_or_users(line, target);
+  add_nodes(line, sources);
   line.value("--device", "GLOB", device, "Only what was set for this glob");
-  line.list("KEYS", "", words, "CGROUP, unless --job or --pod is given, then the keys; none means all");
+  line.list("KEYS", "", words, "CGROUP, unless --job, --pod or --user is given, then the keys; none means all");
   line.parse({"rdmactl unset /user.slice", "rdmactl unset --job 1234 qp"});
   take_target(line, words, target);
   const bool starts_with_device = !words.empty() && looks_like_device(words.front());
@@ -131,19 +182,22 @@ int unset(CommandLine& line) {
   if (words.size() == 1 && lower_case(words.front()) == "all") words.clear();
   for (std::string& word : words) word = key_of(value_or_throw<UsageError>(policy::parse_resource(word)));
 
-  Json parameters = target.target_parameters();
-  if (device) parameters["device"] = *device;
-  if (!words.empty()) parameters["keys"] = words;
-  const Json reply = call("Unset", parameters);
-  if (line.wants_json()) {
-    print_json(reply);
-  } else if (reply.at("changed") == false) {
-    complain("nothing of that was made by set; to lift a limit of the policy, set it to max");
-  } else {
-    print_line(fmt::format("Removed what set gave {}{}{}.", target.target_name(),
-                           words.empty() ? "" : " for " + join(words, ", "), device ? " on " + *device : ""));
-  }
-  return 0;
+  if (sources.nodes) return relay(line, sources, Relayed::change);
+  return for_each_target(target, line.wants_json(), [&](const Filter& each) {
+    Json parameters = each.target_parameters();
+    parameters["by"] = login_user();
+    if (device) parameters["device"] = *device;
+    if (!words.empty()) parameters["keys"] = words;
+    Json reply = call("Unset", parameters);
+    if (line.wants_json()) return reply;
+    if (reply.at("changed") == false) {
+      complain("nothing of that was made by set; to lift a limit of the policy, set it to max");
+    } else {
+      print_line(fmt::format("Removed what set gave {}{}{}.", each.target_name(),
+                             words.empty() ? "" : " for " + join(words, ", "), device ? " on " + *device : ""));
+    }
+    return reply;
+  });
 }
 
 }  // namespace rdmacg::cli

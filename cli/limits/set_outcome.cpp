@@ -42,10 +42,30 @@ void warn_of_full_limits(const policy::Rule& rule, const std::vector<LimitChange
   }
 }
 
+// Says how far it can get, if others have taken the pool.
+void warn_of_empty_pool(const Json& explanation, const model::DeviceUse& device, Resource resource) {
+  const model::Pool pool = device.tables[resource].pool.value_or(model::Pool());
+  if (!model::is_nearly_full(pool.used, pool.size)) return;
+  for (const Json& limit : explanation.at("limits")) {
+    if (limit.at("kind") != "guarantee" || limit.at("device") != device.name ||
+        limit.at("resource") != key_of(resource))
+      continue;
+    complain(fmt::format("it can get {} more {} on {}, since the common pool is nearly used up",
+                         amount_text(resource, optional_field<Count>(limit, "room")), key_of(resource), device.name));
+  }
+  const auto& largest = pool.holders.empty() ? std::nullopt : pool.holders.front().identity;
+  if (largest && !is_within(largest->cgroup, text_field(explanation, "cgroup")))
+    complain(fmt::format("in the pool are {}; to free them: {}", holder_text(resource, pool.holders.front()),
+                         ending_command(*largest)));
+}
+
 // A job that has failed and freed what it held will fail again, so a table that is nearly full is in its way too.
-void warn_of_full_table(const Filter& target, const std::string& cgroup, const model::DeviceUse& device,
+void warn_of_full_table(const Filter& target, const Json& explanation, const model::DeviceUse& device,
                         Resource resource, bool may_use_reserve) {
+  const std::string cgroup = explanation.at("cgroup");
   const model::TableUse& table = device.tables[resource];
+  if (table.pool && !table.pool->is_observed && !may_use_reserve)
+    return warn_of_empty_pool(explanation, device, resource);
   const Count reserve = may_use_reserve ? 0 : table.reserve;
   const Count size = table.size().value_or(0);
   const Count open = size - std::min(size, reserve);
@@ -100,7 +120,7 @@ void warn_of_obstacles(const Filter& target, const policy::Rule& rule, const std
   for (const model::DeviceUse& device : device_uses()) {
     for (const Resource resource : kResources) {
       if (is_relieved(rule, changes, device.name, resource))
-        warn_of_full_table(target, rule.cgroup, device, resource, with_reserve.contains(device.name));
+        warn_of_full_table(target, explanation, device, resource, with_reserve.contains(device.name));
     }
   }
 }

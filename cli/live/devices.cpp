@@ -12,15 +12,6 @@
 namespace rdmacg::cli {
 namespace {
 
-std::string short_name(const model::Holder& holder) {
-  if (!holder.identity) return "another user";
-  const model::Holder::Identity& who = *holder.identity;
-  return fmt::format("{} ({}{})",
-                     who.job.empty() ? who.cgroup.substr(who.cgroup.rfind('/') + (who.cgroup == "/" ? 0 : 1))
-                                     : model::job_title(who.job),
-                     user_name(who.uid), who.metered ? "" : ", no shim");
-}
-
 void print_devices(const std::vector<model::DeviceUse>& devices) {
   using enum Table::Style;
   constexpr std::size_t kShownHolders = 3;
@@ -53,6 +44,13 @@ void print_devices(const std::vector<model::DeviceUse>& devices) {
                       {percent_text(fullness(use))},
                       {amount_text(resource, use.reserve)},
                       holders});
+      if (use.pool && (use.pool->used != 0 || resource == Resource::qp)) {
+        const std::string shortfall = shortfall_text(device, resource);
+        notes.insert(!shortfall.empty()
+                         ? fmt::format("On {}, {}.", device.name, shortfall)
+                         : fmt::format("{}. Another {} are guaranteed to jobs.", pool_text(device, resource),
+                                       amount_text(resource, use.pool->guaranteed)));
+      }
       if (use.is_lower_bound)
         notes.insert("+ is a lower bound: processes without the shim may hold more. See rdmactl audit.");
       if (use.capacity_from == model::CapacityFrom::learned) {

@@ -40,6 +40,8 @@ constexpr std::array kCgroupMetrics{
                  [](const Usage& usage, bool) { return usage.limit; }},
     CgroupMetric{{"rdmacg_observed_limit", "gauge", "Its limit in observe mode."},
                  [](const Usage& usage, bool) { return usage.observed_limit; }},
+    CgroupMetric{{"rdmacg_guarantee", "gauge", "A job's part of a table that has a guarantee."},
+                 [](const Usage& usage, bool) { return usage.guarantee; }},
     CgroupMetric{{"rdmacg_refusals_total", "counter", "Creates that a limit or a full firmware refused."},
                  [](const Usage& usage, bool) { return Value(usage.refused); }},
     CgroupMetric{
@@ -50,6 +52,9 @@ constexpr std::array kCgroupMetrics{
 };
 constexpr Metric kUp{"rdmacg_up", "gauge", "Whether rdmacgd answers."};
 constexpr Metric kDisabled{"rdmacg_disabled", "gauge", "Whether rdmactl disable is in force."};
+constexpr Metric kPolicyInfo{"rdmacg_policy_info", "gauge", "The fingerprint of the policy in force."};
+constexpr Metric kPoolSize{"rdmacg_pool_size", "gauge", "The common pool of a table that has a guarantee."};
+constexpr Metric kPoolUsage{"rdmacg_pool_usage", "gauge", "What is held beyond the parts of jobs."};
 constexpr Metric kJobInfo{"rdmacg_job_info", "gauge", "Joins a job to its user, account and partition."};
 constexpr Metric kPodInfo{"rdmacg_pod_info", "gauge", "Joins a pod to its UID and its owner."};
 constexpr Metric kPortBytes{"rdmacg_port_bytes_total", "counter", "Traffic on a port that a pod has to itself."};
@@ -325,6 +330,8 @@ void write_devices(SampleWriter& writer, const Figures& figures) {
   write_each(kDeviceCeiling, &model::TableUse::ceiling);
   write_each(kDeviceReserve,
              [](const model::TableUse& use) { return use.reserve == 0 ? Value() : Value(use.reserve); });
+  write_each(kPoolSize, [](const model::TableUse& use) { return use.pool ? Value(use.pool->size) : Value(); });
+  write_each(kPoolUsage, [](const model::TableUse& use) { return use.pool ? Value(use.pool->used) : Value(); });
 
   if (!figures.audit) return;
   for (const model::DeviceUse& device : figures.devices) {
@@ -361,6 +368,8 @@ int metrics(CommandLine& line) {
       writer.add(kKernelMeter, {}, figures.daemon.meter.kind == model::MeterKind::kernel ? 1 : 0);
       writer.add(kOverflows, {}, figures.daemon.meter_overflows);
     }
+    if (const std::string& fingerprint = figures.daemon.policy_fingerprint; !fingerprint.empty())
+      writer.add(kPolicyInfo, {writer.label("fingerprint", fingerprint)}, 1);
     writer.add(kDisabled, {}, has_runtime_flag(kDisabledFlag) ? 1 : 0);
     writer.add(kUp, {}, absence.empty() ? 1 : 0);
     writer.finish(absence);

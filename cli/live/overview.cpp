@@ -3,6 +3,7 @@
 #include "cli/common/client.h"
 #include "cli/common/device_text.h"
 #include "cli/common/groups.h"
+#include "cli/common/output.h"
 #include "cli/live/main_groups.h"
 #include "host/cgroups.h"
 
@@ -64,7 +65,9 @@ std::optional<OverviewRow> row_of(model::GroupReport group, const std::vector<mo
         usage.current,
         usage.effective_limit,
         share_of(usage.current, usage.effective_limit),
-        share_of(usage.current, device == devices.end() ? std::nullopt : device->tables[resource].size())};
+        share_of(usage.current, device == devices.end() ? std::nullopt : device->tables[resource].size()),
+        usage.guarantee,
+        usage.room};
     row.largest_share = std::max(row.largest_share, each.of_table);
     row.refused += usage.refused;
     const std::tuple rank(each.of_table >= kLargeShare ? each.of_table : 0, std::max(each.of_limit, each.of_table),
@@ -77,9 +80,33 @@ std::optional<OverviewRow> row_of(model::GroupReport group, const std::vector<mo
   return best ? std::optional(std::move(row)) : std::nullopt;
 }
 
+// Limits and parts are a job's own, so a sum has none.
+std::vector<OverviewRow> rows_by_user(const std::vector<OverviewRow>& rows,
+                                      const std::vector<model::DeviceUse>& devices) {
+  std::map<std::string, std::vector<const OverviewRow*>> by_user;
+  for (const OverviewRow& row : rows) by_user[owner_of(row.group)].push_back(&row);
+  std::vector<OverviewRow> sums;
+  for (const auto& [user, own] : by_user) {
+    model::GroupReport sum{.path = "/" + user};
+    std::vector<std::string> names;
+    for (const OverviewRow* row : own) {
+      names.push_back(row->name);
+      each_usage(row->group, [&](const std::string& device, Resource resource, const model::Usage& usage) {
+        std::optional<model::Usage>& total = sum.devices[device][resource];
+        total = model::Usage{.current = total.value_or(model::Usage()).current + usage.current,
+                             .refused = total.value_or(model::Usage()).refused + usage.refused};
+      });
+    }
+    sum.labels = {{"user", user}, {"name", join(names, ",")}};
+    if (std::optional<OverviewRow> row = row_of(std::move(sum), devices))
+      sums.emplace_back(std::move(*row)).name = counted(own.size(), "job");
+  }
+  return sums;
+}
+
 }  // namespace
 
-Overview read_overview(const Filter& filter) {
+Overview read_overview(const Filter& filter, bool is_by_user) {
   LiveGroups live = live_groups(filter);
   Overview overview{device_uses(call("ListDevices"), filter), {}, live.node};
   std::ranges::stable_sort(overview.devices, std::greater(), [](const model::DeviceUse& device) {
@@ -90,6 +117,7 @@ Overview read_overview(const Filter& filter) {
     filter.drop_other_devices(group);
     if (auto row = row_of(std::move(group), overview.devices)) overview.rows.push_back(std::move(*row));
   }
+  if (is_by_user) overview.rows = rows_by_user(overview.rows, overview.devices);
   std::ranges::stable_sort(overview.rows, std::greater(), [](const OverviewRow& row) {
     return std::tuple(row.largest_share, row.tightest.of_limit, row.tightest.use);
   });

@@ -13,6 +13,8 @@ struct TightestResource {
   std::optional<Count> limit;
   double of_limit = -1;
   double of_table = -1;
+  std::optional<Count> guarantee;
+  std::optional<Count> room;
 };
 
 struct OverviewRow {
@@ -29,6 +31,7 @@ struct Overview {
   LiveNode node;
 };
 
-Overview read_overview(const Filter& filter);
+// By user, a row is the sum of the rows of one user.
+Overview read_overview(const Filter& filter, bool is_by_user);
 
 }  // namespace rdmacg::cli

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "cli/common/client.h"
+#include "cli/common/layout.h"
 #include "cli/common/output.h"
 #include "cli/common/queries.h"
 #include "cli/common/table.h"
@@ -11,12 +12,14 @@ namespace rdmacg::cli {
 int ps(CommandLine& line) {
   Filter target;
   add_target(line, target);
+  add_wide(line);
   line.parse({"rdmactl ps --job 1234"});
   if (line.wants_json()) {
     print_json(call("ListProcesses", target.target_parameters()));
     return 0;
   }
-  Table table({{"PID", Table::Style::number}, {"USER"}, {"COMMAND"}, {"JOB"}, {"DEVICE"}, {"HOLDS"}, {"CGROUP"}});
+  Table table({{"PID", Table::Style::number}, {"USER"}, {"COMMAND"}, {"JOB/CGROUP"}, {"DEVICE"}, {"HOLDS"}});
+  const std::size_t spare = line_width() - std::min<std::size_t>(line_width(), 80);
   const std::vector<model::ProcessReport> processes = processes_of(target);
   for (const model::ProcessReport& process : processes) {
     for (const auto& [device, held] : process.devices) {
@@ -26,8 +29,17 @@ int ps(CommandLine& line) {
           counts.push_back(fmt::format("{}={}", key_of(resource), amount_text(resource, held[resource])));
       }
       if (counts.empty()) continue;
-      table.add({std::to_string(process.pid), user_name(process.uid), process.command,
-                 process.job.empty() ? "-" : process.job.shown(), device, join(counts, " "), process.cgroup});
+      std::vector<std::string> holds{counts.front()};
+      for (auto count = counts.begin() + 1; count != counts.end(); ++count) {
+        if (holds.back().size() + 1 + count->size() > 18 + spare / 2) holds.emplace_back();
+        holds.back() += (holds.back().empty() ? "" : " ") + *count;
+      }
+      table.add_tall({{std::to_string(process.pid)},
+                      {shortened(user_name(process.uid), 8 + spare / 16)},
+                      {shortened(process.command, 10 + spare / 8)},
+                      {shortened(process.job.empty() ? process.cgroup : process.job.shown(), 19 + spare / 4)},
+                      {shortened(device, 8 + spare / 16)},
+                      holds});
     }
   }
   processes.empty() ? print_line("No metered process has an RDMA device open.") : table.print();

@@ -10,13 +10,18 @@
 #include "cli/common/queries.h"
 #include "cli/common/table.h"
 #include "cli/live/main_groups.h"
+#include "cli/records/relay.h"
 #include "host/cgroups.h"
 
 namespace rdmacg::cli {
 namespace {
 
-// An ancestor's tighter limit is in parentheses, an rdma.max in brackets, and one that only observes has a question
-// mark.
+constexpr std::array<std::pair<const char*, const char*>, 3> kMarks{{
+    {"(", "A limit in ( ) is an ancestor's."},
+    {"[", "A limit in [ ] is the kernel's rdma.max."},
+    {"?", "A limit with ? is only observed, and refusals with ? did not happen."},
+}};
+
 std::string limit_text(Resource resource, const model::Usage& usage) {
   std::vector<std::string> parts;
   if (usage.limit) parts.push_back(amount_text(resource, usage.limit));
@@ -81,6 +86,7 @@ void print_tree(const std::vector<model::GroupReport>& groups, const Filter& fil
   std::map<std::string, std::size_t, std::less<>> depths;  // of those that are shown
   std::set<std::string_view> listed;
   Count zeros = 0;
+  std::string figures;
   for (const model::GroupReport& group : groups) {
     const std::string& path = group.path;
     const bool is_target = filter.has_target() && !listed.contains(host::parent_path(path));
@@ -96,11 +102,20 @@ void print_tree(const std::vector<model::GroupReport>& groups, const Filter& fil
     const auto parent = path == "/" ? depths.end() : depths.find(host::parent_path(path));
     const std::size_t depth = depths[path] = parent == depths.end() ? 0 : parent->second + 1;
     rows.shown[0][0] = std::string(depth, ' ') + tree_name(group, depth);
-    for (Table::Row& row : rows.shown) table.add(std::move(row));
+    for (Table::Row& row : rows.shown) {
+      if (row.size() > 1) figures += row[4] + row[6];
+      table.add(std::move(row));
+    }
   }
-  depths.empty() ? print_line(filter.parameters().empty() ? "No cgroup holds anything now."
-                                                          : "No cgroup that was asked for holds anything now.")
-                 : table.print();
+  if (depths.empty()) {
+    print_line(
+        fmt::format("No cgroup {}holds anything now.", filter.parameters().empty() ? "" : "that was asked for "));
+  } else {
+    table.print();
+  }
+  for (const auto& [mark, meaning] : kMarks) {
+    if (contains(figures, mark)) print_line(meaning);
+  }
   if (zeros != 0)
     print_line(fmt::format("Left out: {} with no use and no refusal; --all shows every row.", counted(zeros, "row")));
 }
@@ -128,9 +143,12 @@ int status(CommandLine& line) {
   add_target(line, filter);
   add_filters(line, filter);
   add_wide(line);
+  Sources sources;
+  add_nodes(line, sources);
   line.flag("--peaks", shows_peaks, "Only a line of peaks for each device");
   line.flag("-a,--all", shows_all, "Also rows of zeros, sums, and the steps of jobs");
   line.parse({"rdmactl status", "rdmactl status /user.slice --json", "rdmactl status --job 1234 --peaks"});
+  if (sources.nodes) return relay(line, sources, Relayed::question);
   if (line.wants_json()) {
     print_json(status_json(filter));
     return 0;

@@ -12,6 +12,7 @@
 #include "cli/common/table.h"
 #include "cli/live/overview.h"
 #include "cli/live/status.h"
+#include "cli/live/top_columns.h"
 
 // Its macros would rename members of the standard library.
 #define NCURSES_NOMACROS
@@ -30,62 +31,6 @@ struct Line {
 };
 
 Look look_of(double share) { return share >= 0.9 ? Look::alarming : share >= 0.7 ? Look::worrying : Look::plain; }
-
-// A negative width aligns left.
-std::string fit(std::string_view text, int width) {
-  const auto room = static_cast<std::size_t>(std::abs(width));
-  const std::string kept = shortened(text, room);
-  const std::string padding(room - std::min(room, width_of(kept)), ' ');
-  return width < 0 ? kept + padding : padding + kept;
-}
-
-struct Column {
-  const char* title;
-  int width;   // at 80 columns
-  int growth;  // its part of what a wider screen adds, in eighths
-  std::string (*text)(const OverviewRow&);
-  double (*rank)(const OverviewRow&);  // null sorts by the text
-};
-
-constexpr std::array<Column, 10> kColumns{{
-    {"JOB", -12, 4, [](const OverviewRow& row) { return row.name; }, nullptr},
-    {"USER", -8, 1, [](const OverviewRow& row) { return owner_of(row.group); }, nullptr},
-    {"NAME", -10, 2, [](const OverviewRow& row) { return model::label_of(row.group.labels, "name"); }, nullptr},
-    {"DEVICE", -7, 1, [](const OverviewRow& row) { return row.tightest.device; }, nullptr},
-    {"TIGHTEST", -10, 0, [](const OverviewRow& row) { return std::string(key_of(row.tightest.resource)); }, nullptr},
-    // Bytes would always outrank objects.
-    {"USE", 6, 0, [](const OverviewRow& row) { return compact_amount(row.tightest.resource, row.tightest.use); },
-     [](const OverviewRow& row) {
-       return static_cast<double>(row.tightest.use) / (row.tightest.resource == Resource::mr_mem ? 1e12 : 1);
-     }},
-    {"LIMIT", 6, 0,
-     [](const OverviewRow& row) {
-       return row.tightest.limit ? compact_amount(row.tightest.resource, *row.tightest.limit) : "-";
-     },
-     [](const OverviewRow& row) { return static_cast<double>(row.tightest.limit.value_or(0)); }},
-    {"%LIM", 4, 0, [](const OverviewRow& row) { return percent_text(std::min(row.tightest.of_limit, 9.99)); },
-     [](const OverviewRow& row) { return row.tightest.of_limit; }},
-    {"%DEV", 4, 0, [](const OverviewRow& row) { return percent_text(std::min(row.tightest.of_table, 9.99)); },
-     [](const OverviewRow& row) { return row.largest_share; }},
-    {"REF", 4, 0, [](const OverviewRow& row) { return row.refused > 999 ? "999+" : std::to_string(row.refused); },
-     [](const OverviewRow& row) { return static_cast<double>(row.refused); }},
-}};
-constexpr std::size_t kByTable = 8;
-
-std::string row_text(const OverviewRow* row, int width) {
-  std::vector<std::string> cells;
-  cells.reserve(kColumns.size());
-  for (const Column& column : kColumns) {
-    cells.push_back(fit(row == nullptr ? column.title : column.text(*row),
-                        column.width - std::clamp(width - 80, 0, 160) * column.growth / 8));
-  }
-  // NAMESPACE/NAME says what the first three columns would, and needs their room.
-  if (row != nullptr && row->group.job.is_pod()) {
-    cells[2] = fit(row->name, -static_cast<int>(width_of(join({cells.begin(), cells.begin() + 3}, " "))));
-    cells.erase(cells.begin(), cells.begin() + 2);
-  }
-  return join(cells, " ");
-}
 
 Line bar_of(const model::DeviceUse& device, int width) {
   const Resource resource = fullest_table(device);
@@ -147,10 +92,11 @@ std::vector<Line> detail_of(const OverviewRow& row) {
 
 class View {
  public:
-  explicit View(Filter filter) : filter_(std::move(filter)) { update(); }
+  View(Filter filter, bool is_by_user) : filter_(std::move(filter)), is_by_user_(is_by_user) { update(); }
 
   void update() {
-    overview_ = read_overview(filter_);
+    overview_ = read_overview(filter_, is_by_user_);
+    columns_ = top_columns(has_pools() && !is_by_user_);
     sort();
     if (!detail_.empty()) open_detail();
   }
@@ -169,8 +115,12 @@ class View {
       if (toggles || key == kEscape || key == KEY_BACKSPACE) detail_.clear();
       return key != 'q';
     }
-    if (key == '>' || key == KEY_RIGHT || key == 's') sort_by_ = (sort_by_ + 1) % kColumns.size();
-    if (key == '<' || key == KEY_LEFT) sort_by_ = (sort_by_ + kColumns.size() - 1) % kColumns.size();
+    if (key == '>' || key == KEY_RIGHT || key == 's') sort_by_ = (sort_by_ + 1) % columns_.size();
+    if (key == '<' || key == KEY_LEFT) sort_by_ = (sort_by_ + columns_.size() - 1) % columns_.size();
+    if (key == 'u') {
+      is_by_user_ = !is_by_user_;
+      update();
+    }
     if (key == 'r') reversed_ = !reversed_;
     sort();
     if ((move != 0 || toggles) && !overview_.rows.empty()) {
@@ -178,7 +128,7 @@ class View {
           overview_.rows[std::clamp(chosen_index() + move, 0, static_cast<int>(overview_.rows.size()) - 1)].group.path;
     }
     detail_first_ = 0;
-    if (toggles) open_detail();
+    if (toggles && !is_by_user_) open_detail();
     return key != 'q';
   }
 
@@ -193,12 +143,18 @@ class View {
       return result;
     }
     const auto devices = static_cast<int>(overview_.devices.size());
-    const int bars = std::min(devices, height ? std::max(*height / 3 + 1, 1) : devices);
-    for (int index = 0; index < bars; ++index) result.push_back(bar_of(overview_.devices[index], width));
+    const int bars = std::min(devices, height ? std::max(*height / (has_pools() ? 6 : 3) + 1, 1) : devices);
+    for (int index = 0; index < bars; ++index) {
+      const model::DeviceUse& device = overview_.devices[index];
+      result.push_back(bar_of(device, width));
+      if (const auto table = fullest_pool(device); table && pool_fullness(device.tables[*table]) > 0)
+        result.push_back({"  " + shortened(pool_text(device, *table), std::max(width - 2, 1)),
+                          look_of(pool_fullness(device.tables[*table]))});
+    }
     result.push_back({devices == 0     ? "There is no RDMA device."
                       : bars < devices ? fmt::format("and {} emptier devices", devices - bars)
                                        : ""});
-    result.push_back({row_text(nullptr, width), Look::heading});
+    result.push_back({row_text(columns_, nullptr, width), Look::heading});
 
     const auto rows = static_cast<int>(overview_.rows.size());
     const int room = height ? std::max(*height - static_cast<int>(result.size()), 1) : rows;
@@ -207,8 +163,8 @@ class View {
     hidden_rows_ = std::max(rows - room, 0);
     for (int index = first_; index < std::min(rows, first_ + room); ++index) {
       const OverviewRow& row = overview_.rows[index];
-      result.push_back(
-          {row_text(&row, width), look_of(std::max(row.tightest.of_limit, row.largest_share)), index == chosen});
+      result.push_back({row_text(columns_, &row, width), look_of(std::max(row.tightest.of_limit, row.largest_share)),
+                        index == chosen});
     }
     if (rows == 0) result.push_back({"Nothing that you may see holds an RDMA object."});
     return result;
@@ -216,11 +172,17 @@ class View {
 
   [[nodiscard]] std::string help() const {
     if (!detail_.empty()) return "Enter back   arrows scroll   q quit";
-    return fmt::format("by {}{}   Enter detail   < > sort   r reverse   q quit{}", kColumns.at(sort_by_).title,
-                       reversed_ ? ", reversed" : "", hidden_rows_ == 0 ? "" : fmt::format("   {} more", hidden_rows_));
+    return fmt::format("by {}{}   Enter detail   < > sort   r reverse   u users   q quit{}",
+                       columns_.at(sort_by_).title, reversed_ ? ", reversed" : "",
+                       hidden_rows_ == 0 ? "" : fmt::format("   {} more", hidden_rows_));
   }
 
  private:
+  [[nodiscard]] bool has_pools() const {
+    return std::ranges::any_of(overview_.devices,
+                               [](const model::DeviceUse& device) { return fullest_pool(device).has_value(); });
+  }
+
   // The first row, until the user has chosen another.
   [[nodiscard]] int chosen_index() const {
     const auto found =
@@ -235,7 +197,7 @@ class View {
   }
 
   void sort() {
-    const Column& column = kColumns.at(sort_by_);
+    const TopColumn& column = columns_.at(sort_by_);
     const auto before = [&](const OverviewRow& a, const OverviewRow& b) {
       return column.rank == nullptr ? column.text(a) < column.text(b) : column.rank(a) > column.rank(b);
     };
@@ -245,7 +207,9 @@ class View {
   }
 
   Filter filter_;
+  bool is_by_user_;
   Overview overview_;
+  TopColumns columns_{};
   std::string chosen_;  // a path, so that the choice follows its row
   std::vector<Line> detail_;
   std::size_t sort_by_ = kByTable;
@@ -324,13 +288,16 @@ int top(CommandLine& line) {
   add_user(line, filter);
   add_device(line, filter);
   add_wide(line);
+  bool is_by_user = false;
+  const auto take_key = [&](const std::string& key) { is_by_user = one_of(key, {"job", "user"}) == "user"; };
+  line.value("--by", "KEY", take_key, "What a row is: job or user").shows_default("job").excludes({"--json"});
   line.value("--delay", "SECONDS", take_delay, "Seconds between updates").shows_default("2");
   line.parse({"rdmactl top --delay 0.5"});
   if (line.wants_json()) {
     print_json(status_json(filter));
     return 0;
   }
-  View view(filter);
+  View view(filter, is_by_user);
   if (isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0) {
     watch(view, delay_seconds);
   } else {

@@ -38,6 +38,16 @@ std::vector<std::string> expand_nodes(const std::string& node_set) {
   return nodes;
 }
 
+std::string fold_nodes(const std::vector<std::string>& nodes) {
+  std::string folded = join(nodes, ",");
+  if (nodes.size() == 1) return folded;
+  std::vector<std::string> words{"nodeset", "--fold", "--"};
+  words.insert(words.end(), nodes.begin(), nodes.end());
+  run_clustershell(
+      words, [&](std::string_view line) { folded = line; }, [](std::string_view /*line*/) {});
+  return folded;
+}
+
 // clush puts "NODE: " before each line of a node, and "clush: NODES: " before what it says of some itself.
 NodeErrors run_on_nodes(const std::string& node_set, unsigned timeout_seconds, const std::set<std::string>& unwanted,
                         const std::string& command,

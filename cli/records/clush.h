@@ -11,6 +11,7 @@ namespace rdmacg::cli {
 
 // "n[1-2]" is n1 and n2.
 std::vector<std::string> expand_nodes(const std::string& node_set);
+std::string fold_nodes(const std::vector<std::string>& nodes);
 
 struct NodeErrors {
   std::set<std::string> late;

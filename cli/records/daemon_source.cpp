@@ -44,6 +44,9 @@ NodeState read_node(const Selection& selection) {
   const WallTime began = std::chrono::floor<std::chrono::milliseconds>(wall_time());
   const model::Description daemon = describe_daemon();
   NodeState node{daemon.host, began, daemon.meter, daemon.is_disabled, selection.with_devices};
+  node.policy_fingerprint = daemon.policy_fingerprint;
+  node.cpus = daemon.cpus;
+  node.gpus = daemon.gpus;
   if (selection.with_devices) node.devices = device_uses();
   selection.narrow(node);
   return node;

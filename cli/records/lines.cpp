@@ -15,7 +15,10 @@ NodeState node_of(const Json& json) {
           json.value("disabled", false),
           json.contains("devices"),
           json.value("devices", std::vector<model::DeviceUse>()),
-          text_field(json, "origin")};
+          text_field(json, "origin"),
+          text_field(json, "policy_fingerprint"),
+          json.value("cpus", Count{0}),
+          json.value("gpus", Count{0})};
 }
 
 // The type comes first, where a person looks for it.
@@ -29,6 +32,7 @@ std::string line_of(const NodeState& node) {
   Json json{{"version", kExportVersion},         {"host", node.host},
             {"origin", or_null(node.origin)},    {"time", format_time(node.time)},
             {"meter", name_of(node.meter.kind)}, {"disabled", node.is_disabled}};
+  json.update({{"policy_fingerprint", node.policy_fingerprint}, {"cpus", node.cpus}, {"gpus", node.gpus}});
   if (node.has_devices) json["devices"] = node.devices;
   return typed("node", to_text(json));
 }

@@ -3,6 +3,7 @@
 #include "cli/common/groups.h"
 #include "cli/common/output.h"
 #include "cli/records/job_index.h"
+#include "cli/records/pool_replay.h"
 #include "model/json_fields.h"
 
 namespace rdmacg::cli {
@@ -42,9 +43,10 @@ std::vector<std::string> Refusals::lines() const {
       lines.push_back(fmt::format("  and {} more", refused.size() - kNamedRefusals));
       break;
     }
-    lines.push_back(fmt::format("  {}: {} {} on {}{}, with a limit of {}", record.name(), key_of(excess.resource),
+    lines.push_back(fmt::format("  {}: {} {} on {}{}, with {} {}", record.name(), key_of(excess.resource),
                                 amount_text(excess.resource, excess.peak), excess.device,
                                 excess.was_refused ? " and wanted more" : "",
+                                excess.guarantee.empty() ? "a limit of" : "its guarantee and the pool leaving it",
                                 amount_text(excess.resource, excess.limit)));
   }
   if (held_back != 0)
@@ -68,7 +70,9 @@ Json Refusals::json() const {
                                          {"peak", excess.peak},
                                          {"limit", excess.limit},
                                          {"wanted_more", excess.was_refused},
-                                         {"source", excess.rule == nullptr ? "request" : excess.rule->source}});
+                                         {"source", excess.rule != nullptr     ? excess.rule->source
+                                                    : excess.guarantee.empty() ? "request"
+                                                                               : excess.guarantee}});
     model::put_job(entry, record.head.group.job);
   }
   return {{"jobs", jobs}, {"refused", list}, {"held_back", held_back}};
@@ -99,6 +103,13 @@ Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
     if ((excess || !group.overlaps) && jobs.insert(record.job).second && needs_cpus && !group.cpus)
       ++result.without_cpus;
     if (excess && refused.insert(record.job).second) result.refused.emplace_back(record, *excess);
+  }
+  std::map<std::string, std::vector<const PeakRecord*>> by_host;
+  for (const PeakRecord& record : records) by_host[record.head.host].push_back(&record);
+  for (const NodeState& node : nodes) {
+    for (const auto& [record, excess] : replay_guarantee(policy, node, by_host[node.host])) {
+      if (refused.insert(record->job).second) result.refused.emplace_back(*record, excess);
+    }
   }
   result.jobs = jobs.size();
   result.held_back = std::ranges::count_if(held_back, [&](std::uint32_t job) { return !refused.contains(job); });
@@ -137,6 +148,7 @@ RecentPeaks read_peaks(const Sources& sources, const Filter& target, unsigned da
         if (table.capacity > largest.capacity) largest = table;
       }
     }
+    recent.nodes.push_back(std::move(node));
   };
   recent.coverage = read_records(sources, selection, {.finished = take, .running = take, .node = note_sizes});
   while (!newest.empty()) recent.records.push_back(std::move(newest.extract(newest.begin()).mapped()));

@@ -37,6 +37,7 @@ struct RecentPeaks {
   std::vector<PeakRecord> records;
   std::map<std::string, PerResource<std::optional<Count>>> tables;  // by device, the least on any node
   std::map<std::string, PerResource<model::TableUse>> largest_tables;
+  std::vector<NodeState> nodes;
   Coverage coverage;
   bool is_cut = false;  // there were more than are read
 

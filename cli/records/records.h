@@ -15,6 +15,9 @@ struct NodeState {
   bool has_devices = false;  // they were asked for
   std::vector<model::DeviceUse> devices;
   std::string origin;  // of its new records; empty while it has no history on disk
+  std::string policy_fingerprint;
+  Count cpus = 0;  // 0 from release 0.3.0
+  Count gpus = 0;
 };
 
 // How far an export has got.

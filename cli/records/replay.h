@@ -25,6 +25,7 @@ class Replay {
     Count limit;
     const policy::Rule* rule;  // null if the job's request gave the limit
     bool was_refused;          // so it wanted more than its peak
+    std::string guarantee;     // its place in the policy, if `limit` is its part and what the pool had left
 
     [[nodiscard]] double factor() const { return static_cast<double>(peak) / static_cast<double>(limit + 1); }
   };

@@ -49,12 +49,13 @@ struct ReportRow {
 
 class Report {
  public:
-  explicit Report(std::string by) : by_(std::move(by)), is_by_job_(by_ == "job") {}
+  explicit Report(std::vector<std::string> parts)
+      : parts_(std::move(parts)), by_(join(parts_, ",")), is_by_job_(by_ == "job") {}
 
   void add(const model::Finished& record) {
     if (record.group.overlaps) return;
     const std::uint32_t job = index_.number_of(record);
-    const std::uint32_t number = is_by_job_ ? job : keys_(by_ == "node" ? record.host : fact_of(record.group, by_));
+    const std::uint32_t number = is_by_job_ ? job : keys_(key_for(record));
     if (number >= rows_.size()) rows_.resize(number + 1);
     ReportRow& row = rows_[number];
     // Over a longer time a node goes by its name, since one without a disk has a new origin at each boot.
@@ -99,6 +100,11 @@ class Report {
   // Empty for the jobs that lack the label.
   [[nodiscard]] std::string key_text(const ReportRow& row) const {
     const std::string& key = row_key(row);
+    if (parts_.size() > 1) {
+      std::vector<std::string> values;
+      for (const auto& [name, value] : facts_of(row)) values.emplace_back(value.empty() ? "-" : value);
+      return join(values, ",");
+    }
     if (!is_by_job_) return key;
     if (row.facts.back() != 0) return names_[row.facts.back()];
     return key.starts_with('/') ? key.substr(0, key.rfind('\n')) : key;
@@ -108,11 +114,15 @@ class Report {
     return is_by_job_ ? index_.qualified(row.number, key_text(row)) : key_text(row);
   }
 
-  // With their names, for a job.
+  // With their names, for a job or a key of several parts.
   [[nodiscard]] std::vector<std::pair<const char*, std::string_view>> facts_of(const ReportRow& row) const {
-    if (!is_by_job_) return {};
-    std::vector<std::pair<const char*, std::string_view>> facts{
-        {"job", row_key(row).starts_with('/') ? "" : std::string_view(row_key(row))}};
+    std::vector<std::pair<const char*, std::string_view>> facts;
+    for (std::string_view rest = row_key(row); parts_.size() > 1 && facts.size() < parts_.size();) {
+      facts.emplace_back(parts_[facts.size()].c_str(), rest.substr(0, rest.find('\0')));
+      rest.remove_prefix(rest.find('\0') + 1);
+    }
+    if (!is_by_job_) return facts;
+    facts.emplace_back("job", row_key(row).starts_with('/') ? "" : std::string_view(row_key(row)));
     for (std::size_t index = 0; index + 1 < kJobFacts.size(); ++index)
       facts.emplace_back(kJobFacts.at(index), names_[row.facts.at(index)]);
     return facts;
@@ -128,6 +138,12 @@ class Report {
     return is_by_job_ ? index_[row.number].key : keys_[row.number];
   }
 
+  [[nodiscard]] std::string key_for(const model::Finished& record) const {
+    std::vector<std::string> values;
+    for (const std::string& part : parts_) values.push_back(part == "node" ? record.host : fact_of(record.group, part));
+    return join(values, std::string(1, '\0'));
+  }
+
   static std::string fact_of(const model::GroupReport& group, const std::string& name) {
     if (name == "alias") return group.job.alias;
     return name == "user" && group.uid ? owner_of(group) : model::label_of(group.labels, name);
@@ -137,6 +153,7 @@ class Report {
     return seen.insert(std::uint64_t{row.number} << 32 | name).second;
   }
 
+  std::vector<std::string> parts_;
   std::string by_;
   bool is_by_job_;
   Names names_;
@@ -154,7 +171,7 @@ void print_report_table(const Report& report, const Entries& entries) {
   using enum Table::Style;
   const bool is_by_job = report.by() == "job";
   std::string title = report.by();
-  std::ranges::transform(title, title.begin(), [](char c) { return static_cast<char>(c - 'a' + 'A'); });
+  std::ranges::transform(title, title.begin(), [](char c) { return static_cast<char>(std::toupper(c)); });
   Table table({{title, name},
                {is_by_job ? "USER" : "JOBS", is_by_job ? text : number},
                {"NODES", number},
@@ -207,9 +224,12 @@ void print_report_csv(const Report& report, const Entries& entries) {
   model::JsonText text;
   const auto out = std::back_inserter(text);
   fmt::format_to(out, "key{},jobs,nodes,started,ended,object_hours,refusals",
-                 report.by() == "job" ? ",job,user,account,partition,name" : "");
+                 report.by() == "job"         ? ",job,user,account,partition,name"
+                 : contains(report.by(), ",") ? "," + report.by()
+                                              : "");
   for (const Resource resource : kResources) fmt::format_to(out, ",peak_{}", key_of(resource));
   if (report.by() == "job") fmt::format_to(out, ",cluster");
+  for (const Resource resource : kResources) fmt::format_to(out, ",hours_{}", key_of(resource));
   for (const ReportRow* entry : entries) {
     const ReportRow& row = *entry;
     fmt::format_to(out, "\n{}", csv_text(report.key_text(*entry)));
@@ -218,6 +238,7 @@ void print_report_csv(const Report& report, const Entries& entries) {
                    format_time(row.totals.ended), row.totals.hours[Resource::hca_object], row.totals.refusals);
     for (const Count peak : row.totals.peaks.values) fmt::format_to(out, ",{}", peak);
     if (report.by() == "job") fmt::format_to(out, ",{}", csv_text(report.cluster_of(row)));
+    for (const double hours : row.totals.hours.values) fmt::format_to(out, ",{:.4f}", hours);
     write_out(text);
   }
   text.push_back('\n');
@@ -266,27 +287,44 @@ void print_report_json(const Report& report, const Entries& entries, Json rest) 
 int report(CommandLine& line) {
   Selection selection;
   Sources sources;
-  std::string by = "user";
+  std::vector<std::string> by{"user"};
+  std::optional<std::string> account;
+  std::optional<WallTime> until;
   bool as_csv = false;
   std::optional<unsigned> most;
   bool shows_all = false;
   const auto take_key = [&](const std::string& key) {
-    by = one_of(key, {"user", "account", "partition", "job", "node", "namespace", "owner"});
+    by.clear();
+    for (const std::string_view each : split(key, ", ")) {
+      std::string part = one_of(each, {"user", "account", "partition", "job", "node", "namespace", "owner"});
+      if (std::ranges::count(by, part) == 0) by.push_back(std::move(part));
+    }
+    if (by.empty() || (by.size() > 1 && std::ranges::count(by, "job") != 0))
+      throw UsageError("give job alone, or other keys such as user,account");
   };
   add_target(line, selection.filter);
   add_filters(line, selection.filter);
+  add_until(line, until);
+  line.value("--account", "NAME", account, "Only the jobs of this account");
   add_sources(line, sources);
   add_wide(line);
-  line.value("--by", "KEY", take_key, "What a row is: user, account, partition, job, node, namespace or owner")
-      .shows_default(by);
+  line.value("--by", "KEY", take_key,
+             "What a row is: user, account, partition, job, node, namespace or owner; or several")
+      .shows_default("user");
   line.flag("--csv", as_csv, "Print CSV").excludes({"--json"});
   line.number("--top", most, "Only so many rows");
   line.flag("-a,--all", shows_all, "Every row, in a table too");
   line.parse({"rdmactl report --by account --since 7d", "rdmactl report --by job --csv --from /shared/rdmacg"});
+  if (until && until <= selection.filter.since)
+    throw UsageError("--until must be after --since; for December, give --since 2026-12 --until 2027-01");
 
   Report sums(by);
-  const Coverage coverage =
-      read_records(sources, selection, {.finished = [&](model::Finished& record) { sums.add(record); }});
+  const auto add = [&](const model::Finished& record) {
+    if ((!until || record.ended < *until) &&
+        (!account || model::label_of(record.group.labels, "account") == from_bytes(*account)))
+      sums.add(record);
+  };
+  const Coverage coverage = read_records(sources, selection, {.finished = add});
   const std::size_t all = sums.size();
   const Entries entries = sums.first(most.value_or(line.wants_json() || as_csv || shows_all ? all : kShownRows));
   if (line.wants_json()) {

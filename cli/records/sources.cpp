@@ -152,9 +152,13 @@ Coverage read_fleet_by_any_name(const Sources& sources, Selection selection, con
 
 }  // namespace
 
-void add_sources(CommandLine& line, Sources& sources) {
+void add_nodes(CommandLine& line, Sources& sources) {
   line.value("-w,--nodes", "NODESET", sources.nodes, "Ask these nodes, through clush");
   line.number("--timeout", sources.timeout_seconds, {1, 3600}, "Seconds to wait for each node").needs("--nodes");
+}
+
+void add_sources(CommandLine& line, Sources& sources) {
+  add_nodes(line, sources);
   line.list("--from", "FILE", sources.files, "Read these exports or folders, and ask no daemon").excludes({"--nodes"});
   line.value("--cluster", "NAME", sources.cluster, "Leave out the jobs of other clusters");
   sources.is_for_json = line.wants_json();

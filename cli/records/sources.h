@@ -15,7 +15,9 @@ struct Sources {
   [[nodiscard]] bool is_fleet() const { return nodes || !files.empty(); }
 };
 
-// -w, --timeout, --from and --cluster.
+// -w and --timeout.
+void add_nodes(CommandLine& line, Sources& sources);
+// Those, --from and --cluster.
 void add_sources(CommandLine& line, Sources& sources);
 
 // What an answer rests on, and what it lacks.

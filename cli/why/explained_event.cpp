@@ -36,6 +36,7 @@ bool is_raised(const model::Event& event) {
 
 // What the event says that the group held. A holder is one user's part of a job or cgroup.
 std::optional<Count> held_by(const model::GroupReport& group, const model::Event& event) {
+  if (event.breach && event.breach->guarantee) return std::nullopt;  // its holders have only what is in the pool
   if (event.breach && event.breach->cgroup == group.path) return event.breach->held;
   std::optional<Count> held;
   for (const model::Holder& holder : event.holders.value_or(std::vector<model::Holder>())) {
@@ -140,7 +141,10 @@ void print_explained(const ExplainedEvent& explained) {
   }
   if (event.table) print_line("  Device: " + table_text(event.device, event.table->first, event.table->second));
   for (const std::string& holder : holder_lines(event))
-    print_prose(event.cause == model::Cause::transport ? "  Also there: " : "  Held: ", holder);
+    print_prose(event.cause == model::Cause::transport    ? "  Also there: "
+                : event.breach && event.breach->guarantee ? "  In the pool: "
+                                                          : "  Held: ",
+                holder);
   for (const std::string& line : explained.growth) print_prose("  ", line);
   for (const std::string& line : event.kernel_log) print_line("  Kernel log: " + line);
   if (!event.kernel_log.empty())

@@ -18,18 +18,21 @@ using model::Event;
 // This many repeats is a program that retries for ever.
 constexpr Count kSpinning = 1000;
 
-std::vector<std::string> middleware_advice(Resource resource) {
+std::vector<std::string> middleware_advice(Resource resource, Count limit) {
+  // The program has registrations outside the cache too.
+  const std::string bound = amount_text(resource, limit - limit / 4);
   switch (resource) {
     case Resource::mr:
-      return {
-          "Bound the registration cache. UCX: UCX_RCACHE_MAX_REGIONS (in older releases UCX_IB_RCACHE_MAX_REGIONS). "
-          "libfabric: FI_MR_CACHE_MAX_COUNT."};
+      return {"Bound the registration cache to " + bound +
+              ". UCX: UCX_RCACHE_MAX_REGIONS (in older releases UCX_IB_RCACHE_MAX_REGIONS). "
+              "libfabric: FI_MR_CACHE_MAX_COUNT."};
     case Resource::mr_mem:
-      return {
-          "Bound the registration cache. UCX: UCX_RCACHE_MAX_SIZE (in older releases UCX_IB_RCACHE_MAX_SIZE). "
-          "libfabric: FI_MR_CACHE_MAX_SIZE."};
+      return {"Bound the registration cache to " + bound +
+              ". UCX: UCX_RCACHE_MAX_SIZE (in older releases UCX_IB_RCACHE_MAX_SIZE). "
+              "libfabric: FI_MR_CACHE_MAX_SIZE."};
     case Resource::qp:
-      return {"Use fewer queue pairs. UCX: UCX_TLS with ud or dc in place of rc. NCCL: NCCL_IB_QPS_PER_CONNECTION."};
+      return {"Use at most " + std::to_string(limit) +
+              " queue pairs. UCX: UCX_TLS with ud or dc in place of rc. NCCL: NCCL_IB_QPS_PER_CONNECTION."};
     case Resource::hca_handle:
       return {"Open fewer devices. UCX: UCX_NET_DEVICES. NCCL: NCCL_IB_HCA."};
     case Resource::hca_object:
@@ -138,9 +141,40 @@ Explanation reserved(const Event& event, const model::Breach& breach, const mode
   return result;
 }
 
+Explanation pool_used_up(const Event& event, const model::Breach& breach, const Situation& situation) {
+  const auto amount = [&](Count count) { return amount_text(event.resource, count); };
+  const Count part = breach.guarantee.value_or(0);
+  const std::string who = event.job.empty() ? event.cgroup : capitalised(event.job.title());
+  Explanation result{
+      fmt::format("{}. {} {}, so it needed the common pool of {}. That has {} {} ({}), and {} were taken.",
+                  event.cause == Cause::observed ? "Nothing failed, but the observed guarantee would have refused it"
+                                                 : "rdmacg refused it, to keep its guarantee to other jobs",
+                  who, part == 0 ? "has no guarantee" : "had filled its own guarantee of " + amount(part), event.device,
+                  amount(breach.limit), info_of(event.resource).plural, key_of(event.resource), amount(breach.held))};
+  if (breach.origin) result.cause += fmt::format(" The guarantee comes from {}.", breach.origin->source);
+  if (event.cause == Cause::terminated) result.cause += " The process kept retrying, so terminate_after ended it.";
+  result.advice.push_back(holder_advice(event, situation));
+  if (!event.job.empty()) {
+    const char* cpus = event.job.is_pod() ? "Request" : "Submit it with";
+    result.advice.push_back(
+        part == 0 ? fmt::format("{} at least 1 CPU, on a node that is not oversubscribed, to get a guarantee.", cpus)
+                  : fmt::format("{} twice the CPUs or GPUs, for a guarantee of up to {}.", cpus, amount(2 * part)));
+  }
+  if (!situation.is_for_root || event.cause == Cause::observed) return result;
+  if (event.job.empty()) {
+    result.advice.emplace_back(R"(For a storage service, give it a rule with "may_use_reserve": true.)");
+  } else if (!situation.has_ended) {
+    result.advice.push_back(fmt::format("To lend it what is kept for idle CPUs, as root{}: rdmactl set {} all=max",
+                                        event.host.empty() ? "" : " on " + event.host,
+                                        target_words(event.job.label(), event.cgroup)));
+  }
+  return result;
+}
+
 Explanation own_limit(const Event& event, const model::Breach& breach, const Situation& situation) {
   using Kind = model::LimitOrigin::Kind;
   if (breach.origin && breach.origin->kind == Kind::reserve) return reserved(event, breach, *breach.origin, situation);
+  if (breach.guarantee) return pool_used_up(event, breach, situation);
   const char* key = key_of(event.resource);
   const std::string group = breach.cgroup.value_or(event.cgroup);
   Explanation result;
@@ -173,8 +207,8 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
                                         roomier(event.resource, event)));
   } else if (origin && origin->kind == Kind::request) {
     result.advice.emplace_back(fmt::format(
-        R"(A job gets no more than its rules give in "limits" or "may_request". Root can allow more {} in "may_request".)",
-        key));
+        R"(A job gets no more than its rules give in "limits" or "may_request". Root can allow {} {} in "may_request".)",
+        roomier(event.resource, event), key));
   }
   if (origin && origin->kind == Kind::run) {
     result.advice.push_back(
@@ -246,9 +280,9 @@ void advise_on_table(Explanation& result, const Event& event, const Situation& s
         fmt::format("rdmactl devices --measure finds the real size on an idle node. Or give it in the policy: {}",
                     policy::capacity_line(event.device, table, use.used)));
   }
-  if (info_of(table).has_table) {
+  if (info_of(table).has_table && !use.pool) {
     result.advice.push_back(fmt::format(
-        R"(To prevent it, give each job a share in the policy: "limits": {{ "{}": "25%" }}.{})", key_of(table),
+        R"(To prevent it, put this in the policy: "devices": [ {{ "device": "*", "guarantee": "50%" }} ].{})",
         situation.meter.limits_every_process() ? "" : " That binds only processes with the shim."));
   }
 }
@@ -360,7 +394,10 @@ Explanation explain(const Event& event, const Situation& situation) {
   if (!event.breach || event.cause == Cause::shut_out || event.cause == Cause::process_limit) return result;
   if (event.cause == Cause::memlock && (event.breach->held == 0 || event.amount > event.breach->limit))
     return result;  // an empty cache would not help
-  std::ranges::move(middleware_advice(event.cause == Cause::memlock ? Resource::mr_mem : event.resource),
+  // Of a table that others share, it can count only on its guarantee.
+  const Count own_bound =
+      event.breach->guarantee.value_or(0) != 0 ? event.breach->guarantee.value_or(0) : event.breach->limit;
+  std::ranges::move(middleware_advice(event.cause == Cause::memlock ? Resource::mr_mem : event.resource, own_bound),
                     std::back_inserter(result.advice));
   return result;
 }

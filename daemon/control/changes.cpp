@@ -36,12 +36,19 @@ bool outcome_of(const PolicyKeeper::Edited& edited) {
 }
 
 void log_set(const Call& call, const policy::Rule& rule) {
-  log(LOG_NOTICE, fmt::format("process {} set {} on device {}: {}{}", call.peer.pid, rule.cgroup, rule.device,
-                              policy::is_rescue(rule) ? "all=max" : join(policy::to_assignments(rule.limits), " "),
-                              rule.may_use_reserve ? " --reserve" : ""));
+  log_change(call, fmt::format("set {} on device {}: {}{}", rule.cgroup, rule.device,
+                               policy::is_rescue(rule) ? "all=max" : join(policy::to_assignments(rule.limits), " "),
+                               rule.may_use_reserve ? " --reserve" : ""));
 }
 
 }  // namespace
+
+// Only root gets here, so its word is taken. A name service could hold up the loop.
+void log_change(const Call& call, std::string_view what) {
+  const std::string by = text_field(call.parameters, "by");
+  log(LOG_NOTICE,
+      fmt::format("process {}{} {}", call.peer.pid, by.empty() ? "" : fmt::format(" of {:.100}", by), what));
+}
 
 std::vector<std::string> Changes::paths_of_target(const Call& call) const {
   if (const auto cgroup = cgroup_parameter(call)) return {*cgroup};
@@ -144,8 +151,7 @@ void Changes::unset(const Call& call) const {
         }
       }
       if (changed) {
-        log(LOG_NOTICE, fmt::format("process {} unset {}: {}", call.peer.pid, join(paths, " "),
-                                    names.empty() ? "all keys" : join(names, " ")));
+        log_change(call, fmt::format("unset {}: {}", join(paths, " "), names.empty() ? "all keys" : join(names, " ")));
       }
       upkeep_.when_applied([call, changed, cgroup = paths.front()] {
         call.reply({{"cgroup", cgroup}, {"changed", changed}});

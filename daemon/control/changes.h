@@ -6,6 +6,9 @@
 
 namespace rdmacg::daemon {
 
+// With who made it.
+void log_change(const Call& call, std::string_view what);
+
 class Changes {
  public:
   Changes(const Targets& targets, const GroupTree& tree, const DeviceList& devices, Meter& meter, Upkeep& upkeep,

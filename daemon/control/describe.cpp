@@ -16,6 +16,7 @@ std::set<std::string> labels_needed_by(const policy::Rule& rule) {
 // The cgroups that a rule applies to now.
 struct Matches {
   Count count = 0;
+  Count misfits = 0;  // that it names, and whose labels do not fit
   std::string doubt;  // of the first that lacks a label
 
   void add(const policy::Rule& rule, const Group& group) {
@@ -36,7 +37,8 @@ std::optional<model::RuleProblem> problem_of(const policy::Rule& rule, const Mat
   using Kind = model::RuleProblem::Kind;
   if (!matches.doubt.empty()) return {{Kind::label, matches.doubt}};
   for (const std::string& key : labels_needed_by(rule)) {
-    if (!tree.has_seen_label(key))
+    // On an idle node there has been nothing to label.
+    if (matches.misfits + matches.count != 0 && !tree.has_seen_label(key))
       return {{Kind::label, fmt::format("nothing has set the label \"{}\" since rdmacgd started", key)}};
   }
   bool has_device = false;
@@ -65,6 +67,8 @@ void describe(model::Description description, const GroupTree& tree, const Devic
   description.mode = policy::name_of(rulebook->policy().mode());
   description.on_daemon_loss = policy::name_of(rulebook->policy().on_daemon_loss());
   description.is_disabled = tree.is_disabled();
+  description.cpus = tree.found_node_size().cpus();
+  description.gpus = tree.found_node_size().gpus();
   if (!call.peer.is_admin()) return call.reply(description);
 
   Json rest = description;
@@ -78,6 +82,7 @@ void describe(model::Description description, const GroupTree& tree, const Devic
       for (const policy::Rule* rule : rules.all()) {
         if (!group->gone && !rule->is_request) matches[rule].add(*rule, *group);
       }
+      for (const policy::Rule* rule : rules.misfits()) ++matches[rule].misfits;
       return true;
     }
     if (list.size() == rulebook->rules().size()) {

@@ -1,18 +1,40 @@
 #include "daemon/control/devices.h"
 
 #include "daemon/control/describe.h"
+#include "daemon/meters/pools.h"
 #include "model/json_fields.h"
 
 namespace rdmacg::daemon {
+namespace {
 
-void list_devices(const GroupTree& tree, const DeviceList& devices, const Meter& meter, TableWatch& tables,
+PerResource<std::optional<model::Pool>> pools_with_holders(const Pools& pools, const DeviceCount& count) {
+  PerResource<std::optional<model::Pool>> all;
+  for (const Resource resource : kResources) {
+    std::optional<model::Pool>& pool = all[resource] = pools.of(resource);
+    if (!pool) continue;
+    std::vector<Holding> holdings;
+    holdings.reserve(count.processes.size());
+    for (const MeteredProcess& process : count.processes) holdings.push_back({process.held[resource], process.holder});
+    pool->holders = largest_holders(pools.in_pool(std::move(holdings), resource));
+  }
+  return all;
+}
+
+}  // namespace
+
+void list_devices(const GroupTree& tree, const DeviceList& devices, Meter& meter, TableWatch& tables,
                   const Call& call) {
+  if (tree.rulebook()->has_guarantee()) meter.sample(tree.root());
   const NodeCount counts = count_node(meter, tree, devices);
   const auto uses = std::make_shared<std::vector<model::DeviceUse>>();
   for (const Device* device : devices.listed()) {
-    tables.count(counts.at(device->id), [uses, peer = call.peer](model::DeviceUse use) {
-      for (std::vector<model::Holder>& holders : use.holders.values) {
-        if (!peer.is_admin()) hide_others(peer.uid, holders);
+    const auto pools = pools_with_holders(Pools(meter, tree, *device), *counts.at(device->id));
+    tables.count(counts.at(device->id), [uses, pools, peer = call.peer](model::DeviceUse use) {
+      for (const Resource resource : kResources) {
+        std::optional<model::Pool>& pool = use.tables[resource].pool = pools[resource];
+        if (peer.is_admin()) continue;
+        hide_others(peer.uid, use.holders[resource]);
+        if (pool) hide_others(peer.uid, pool->holders);
       }
       uses->push_back(std::move(use));
     });

@@ -7,8 +7,7 @@
 
 namespace rdmacg::daemon {
 
-void list_devices(const GroupTree& tree, const DeviceList& devices, const Meter& meter, TableWatch& tables,
-                  const Call& call);
+void list_devices(const GroupTree& tree, const DeviceList& devices, Meter& meter, TableWatch& tables, const Call& call);
 
 void set_measured(DeviceList& devices, Upkeep& upkeep, const Call& call);
 

@@ -1,6 +1,7 @@
 #include "daemon/control/explain.h"
 
 #include "daemon/control/describe.h"
+#include "daemon/meters/pools.h"
 #include "model/json_fields.h"
 
 namespace rdmacg::daemon {
@@ -60,6 +61,27 @@ class Binding {
     terminate_after = tighter(terminate_after, limits.terminate_after);
   }
 
+  void add_guarantees(const Group& group, const GroupTree& tree) {
+    const Pools pools(meter_, tree, device_);
+    const Group& workload = group.part_holder() != nullptr ? *group.part_holder() : group;
+    const Counts counts = meter_.counts(workload, device_).value_or(Counts());
+    const Count weight = tree.weight_of(workload);
+    for (const Resource resource : kResources) {
+      const std::optional<model::Pool>& pool = pools.of(resource);
+      if (!pool) continue;
+      list_.push_back({{"device", device_.name},
+                       {"resource", key_of(resource)},
+                       {"cgroup", workload.path},
+                       {"kind", "guarantee"},
+                       {"value", pools.part_of(group, resource)},
+                       {"held", counts[resource].current},
+                       {"origin", "guarantee"},
+                       {"source", device_.rule.guarantee_source},
+                       {"due", tree.node_size().part_of(pool->guaranteed, weight)},
+                       {"room", may_use_reserve_ ? Json() : or_null(pools.room_for(group, resource))}});
+    }
+  }
+
   [[nodiscard]] bool may_use_reserve() const { return may_use_reserve_; }
 
   std::optional<Count> terminate_after;
@@ -83,6 +105,7 @@ Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList&
       binding.add(*each, credited_limits(*each, tree.rules_of(*each), *device),
                   each == &group || each == group.job_group());
     }
+    binding.add_guarantees(group, tree);
     if (binding.may_use_reserve()) may_use_reserve.push_back(device->name);
     terminate_after = tighter(terminate_after, binding.terminate_after);
   }

@@ -66,6 +66,7 @@ model::Description describe_parts(const ControlParts& parts) {
 
 void set_disabled(const ControlParts& parts, bool is_disabled, const Call& call) {
   const bool changed = parts.tree.is_disabled() != is_disabled;
+  if (changed) log_change(call, is_disabled ? "disabled the limits" : "enabled the limits");
   parts.off_switch.set(is_disabled, [call, changed, is_disabled](const Result<>& stored) {
     call.reply({{"disabled", is_disabled},
                 {"changed", changed},
@@ -137,19 +138,20 @@ class Control::Methods {
        [this](const Call& call) { set_measured(parts_.devices, parts_.upkeep, call); }},
       {"io.rdmacg.ListProcesses", kAnyone, "cgroup job",
        [this](const Call& call) { list_processes(targets_, parts_.tree, parts_.meter, call); }},
-      {"io.rdmacg.Set", kRootChanges, "cgroup job device limits save reserve",
+      {"io.rdmacg.Set", kRootChanges, "cgroup job device limits save reserve by",
        [this](const Call& call) { changes_.set(call); }},
-      {"io.rdmacg.Unset", kRootChanges, "cgroup job device keys", [this](const Call& call) { changes_.unset(call); }},
-      {"io.rdmacg.Reload", kRootChanges, "",
+      {"io.rdmacg.Unset", kRootChanges, "cgroup job device keys by",
+       [this](const Call& call) { changes_.unset(call); }},
+      {"io.rdmacg.Reload", kRootChanges, "by",
        [this](const Call& call) { reload(parts_.policy, parts_.tree, parts_.reserves, call); }},
-      {"io.rdmacg.PreviewReload", "only root can try a policy", "",
+      {"io.rdmacg.PreviewReload", "only root can try a policy", "name text",
        [this](const Call& call) { preview_reload(parts_.policy, parts_.tree, parts_.devices, parts_.meter, call); }},
       {"io.rdmacg.Label", kRootLabels, "cgroup job sluid labels defaults request raise replace ended",
        [this](const Call& call) {
          label(targets_, parts_.tree, parts_.devices, parts_.upkeep, parts_.runtime_dir, call);
        }},
-      {"io.rdmacg.Disable", kRootSwitches, "", [this](const Call& call) { set_disabled(parts_, true, call); }},
-      {"io.rdmacg.Enable", kRootSwitches, "", [this](const Call& call) { set_disabled(parts_, false, call); }},
+      {"io.rdmacg.Disable", kRootSwitches, "by", [this](const Call& call) { set_disabled(parts_, true, call); }},
+      {"io.rdmacg.Enable", kRootSwitches, "by", [this](const Call& call) { set_disabled(parts_, false, call); }},
       {"io.rdmacg.Explain", kAnyone, "cgroup job",
        [this](const Call& call) {
          explain(targets_, parts_.tree, parts_.devices, parts_.meter, parts_.controller, call);

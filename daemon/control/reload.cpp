@@ -1,5 +1,6 @@
 #include "daemon/control/reload.h"
 
+#include "daemon/control/changes.h"
 #include "daemon/control/limit_changes.h"
 #include "daemon/groups/tree_walk.h"
 #include "policy/writer.h"
@@ -26,6 +27,7 @@ void add_changes(const Group& group, const GroupRules& now, const GroupRules& th
 void reload(PolicyKeeper& policy, const GroupTree& tree, Reserves& reserves, const Call& call) {
   policy.reload([&tree, &reserves, call](const Result<bool>& changed) {
     if (!changed) return call.fail(call_error("Invalid", changed.error()));
+    if (*changed) log_change(call, "reloaded a changed policy");
     reserves.sample(
         [call, reply = Json{{"rules", tree.rulebook()->rules().size()}, {"changed", *changed}}] { call.reply(reply); });
   });
@@ -33,7 +35,10 @@ void reload(PolicyKeeper& policy, const GroupTree& tree, Reserves& reserves, con
 
 void preview_reload(PolicyKeeper& policy, const GroupTree& tree, const DeviceList& devices, Meter& meter,
                     const Call& call) {
-  policy.preview([&tree, &devices, &meter, call](const Result<std::shared_ptr<const Rulebook>>& read) {
+  std::optional<policy::Source> candidate;
+  if (const auto text = parameter<std::string>(call, "text"))
+    candidate = {to_bytes(parameter<std::string>(call, "name").value_or("the candidate")), to_bytes(*text)};
+  policy.preview(candidate, [&tree, &devices, &meter, call](const Result<std::shared_ptr<const Rulebook>>& read) {
     if (!read) return call.fail(call_error("Invalid", read.error()));
     DevicePairs pairs;
     for (const Device* device : devices.listed()) {

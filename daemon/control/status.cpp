@@ -4,6 +4,7 @@
 
 #include "daemon/control/describe.h"
 #include "daemon/groups/tree_walk.h"
+#include "daemon/meters/pools.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -25,6 +26,7 @@ class SubtreeReport {
         always_(always),
         walk_(tree, top),
         effective_(1) {
+    for (const Device* device : devices_) pools_.emplace_back(meter, tree, *device);
     for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device));
     for (const Group* each = top.parent; each != nullptr; each = each->parent) {
       RdmaValues rdma_max = controller_.rdma_max(*each);
@@ -80,6 +82,9 @@ class SubtreeReport {
       if (!shown_[index * devices_.size() + device]) continue;
       const std::optional<Counts> counts = meter_.counts(*group, *devices_[device]);
       if (counts && report.timeline) add_samples(*report.timeline, *group, *devices_[device], *counts, wall_time());
+      const bool has_parts = group->part_holder() == group && devices_[device]->has_guarantee() && (counts || !brief);
+      const auto rooms = has_parts ? rooms_of(*group, *devices_[device], meter_, tree_, pools_[device])
+                                   : PerResource<std::optional<Count>>();
       for (const Resource resource : kResources) {
         if (brief && !counts && std::ranges::none_of(own, [&](const OwnLimits& each) { return each[resource]; }))
           continue;
@@ -88,6 +93,10 @@ class SubtreeReport {
         usage.limit = value_of(enforced[resource]);
         usage.observed_limit = value_of(observed[resource]);
         usage.effective_limit = effective[device][resource];
+        if (has_parts && pools_[device].of(resource)) {
+          usage.guarantee = pools_[device].part_of(*group, resource);
+          usage.room = rooms[resource];
+        }
         if (!brief || !usage.is_blank()) report.devices[devices_[device]->name][resource] = usage;
       }
     }
@@ -148,7 +157,9 @@ class SubtreeReport {
         if (const auto& limit = own.observed[resource])
           limits_.push_back({limit->value, device, resource, LimitKind::observed});
       }
-      if (used || limits_.size() != limits_before || effective[device] != EffectiveLimits{}) shown.push_back(device);
+      const bool has_parts = group.part_holder() == &group && devices_[device]->has_guarantee();
+      if (used || has_parts || limits_.size() != limits_before || effective[device] != EffectiveLimits{})
+        shown.push_back(device);
     }
     for (const std::size_t device : shown) shown_[path_.back() * devices_.size() + device] = true;
     if (!forced && !group.started && group.facts.labels.empty() && limits_.size() == entries_.back().first_limit)
@@ -161,6 +172,7 @@ class SubtreeReport {
 
   const GroupTree& tree_;
   std::vector<const Device*> devices_;
+  std::vector<Pools> pools_;  // of each
   const Meter& meter_;
   const RdmaController& controller_;
   Viewer viewer_;
@@ -199,7 +211,7 @@ void status(const Targets& targets, const GroupTree& tree, const DeviceList& dev
   const Viewer viewer = targets.viewer(call.peer);
   const auto parts = std::make_shared<std::deque<SubtreeReport>>();
   for (const Group* top : run ? tree.find_runs(*run) : named.empty() ? std::vector{&tree.root()} : named) {
-    meter.sample(*top);
+    meter.sample(tree.rulebook()->has_guarantee() ? tree.root() : *top);
     parts->emplace_back(tree, devices_to_report(devices), meter, controller, viewer, *top, run || !named.empty());
   }
   call.in_steps([parts, &tree, &devices, &meter, brief, wanted, in_pages = call.more,

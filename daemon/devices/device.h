@@ -2,7 +2,7 @@
 
 #include "daemon/store/capacities_file.h"
 #include "host/devices.h"
-#include "policy/policy.h"
+#include "policy/guarantee.h"
 
 namespace rdmacg::daemon {
 
@@ -49,7 +49,13 @@ struct Device {
     const Count left = table_size(resource).value_or(0) - kept;
     return left - std::min(left, outside_use[resource]);
   }
-  [[nodiscard]] bool has_reserve() const { return rule.reserve != policy::LimitSet{}; }
+  // A device that one pod has to itself is not divided.
+  [[nodiscard]] std::optional<policy::Split> split(Resource resource) const {
+    return is_elsewhere ? std::nullopt : policy::split_of(rule, resource, table_size(resource), outside_use[resource]);
+  }
+  [[nodiscard]] bool has_guarantee() const { return rule.guarantee != policy::LimitSet{} && !is_elsewhere; }
+  // Whether a limit depends on what the kernel holds.
+  [[nodiscard]] bool needs_outside_use() const { return rule.reserve != policy::LimitSet{} || has_guarantee(); }
   [[nodiscard]] host::TableSizes table_sizes() const {
     host::TableSizes sizes;
     for (const Resource resource : kResources) sizes[resource] = table_size(resource);

@@ -245,6 +245,13 @@ std::vector<model::Trouble> DeviceList::troubles() const {
                             "on an idle node, run rdmactl devices --measure"});
       }
     }
+    if (device->driver() == "mlx5" && device->split(Resource::qp) && !device->rule.reserve[Resource::qp] &&
+        device->capacity_from(Resource::qp) == model::CapacityFrom::advertised) {
+      troubles.push_back(
+          {"guarantee",
+           fmt::format("the guarantee on {} may not hold, because mlx5 advertises more than it gives", device->name),
+           "on an idle node, run rdmactl devices --measure"});
+    }
     if (device->tables || device->problem.empty() || device->is_elsewhere) continue;
     troubles.push_back({"devices", trouble_text(*device), "see that ibv_devinfo works; rdmacgd keeps trying"});
   }

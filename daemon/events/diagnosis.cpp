@@ -155,6 +155,15 @@ std::string breach_message(const Failure& failure) {
                           failure.device->name, policy::format_amount(failure.resource, breach.held),
                           policy::format_amount(failure.resource, breach.limit));
   }
+  if (breach.guarantee) {
+    refusal =
+        fmt::format("{} {} on {}: it {}, and the common pool of {} is used up",
+                    failure.kind == Failure::Kind::observed ? "would refuse" : "refused", key, failure.device->name,
+                    *breach.guarantee == 0
+                        ? "has no guarantee"
+                        : "has filled its guarantee of " + policy::format_amount(failure.resource, *breach.guarantee),
+                    policy::format_amount(failure.resource, breach.limit));
+  }
   if (failure.kind != Failure::Kind::terminated) return refusal;
   return fmt::format("ending the process after {} refusals in a row (terminate_after): {}", failure.streak, refusal);
 }

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "host/cgroups.h"
+#include "policy/guarantee.h"
 
 namespace rdmacg::daemon {
 
@@ -32,6 +33,9 @@ class CgroupSource {
   [[nodiscard]] virtual std::optional<host::CgroupInfo> info(const std::string& path) const = 0;
   [[nodiscard]] virtual Listing list_children(const std::string& path) const = 0;
   [[nodiscard]] virtual Count cpus(const std::string& path) const = 0;
+  // What its scheduler or engine has given a workload, as far as its cgroup shows that.
+  [[nodiscard]] virtual std::optional<double> given_cpus(const std::string& path, const model::JobName& job) const = 0;
+  [[nodiscard]] virtual policy::NodeSize node_size() const = 0;
   // The id of a job whose cgroup goes by a SLUID or a pod's UID. Empty while that is unknown.
   [[nodiscard]] virtual std::string job_id(const std::string& path, const std::string& sluid) const = 0;
 

@@ -7,14 +7,26 @@
 
 #include "base/text.h"
 #include "daemon/io/log.h"
+#include "host/node_size.h"
 #include "host/pods.h"
 #include "model/job_name.h"
 
 namespace rdmacg::daemon {
 
 Cgroupfs::Cgroupfs(const host::Hierarchy& hierarchy, std::string pod_logs)
-    : hierarchy_(hierarchy), pod_logs_(std::move(pod_logs)), inotify_(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
+    : hierarchy_(hierarchy),
+      pod_logs_(std::move(pod_logs)),
+      node_size_(host::online_cpus(), host::count_gpus()),
+      inotify_(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
   if (!inotify_) throw std::system_error(errno, std::generic_category(), "cannot watch cgroups");
+}
+
+// On cgroup v1 every container has a cpuset, with all the CPUs unless it was given fewer.
+std::optional<double> Cgroupfs::given_cpus(const std::string& path, const model::JobName& job) const {
+  if (job.is_pod()) return hierarchy_.requested_cpus(path);
+  const std::optional<Count> cpus = hierarchy_.own_cpus(path);
+  if (!cpus || (job.empty() && !hierarchy_.is_unified() && *cpus >= node_size_.cpus())) return std::nullopt;
+  return static_cast<double>(*cpus);
 }
 
 std::string Cgroupfs::job_id(const std::string& path, const std::string& sluid) const {
@@ -70,7 +82,8 @@ void Cgroupfs::read_changes() {
     const std::string_view name = watch == cgroup_of_watch_.end() || event->len == 0 ? "" : event->name;
     if ((event->mask & IN_ISDIR) != 0) {
       change.name = from_bytes(name);
-    } else if ((event->mask & IN_MODIFY) != 0 && (name == "cpuset.cpus" || name == "cgroup.subtree_control")) {
+    } else if ((event->mask & IN_MODIFY) != 0 &&
+               (name == "cpuset.cpus" || name == "cpu.weight" || name == "cgroup.subtree_control")) {
       change.kind = cpuset;
     }
     changes_.push_back(std::move(change));

@@ -20,6 +20,8 @@ class Cgroupfs final : public CgroupSource {
   }
   [[nodiscard]] Listing list_children(const std::string& path) const override;
   [[nodiscard]] Count cpus(const std::string& path) const override { return hierarchy_.cpus(path); }
+  [[nodiscard]] std::optional<double> given_cpus(const std::string& path, const model::JobName& job) const override;
+  [[nodiscard]] policy::NodeSize node_size() const override { return node_size_; }
   [[nodiscard]] std::string job_id(const std::string& path, const std::string& sluid) const override;
 
   void watch(std::uint64_t id, const std::string& path, bool cpuset) override;
@@ -31,6 +33,7 @@ class Cgroupfs final : public CgroupSource {
 
   const host::Hierarchy& hierarchy_;
   std::string pod_logs_;
+  policy::NodeSize node_size_;
   Fd inotify_;
   std::unordered_map<int, std::uint64_t> cgroup_of_watch_;
   std::unordered_map<std::uint64_t, int> watch_of_cgroup_;

@@ -97,6 +97,15 @@ struct Group {
     return *found;
   }
 
+  // The outermost job or container that it is or is part of, or null. That has the part of a guarantee for all in it.
+  [[nodiscard]] const Group* part_holder() const {
+    const Group* outer = parent == nullptr ? nullptr : parent->part_holder();
+    return outer == nullptr && !preset.empty() && preset != "@user" ? this : outer;
+  }
+  [[nodiscard]] bool is_rescued() const {
+    return std::ranges::any_of(overrides, policy::is_rescue) || (parent != nullptr && parent->is_rescued());
+  }
+
   // With those of its ancestors.
   [[nodiscard]] model::Labels labels() const {
     model::Labels all;

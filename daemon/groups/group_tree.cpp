@@ -326,6 +326,8 @@ void GroupTree::retire(Group& group) {
   if (std::exchange(group.gone, true)) return;
   for (const auto& child : group.children) retire(*child);
   jobs_.erase(group.id);
+  // It keeps only as much of its part as it still holds.
+  if (group.contexts != 0 && group.part_holder() == &group) relabelled_.push_back(group.id);
   if (group.is_run()) set_idle(group, std::nullopt);
   save(group);
   check_finished(group);

@@ -78,6 +78,11 @@ class GroupTree {
   // Reads its cpuset again, if a limit has depended on that. True if it has changed.
   bool recount_cpus(const Group& group);
 
+  [[nodiscard]] policy::NodeSize node_size() const { return cgroups_.node_size().under(rulebook_->policy()); }
+  [[nodiscard]] policy::NodeSize found_node_size() const { return cgroups_.node_size(); }
+  // How much of the node it has been given. It is 0 unless it can have a part.
+  [[nodiscard]] Count weight_of(const Group& group) const;
+
   // Puts the group in the state log now and whenever it changes, for someone with a record that refers to it.
   void keep_saved(const Group& group);
 

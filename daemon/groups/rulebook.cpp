@@ -26,6 +26,13 @@ Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerpr
   const auto has_reserve = [](const policy::DeviceRule& entry) { return entry.reserve != policy::LimitSet{}; };
   enforces_reserve_ = policy_.mode() == policy::Mode::enforce && std::ranges::any_of(policy_.devices(), has_reserve);
   enforces_limits_ |= has_backstop_ || enforces_reserve_;
+  for (const policy::DeviceRule& entry : policy_.devices()) {
+    if (entry.guarantee == policy::LimitSet{}) continue;
+    has_guarantee_ = follows_cpusets_ = true;
+    const bool is_enforced = entry.observes == PerResource<bool>{};
+    enforces |= is_enforced;
+    enforces_limits_ |= is_enforced;
+  }
   if (policy_.meter() != policy::MeterChoice::shim) {
     std::vector<std::string_view> patterns;
     for (const AppliedRule& each : rules_) patterns.push_back(each.rule->cgroup);
@@ -38,7 +45,8 @@ Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerpr
   }
 
   // With no rule at all, "deny" is there for the limits of `set` and `run`.
-  const bool only_observes = policy_.mode() == policy::Mode::observe || (!rules_.empty() && !enforces);
+  const bool only_observes =
+      policy_.mode() == policy::Mode::observe || ((!rules_.empty() || has_guarantee_) && !enforces);
   denies_on_loss_ = policy_.on_daemon_loss() == policy::OnLoss::deny && !only_observes;
 }
 

@@ -30,11 +30,13 @@ class Rulebook {
 
   // Whether an enforced rule has one.
   [[nodiscard]] bool has_backstop() const { return has_backstop_; }
-  // Whether a rule or a reserve can refuse anything.
+  // Whether a rule, a reserve or a guarantee can refuse anything.
   [[nodiscard]] bool enforces_limits() const { return enforces_limits_; }
   // A policy that only observes as a whole keeps no reserve.
   [[nodiscard]] bool enforces_reserve() const { return enforces_reserve_; }
-  // Whether a rule depends on the size of a cpuset.
+  [[nodiscard]] bool has_guarantee() const { return has_guarantee_; }
+  [[nodiscard]] bool needs_outside_use() const { return enforces_reserve_ || has_guarantee_; }
+  // Whether a limit or a part depends on the size of a cpuset.
   [[nodiscard]] bool follows_cpusets() const { return follows_cpusets_; }
   // Whether jobs are refused while the daemon is lost. A policy that only observes refuses nothing, even then.
   [[nodiscard]] bool denies_on_loss() const { return denies_on_loss_; }
@@ -55,6 +57,7 @@ class Rulebook {
   bool has_backstop_ = false;
   bool enforces_limits_ = false;
   bool enforces_reserve_ = false;
+  bool has_guarantee_ = false;
   bool follows_cpusets_ = false;
   bool denies_on_loss_ = false;
 };

@@ -20,6 +20,10 @@ Budget::Budget(Budget* parent, std::uint64_t group) : parent_(parent), group_(gr
 
 Budget::~Budget() {
   if (parent_ == nullptr) return;
+  if (stake_) {
+    std::erase(root().pools_->holders, this);
+    for (const Resource resource : kResources) root().settle_parts(resource);
+  }
   sample();
   (parent_->children_[index_] = parent_->children_.back())->index_ = index_;
   parent_->children_.pop_back();
@@ -151,8 +155,13 @@ std::optional<Count> Budget::headroom(Resource resource) {
   for (Budget* budget = this; budget != nullptr; budget = budget->parent_) {
     if (budget->limit_for(resource, is_exempt)) outermost = budget;
   }
+  const bool has_pool = split(resource) != nullptr && !split(resource)->is_observed;
+  if (has_pool) {
+    settle_parts(resource);
+    outermost = &root();
+  }
   if (outermost != nullptr) outermost->recall(resource, Reach::loaded);
-  std::optional<Count> result;
+  std::optional<Count> result = has_pool ? std::optional(pool_room(resource)) : std::nullopt;
   for (const Budget* budget = this; budget != nullptr; budget = budget->parent_) {
     if (const auto limit = budget->limit_for(resource, is_exempt)) {
       result = tighter(result, room(*limit, budget->charges_[resource].load));

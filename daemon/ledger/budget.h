@@ -15,9 +15,10 @@
 //      is more. Pages can lie, and a lie must take no more from neighbours than honest use could.
 //
 // A reserve is a second limit of the root. All load counts against it, but it refuses only the leases that may not
-// use the reserve.
+// use the reserve. So does the pool of a guarantee, against which counts all load but what fits in a workload's part.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -34,6 +35,15 @@ struct Limits {
   bool operator==(const Limits&) const = default;
 };
 
+// Of the root, for a table with a guarantee.
+struct Split {
+  Count guaranteed = 0;
+  Count pool = 0;
+  bool is_observed = false;
+
+  bool operator==(const Split&) const = default;
+};
+
 class Lease;
 
 // One group's budget on one device.
@@ -46,6 +56,16 @@ class Budget {
 
   // The new limits bind when this returns.
   void set_limits(const Limits& limits);
+
+  // These two grant and take back parts, the oldest workload first.
+  void set_splits(const PerResource<std::optional<Split>>& splits);
+  // Makes it a workload, for good. It keeps as much of a part that is no longer due as it holds.
+  void set_dues(const PerResource<Count>& dues, bool is_rescued);
+  [[nodiscard]] Count part(Resource resource) const { return stake_ ? stake_->part[resource] : 0; }
+  // Of the workload that it is or is part of.
+  [[nodiscard]] Count workloads_part(Resource resource) const {
+    return holder() == nullptr ? 0 : holder()->part(resource);
+  }
 
   // How much more could be created here now, taking back idle credit to tell. Empty is no limit.
   [[nodiscard]] std::optional<Count> headroom(Resource resource);
@@ -86,6 +106,18 @@ class Budget {
     Total load = 0;
   };
 
+  struct Stake {
+    PerResource<Count> due;
+    PerResource<Count> part;
+    bool is_rescued = false;
+  };
+
+  struct Pools {
+    PerResource<std::optional<Split>> splits;
+    PerResource<bool> crossed;  // as crossed_, for one that is observed
+    std::vector<Budget*> holders;
+  };
+
   // A recall visits every lease after a change of limits. Otherwise only those with a load have anything to give back.
   enum class Reach { loaded, all };
 
@@ -100,6 +132,17 @@ class Budget {
     return may_use_reserve_ || (parent_ != nullptr && parent_->may_use_reserve());
   }
   [[nodiscard]] Budget* outermost_over_ceiling(Resource resource);
+
+  [[nodiscard]] Budget& root() const;
+  [[nodiscard]] Budget* holder() const;
+  // Null unless the table has a pool that binds this budget, or would.
+  [[nodiscard]] const Split* split(Resource resource) const;
+  [[nodiscard]] Total pool_use(Resource resource) const;
+  // In its workload's part, and in the pool.
+  [[nodiscard]] Count pool_room(Resource resource) const;
+  [[nodiscard]] bool overdraws_pool(Resource resource) const;
+  // `extra` is for this budget's workload, beyond its due.
+  void settle_parts(Resource resource, Count extra = 0);
 
   // Takes back idle credit here and below.
   void recall(Resource resource, Reach reach);
@@ -144,6 +187,8 @@ class Budget {
   Rare<std::optional<Count>> observed_;
   Rare<std::optional<Count>> unreserved_;
   bool may_use_reserve_ = false;
+  std::unique_ptr<Stake> stake_;  // of a workload
+  std::unique_ptr<Pools> pools_;  // of the root
   PerResource<Charge> charges_;
   // No more of one kind can exist here than hca_object allows of all, so the parent counts no more.
   Count cap_ = kUnlimited;

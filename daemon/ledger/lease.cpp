@@ -109,6 +109,14 @@ void Lease::publish(Resource resource) {
     over_ceiling |= ceiling && total > *ceiling;
   }
 
+  if (const auto& pools = budget_.root().pools_; pools && pools->splits[resource]) observed = true;
+  if (const Split* split = budget_.split(resource)) {
+    const bool is_overdrawn = !budget_.root().pools_->crossed[resource] && budget_.overdraws_pool(resource);
+    enforced |= !split->is_observed;
+    over_limit |= is_overdrawn && !split->is_observed;
+    over_ceiling |= is_overdrawn;
+  }
+
   unlimited_[resource] = !enforced && !observed;
   if (unlimited_[resource]) {
     book(resource, 0, 0);
@@ -140,6 +148,8 @@ void Lease::extend(Resource resource, Count ticket) {
       spare = std::min(spare, room(*ceiling, total) / 2);
     }
   }
+  if (budget_.split(resource) != nullptr && !budget_.root().pools_->crossed[resource])
+    spare = std::min(spare, budget_.pool_room(resource) / 2);
   book(resource, wanted + spare, std::max(wanted + spare, load(resource)));
 }
 
@@ -154,10 +164,30 @@ std::optional<Overrun> Lease::try_fit(Budget& budget, Resource resource, Count t
   return fits() ? std::nullopt : std::optional(overrun_of(budget, resource, limit));
 }
 
+// Idle credit is recalled, and parts are topped up, before the answer is no.
+std::optional<Overrun> Lease::try_pool(Resource resource, Count ticket) {
+  const auto lacking = [&] {
+    const Count more = room(ticket, load(resource));
+    return budget_.overdraws_pool(resource) ? std::max<Count>(more, 1) : room(more, budget_.pool_room(resource));
+  };
+  if (lacking() == 0) return std::nullopt;
+  Budget& root = budget_.root();
+  root.recall(resource, Budget::Reach::loaded);
+  if (lacking() != 0) budget_.settle_parts(resource, lacking());
+  if (lacking() == 0) return std::nullopt;
+  const Count pool = budget_.split(resource)->pool;
+  return Overrun{&root, resource, std::min(pool, saturate(budget_.pool_use(resource))), pool,
+                 budget_.workloads_part(resource)};
+}
+
 std::optional<Overrun> Lease::find_refusal(const Amounts& tickets) {
   const bool is_exempt = budget_.may_use_reserve();
   for (Budget* budget = &budget_; budget != nullptr; budget = budget->parent_) {
     for (const Resource resource : kResources) {
+      const Split* split = budget->parent_ == nullptr && tickets[resource] != 0 ? budget_.split(resource) : nullptr;
+      if (const auto overrun =
+              split == nullptr || split->is_observed ? std::nullopt : try_pool(resource, tickets[resource]))
+        return overrun;
       const std::optional<Count> limit = budget->limit_for(resource, is_exempt);
       if (tickets[resource] == 0 || !limit) continue;
       if (const auto overrun = try_fit(*budget, resource, tickets[resource], *limit)) return overrun;
@@ -178,7 +208,13 @@ std::optional<Overrun> Lease::observe(Resource resource, Count ticket) {
     crossed |= overrun.has_value();
     if (!innermost) innermost = overrun;
   }
-  return innermost;
+  const Split* split = budget_.split(resource);
+  if (split == nullptr || !split->is_observed) return innermost;
+  bool& crossed = budget_.root().pools_->crossed[resource];
+  crossed = crossed && budget_.pool_use(resource) > split->pool;
+  const std::optional<Overrun> overrun = crossed ? std::nullopt : try_pool(resource, ticket);
+  crossed |= overrun.has_value();
+  return innermost ? innermost : overrun;
 }
 
 Decision Lease::ask(const Amounts& asked) {

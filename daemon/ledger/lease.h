@@ -15,6 +15,7 @@ struct Overrun {
   Resource resource;
   Count held;
   Count limit;
+  std::optional<Count> part;  // of the workload, if the limit is the pool
 };
 
 struct Decision {
@@ -49,6 +50,7 @@ class Lease {
   void publish(Resource resource);
   void extend(Resource resource, Count ticket);
   [[nodiscard]] std::optional<Overrun> try_fit(Budget& budget, Resource resource, Count ticket, Count limit);
+  [[nodiscard]] std::optional<Overrun> try_pool(Resource resource, Count ticket);
   [[nodiscard]] std::optional<Overrun> find_refusal(const Amounts& tickets);
   [[nodiscard]] std::optional<Overrun> observe(Resource resource, Count ticket);
 

@@ -53,6 +53,8 @@ class Meter {
   virtual void sample(const Group& top) = 0;
   // Empty if it has counted nothing for the group on that device.
   [[nodiscard]] virtual std::optional<Counts> counts(const Group& group, const Device& device) const = 0;
+  // What a workload has been granted of each table that has a guarantee.
+  [[nodiscard]] virtual PerResource<Count> parts(const Group& group, const Device& device) const = 0;
   // Of a job, a container, or a cgroup that is in neither.
   [[nodiscard]] virtual model::Connections connections(const Group& /*group*/) const { return {}; }
   // The open contexts, here and below.

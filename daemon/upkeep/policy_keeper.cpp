@@ -87,8 +87,9 @@ void PolicyKeeper::keep(std::vector<policy::Source> sources) {
   }
 }
 
-Result<LoadedPolicy> PolicyKeeper::read_loadable() const {
-  Result<LoadedPolicy> loaded = from_files(place_);
+Result<LoadedPolicy> PolicyKeeper::read_loadable(const std::optional<policy::Source>& candidate) const {
+  Result<LoadedPolicy> loaded =
+      candidate ? policy::read_sources_with(place_.path, *candidate).and_then(from_sources) : from_files(place_);
   if (!loaded) return loaded;
   // What "auto" finds can change by itself, which is no reason to refuse new rules.
   const std::string setting = loaded->rulebook->policy().cgroup_hierarchy();
@@ -100,9 +101,13 @@ Result<LoadedPolicy> PolicyKeeper::read_loadable() const {
   return loaded;
 }
 
-void PolicyKeeper::preview(std::function<void(Result<std::shared_ptr<const Rulebook>>)> done) {
-  worker_.post([this] { return read_loadable().map([](const LoadedPolicy& loaded) { return loaded.rulebook; }); },
-               std::move(done));
+void PolicyKeeper::preview(std::optional<policy::Source> candidate,
+                           std::function<void(Result<std::shared_ptr<const Rulebook>>)> done) {
+  worker_.post(
+      [this, candidate = std::move(candidate)] {
+        return read_loadable(candidate).map([](const LoadedPolicy& loaded) { return loaded.rulebook; });
+      },
+      std::move(done));
 }
 
 Result<std::shared_ptr<const Rulebook>> PolicyKeeper::read_all() {
@@ -125,7 +130,8 @@ void PolicyKeeper::reload(std::function<void(Result<bool>)> done) {
                  start_problem_.clear();
                  const bool changed = (*rulebook)->fingerprint() != upkeep_.rulebook().fingerprint();
                  upkeep_.apply_rulebook(*rulebook, [done, changed, rules = (*rulebook)->rules().size()] {
-                   log(LOG_INFO, fmt::format("reloaded the policy: {} rules{}", rules, changed ? "" : ", as before"));
+                   log(LOG_INFO,
+                       fmt::format("reloaded the policy: {}{}", counted(rules, "rule"), changed ? "" : ", as before"));
                    done(changed);
                  });
                });

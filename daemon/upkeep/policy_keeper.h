@@ -27,8 +27,9 @@ class PolicyKeeper {
 
   // All or nothing. Calls back when the new limits bind, and says whether the policy means something else now.
   void reload(std::function<void(Result<bool>)> done);
-  // Calls back with what reload() would put in force.
-  void preview(std::function<void(Result<std::shared_ptr<const Rulebook>>)> done);
+  // Calls back with what reload() would put in force, if the candidate were installed.
+  void preview(std::optional<policy::Source> candidate,
+               std::function<void(Result<std::shared_ptr<const Rulebook>>)> done);
 
   // `edit` runs on the thread, and says whether it changed the rules of the saved file. Only that file is
   // swapped in the running policy: edits to the others wait for a reload.
@@ -45,7 +46,7 @@ class PolicyKeeper {
   using Change = tl::expected<std::shared_ptr<const Rulebook>, EditError>;  // null if there is none
 
   // These run on the thread.
-  [[nodiscard]] Result<LoadedPolicy> read_loadable() const;
+  [[nodiscard]] Result<LoadedPolicy> read_loadable(const std::optional<policy::Source>& candidate = {}) const;
   Result<std::shared_ptr<const Rulebook>> read_all();
   Change rewrite_saved_limits(const std::function<bool(std::vector<policy::Rule>&)>& edit);
   void keep(std::vector<policy::Source> sources);

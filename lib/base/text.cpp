@@ -167,6 +167,10 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& kn
   return best != nullptr ? did_you_mean(*best) : "; expected one of: " + join(known, ", ");
 }
 
+std::string counted(std::uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string format_bytes(std::uint64_t bytes) {
   constexpr std::string_view kUnits = "KMGTPE";
   if (bytes < 1024) return std::to_string(bytes);

@@ -50,6 +50,9 @@ const std::string* closest_word(std::string_view word, const std::vector<std::st
 // did_you_mean if a known word is close, else the list of known words.
 std::string suggestion(std::string_view word, const std::vector<std::string>& known);
 
+// "1 job", "2 jobs".
+std::string counted(std::uint64_t count, std::string_view noun);
+
 // 1536 is "1.5K".
 std::string format_bytes(std::uint64_t bytes);
 

@@ -59,7 +59,8 @@ struct Seed {
   __u64 name;
   __u32 parent;
   __u32 paid_by;
-  __u32 root_only;
+  __u16 root_only;
+  __u16 is_whole;  // a job or a container
 };
 
 // Finds or makes it, and returns it with a reference. 0 if there is no room.
@@ -75,6 +76,8 @@ FUNCTION get_counter(const struct Seed* seed, const struct Limits* limits) {
   counter->device = key.device;
   const struct Counter* parent = counter_at(counter->parent = seed->parent);
   counter->depth = parent ? parent->depth + 1 : 0;
+  counter->root = parent ? parent->root : slot;
+  counter->holder = !parent ? 0 : parent->holder == 0 && seed->is_whole ? slot : parent->holder;
   counter->paid_by = seed->paid_by;
   counter->root_only = seed->root_only;
   counter->fate = key.device == 0 ? kDropped : kAlive;
@@ -114,6 +117,16 @@ FUNCTION bequeath(const struct Counter* counter, struct Counter* parent) {
   return announce_counter(counter->parent);
 }
 
+// It holds nothing, so it has nothing in the pool.
+FUNCTION give_up_part(__u32 slot) {
+  struct Counter* counter = counter_at(slot);
+  struct Counter* root = counter && counter->holder == slot ? counter_at(counter->root) : 0;
+  if (!root) return 0;
+  for (int key = 0; key < kKeys; ++key) add(root->stakes[key].part, -counter->stakes[key].part);
+  clear_bit(shared.holders, slot);
+  return 0;
+}
+
 // `refs` is what it has when nothing else names it. Returns whether it was so.
 FUNCTION free_counter(__u32 slot, __s64 refs) {
   struct Counter* counter = counter_at(slot);
@@ -123,6 +136,7 @@ FUNCTION free_counter(__u32 slot, __s64 refs) {
   counter->is_listed = false;
   if (refs != 1 && counter->fate != kKept) counter->fate = kAlive;  // the daemon has read it after all
   bequeath(counter, counter_at(counter->parent));
+  give_up_part(slot);
   if (counter->fate == kLost) add(shared.lost_records, 1);
   if (counter->fate == kKept) {
     add(shared.kept, -1);

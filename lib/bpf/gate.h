@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bpf/hooks.h"
+#include "bpf/parts.h"
 #include "bpf/recount.h"
 
 // What the system call returns.
@@ -101,11 +102,13 @@ FUNCTION report_refusal(__u32 slot, const struct Breach* breach, __s64 bytes) {
 FUNCTION review_claim(__u32 slot, const struct Amount* amount, struct Breach* full) {
   const struct Account* payer = account_at(slot);
   if (!payer || !amount || !full) return kRefuse;
-  NOT_UNROLLED for (int reviews = 0; reviews < 3; ++reviews) {
+  NOT_UNROLLED for (int reviews = 0; reviews < 4; ++reviews) {
+    const __u32 pool = full->is_pool ? full->key : kKeys;
+    if (full->is_pool) take_last_turn(payer->leaf, full->key, full->key == kBytes ? amount->bytes : amount->objects);
     struct Review review = {.top = full->counter};
     review_counter(&review);
     if (claim(payer->leaf, amount, review.surplus.objects, review.surplus.bytes, full) == kClaimed) return kAdmit;
-    if (is_within(full->counter, review.top)) break;
+    if (is_within(full->counter, review.top) && (!full->is_pool || full->key == pool)) break;
   }
   report_refusal(slot, full, amount->bytes);
   return kRefuse;
@@ -136,6 +139,8 @@ INLINE enum Verdict judge(struct Entry* entry, struct task_struct* current, __u3
   if (entry->account == 0) {
     if (may_be_of_earlier_file(&entry->holding)) sweep();
     entry->account = get_account(&entry->holding);
+    const struct Account* opened = shared.has_pools ? account_at(entry->account) : 0;
+    if (opened) take_first_turn(opened->leaf);
   }
   if (entry->account == 0) return entry->holding.is_refused ? kRefuse : kAdmit;
   recount_if_doubted(entry->account);

@@ -35,6 +35,17 @@ struct cgroup {
   int level;
   struct kernfs_node* kn;
   struct cgroup_root* root;
+  struct cgroup_subsys_state* subsys[1];  // the first is the cpuset's
+};
+struct cpumask {
+  unsigned long bits[1];
+};
+struct cpuset {
+  struct cpumask* cpus_allowed;
+};
+// Without CONFIG_CPUMASK_OFFSTACK.
+struct cpuset___in_place {
+  struct cpumask cpus_allowed[1];
 };
 struct cgrp_cset_link {
   struct cgroup* cgrp;

@@ -8,28 +8,15 @@
 // There is no lock: each gauge changes by one atomic add, from the leaf up.
 #pragma once
 
+#include "bpf/pool.h"
 #include "bpf/shares.h"
-
-// A limit that was met. It is empty while `counter` is 0.
-struct Breach {
-  __u32 counter;
-  __u16 key;
-  __u16 depth;  // the counter's
-  __s64 limit;
-  __s64 held;  // without the amount that met it
-};
-
-// Of several, the innermost is the one to tell of.
-INLINE void note_breach(struct Breach* innermost, const struct Breach met) {
-  if (innermost->counter == 0 || met.depth > innermost->depth) *innermost = met;
-}
 
 // One key, from the counter in `slot` up to the root. The verifier follows each branch at each level, so these loops
 // have as few as can be.
 
 // 1 or 0, with no branch.
 INLINE __u64 is_above(__s64 value, __s64 limit) {
-  __u64 room = (__u64)limit - (value & ~(value >> 63));
+  __u64 room = (__u64)limit - above_zero(value);
   keep_as_written(room);
   return room >> 63;
 }
@@ -43,7 +30,7 @@ FUNCTION find_full(__u32 slot, __u32 key, __s64 size, struct Breach* full) {
     const struct Gauge* gauge = &counter->of[below(key, kKeys)];
     const __s64 limit = gauge->limits[(may_use_reserve |= counter->may_use_reserve) & 1];
     if (ONCE(gauge->used) + size <= limit) continue;
-    note_breach(full, (struct Breach){slot, key, counter->depth, limit, gauge->held});
+    note_breach(full, (struct Breach){slot, key, counter->depth, false, limit, gauge->held});
     break;
   }
   return 0;
@@ -69,7 +56,7 @@ FUNCTION note_high(__u32 slot, __u32 key, __s64 held, __s64 size, struct Breach*
   struct Gauge* gauge = &counter->of[below(key, kKeys)];
   const __s64 limit = gauge->observed_limit;
   if (observed && size > 0 && held > limit) {
-    note_breach(observed, (struct Breach){slot, key, counter->depth, limit, held - size});
+    note_breach(observed, (struct Breach){slot, key, counter->depth, false, limit, held - size});
   }
   if (raise_to(&gauge->peak, held)) gauge->peak_time = bpf_ktime_get_boot_ns() >> kCoarseShift;
   return 0;
@@ -112,6 +99,13 @@ INLINE bool is_kind(__u32 key) { return kKinds >> key & 1; }
     if ((amount)->bytes != 0) step(kBytes, (amount)->bytes);          \
   } while (0)
 
+// The same for the tables that it takes entries of. No table of `other` has a size.
+#define for_each_table(amount, step)                                                                 \
+  do {                                                                                               \
+    if ((amount)->objects != 0 && (amount)->kind != kOther) step((amount)->kind, (amount)->objects); \
+    if ((amount)->bytes != 0) step(kBytes, (amount)->bytes);                                         \
+  } while (0)
+
 // Only the leaf has the totals of a life, which spares a create a step for each ancestor. The daemon adds them up.
 INLINE void count_totals(__u32 slot, __u32 kind, __s64 objects, __s64 bytes) {
   struct Counter* leaf = counter_at(slot);
@@ -127,7 +121,9 @@ INLINE void count_totals(__u32 slot, __u32 kind, __s64 objects, __s64 bytes) {
 FUNCTION cancel(__u32 leaf, const struct Amount* claimed) {
   if (!claimed) return 0;
 #define CANCEL(key, size) take_away(leaf, key, 0, size)
+#define GIVE_BACK(key, size) draw(leaf, key, -(size))
   for_each_key(claimed, CANCEL);
+  for_each_table(claimed, GIVE_BACK);
   return 0;
 }
 
@@ -144,14 +140,21 @@ FUNCTION claim(__u32 leaf, const struct Amount* amount, __s64 spare_objects, __s
 #define LOOK(key, size) find_full(leaf, key, (size)-LEEWAY(key), full)
 #define TAKE(key, size) has_lost |= add_used(leaf, key, size, LEEWAY(key))
 #define LOOK_AGAIN(key, size) find_full(leaf, key, -LEEWAY(key), full)
+#define LOOK_AT_POOL(key, size) find_empty_pool(leaf, key, (size)-LEEWAY(key), false, full)
+#define DRAW(key, size) has_lost |= draw(leaf, key, size)
+#define LOOK_AT_POOL_AGAIN(key, size) LOOK_AT_POOL(key, 0)
   NOT_UNROLLED for (int tries = 0; tries < 8; ++tries) {
     __u32 has_lost = false;
     full->counter = 0;
+    if (shared.has_pools) for_each_table(amount, LOOK_AT_POOL);
     for_each_key(amount, LOOK);
     if (full->counter != 0) break;
     for_each_key(amount, TAKE);
+    for_each_table(amount, DRAW);
     // A rival that has stepped back already has left the place to us.
-    if (has_lost) for_each_key(amount, LOOK_AGAIN);
+    if (!has_lost) return kClaimed;
+    for_each_table(amount, LOOK_AT_POOL_AGAIN);
+    for_each_key(amount, LOOK_AGAIN);
     if (full->counter == 0) return kClaimed;
     cancel(leaf, amount);
   }
@@ -165,7 +168,9 @@ FUNCTION force(__u32 leaf, const struct Amount* amount) {
   __u32 has_passed = false;
   if (!amount) return kWithinLimits;
 #define FORCE(key, size) has_passed |= add_used(leaf, key, size, 0)
+#define OVERDRAW(key, size) has_passed |= draw(leaf, key, size) && !may_use_reserve(leaf)
   for_each_key(amount, FORCE);
+  for_each_table(amount, OVERDRAW);
   return has_passed ? kOverrun : kWithinLimits;
 }
 
@@ -186,7 +191,13 @@ INLINE enum CommitResult commit(struct Account* account, const struct Amount* ma
   const enum CommitResult result = grows ? force(account->leaf, &unclaimed) : kWithinLimits;
 #define HOLD(key, size) add_held(account->leaf, key, size, observed)
   for_each_key(made, HOLD);
-  if (unclaimed.bytes < 0) take_away(account->leaf, kBytes, 0, -unclaimed.bytes);
+#define OBSERVE(key, size) \
+  if ((size) > 0) find_empty_pool(account->leaf, key, 0, true, observed)
+  if (shared.has_observed_pools) for_each_table(made, OBSERVE);
+  if (unclaimed.bytes < 0) {
+    take_away(account->leaf, kBytes, 0, -unclaimed.bytes);
+    draw(account->leaf, kBytes, unclaimed.bytes);
+  }
   return result;
 }
 
@@ -196,7 +207,9 @@ INLINE void release(struct Account* account, const struct Amount* gone) {
   if (gone->bytes != 0) add(account->held[kBytes], -gone->bytes);
   count_totals(account->leaf, gone->kind, -gone->objects, -gone->bytes);
 #define RELEASE(key, size) take_away(account->leaf, key, size, size)
+#define RETURN(key, size) draw(account->leaf, key, -(size))
   for_each_key(gone, RELEASE);
+  for_each_table(gone, RETURN);
 }
 
 // Adds to what the account holds of a key, and to its unsure claims, where hooks were skipped or its context has ended.
@@ -206,6 +219,7 @@ FUNCTION correct(struct Account* account, __u32 key, __s64 held, __s64 unsure) {
   count_totals(account->leaf, key, key == kBytes ? 0 : held, key == kBytes ? held : 0);
 #define CORRECT(key, size) (add_held(account->leaf, key, held, 0), take_away(account->leaf, key, 0, -held - unsure))
   for_each_key(&((struct Amount){key, 1}), CORRECT);
+  if (key != kOther) draw(account->leaf, key, held + unsure);
   add(account->held[below(key, kKeys)], held);
   add(account->unsure[below(key, kKeys)], unsure);
   return 0;

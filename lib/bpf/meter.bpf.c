@@ -303,7 +303,8 @@ SEC("syscall") int control(struct Request* request) {
       wake_daemon();
       break;
     case kMakeCounter: {
-      const struct Seed seed = {.key = {request->in[0], request->in[1]}, .parent = request->in[2]};
+      const struct Seed seed = {
+          .key = {request->in[0], request->in[1]}, .parent = request->in[2], .is_whole = request->in[2] >= kIsWhole};
       const __u32 slot = get_counter(&seed, &shared.requested);
       put_counter(slot);
       request->out[0] = slot;
@@ -329,6 +330,9 @@ SEC("syscall") int control(struct Request* request) {
       loop(review_account, &review);
       break;
     }
+    case kSettlePart:
+      settle_parts(request->in[0]);
+      break;
     case kDecode: {
       struct Command command = {};
       decode(&command, request->in[0], request->in[1]);

@@ -102,6 +102,12 @@ FUNCTION fill_report(struct Report* report, const struct Failure* failure) {
   // A reserve has no origin here, and nor has a share of our own tables.
   if (report->limit == gauge->limits[1]) report->origin = gauge->origins[0];
   if (failure->kind == kObserved) report->origin = gauge->origins[1];
+  if (failure->breach.is_pool) {
+    const struct Counter* leaf = counter_at(failure->leaf);
+    const struct Counter* holder = leaf ? counter_at(leaf->holder) : 0;
+    report->origin = kPoolOrigin;
+    report->part = holder ? holder->stakes[key].part : 0;
+  }
   if (failure->kind == kTerminated) report->streak = terminate_after(failure->leaf);
   report->held = failure->kind == kFailed ? gauge->held : failure->breach.held;
   report->amount = key == kBytes ? failure->bytes : 1;

@@ -62,6 +62,23 @@ struct Limits {
   __u32 terminate_after;  // 0 is never
 };
 
+// A table under a guarantee: so much is given out in parts, and so much is the common pool.
+struct Split {
+  __s64 guaranteed;
+  __s64 pool;  // kNoLimit where the table has no guarantee
+};
+
+struct Splits {
+  struct Split of[kKeys];
+  __u64 observed;  // a bit for each key whose pool refuses nothing
+};
+
+// A workload's part of a table, and its `used` less that part. At the root, all parts together and the pool's use.
+struct Stake {
+  __s64 part;
+  __s64 beyond;
+};
+
 struct Gauge {
   __s64 used;  // objects, and creates that have passed the gate
   __s64 held;  // objects
@@ -109,7 +126,14 @@ struct Counter {
   __u32 terminate_after;  // here and below
   __u32 fate;
   __u32 kept_for;  // the bucket of the user whose share of kMaxEnded it takes
-  __u64 ended;     // when the cgroup was removed, or later when its last context closed
+  __u32 root;
+  __u32 holder;  // the outermost job or container, which has the part for all below it; 0 outside those
+  __u32 weight;  // of a holder, out of Shared::node_weight
+  __u8 is_weighed;
+  __u8 has_had_turn;  // to take its part
+  __u8 is_rescued;    // it may also take what is kept for jobs to come
+  __u16 splits;       // of a root: its place in Shared::splits, plus one; 0 without a guarantee
+  __u64 ended;        // when the cgroup was removed, or later when its last context closed
   // Of the accounts whose leaf it is:
   __s64 accounts;
   __u64 opened;
@@ -122,6 +146,7 @@ struct Counter {
   __u64 held_ticks[kKeys];  // the jiffies of all releases less those of all gains, modulo 2^64
 
   struct Workload workload;
+  struct Stake stakes[kKeys];
   struct Gauge of[kKeys];
   char name[kNameBytes];  // the root has its device's
 };
@@ -185,6 +210,9 @@ struct Stamp {
   __u64 count;
 };
 
+// In place of an origin's number.
+enum { kPoolOrigin = 1 << 16 };
+
 // A failure and its repeats. It stays until the daemon has them all on disk.
 struct Report {
   __u64 word;  // 0 unless it is complete; else a part of `hash` in the upper half and the count in the lower
@@ -203,6 +231,7 @@ struct Report {
   __u32 uid;
   __s64 limit;
   __s64 held;  // for kFailed, on the whole device
+  __s64 part;  // of its workload, if it met the pool
   __s64 amount;
   __s64 bytes;
   __s64 pinned;                 // by the process
@@ -313,6 +342,12 @@ struct Shared {
   struct Limits requested;  // for kMakeCounter
   __s64 boot_time;          // on the wall clock, in microseconds. Every daemon then gives a moment the same time.
   __u64 last_origin;
+  __u32 has_pools;  // and some may be only observed
+  __u32 has_observed_pools;
+  __u32 node_weight;
+  __u32 cpu_weight;
+  __u32 cpu_words;  // in the kernel's masks
+  struct Splits splits[kMaxDevices];
 
   // By the programs.
   __u64 has_news;
@@ -331,6 +366,7 @@ struct Shared {
   __u64 changed_counters[kMaxCounters / 64];
   __u64 changed_reports[kMaxReports / 64];
   __u64 dropped_counters[kMaxCounters / 64];  // they may be ready to be freed
+  __u64 holders[kMaxCounters / 64];           // the counters that have been given a part
   struct Streak streaks[kMaxStreaks];
 };
 
@@ -439,14 +475,17 @@ struct Constants {
 enum Operation {
   kIdentify,  // -> the caller's pid, its start
   kWake,
-  kMakeCounter,  // cgroup, device, parent -> slot
+  kMakeCounter,  // cgroup, device, parent plus kIsWhole for a job or container -> slot
   kFreeCounter,  // slot -> whether it was freed
   kFreeReport,   // slot, the count that is on disk -> whether it was freed
   kEndAccount,   // slot
   kSweep,        // settles the calls whose ends were missed
   kRecount,      // the first account, how many
+  kSettlePart,   // slot
   kDecode,       // the address of a command, whether it is for write() -> command
 };
+
+static const __u64 kIsWhole = 1ULL << 32;
 
 struct Request {
   __u64 operation;

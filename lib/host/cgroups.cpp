@@ -138,6 +138,16 @@ Count Hierarchy::cpus(std::string_view path) const {
   }
 }
 
+std::optional<Count> Hierarchy::own_cpus(std::string_view path) const {
+  const Count count = count_cpus(read_value(cpuset_mount_ + to_bytes(child_path(path, "cpuset.cpus"))));
+  return count == 0 ? std::nullopt : std::optional(count);
+}
+
+double Hierarchy::requested_cpus(std::string_view path) const {
+  const double weight = parse_number<unsigned>(read_value(file(path, "cpu.weight"))).value_or(1);
+  return (weight - 1) * 262142 / 9999 / 1024;
+}
+
 std::string Hierarchy::slurm_job_number(std::string_view path) const {
   constexpr std::string_view kTitle = "slurmstepd: [";
   for (const std::string& step : children(path)) {

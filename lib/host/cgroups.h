@@ -33,6 +33,11 @@ class Hierarchy {
   // The size of its effective cpuset.
   [[nodiscard]] Count cpus(std::string_view path) const;
 
+  // The size of its own cpuset.cpus. Empty if nobody has written that.
+  [[nodiscard]] std::optional<Count> own_cpus(std::string_view path) const;
+  // What a pod has requested, to within 26 thousandths. The kubelet makes its cpu.weight of that.
+  [[nodiscard]] double requested_cpus(std::string_view path) const;
+
   // The number of a Slurm job whose cgroup is named by its SLUID; empty if unknown. It is read from the process title
   // of the job's slurmstepd, which only root can write.
   [[nodiscard]] std::string slurm_job_number(std::string_view path) const;

@@ -40,6 +40,21 @@ void from_json(const Json& json, Holder& holder) {
                      json.at("pid"),    json.at("command"),      json.at("metered")};
 }
 
+void to_json(Json& json, const Pool& pool) {
+  json = {{"size", pool.size},
+          {"used", pool.used},
+          {"guaranteed", pool.guaranteed},
+          {"assigned", pool.assigned},
+          {"shortfall", pool.shortfall()},
+          {"observed", pool.is_observed},
+          {"holders", pool.holders}};
+}
+
+void from_json(const Json& json, Pool& pool) {
+  pool = {json.at("size"), json.at("used"), json.at("guaranteed"), json.at("assigned"), json.at("observed")};
+  json.at("holders").get_to(pool.holders);
+}
+
 void to_json(Json& json, const TableUse& use) {
   json = {{"used", use.used},
           {"kernel", use.kernel},
@@ -50,6 +65,7 @@ void to_json(Json& json, const TableUse& use) {
           {"reserve", use.reserve},
           {"lower_bound", use.is_lower_bound},
           {"kernel_clients", use.kernel_clients}};
+  if (use.pool) json["pool"] = *use.pool;
 }
 
 void from_json(const Json& json, TableUse& use) {
@@ -61,6 +77,7 @@ void from_json(const Json& json, TableUse& use) {
          json.at("reserve"),
          json.at("lower_bound")};
   json.at("kernel_clients").get_to(use.kernel_clients);
+  use.pool = optional_field<Pool>(json, "pool");
   // Release 0.3.0 had only two sources, and did not name them.
   use.capacity_from = json.contains("capacity_from")   ? capacity_from(text_field(json, "capacity_from"))
                       : use.capacity == use.advertised ? CapacityFrom::advertised

@@ -46,6 +46,22 @@ const char* name_of(CapacityFrom source);
 // A name from a later release counts as advertised.
 CapacityFrom capacity_from(const std::string& name);
 
+// Of a table that has a guarantee.
+struct Pool {
+  Count size = 0;
+  Count used = 0;
+  Count guaranteed = 0;
+  Count assigned = 0;  // of that, to workloads
+  bool is_observed = false;
+  std::vector<Holder> holders;  // the largest, with what each holds beyond its part
+
+  [[nodiscard]] Count room() const { return size - std::min(size, used); }
+  // What was there before the guarantee came. Parts may fall short by so much until it has gone.
+  [[nodiscard]] Count shortfall() const { return used - std::min(used, size); }
+
+  bool operator==(const Pool&) const = default;
+};
+
 struct TableUse {
   Count used = 0;                   // by processes and by the kernel
   Count kernel = 0;                 // by its own clients, as last sampled
@@ -56,6 +72,7 @@ struct TableUse {
   bool is_lower_bound = false;  // processes without the shim may hold more
   std::map<std::string, Count> kernel_clients;
   CapacityFrom capacity_from = CapacityFrom::advertised;
+  std::optional<Pool> pool;
 
   // What fullness is measured against.
   [[nodiscard]] std::optional<Count> size() const { return tighter(capacity, ceiling); }
@@ -73,6 +90,8 @@ struct DeviceUse {
 
 void to_json(nlohmann::json& json, const Holder& holder);
 void from_json(const nlohmann::json& json, Holder& holder);
+void to_json(nlohmann::json& json, const Pool& pool);
+void from_json(const nlohmann::json& json, Pool& pool);
 void to_json(nlohmann::json& json, const TableUse& use);
 void from_json(const nlohmann::json& json, TableUse& use);
 void to_json(nlohmann::json& json, const DeviceUse& device);

@@ -13,7 +13,7 @@ constexpr std::array kCauseNames{"limit",       "terminated",   "observed",    "
                                  "denied",      "unsupported",  "transient",   "access",        "connection",
                                  "transport",   "error"};
 static_assert(kCauseNames.size() == static_cast<std::size_t>(Cause::error) + 1);
-constexpr std::array kOriginNames{"rule", "set", "run", "backstop", "request", "reserve"};
+constexpr std::array kOriginNames{"rule", "set", "run", "backstop", "request", "reserve", "guarantee"};
 constexpr std::array kPlaceNames{"other", "login", "service",   "user_service", "slurm",
                                  "pbs",   "lsf",   "container", "pod"};
 
@@ -22,6 +22,7 @@ void put_breach(Json& json, const Breach& breach) {
   json["held"] = breach.held;
   if (breach.hard_limit) json["hard_limit"] = *breach.hard_limit;
   if (breach.may_request) json["may_request"] = *breach.may_request;
+  if (breach.guarantee) json["guarantee"] = *breach.guarantee;
   if (!breach.cgroup) return;
   json["limit_cgroup"] = *breach.cgroup;
   if (breach.key) json["limit_key"] = key_of(*breach.key);
@@ -42,6 +43,7 @@ Breach breach_fields(const Json& json) {
   Breach breach{json.at("limit"), json.at("held"), optional_field<std::string>(json, "limit_cgroup")};
   breach.hard_limit = optional_field<Count>(json, "hard_limit");
   breach.may_request = optional_field<Count>(json, "may_request");
+  breach.guarantee = optional_field<Count>(json, "guarantee");
   breach.key = resource_named(text_field(json, "limit_key"));
   if (optional_field<std::string>(json, "rule")) breach.origin = origin_fields(json);
   return breach;

@@ -46,7 +46,7 @@ const char* name_of(Cause cause);
 
 // Where a limit comes from.
 struct LimitOrigin {
-  enum class Kind { rule, set, run, backstop, request, reserve };
+  enum class Kind { rule, set, run, backstop, request, reserve, guarantee };
 
   Kind kind = Kind::rule;
   std::string source;   // "FILE:LINE", or the command that made it
@@ -66,6 +66,7 @@ struct Breach {
   std::optional<LimitOrigin> origin;  // empty if rdmacg did not set it
   std::optional<Count> hard_limit;    // of a process; kMaxCount if it has none
   std::optional<Count> may_request;   // the most that the job could have asked for, if that is above the limit
+  std::optional<Count> guarantee;     // of the job, if `limit` is the size of the common pool
 
   bool operator==(const Breach&) const = default;
 };

@@ -16,6 +16,8 @@ void write_usage(ObjectWriter& object, const Usage& usage, bool is_live) {
   if (usage.created) object.number("created", usage.created);
   if (usage.held_at_end && !is_live) object.number("held_at_end", usage.held_at_end);
   if (usage.held_seconds) object.number("held_seconds", usage.held_seconds);
+  if (usage.guarantee) object.number("guarantee", usage.guarantee);
+  if (usage.room) object.number("room", usage.room);
   if (usage.kernel_limit) object.number("kernel_limit", usage.kernel_limit);
   if (usage.observed_limit || usage.would_refuse != 0) {
     object.number("observed_limit", usage.observed_limit);

@@ -39,6 +39,8 @@ struct Usage {
   std::optional<Count> created;       // empty in older records
   std::optional<Count> held_at_end;   // by its contexts when they closed; only in the history
   std::optional<Count> held_seconds;  // its use summed over its life; only in the history
+  std::optional<Count> guarantee;     // its part, if it is a live workload and the table has a guarantee
+  std::optional<Count> room;          // with that: how much more it could get now
 
   [[nodiscard]] bool has_own_limit() const { return limit || observed_limit || kernel_limit; }
   // A brief report leaves out a resource with no count and no limit of its own.

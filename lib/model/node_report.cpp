@@ -115,6 +115,8 @@ void to_json(Json& json, const Description& description) {
           {"lost_records", description.lost_records},
           {"disabled", description.is_disabled},
           {"host", description.host},
+          {"cpus", description.cpus},
+          {"gpus", description.gpus},
           {"rules", description.rules},
           {"problems", Json::array()},
           {"troubles", Json::array()}};
@@ -135,6 +137,8 @@ void from_json(const Json& json, Description& description) {
   json.at("rules").get_to(description.rules);
   json.get_to(description.meter);
   description.meter_wanted = json.value("meter_wanted", "shim");
+  description.cpus = json.value("cpus", Count{0});
+  description.gpus = json.value("gpus", Count{0});
   description.meter_problem = text_field(json, "meter_problem");
   description.meter_gates = text_field(json, "meter_gates");
   description.meter_overflows = json.value("meter_overflows", Count{0});

@@ -119,6 +119,8 @@ struct Description {
   Count lost_records = 0;             // of those, jobs that ended while the daemon was away
   bool is_disabled = false;
   std::string host;
+  Count cpus = 0;  // as they were found, whatever the policy says
+  Count gpus = 0;
 };
 
 void to_json(nlohmann::json& json, const ProcessReport& report);

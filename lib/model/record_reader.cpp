@@ -28,6 +28,8 @@ void read_figure(std::string_view key, JsonView value, Usage& usage) {
   if (key == "observed_limit") usage.observed_limit = count_of(value);
   if (key == "would_refuse") usage.would_refuse = count_of(value);
   if (key == "kernel_limit") usage.kernel_limit = count_of(value);
+  if (key == "guarantee") usage.guarantee = count_of(value);
+  if (key == "room") usage.room = count_of(value);
   if (key == "created") usage.created = count_of(value);
   if (key == "held_at_end") usage.held_at_end = count_of(value);
   if (key == "held_seconds") usage.held_seconds = count_of(value);

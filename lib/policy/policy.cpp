@@ -75,6 +75,11 @@ DeviceRule merge_for(const std::vector<DeviceRule>& entries, std::string_view de
     for (const Resource resource : kResources) {
       if (entry.capacity[resource]) merged.capacity[resource] = entry.capacity[resource];
       if (entry.reserve[resource]) merged.reserve[resource] = entry.reserve[resource];
+      const bool is_enforced = merged.guarantee[resource] && !merged.observes[resource];
+      if (!entry.guarantee[resource] || (entry.observes[resource] && is_enforced)) continue;
+      merged.guarantee[resource] = entry.guarantee[resource];
+      merged.observes[resource] = entry.observes[resource];
+      merged.guarantee_source = entry.source;
     }
   }
   return merged;
@@ -86,7 +91,9 @@ File Policy::merged() const {
              .cgroup_hierarchy = cgroup_hierarchy(),
              .unsafe_backstops = unsafe_backstops(),
              .meter = meter(),
-             .devices = devices()};
+             .devices = devices(),
+             .node_cpus = node_cpus(),
+             .node_gpus = node_gpus()};
   for (const Rule* rule : rules()) whole.rules.push_back(*rule);
   return whole;
 }

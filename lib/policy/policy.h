@@ -53,6 +53,9 @@ struct DeviceRule {
   PerResource<std::optional<Count>> capacity;
   std::string source;
   LimitSet reserve;
+  LimitSet guarantee;
+  PerResource<bool> observes;    // that guarantee refuses nothing
+  std::string guarantee_source;  // only once entries have been merged
 
   bool operator==(const DeviceRule&) const = default;
 };
@@ -60,6 +63,13 @@ struct DeviceRule {
 // "other" and hca_object are sums, and no table.
 constexpr bool can_have_capacity(Resource resource) {
   return resource != Resource::other && resource != Resource::hca_object;
+}
+
+inline LimitSet of_every_table(const Limit& share) {
+  LimitSet limits;
+  for (const Resource resource : kResources)
+    limits[resource] = can_have_capacity(resource) ? std::optional(share) : std::nullopt;
+  return limits;
 }
 
 struct File {
@@ -71,6 +81,8 @@ struct File {
   std::optional<bool> unsafe_backstops;  // does nothing, but counts in the fingerprint
   std::optional<MeterChoice> meter;
   std::vector<DeviceRule> devices;
+  std::optional<Count> node_cpus;
+  std::optional<Count> node_gpus;
 };
 
 struct Policy {
@@ -82,6 +94,8 @@ struct Policy {
   [[nodiscard]] std::string cgroup_hierarchy() const { return last(&File::cgroup_hierarchy).value_or("auto"); }
   [[nodiscard]] bool unsafe_backstops() const { return last(&File::unsafe_backstops).value_or(false); }
   [[nodiscard]] MeterChoice meter() const { return last(&File::meter).value_or(MeterChoice::automatic); }
+  [[nodiscard]] std::optional<Count> node_cpus() const { return last(&File::node_cpus); }
+  [[nodiscard]] std::optional<Count> node_gpus() const { return last(&File::node_gpus); }
 
   // The rules of all files, in order.
   [[nodiscard]] std::vector<const Rule*> rules() const;
@@ -104,7 +118,7 @@ struct Policy {
 std::string fingerprint(const Policy& policy);
 
 // What the entries that match the device come to. Each overrides earlier ones, key by key.
-// Its source is that of the last one with a reserve.
+// Its source is that of the last one with a reserve. A guarantee that observes never overrides one that is enforced.
 DeviceRule merge_for(const std::vector<DeviceRule>& entries, std::string_view device);
 
 struct Setting {

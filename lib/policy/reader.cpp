@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "policy/document.h"
+#include "policy/guarantee.h"
 #include "policy/presets.h"
 
 namespace rdmacg::policy {
@@ -25,12 +26,13 @@ struct Shape {
 
 struct Shapes {
   Shape policy{"a policy",
-               {"version", "rules", "devices", "mode", "meter", "on_daemon_loss", "cgroup_hierarchy",
-                "unsafe_backstops", "$schema"}};
+               {"version", "rules", "devices", "mode", "meter", "on_daemon_loss", "cgroup_hierarchy", "node_cpus",
+                "node_gpus", "unsafe_backstops", "$schema"}};
   Shape rule{
       "a rule",
       {"cgroup", "device", "match", "limits", "mode", "backstop", "terminate_after", "may_request", "may_use_reserve"}};
-  Shape device{"an entry of \"devices\"", {"device", "capacity", "reserve"}};
+  Shape device{"an entry of \"devices\"", {"device", "capacity", "reserve", "guarantee", "mode"}};
+  Shape guarantee{"\"guarantee\"", resource_keys()};
   Shape reserve{"\"reserve\"", resource_keys()};
   Shape may_request{"\"may_request\"", resource_keys()};
   Shape capacity{"\"capacity\"", resource_keys()};
@@ -66,6 +68,8 @@ class FileReader {
                       : meter == "kernel" ? MeterChoice::kernel
                                           : MeterChoice::automatic;
       }
+      if (key == "node_cpus") file_.node_cpus = read_number(value, 1, kMostNodeCpus);
+      if (key == "node_gpus") file_.node_gpus = read_number(value, 0, kMostNodeGpus);
       if (key == "unsafe_backstops") file_.unsafe_backstops = read_flag(value);
       if (key == "cgroup_hierarchy") {
         file_.cgroup_hierarchy = choose(value, {"auto", "unified", "freezer", "cpuset", "memory", "devices", "cpu",
@@ -103,6 +107,12 @@ class FileReader {
     throw Problem{value.offset, fmt::format("{}: expected true or false", value.key)};
   }
 
+  static Count read_number(const JsonValue& value, Count least, Count most) {
+    const Count number = check(value, parse_count(Resource::qp, scalar(value)));
+    if (number >= least && number <= most) return number;
+    throw Problem{value.offset, fmt::format("{}: expected a number from {} to {}", value.key, least, most)};
+  }
+
   static Mode read_mode(const JsonValue& value) {
     return choose(value, {"enforce", "observe"}) == "observe" ? Mode::observe : Mode::enforce;
   }
@@ -114,13 +124,14 @@ class FileReader {
     if (&shape == &shapes_.rule && in(shapes_.limits)) return "; it belongs inside \"limits\"";
     if (&shape == &shapes_.rule && in(shapes_.policy)) return "; it belongs at the top level, beside \"rules\"";
     if (&shape == &shapes_.limits && in(shapes_.rule)) return "; it belongs in the rule, beside \"limits\"";
-    if (&shape == &shapes_.device && in(shapes_.limits)) return "; it belongs inside \"capacity\" or \"reserve\"";
+    if (&shape == &shapes_.device && in(shapes_.limits))
+      return "; it belongs inside \"capacity\", \"reserve\" or \"guarantee\"";
     if (&shape == &shapes_.rule &&
         (key == "partition" || key == "account" || key == "user" || key == "qos" || key == "namespace"))
       return "; it belongs inside \"match\"";
     if (&shape == &shapes_.limits && in(shapes_.limit))
       return R"(; it belongs in a limit, as in "qp": {"per_cpu": 64, "min": 256})";
-    if (&shape != &shapes_.device && key != "device" && in(shapes_.device))
+    if (&shape != &shapes_.device && key != "device" && key != "mode" && in(shapes_.device))
       return "; it belongs in an entry of \"devices\"";
     return shape.keys == shapes_.limits.keys ? resource_suggestion(member.key) : suggestion(member.key, shape.keys);
   }
@@ -183,11 +194,12 @@ class FileReader {
     return match;
   }
 
-  static void check_reserve(Resource resource, const Limit& limit, const JsonValue& value) {
+  static void check_amount(const char* what, Resource resource, const Limit& limit, const JsonValue& value) {
     if (!can_have_capacity(resource))
       throw Problem{value.key_offset, fmt::format("a device has no table of {}", key_of(resource))};
     if (limit.kind == Limit::Kind::count || limit.kind == Limit::Kind::share) return;
-    throw Problem{value.offset, fmt::format(R"({}: a reserve is a number, or a share such as "5%")", key_of(resource))};
+    throw Problem{value.offset,
+                  fmt::format(R"({}: a {} is a number, or a share such as "5%")", key_of(resource), what)};
   }
 
   [[nodiscard]] LimitSet read_limits(const JsonValue& object, const Shape& shape) const {
@@ -195,10 +207,18 @@ class FileReader {
     each_member(object, shape, [&](std::string_view key, const JsonValue& value) {
       const Resource resource = *parse_resource(key);
       const Limit limit = read_limit(resource, value);
-      if (&shape == &shapes_.reserve) check_reserve(resource, limit, value);
+      if (&shape == &shapes_.reserve) check_amount("reserve", resource, limit, value);
+      if (&shape == &shapes_.guarantee) check_amount("guarantee", resource, limit, value);
       limits[resource] = limit;
     });
     return limits;
+  }
+
+  [[nodiscard]] LimitSet read_guarantee(const JsonValue& value) const {
+    if (value.type == JsonValue::Type::object) return read_limits(value, shapes_.guarantee);
+    if (!trimmed(value.text).ends_with('%'))
+      throw Problem{value.offset, R"(guarantee: expected a share such as "50%", or an object such as {"qp": "50%"})"};
+    return of_every_table(check(value, parse_limit(Resource::qp, scalar(value))));
   }
 
   [[nodiscard]] PerResource<std::optional<Count>> read_capacity(const JsonValue& object) const {
@@ -228,7 +248,14 @@ class FileReader {
         if (key == "device") entry.device = check(value, parse_device_glob(scalar(value)));
         if (key == "capacity") entry.capacity = read_capacity(value);
         if (key == "reserve") entry.reserve = read_limits(value, shapes_.reserve);
+        if (key == "guarantee") entry.guarantee = read_guarantee(value);
+        if (key == "mode") entry.observes.values.fill(read_mode(value) == Mode::observe);
       });
+      if (entry.observes != PerResource<bool>{} && (entry.reserve != LimitSet{} || entry.guarantee == LimitSet{})) {
+        throw Problem{
+            object.offset,
+            R"(an entry can observe only a "guarantee"; give a reserve an entry of its own, or put "mode" at the top level)"};
+      }
     }
   }
 
@@ -293,7 +320,7 @@ std::string drop_in_folder(const std::string& policy_path) {
   return std::filesystem::path(policy_path).replace_filename("policy.d");
 }
 
-Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_missing) {
+Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_missing, const std::string& skipped) {
   std::vector<std::string> paths;
   if (if_missing == IfMissing::fail || access(path.c_str(), F_OK) == 0 || errno != ENOENT) paths.push_back(path);
 
@@ -306,6 +333,8 @@ Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_m
   if (names.size() > kMaxDropIns) return failure("{} has more than {} files", folder, kMaxDropIns);
   std::ranges::sort(names);
   for (const std::string& name : names) paths.push_back(fmt::format("{}/{}", folder, name));
+
+  std::erase(paths, skipped);
 
   std::vector<Source> sources;
   for (const std::string& each : paths) {
@@ -320,6 +349,25 @@ Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_m
   return sources;
 }
 
+std::string place_of_candidate(const std::string& path, const std::string& candidate) {
+  const std::string name = std::filesystem::path(candidate).filename();
+  const std::string drop_in = fmt::format("{}/{}", drop_in_folder(path), name);
+  return lower_case(name).ends_with(".json") && (is_digit(name.front()) || file_exists(drop_in)) ? drop_in : path;
+}
+
+Result<std::vector<Source>> read_sources_with(const std::string& path, Source candidate) {
+  const std::string place = place_of_candidate(path, candidate.path);
+  if (place == path && trimmed(candidate.text).empty())
+    return failure("{}:1:1: the file is empty; for a policy without rules, write {{}}", candidate.path);
+  return read_sources(path, IfMissing::go_on, place).map([&](std::vector<Source> sources) {
+    const auto comes_later = [&](const Source& each) {
+      return place == path || (each.path != path && each.path > place);
+    };
+    sources.insert(std::ranges::find_if(sources, comes_later), std::move(candidate));
+    return sources;
+  });
+}
+
 Result<Policy> assemble(const std::vector<Source>& sources) {
   Policy policy;
   for (const Source& source : sources) {
@@ -330,6 +378,7 @@ Result<Policy> assemble(const std::vector<Source>& sources) {
   if (policy.mode() == Mode::observe) {
     for (File& file : policy.files) {
       for (Rule& rule : file.rules) rule.mode = Mode::observe;
+      for (DeviceRule& entry : file.devices) entry.observes.values.fill(entry.guarantee != LimitSet{});
     }
   }
   return policy;

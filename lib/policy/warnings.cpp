@@ -155,6 +155,9 @@ Warnings reserve_warnings(const DeviceRule& entry) {
   constexpr Count kAnySize = 1'000'000;
   Warnings found;
   for (const Resource resource : kResources) {
+    if (entry.guarantee[resource] == Limit{Limit::Kind::share, kAnySize} && found.empty()) {
+      found.push_back(entry.source + ": a guarantee of 100% leaves no pool, so every process outside a job is refused");
+    }
     const auto& reserve = entry.reserve[resource];
     if (!reserve || (reserve->kind == Limit::Kind::count && !entry.capacity[resource])) continue;
     const Count size = entry.capacity[resource].value_or(kAnySize);

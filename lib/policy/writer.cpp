@@ -44,8 +44,15 @@ std::string device_text(const DeviceRule& entry) {
   for (const Resource resource : kResources) {
     if (const auto size = entry.capacity[resource]) capacity[resource] = Limit{Limit::Kind::count, *size};
   }
-  return fmt::format("\n    {{ \"device\": {}{}{} }}", quoted(entry.device), member_text("capacity", capacity),
-                     member_text("reserve", entry.reserve));
+  const Limit share = entry.guarantee[Resource::qp].value_or(Limit());
+  const bool is_one_share = share.kind == Limit::Kind::share && entry.guarantee == of_every_table(share);
+  // Beside a reserve, only the top-level mode can have made it observe.
+  const bool observes = entry.observes != PerResource<bool>{} && entry.reserve == LimitSet{};
+  return fmt::format(
+      "\n    {{ \"device\": {}{}{}{}{} }}", quoted(entry.device), member_text("capacity", capacity),
+      member_text("reserve", entry.reserve),
+      is_one_share ? ", \"guarantee\": " + value_text(Resource::qp, share) : member_text("guarantee", entry.guarantee),
+      observes ? R"(, "mode": "observe")" : "");
 }
 
 }  // namespace
@@ -65,6 +72,8 @@ std::string to_file_text(const File& file) {
   if (file.meter) add("meter", name_of(*file.meter));
   if (file.on_daemon_loss) add("on_daemon_loss", name_of(*file.on_daemon_loss));
   if (file.cgroup_hierarchy) add("cgroup_hierarchy", *file.cgroup_hierarchy);
+  if (file.node_cpus) text += fmt::format("  \"node_cpus\": {},\n", *file.node_cpus);
+  if (file.node_gpus) text += fmt::format("  \"node_gpus\": {},\n", *file.node_gpus);
   if (file.unsafe_backstops) text += fmt::format("  \"unsafe_backstops\": {},\n", *file.unsafe_backstops);
   std::vector<std::string> devices(file.devices.size());
   std::ranges::transform(file.devices, devices.begin(), device_text);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <span>
 
 #include "loader/hooks.h"
 #include "loader/pins.h"
@@ -136,6 +137,35 @@ void measure_kernel_meter() {
       };
       compare({kWorks.at(work).name, against, kRounds, against == "empty programs" ? kWorks.at(work).at_most : 0},
               replay("meter"), replay(against));
+    }
+  }
+}
+
+// A reload changes sides at once, so the two can take turns closely.
+void measure_guarantee() {
+  Cgroups cgroups("guarantee");
+  for (const char* path : {"/slurmstepd.scope", "/slurmstepd.scope/job_1", "/slurmstepd.scope/job_1/step_0"})
+    cgroups.make(path);
+  const std::string task = cgroups.make("/slurmstepd.scope/job_1/step_0/task_0");
+  test::Daemon daemon(kernel_policy("@slurm-job"));
+  start_with_kernel_meter(daemon);
+  for (const auto& [place, cpus] : {std::pair{"within its part", "cpus=1"}, {"from the pool", "cpus=0"}}) {
+    succeeded(daemon.ctl({"label", "--job", "1", cpus}));
+    for (const Work& work : std::span(kWorks).first(3)) {
+      Job job(daemon.shim_env(), task);
+      job("unmetered open rxe0 1");
+      job(std::string("unmetered ") + work.setup);
+      const auto under = [&](const std::string& policy) {
+        return [&, policy] {
+          daemon.write_policy(policy);
+          test::call(daemon.runtime_dir(), "Reload").at("parameters").at("rules");
+          double best = std::numeric_limits<double>::max();
+          for (int batch = 0; batch < 60; ++batch) best = std::min(best, job(std::string("unmetered ") + work.command));
+          return best;
+        };
+      };
+      compare({fmt::format("{}, {}", work.name, place), "a plain limit", 21, 1.05},
+              under(R"({"meter": "kernel", "devices": [{"guarantee": "50%"}]})"), under(kernel_policy("@slurm-job")));
     }
   }
 }

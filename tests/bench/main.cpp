@@ -27,10 +27,12 @@ constexpr std::array kParts{
     Part{"host", "history", measure_history},
     Part{"host", "metrics", measure_metrics},
     Part{"host", "fleet", measure_fleet},
+    Part{"host", "isolation", measure_isolation},
     Part{"guest", "verbs", measure_real_verbs},
     Part{"guest", "data-path", measure_data_path},
     Part{"guest", "status", measure_status},
     Part{"guest", "kernel-meter", measure_kernel_meter},
+    Part{"guest", "guarantee", measure_guarantee},
     Part{"guest", "kernel-memory", measure_kernel_memory},
 };
 

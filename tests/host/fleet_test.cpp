@@ -125,6 +125,82 @@ TEST_F(Fleet, EachNodeThatGivesNoAnswerIsNamedWhateverClushSays) {
   EXPECT_THAT(sh("rdmactl report -w 'n[3-'").err, HasSubstr("no node was asked"));
 }
 
+TEST_F(Fleet, AChangeNamesTheNodesThatItMadeAndMissedAndTheirLogsNameWhoAsked) {
+  nodes_.at(3).signal(SIGSTOP);
+  succeed(R"(sed -i '1a echo Welcome; [ "${*: -2:1}" != n5 ] || { echo "ssh: no route" >&2; exit 255; }' ssh)");
+  const Outcome set = sh("SUDO_USER=alice rdmactl set -w 'n[1-5]' --timeout=4 --save '/a b/$(touch ran)*' qp=5");
+  EXPECT_EQ(set.status, 1);
+  EXPECT_THAT(set.out, HasSubstr("Done on n[1-2]\nFailed on n4\nBegun, but not seen to end, on n3\nNot reached: n5\n"));
+  EXPECT_THAT(set.err, HasSubstr("n5: ssh: no route"));
+  EXPECT_FALSE(file_exists(folder_.path("ran")));
+  const std::string login = read_value("/proc/self/loginuid");
+  EXPECT_THAT(nodes_.at(1).log(), testing::ContainsRegex(fmt::format(
+                                      "process [0-9]+ of {}@.* set /a b/",
+                                      login == "0" || login == "4294967295" || login.empty() ? "alice" : ".+")));
+
+  EXPECT_THAT(succeed("rdmactl disable -w 'n[1-2]'"),
+              AllOf(testing::StartsWith("== n[1-2] (2 nodes)\nLimits are disabled"), Not(HasSubstr("Welcome"))));
+  EXPECT_THAT(nodes_.at(2).log(), HasSubstr("disabled the limits"));
+  EXPECT_THAT(succeed("rdmactl status -w 'n[1-2]'"), HasSubstr("(2 nodes)\nLimits are disabled"));
+  const Json enabled = answer("enable -w 'n[1-2]'");
+  EXPECT_EQ(enabled["done"], (Json{"n1", "n2"}));
+  EXPECT_EQ(enabled["answers"].at(0)["nodes"], enabled["done"]);
+  EXPECT_EQ(enabled["answers"].at(0)["answer"]["changed"], true);
+}
+
+TEST_F(Fleet, ANodeWhosePolicyHasDriftedStandsOut) {
+  nodes_.at(2).write_policy(R"({"rules": [{"cgroup": "@slurm-job", "limits": {"qp": 1}}]})");
+  EXPECT_THAT(succeed("rdmactl reload --dry-run -w 'n[1-3]'"),
+              testing::ContainsRegex("== n2 .1 node.\n\\+ .*slurm-job"));
+  EXPECT_THAT(succeed("rdmactl reload -w 'n[1-3]'"),
+              HasSubstr("== n2 (1 node)\nReloaded: 1 rule. The policy has changed."));
+  EXPECT_THAT(nodes_.at(2).log(), HasSubstr("reloaded the policy: 1 rule\n"));
+  const std::string drifted = call(nodes_.at(2).runtime_dir(), "Describe")["parameters"]["policy_fingerprint"];
+  EXPECT_THAT(sh("rdmactl doctor -w 'n[1-3]'").out,
+              AllOf(HasSubstr("== n[1,3] (2 nodes)"), Not(HasSubstr("matches no cgroup")),
+                    HasSubstr("== n2 (1 node)\nok      in-force the policy with the fingerprint " + drifted)));
+  for (const char* command : {"metrics", "export"}) {
+    EXPECT_THAT(nodes_.at(2).ctl({command}).out, HasSubstr(drifted));
+    EXPECT_THAT(nodes_.at(1).ctl({command}).out, Not(HasSubstr(drifted)));
+  }
+}
+
+TEST_F(Fleet, ACandidateIsTriedOnOneNodeOrOnTheHistoryOfAllAndChangesNothing) {
+  export_all();
+  folder_.write("new.json",
+                "\xef\xbb\xbf// small\r\n"
+                R"({"rules": [{"cgroup": "@slurm-job", "limits": {"qp": 1}}]})");
+  for (const char* source : {"--from n1.jsonl n2.jsonl n3.jsonl", "-w 'n[1-3]'"})
+    EXPECT_THAT(succeed(std::string("rdmactl reload --dry-run new.json ") + source),
+                HasSubstr("4 of 4 recent jobs would have been refused"));
+  EXPECT_THAT(nodes_.at(1).ctl({"reload", "--dry-run", folder_.path("new.json")}).out,
+              AllOf(HasSubstr("as " + nodes_.at(1).policy_path()), HasSubstr("2 of 2 recent jobs")));
+  EXPECT_EQ(nodes_.at(1).json({"reload"})["changed"], false);
+  folder_.write("50-bad.json", "{\n  rule");
+  EXPECT_THAT(nodes_.at(1).ctl({"reload", "--dry-run", folder_.path("50-bad.json")}).err,
+              HasSubstr(folder_.path("50-bad.json") + ":2:3: "));
+}
+
+TEST_F(Fleet, AMonthsReportGoesByUserAndAccountWithHoursByResource) {
+  export_all();
+  edit(
+      "n3.jsonl",
+      R"(if .type != "finished" then . else .labels = {user: "ann", account: (if .job == "4" then "b,c" else "a" end)} |
+    .started = "2026-0\(.job)-10T00:00:00.000Z" | .ended = "2026-0\(.job)-11T00:00:00.000Z" end)");
+  EXPECT_EQ(rows("--since 2026-02 --until 2026-04 --from n3.jsonl").at(0)["jobs"], 2);
+  EXPECT_EQ(rows("--account a --from n3.jsonl").at(0)["jobs"], 3);
+  const Json pairs = rows("--by User,account --from n3.jsonl");
+  ASSERT_EQ(pairs.size(), 2);
+  for (const Json& row : pairs) EXPECT_EQ(row["jobs"], row["account"] == "b,c" ? 1 : 3) << row;
+  const std::string csv = succeed("rdmactl report --by user,account --account a --csv --from n3.jsonl");
+  const std::vector<std::string_view> lines = split(csv, "\n");
+  EXPECT_THAT(std::string(lines.at(0)), AllOf(testing::StartsWith("key,user,account,jobs,"), HasSubstr(",hours_qp,")));
+  EXPECT_THAT(
+      std::string(lines.at(1)),
+      HasSubstr(fmt::format(",{:.4f},", rows("--account a --from n3.jsonl").at(0)["hours"]["qp"].get<double>())));
+  EXPECT_THAT(sh("rdmactl report --since 2026-12 --until 2026-12 --from n3.jsonl").err, HasSubstr("--until 2027-01"));
+}
+
 TEST_F(Fleet, NodesThatShareANameLoseNothing) {
   succeed("mkdir feed; for n in n3 n2 n1 n2; do RDMACG_RUNTIME_DIR=$n rdmactl export --node twin --to feed; done");
   EXPECT_THAT(jobs_in("feed"), ElementsAre("/1 on 3", "/2 on 3", "/3 on 2", "/4 on 1"));

@@ -26,7 +26,7 @@ node() { scripts/vm run "$@"; }
 ctl() { node /opt/rdmacg/bin/rdmactl "$@"; }
 
 prepare_node() {
-  node cp -r build/stage/opt/rdmacg /opt/
+  node cp -rf build/stage/opt/rdmacg /opt/
   scripts/cluster import build/rdmacg-image.tar >/dev/null
 }
 

@@ -161,21 +161,6 @@ class Node {
     std::list<Held> idle;  // a thread takes an object out while it works on it
   };
 
-  template <typename Entry>
-  static void for_each(Map& map, const auto& taken, const auto& visit) {
-    for (__u32 slot = 1; slot < 512; ++slot) {  // the lowest free slot is taken, and no run needs more
-      if ((taken[slot / 64] >> slot % 64 & 1) != 0) visit(slot, *static_cast<Entry*>(value_in(&map, slot)));
-    }
-  }
-
-  static const bpf::Counter& counter_of(const Cgroup& cgroup) {
-    const auto* found = static_cast<const bpf::Counter*>(value_in(&counters, 0));
-    for_each<bpf::Counter>(counters, shared.counter_slots, [&](__u32 /*slot*/, const bpf::Counter& each) {
-      if (each.cgroup == cgroup.folder.id && each.device != 0) found = &each;
-    });
-    return *found;
-  }
-
   static void expect_right_workloads() {
     for_each<bpf::Account>(accounts, shared.account_slots, [](__u32 /*slot*/, const bpf::Account& account) {
       const auto at = [](__u32 slot) { return static_cast<const bpf::Counter*>(value_in(&counters, slot)); };
@@ -349,8 +334,7 @@ class Node {
 
 // Returns how many refusals a seed has judged, on average.
 double for_each_seed(const Scenario& scenario, const std::function<void(Node&)>& after_race) {
-  const char* wanted = std::getenv("RDMACG_LEDGER_SEEDS");
-  const unsigned seeds = wanted == nullptr ? 300 : static_cast<unsigned>(std::stoul(wanted));
+  const unsigned seeds = seed_count();
   unsigned long judged = 0;
   for (unsigned seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));

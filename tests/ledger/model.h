@@ -22,6 +22,26 @@ inline Charge charge_of(const Cgroup& cgroup, bpf::Key key, __s64 bytes = 0) {
   return charge;
 }
 
+template <typename Entry>
+void for_each(Map& map, const auto& taken, const auto& visit) {
+  for (__u32 slot = 1; slot < 512; ++slot) {  // the lowest free slot is taken, and no run needs more
+    if ((taken[slot / 64] >> slot % 64 & 1) != 0) visit(slot, *static_cast<Entry*>(value_in(&map, slot)));
+  }
+}
+
+inline bpf::Counter& counter_of(const Cgroup& cgroup) {
+  auto* found = static_cast<bpf::Counter*>(value_in(&counters, 0));
+  for_each<bpf::Counter>(counters, shared.counter_slots, [&](__u32 /*slot*/, bpf::Counter& each) {
+    if (each.cgroup == cgroup.folder.id && each.device != 0) found = &each;
+  });
+  return *found;
+}
+
+inline unsigned seed_count() {
+  const char* wanted = std::getenv("RDMACG_LEDGER_SEEDS");
+  return wanted == nullptr ? 300 : static_cast<unsigned>(std::stoul(wanted));
+}
+
 // By cgroup, descendants included.
 class Sums {
  public:

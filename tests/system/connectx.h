@@ -11,15 +11,11 @@ namespace rdmacg::test {
 
 inline constexpr int kCreateQp = 0x500;
 
-class ConnectX : public Kernel {
- public:
-  static void SetUpTestSuite() { must_run("modprobe -d /.modules mlx5_ib && chmod 666 /dev/infiniband/*"); }
-  // The kernel meter is still loaded, and must not keep a site from restarting its drivers.
-  static void TearDownTestSuite() { must_run("rmmod mlx5_ib mlx5_core"); }
-
+// Sets what the firmware does.
+class ConnectXPanel {
  protected:
-  ConnectX() { restore_capacities(); }
-  ~ConnectX() override {
+  ConnectXPanel() { restore_capacities(); }
+  ~ConnectXPanel() {
     restore_capacities();
     take_port_down(0);
   }
@@ -42,16 +38,6 @@ class ConnectX : public Kernel {
   static void take_port_down(std::uint32_t lid) { write(offsetof(connectx::Panel, down_lid), lid); }
 
   static void set_dead(bool is_dead) { write(offsetof(connectx::Panel, is_dead), is_dead ? 1 : 0); }
-
-  [[nodiscard]] Puppet mlx5_job(const std::string& path, const std::string& device = "mlx5_0") const {
-    return prepared(metered(path, {program("puppet")}), device);
-  }
-
-  [[nodiscard]] Json table(const char* key, const char* device = "mlx5_0") const {
-    return daemon_.json({"devices", "--device", device})["devices"].at(0)["resources"][key];
-  }
-
-  [[nodiscard]] std::string why(const std::string& path) const { return daemon_.ctl({"why", path}).out; }
 
  private:
   static volatile std::uint32_t& word_at(std::size_t offset) {
@@ -78,6 +64,24 @@ class ConnectX : public Kernel {
     for (std::size_t table = 0; table < connectx::kTables; ++table)
       set_capacity(table, connectx::usual_capacity(table));
   }
+};
+
+class ConnectX : public Kernel, public ConnectXPanel {
+ public:
+  static void SetUpTestSuite() { must_run("modprobe -d /.modules mlx5_ib && chmod 666 /dev/infiniband/*"); }
+  // The kernel meter is still loaded, and must not keep a site from restarting its drivers.
+  static void TearDownTestSuite() { must_run("rmmod mlx5_ib mlx5_core"); }
+
+ protected:
+  [[nodiscard]] Puppet mlx5_job(const std::string& path, const std::string& device = "mlx5_0") const {
+    return prepared(metered(path, {program("puppet")}), device);
+  }
+
+  [[nodiscard]] Json table(const char* key, const char* device = "mlx5_0") const {
+    return daemon_.json({"devices", "--device", device})["devices"].at(0)["resources"][key];
+  }
+
+  [[nodiscard]] std::string why(const std::string& path) const { return daemon_.ctl({"why", path}).out; }
 };
 
 }  // namespace rdmacg::test

@@ -61,9 +61,11 @@ class Slurm : public Installed {
   }
 
   // Only slurmd and its jobs see `preloaded` as /etc/ld.so.preload.
-  void start_slurm(const std::string& settings, const std::string& preloaded, const std::string& plugins = "") const {
+  void start_slurm(const std::string& settings, const std::string& preloaded, const std::string& plugins = "",
+                   bool constrains_cores = true) const {
     write_file(folder_.path() + "/preload", preloaded);
-    write_file("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nConstrainCores=yes\n");
+    write_file("/etc/slurm/cgroup.conf",
+               fmt::format("CgroupPlugin=cgroup/v2\nConstrainCores={}\n", constrains_cores ? "yes" : "no"));
     use_plugins(plugins);
     write_file("/etc/slurm/gres.conf", R"(NodeName=node0 Name=gpu Type=a File=/dev/tty[1-2]
 NodeName=node0 Name=gpu Type=b File=/dev/tty[3-4]

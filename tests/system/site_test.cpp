@@ -147,42 +147,42 @@ exec bwrap --dev-bind / / --tmpfs /run --tmpfs {} "$@" {})",
 }
 
 TEST_F(Installed, TheRollOutGuideAndThePythonClientWorkAsWritten) {
-  install("");
+  install("", R"("devices": [{"device": "rxe0", "capacity": {"ah": 400}}], "node_cpus": 4,)");
   const std::vector<std::string> steps = code_blocks("rollout.md", "sh");
   ASSERT_EQ(steps.size(), 8);
   const auto follow = [&](std::size_t step) {
-    return must_run(fmt::format("set -e; job=2; PATH={}:$PATH\n{}", product_path("bin"), steps[step]));
+    return must_run(fmt::format("set -e; job=3; PATH={}:$PATH\n{}", product_path("bin"), steps[step]));
   };
-  const auto slurm_job = [](const std::string& name) {
+  const auto slurm_job = [](int number) {
+    must_run(rdmactl(fmt::format("label --job {} cpus=1", number)));
     return prepared({{product_path("bin/rdmactl"), "run", program("puppet")},
                      {},
-                     cgroup_dir(cgroup("/test/slurmstepd.scope/" + name)),
+                     cgroup_dir(cgroup(fmt::format("/test/slurmstepd.scope/job_{}", number))),
                      kAlice,
                      {}});
   };
-  follow(0);
-  slurm_job("job_1").must("make ah 200");
+  slurm_job(1).must("make ah 300");
   remove_cgroup("/test");
-  EXPECT_THAT(follow(1), testing::ContainsRegex("1501 +1 +1 .* 200 "));
+  // The ConnectX tests measure, which takes minutes on Soft-RoCE.
+  EXPECT_THAT(follow(1), HasSubstr("ah 300 on rxe0, with its guarantee and the pool leaving it 250"));
   follow(2);
-  Puppet larger = slurm_job("job_2");
-  larger.must("make ah 310");
-  EXPECT_THAT(follow(3), testing::ContainsRegex("job 2 +rxe0 +ah +limit +310 +- +300 OVER"));
-  EXPECT_EQ(larger("make ah"), done());
-  follow(4);
-  EXPECT_EQ(larger("make ah"), refused_after(0));
-  larger.must("make qp 6");
+  Puppet hog = slurm_job(2);
+  EXPECT_EQ(hog("make ah 999"), refused_after(250));
+  hog.must("make qp 6");
   EXPECT_THAT(run({.argv = {"/usr/bin/python3", "-c", code_blocks("daemon.md", "python").at(0)}}).out,
               HasSubstr("/job_2 {'rxe0': 6"));
-  EXPECT_THAT(follow(5), testing::AllOf(HasSubstr("refused ah"), HasSubstr("50-limits.json"), HasSubstr("reserve")));
-  EXPECT_EQ(larger("make ah 9"), done(9));
+  Puppet victim = slurm_job(3);
+  EXPECT_EQ(victim("make ah 999"), refused_after(50));
+  EXPECT_THAT(follow(3),
+              testing::AllOf(HasSubstr("refused ah"), HasSubstr("50-guarantee.json"), HasSubstr("scancel 2")));
+  EXPECT_EQ(victim("make ah 9"), done(9));
 
-  Puppet next = slurm_job("job_3");
-  EXPECT_EQ(next("make ah 999"), refused_after(300));
+  follow(4);
+  EXPECT_EQ(hog("make ah 9"), done(9));
+  follow(5);
+  EXPECT_EQ(hog("make ah"), refused_after(0));
   follow(6);
-  EXPECT_EQ(next("make ah 9"), done(9));
-  follow(7);
-  EXPECT_EQ(next("make ah"), refused_after(0));
+  EXPECT_THAT(follow(7), testing::ContainsRegex("job 2 +rxe0 +ah +limit +259 +- +450"));
 }
 
 using Site = Guest;

@@ -66,6 +66,11 @@ TEST_F(SlurmPlugin, APartitionAndARequestSetTheLimitAndAJobRunsWithNoDaemon) {
   EXPECT_NE(mistyped.status, 0);
   EXPECT_THAT(mistyped.err, HasSubstr(R"(did you mean "ah"?)"));
 
+  const Outcome help = user("sbatch --rdma=help");
+  EXPECT_EQ(help.status, 0);
+  EXPECT_THAT(help.out, AllOf(testing::ContainsRegex("qp +queue pairs"), testing::ContainsRegex("ah +3 +20 +every job"),
+                              testing::ContainsRegex("ah +7 +- +partition=big,far")));
+
   must_run("systemctl stop rdmacgd.socket rdmacgd");
   const Outcome alone = user("srun -Q echo ran");
   EXPECT_EQ(alone.status, 0);

@@ -44,6 +44,11 @@ class InlineCgroups final : public daemon::CgroupSource {
   }
 
   [[nodiscard]] Count cpus(const std::string& /*path*/) const override { return cpu_count; }
+  [[nodiscard]] std::optional<double> given_cpus(const std::string& /*path*/,
+                                                 const model::JobName& /*job*/) const override {
+    return std::nullopt;
+  }
+  [[nodiscard]] policy::NodeSize node_size() const override { return {cpu_count, 0}; }
   [[nodiscard]] std::string job_id(const std::string& /*path*/, const std::string& /*sluid*/) const override {
     return next_job_id;
   }

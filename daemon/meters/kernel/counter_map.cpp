@@ -157,7 +157,9 @@ const CounterMap::Binding* CounterMap::make(const Group& group, const Device& de
   bpf::Shared& shared = loaded_.shared();
   shared.requested = origins.kernel_limits(tree_.rules_of(group).limits_on(device));
   const std::uint64_t cgroup = parent == nullptr ? shared.root_cgroup : group.cgroup_id;
-  const bpf::Request made = loaded_.control.run(bpf::kMakeCounter, {cgroup, key, parent == nullptr ? 0 : parent->slot});
+  const std::uint64_t place =
+      (parent == nullptr ? 0 : parent->slot) | (group.part_holder() == &group ? bpf::kIsWhole : 0);
+  const bpf::Request made = loaded_.control.run(bpf::kMakeCounter, {cgroup, key, place});
   const auto slot = static_cast<std::uint32_t>(made.out[0]);
   if (slot == 0) return nullptr;
   bpf::Counter& counter = loaded_.counter(slot);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "daemon/meters/kernel/units.h"
+#include "daemon/meters/pools.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -42,8 +43,9 @@ model::Breach breach_at(const GroupTree& tree, const Group& group, const Device&
 }
 
 KernelFailures::KernelFailures(std::shared_ptr<const Loaded> loaded, CounterMap& counters, const Origins& origins,
-                               const MeterParts& parts)
-    : shared_loaded_(std::move(loaded)),
+                               const MeterParts& parts, const Meter* meter)
+    : meter_(meter),
+      shared_loaded_(std::move(loaded)),
       loaded_(*shared_loaded_),
       counters_(counters),
       origins_(origins),
@@ -126,7 +128,10 @@ void KernelFailures::record(Failure failure, const bpf::Report& report, Holdings
   const CounterMap::Binding* top = failure.age > kHoldersLast ? nullptr : counters_.at(report.counter);
   const auto [held, is_new] = holdings.try_emplace({top, failure.resource, loaded_.counter(report.leaf).first_opened});
   if (is_new && top != nullptr) held->second = holdings_below(*top, failure.resource, report.time);
-  recorder_.record(std::move(failure), held->second);
+  const bool met_pool = failure.breach->guarantee && top != nullptr && meter_ != nullptr;
+  const std::vector<Holding> holders =
+      met_pool ? Pools(*meter_, tree_, *failure.device).in_pool(held->second, failure.resource) : held->second;
+  recorder_.record(std::move(failure), holders);
 }
 
 void KernelFailures::free(const Taken& on_disk) {
@@ -182,7 +187,10 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
   while (group->parent != nullptr && group->cgroup_id != loaded_.counter(report.counter).cgroup) group = group->parent;
   failure.breach = model::Breach{count_of(report.limit), count_of(report.held), group->path};
   if (failure.kind == Failure::Kind::over_quota || failure.kind == Failure::Kind::shut_out) return failure;
-  if (!(failure.breach->origin = origins_.find(report.origin))) {
+  if (report.origin == bpf::kPoolOrigin) {
+    failure.breach->guarantee = count_of(report.part);
+    failure.breach->origin = {model::LimitOrigin::Kind::guarantee, leaf->device->rule.guarantee_source, ""};
+  } else if (!(failure.breach->origin = origins_.find(report.origin))) {
     failure.breach = breach_at(tree_, *group, *leaf->device, resource, failure.kind == Failure::Kind::observed,
                                failure.breach->limit, failure.breach->held);
   }

@@ -9,6 +9,8 @@
 
 namespace rdmacg::daemon {
 
+class Meter;
+
 // Fills in whose limit it is and, if it is still in force, where it comes from.
 model::Breach breach_at(const GroupTree& tree, const Group& group, const Device& device, Resource resource,
                         bool is_observed, Count limit, Count held);
@@ -19,7 +21,7 @@ class KernelFailures {
   using Taken = std::map<std::uint32_t, std::uint32_t>;
 
   KernelFailures(std::shared_ptr<const Loaded> loaded, CounterMap& counters, const Origins& origins,
-                 const MeterParts& parts);
+                 const MeterParts& parts, const Meter* meter = nullptr);
 
   void take_news();
 
@@ -53,6 +55,7 @@ class KernelFailures {
   [[nodiscard]] std::vector<Holding> holdings_below(const CounterMap::Binding& top, Resource resource,
                                                     __u64 time) const;
 
+  const Meter* meter_;  // null for the tables of one that has gone
   std::shared_ptr<const Loaded> shared_loaded_;
   const Loaded& loaded_;
   CounterMap& counters_;

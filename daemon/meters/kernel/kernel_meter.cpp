@@ -9,6 +9,7 @@
 #include "daemon/io/log.h"
 #include "daemon/meters/kernel/templates.h"
 #include "daemon/meters/kernel/units.h"
+#include "daemon/meters/pools.h"
 #include "loader/pins.h"
 
 namespace rdmacg::daemon {
@@ -70,10 +71,11 @@ KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts&
       watches_cpusets_(parts.hierarchy.is_unified() || parts.hierarchy.name() == "cpuset"),
       was_counting_(take_over(*loaded_, parts)),
       origins_(loaded_->tables.origins(), loaded_->shared().last_origin),
+      guarantees_(*loaded_, tree_),
       counters_(*loaded_, devices_, tree_,
                 [this](const CounterMap::Binding& binding) { write_limits(binding, false); }),
       readings_(*loaded_, counters_),
-      failures_(loaded_, counters_, origins_, parts),
+      failures_(loaded_, counters_, origins_, parts, this),
       sweeper_(*loaded_, counters_, failures_, parts.recorder),
       recounter_(loaded_,
                  [this] {
@@ -194,6 +196,9 @@ void KernelMeter::write_limits(const CounterMap::Binding& binding, bool only_tig
     atomically(gauge.observed_limit) = limits.observed[key];
     is_limited |= gauge.limits[0] != bpf::kNoLimit;
   }
+  // A new pool must not refuse a workload before that has its weight.
+  if (counter.parent == 0) is_limited |= only_tighter ? counter.splits != 0 : guarantees_.write_root(binding);
+  guarantees_.write_holder(binding);
   atomically(counter.may_use_reserve) = limits.may_use_reserve | (only_tighter ? counter.may_use_reserve : 0);
   atomically(counter.terminate_after) = limits.terminate_after;
   atomically(counter.is_limited) = is_limited ? 1 : 0;
@@ -205,7 +210,7 @@ bool KernelMeter::needs_own_counters(const Group& group) const {
   if (!group.overrides.empty() || group.parent == nullptr) return true;
   if (!group.made_by_root || loaded_->shared().taken[bpf::kCounterTable] >= bpf::kMaxCounters / 2) return false;
   const GroupRules rules = tree_.rules_of(group);
-  if (rules.is_particular()) return true;
+  if (rules.is_particular() || tree_.weight_of(group) != 0) return true;
   // A cpuset that we cannot watch may not have been written yet.
   return template_problem_.empty() ? watches_cpusets_ && rules.has_per_cpu() : !rules.all().empty();
 }
@@ -218,6 +223,7 @@ void KernelMeter::apply(const Group& group, bool only_tighter) {
   if (!group.gone && needs_own_counters(group)) {
     for (const Device* device : devices_.listed()) counters_.make(group, *device, origins_);
   }
+  if (!only_tighter && (group.parent == nullptr || group.part_holder() == &group)) guarantees_.settle();
   overridden_.erase(group.id);
   if (std::ranges::any_of(group.overrides, has_limits)) overridden_.insert(group.id);
   if (!only_tighter || tree_.rulebook()->enforces_limits()) update_gates();
@@ -225,6 +231,8 @@ void KernelMeter::apply(const Group& group, bool only_tighter) {
 
 void KernelMeter::forget(const Group& group) {
   counters_.forget(group);
+  guarantees_.forget(group);
+  if (group.part_holder() == &group) guarantees_.settle();
   connections_.forget(group);
   sweeper_.plan();
   if (overridden_.erase(group.id) != 0) update_gates();
@@ -232,6 +240,7 @@ void KernelMeter::forget(const Group& group) {
 
 void KernelMeter::sample(const Group& top) {
   take_news();
+  if (!top.gone) guarantees_.settle();
   readings_.sample(top);
 }
 
@@ -260,22 +269,20 @@ const Failure* KernelMeter::latest_failure(pid_t pid, const Amounts& amounts, in
   return failures_.latest_of(pid, amounts, error);
 }
 
-std::optional<model::Breach> KernelMeter::tightest_limit(const Group& group, const Device& device,
-                                                         Resource resource) const {
-  const auto room = [](const model::Breach& breach) { return breach.limit - std::min(breach.limit, breach.held); };
-  std::optional<model::Breach> tightest;
-  bool may_use_reserve = false;
-  for (const Group* each = &group; each != nullptr && !tree_.is_disabled(); each = each->parent) {
-    const ResolvedLimits limits = tree_.rules_of(*each).limits_on(device);
-    may_use_reserve |= limits.may_use_reserve != nullptr;
-    const auto limit = tighter(value_of(binding_limit(limits, resource)),
-                               may_use_reserve ? std::nullopt : value_of(limits.unreserved[resource]));
-    if (!limit || each->is_run()) continue;
-    const Count held = counts(*each, device).value_or(Counts())[resource].current;
-    const model::Breach breach = breach_at(tree_, *each, device, resource, false, *limit, held);
-    if (!tightest || room(breach) < room(*tightest)) tightest = breach;
+PerResource<std::optional<Count>> KernelMeter::rooms(const Group& group, const Device& device) const {
+  guarantees_.settle();
+  return rooms_of(group, device, *this, tree_, Pools(*this, tree_, device));
+}
+
+PerResource<Count> KernelMeter::parts(const Group& group, const Device& device) const {
+  PerResource<Count> parts;
+  for (const CounterMap::Binding* binding : counters_.of(group)) {
+    bpf::Counter& counter = loaded_->counter(binding->slot);
+    if (binding->device != &device || counter.holder != binding->slot) continue;
+    for (const Resource resource : kResources)
+      parts[resource] += count_of(atomically(counter.stakes[index_of(resource)].part));
   }
-  return tightest;
+  return parts;
 }
 
 std::vector<ContextUse> KernelMeter::contexts(const Group& top) const {

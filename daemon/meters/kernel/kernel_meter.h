@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/meters/kernel/connection_news.h"
+#include "daemon/meters/kernel/guarantees.h"
 #include "daemon/meters/kernel/readings.h"
 #include "daemon/meters/kernel/recounter.h"
 #include "daemon/meters/kernel/sweeper.h"
@@ -35,9 +36,8 @@ class KernelMeter final : public Meter {
 
   // For a shim that reports a failed create: what the kernel programs said of it. Valid until the next call.
   const Failure* latest_failure(pid_t pid, const Amounts& amounts, int error);
-  // Of the limits on the way to the root, the one with the least room.
-  [[nodiscard]] std::optional<model::Breach> tightest_limit(const Group& group, const Device& device,
-                                                            Resource resource) const;
+  // How much more of each resource the group could get now.
+  [[nodiscard]] PerResource<std::optional<Count>> rooms(const Group& group, const Device& device) const;
 
   [[nodiscard]] model::MeterTraits traits() const override {
     return {.kind = model::MeterKind::kernel,
@@ -54,6 +54,7 @@ class KernelMeter final : public Meter {
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override {
     return readings_.counts(group, device);
   }
+  [[nodiscard]] PerResource<Count> parts(const Group& group, const Device& device) const override;
   [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override;
   [[nodiscard]] model::Connections connections(const Group& group) const override { return connections_.report(group); }
   void audit(bool quick, std::function<void(model::AuditReport)> done) override;
@@ -74,6 +75,7 @@ class KernelMeter final : public Meter {
   bool watches_cpusets_;
   bool was_counting_;
   Origins origins_;
+  Guarantees guarantees_;
   CounterMap counters_;
   Readings readings_;
   KernelFailures failures_;

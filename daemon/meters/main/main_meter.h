@@ -28,6 +28,9 @@ class MainMeter final : public Meter {
   void catch_up(Source::Callback done) override;
   void sample(const Group& top) override;
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override;
+  [[nodiscard]] PerResource<Count> parts(const Group& group, const Device& device) const override {
+    return traits().is_enforcing ? in_charge().parts(group, device) : shim_->parts(group, device);
+  }
   [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override { return in_charge().contexts(top); }
   [[nodiscard]] model::Connections connections(const Group& group) const override {
     return in_charge().connections(group);

@@ -67,13 +67,57 @@ void Budgets::apply_to_all() {
   save_all();
 }
 
-ledger::Budget& Budgets::budget(const Group& group, const Device& device) {
+Budgets::Entry& Budgets::entry_of(const Group& group, const Device& device) {
   const Key key{group.id, device.id};
-  if (const auto found = entries_.find(key); found != entries_.end()) return found->second.budget;
-  ledger::Budget* parent = group.parent == nullptr ? nullptr : &budget(*group.parent, device);
+  if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
+  ledger::Budget* parent = group.parent == nullptr ? nullptr : &entry_of(*group.parent, device).budget;
   Entry& entry = entries_.try_emplace(key, parent, group.id).first->second;
   apply(entry, group, binding_limits(tree_.rules_of(group), device));
+  if (!restoring_) apply_guarantee(entry, group, device);
+  return entry;
+}
+
+ledger::Budget& Budgets::budget(const Group& group, const Device& device) {
+  Entry& entry = entry_of(group, device);
+  if (!std::exchange(entry.is_used, true) && group.parent != nullptr) budget(*group.parent, device);
   return entry.budget;
+}
+
+void Budgets::apply_guarantee(Entry& entry, const Group& group, const Device& device) {
+  const auto split_of = [&](Resource resource) { return part_ == Part::runs ? std::nullopt : device.split(resource); };
+  if (group.part_holder() == &group &&
+      (tree_.rulebook()->has_guarantee() || parts(group, device) != PerResource<Count>{})) {
+    const Count weight = tree_.weight_of(group);
+    PerResource<Count> dues;
+    for (const Resource resource : kResources)
+      dues[resource] = tree_.node_size().part_of(split_of(resource).value_or(policy::Split()).guaranteed, weight);
+    entry.budget.set_dues(dues, group.is_rescued());
+  }
+  if (group.parent != nullptr) return;
+  PerResource<std::optional<ledger::Split>> splits;
+  for (const Resource resource : kResources) {
+    const bool is_observed = device.rule.observes[resource];
+    // A kernel meter that only counts still observes.
+    if (const auto split = split_of(resource);
+        split && (is_observed ? part_ == Part::everything : !tree_.is_disabled()))
+      splits[resource] = {split->guaranteed, split->pool, is_observed};
+  }
+  // Every due follows from the splits, and must be there before a new pool can refuse.
+  for (TreeWalk walk(tree_, group); const Group* each = device.has_guarantee() ? walk.next() : nullptr;) {
+    if (each->part_holder() != each) continue;
+    walk.skip_children();
+    if (const auto held = entries_.find({each->id, device.id}); held != entries_.end())
+      apply_guarantee(held->second, *each, device);
+  }
+  entry.budget.set_splits(splits);
+}
+
+PerResource<Count> Budgets::parts(const Group& group, const Device& device) const {
+  PerResource<Count> parts;
+  if (const auto entry = entries_.find({group.id, device.id}); entry != entries_.end()) {
+    for (const Resource resource : kResources) parts[resource] = entry->second.budget.part(resource);
+  }
+  return parts;
 }
 
 void Budgets::apply(Entry& entry, const Group& group, ResolvedLimits resolved) const {
@@ -109,6 +153,9 @@ ResolvedLimits::Set Budgets::enforced_limits(const Entry& entry) {
 }
 
 void Budgets::apply_limits(const Group& group, Keep keep) {
+  if (!restoring_ && keep == Keep::none && part_ != Part::runs && tree_.weight_of(group) != 0) {
+    for (const Device* device : devices_.listed()) entry_of(group, *device);
+  }
   const auto own = entries_of(entries_, group.id);
   if (restoring_ || own.first == own.last) return;
   const GroupRules rules = tree_.rules_of(group);
@@ -135,7 +182,8 @@ void Budgets::apply_limits(const Group& group, Keep keep) {
     if (keep == Keep::tighter && entry.budget.limits().may_use_reserve)
       limits.may_use_reserve = std::make_shared<model::LimitOrigin>();
     apply(entry, group, std::move(limits));
-    save(key, entry.budget);
+    if (keep == Keep::none) apply_guarantee(entry, group, device);
+    if (entry.is_used) save(key, entry.budget);
   }
 }
 
@@ -160,7 +208,7 @@ void Budgets::find_overdrafts() {
 
 std::optional<Counts> Budgets::counts(const Group& group, const Device& device) const {
   const auto entry = entries_.find({group.id, device.id});
-  if (entry == entries_.end()) return std::nullopt;
+  if (entry == entries_.end() || !entry->second.is_used) return std::nullopt;
   const ledger::Budget& budget = entry->second.budget;
   Counts counts;
   for (const Resource resource : kResources) {
@@ -178,6 +226,10 @@ std::optional<Counts> Budgets::counts(const Group& group, const Device& device) 
 model::Breach Budgets::breach_of(const ledger::Overrun& overrun, const Device& device, bool observed) const {
   const std::uint64_t group = overrun.budget->group();
   model::Breach breach{overrun.limit, overrun.held, tree_.by_id(group)->path};
+  if ((breach.guarantee = overrun.part)) {
+    breach.origin = {model::LimitOrigin::Kind::guarantee, device.rule.guarantee_source, ""};
+    return breach;
+  }
   if (!observed && overrun.budget->limits().enforced[overrun.resource] != overrun.limit) {
     breach.origin = {model::LimitOrigin::Kind::reserve, device.rule.source, ""};
     return breach;
@@ -213,7 +265,9 @@ void Budgets::save_path(const Group& group, const Device& device) {
 
 void Budgets::save_all() {
   sample(tree_.root());
-  for (const auto& [key, entry] : entries_) save(key, entry.budget);
+  for (const auto& [key, entry] : entries_) {
+    if (entry.is_used) save(key, entry.budget);
+  }
 }
 
 }  // namespace rdmacg::daemon

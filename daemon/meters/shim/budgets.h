@@ -39,6 +39,7 @@ class Budgets {
   void sample(const Group& top);
   void find_overdrafts();
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const;
+  [[nodiscard]] PerResource<Count> parts(const Group& group, const Device& device) const;
 
   [[nodiscard]] model::Breach breach_of(const ledger::Overrun& overrun, const Device& device, bool observed) const;
   // The least on the way to the root.
@@ -63,8 +64,11 @@ class Budgets {
     ledger::Budget budget;
     std::vector<Origin> origins;  // of its limits
     std::optional<Count> terminate_after;
+    bool is_used = false;  // else it was made ahead, to hold a part
   };
 
+  Entry& entry_of(const Group& group, const Device& device);
+  void apply_guarantee(Entry& entry, const Group& group, const Device& device);
   void apply(Entry& entry, const Group& group, ResolvedLimits resolved) const;
   void apply_to_all();
   static ResolvedLimits::Set enforced_limits(const Entry& entry);

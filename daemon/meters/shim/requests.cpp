@@ -63,12 +63,19 @@ void Requests::report(Failure failure, const Account& account, const ledger::Ove
       add_may_request(*failure.breach, tree_.rules_of(limited), account.device, failure.resource);
     // A process's contexts mostly come one after another, and are then one holding.
     const Account* last = nullptr;
+    std::map<const Group*, Count> covered;  // by each workload's part, if it is the pool that was met
     for (const ledger::Lease* lease : overrun->budget->loaded_leases(failure.resource)) {
       const Account& each = *accounts_.by_id(lease->account());
       if (last != nullptr && &last->group == &each.group && last->opener.pid == each.opener.pid) {
         holdings.back().count += each.held(failure.resource);
       } else {
         holdings.push_back(holding_of(each, failure.resource, failure.pid, account));
+      }
+      if (overrun->part) {
+        Count& so_far = covered[each.group.part_holder()];
+        const Count more = std::min(holdings.back().count, lease->budget().workloads_part(failure.resource) - so_far);
+        holdings.back().count -= more;
+        so_far += more;
       }
       last = &each;
     }
@@ -173,10 +180,8 @@ Reply Requests::headroom(const Peer& peer, const Request& request, std::string_v
   const auto tighten = [&](const std::optional<model::Breach>& limit) {
     if (limit) room = tighter(room, ledger::room(limit->limit, limit->held));
   };
-  for (const Resource key : keys) {
-    room = tighter(room, budget.headroom(key));
-    if (kernel_ != nullptr) tighten(kernel_->tightest_limit(group, **device, key));
-  }
+  const auto in_kernel = kernel_ != nullptr ? kernel_->rooms(group, **device) : PerResource<std::optional<Count>>();
+  for (const Resource key : keys) room = tighter(room, tighter(budget.headroom(key), in_kernel[key]));
   if (resource != Resource::mr_mem) tighten(controller_.tightest_limit(*process, **device, controller_key(resource)));
   return {.value = room.value_or(kUnlimited)};
 }

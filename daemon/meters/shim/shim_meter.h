@@ -38,6 +38,9 @@ class ShimMeter final : public Meter {
   [[nodiscard]] std::optional<Counts> counts(const Group& group, const Device& device) const override {
     return budgets_.counts(group, device);
   }
+  [[nodiscard]] PerResource<Count> parts(const Group& group, const Device& device) const override {
+    return budgets_.parts(group, device);
+  }
   [[nodiscard]] std::vector<ContextUse> contexts(const Group& top) const override;
   void audit(bool quick, std::function<void(model::AuditReport)> done) override;
   void describe(model::Description& description) const override;

@@ -50,6 +50,7 @@ INLINE __u64 below(__u64 index, __u64 end) { return index < end ? index : 0; }
 #define READ(...) (may_switch(), SIXTH(__VA_ARGS__, READ_4, READ_3, READ_2, READ_1, )(__VA_ARGS__))
 
 #define bpf_core_field_offset offsetof
+#define bpf_core_field_exists(...) true
 #define bpf_core_type_size sizeof
 #define bpf_core_enum_value_exists(...) true
 #define bpf_core_read_str bpf_probe_read_kernel_str
