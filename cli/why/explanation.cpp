@@ -103,8 +103,10 @@ void advise_set(Explanation& result, const Event& event, const Situation& situat
 }
 
 std::string lasting_advice(Resource key, const Event& event, const model::LimitOrigin& origin, bool is_backstop) {
-  return fmt::format("For good: raise \"{}\" {}at {} to {}, then rdmactl reload.", key_of(key),
-                     is_backstop ? "in the \"backstop\" " : "", origin.source, roomier(key, event));
+  return fmt::format(
+      "For good: raise \"{}\" {}at {} to {}, then {}.", key_of(key), is_backstop ? "in the \"backstop\" " : "",
+      origin.source, roomier(key, event),
+      event.job.is_pod() ? "helm upgrade with it, or rdmactl reload on a node with the package" : "rdmactl reload");
 }
 
 // Only the end of a holder frees anything.

@@ -60,7 +60,7 @@ struct Seed {
   __u32 parent;
   __u32 paid_by;
   __u16 root_only;
-  __u16 is_whole;  // a job or a container
+  __u16 preset;
 };
 
 // Finds or makes it, and returns it with a reference. 0 if there is no room.
@@ -77,7 +77,7 @@ FUNCTION get_counter(const struct Seed* seed, const struct Limits* limits) {
   const struct Counter* parent = counter_at(counter->parent = seed->parent);
   counter->depth = parent ? parent->depth + 1 : 0;
   counter->root = parent ? parent->root : slot;
-  counter->holder = !parent ? 0 : parent->holder == 0 && seed->is_whole ? slot : parent->holder;
+  counter->holder = !parent ? 0 : parent->holder == 0 && seed->preset >= kWholePreset ? slot : parent->holder;
   counter->paid_by = seed->paid_by;
   counter->root_only = seed->root_only;
   counter->fate = key.device == 0 ? kDropped : kAlive;

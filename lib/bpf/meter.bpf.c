@@ -303,8 +303,9 @@ SEC("syscall") int control(struct Request* request) {
       wake_daemon();
       break;
     case kMakeCounter: {
-      const struct Seed seed = {
-          .key = {request->in[0], request->in[1]}, .parent = request->in[2], .is_whole = request->in[2] >= kIsWhole};
+      const struct Seed seed = {.key = {request->in[0], request->in[1]},
+                                .parent = request->in[2],
+                                .preset = request->in[2] >= kIsWhole ? kWholePreset : kNoPreset};
       const __u32 slot = get_counter(&seed, &shared.requested);
       put_counter(slot);
       request->out[0] = slot;

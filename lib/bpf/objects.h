@@ -70,6 +70,9 @@ FUNCTION apply_record(__u32 slot, __u64 object, struct Charge* charge) {
   const struct Record* record = bpf_map_lookup_elem(&records, &object);
   const struct Account* payer = main ? account_in(record, main->ufile) : 0;
   if (!payer || !charge) return false;
+  // Skipped hooks can leave a record behind for the next object at that address.
+  const __u32 type = type_of(object);
+  if (type != kDevxType && kind_of_type(type) != record->kind) return false;
   *charge = (struct Charge){record->kind, record->is_foreign, true, record->account, record->bytes};
   if (payer->ignores_bytes) charge->bytes = 0;
   return true;

@@ -121,9 +121,8 @@ FUNCTION descend(struct Descent* walk, __u32 level) {
   const __u64 outcome = table->outcome_of[below(walk->match.state, kMaxStates)];
   // A limit on a cgroup that root made must not lapse because its workload has used up its share.
   seed.paid_by = walk->made_by_root && outcome != 0 ? 0 : walk->workload;
-  const __u32 preset = table->presets[0].preset_of[below(walk->match.preset_states[0], kMaxPresetStates)] |
-                       table->presets[1].preset_of[below(walk->match.preset_states[1], kMaxPresetStates)];
-  seed.is_whole = preset >= kWholePreset;
+  seed.preset = table->presets[0].preset_of[below(walk->match.preset_states[0], kMaxPresetStates)] |
+                table->presets[1].preset_of[below(walk->match.preset_states[1], kMaxPresetStates)];
   const __u32 slot =
       get_counter(&seed, &table->templates[below(outcome * table->columns + walk->column, kMaxTemplates)]);
   struct Counter* counter = counter_at(slot);
@@ -134,13 +133,13 @@ FUNCTION descend(struct Descent* walk, __u32 level) {
 
   counter->is_used = true;
   counter->is_part = walk->is_part;
-  if (preset != kNoPreset || outcome != 0 || (walk->has_own_counter && !walk->is_part)) counter->has_record = true;
-  if (!walk->has_workload && (preset != kNoPreset || !seed.root_only || walk->has_own_counter)) {
+  if (seed.preset != kNoPreset || outcome != 0 || (walk->has_own_counter && !walk->is_part)) counter->has_record = true;
+  if (!walk->has_workload && (seed.preset != kNoPreset || !seed.root_only || walk->has_own_counter)) {
     seed.key.device = seed.parent = 0;
     walk->workload = get_counter(&seed, &table->templates[0]);
     walk->has_workload = true;
   }
-  walk->is_part |= seed.is_whole;
+  walk->is_part |= seed.preset >= kWholePreset;
   walk->made_by_root &= seed.root_only;
   return true;
 }

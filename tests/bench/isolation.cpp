@@ -112,7 +112,7 @@ class MixNode {
   }
 
   const Isolation isolation_;
-  ledger::Budget root_;
+  ledger::Budget root_{nullptr};
   std::list<Running> running_;
   Count idle_cpus_ = kNodeCpus;
   Count free_qps_ = kTableQps;

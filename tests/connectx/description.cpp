@@ -28,6 +28,7 @@ void describe_device(Bits capabilities) {
                          {"max_indirection", {0x100, 8}, 4},
                          {"fixed_buffer_size", {0x108, 1}, 1},
                          {"log_max_mrw_sz", {0x109, 7}, 64},
+                         {"vport_counters", {0x181, 1}, 1},
                          {"umr_extended_translation_offset", {0x118, 1}, 1},
                          {"null_mkey", {0x119, 1}, 1},
                          {"log_max_klm_list_size", {0x11a, 6}, 16},

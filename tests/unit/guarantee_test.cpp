@@ -70,7 +70,7 @@ TEST(Guarantee, InTheShimsLedgerAJobGetsExactlyItsPartAndWhatThePoolHasLeft) {
     std::mt19937 random(seed);
     const Count guaranteed = 1 + random() % 400;
     const Count pool = random() % 200;
-    ledger::Budget root;
+    ledger::Budget root(nullptr);
     std::list<Tenant> jobs;
     Tenant& outsider = jobs.emplace_back(root);
     outsider.held = outsider.context.fill(Resource::qp, seed % 3 == 0 ? 300 : 0);
