@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
+#include <fstream>
 #include <utility>
 
 #include "helper.h"
@@ -118,16 +119,26 @@ int harmlessly(const Work& work) noexcept {
   return ESPANK_SUCCESS;
 }
 
+// It ends the command, as Slurm's own --mpi=list does.
+[[noreturn]] void show_help() {
+  for (const std::string& line : rdmactl({"help"}).lines) std::puts(line.c_str());
+  std::exit(0);
+}
+
+// sbatch waits for its script before it reads our option. A later word may be one of the job's own.
+bool first_word_asks_for_help() {
+  std::ifstream words("/proc/self/cmdline");
+  std::string word;
+  return std::getline(words, word, '\0') && std::getline(words, word, '\0') && word == "--rdma=help";
+}
+
 // A mistyped request is refused at submission, where rdmactl is there to tell. On the node it is only ignored.
 int take_request(int /*value*/, const char* text, int is_remote) {
   constexpr int kWrongUsage = 2;
   bool is_valid = true;
   harmlessly([&] {
     const std::string request = text == nullptr ? "" : text;
-    if (is_remote == 0 && request == "help") {
-      for (const std::string& line : rdmactl({"help"}).lines) std::puts(line.c_str());
-      std::exit(0);  // as for Slurm's own --mpi=list
-    }
+    if (is_remote == 0 && request == "help") show_help();
     const bool is_first = is_remote != 0 || state.requests.empty();
     state.requests = is_first ? request : state.requests + ";" + request;
     if (is_remote != 0) return;
@@ -321,6 +332,7 @@ int slurm_spank_init(spank_t spank, int ac, char** argv) {
     spank_option_register(spank, &option);
     state.started = std::time(nullptr);
     read_settings(ac, argv);
+    if (spank_context() == S_CTX_ALLOCATOR && first_word_asks_for_help()) show_help();
     if (spank_context() == S_CTX_REMOTE) prepare_step(spank);
   });
 }

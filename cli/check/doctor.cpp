@@ -216,11 +216,19 @@ const char* remedy_for(model::RuleProblem::Kind kind) {
          "For pods, see that the agent runs. Else use rdmactl label";
 }
 
-void check_rules(Findings& findings, const std::vector<model::RuleReport>& rules) {
-  for (const model::RuleReport& rule : rules) {
+// A preset, a glob or labels name jobs, and it is usual for none to be running. A glob's first name is there even so.
+bool should_match_now(const model::RuleReport& rule, const std::string& hierarchy) {
+  if (!rule.match.empty() || rule.cgroup.starts_with('@')) return false;
+  if (!contains(rule.cgroup, "*")) return true;
+  const std::string top = rule.cgroup.substr(0, rule.cgroup.find('/', 1));
+  const auto found = host::Hierarchy::find(hierarchy);
+  return found && !contains(top, "*") && !file_exists(found->mount() + to_bytes(top));
+}
+
+void check_rules(Findings& findings, const model::Description& daemon) {
+  for (const model::RuleReport& rule : daemon.rules) {
     const std::string name = fmt::format("the rule for {} at {}", rule.cgroup, rule.source);
-    // A preset, a glob or labels name jobs, and it is usual for none to be running.
-    if (rule.matches == 0 && rule.match.empty() && !rule.cgroup.starts_with('@') && !contains(rule.cgroup, "*")) {
+    if (rule.matches == 0 && should_match_now(rule, daemon.hierarchy)) {
       findings.warn("policy", name + " matches no cgroup now",
                     "if it should, compare it with a job's /proc/self/cgroup");
     }
@@ -310,7 +318,7 @@ int doctor(CommandLine& line) {
   check_cgroups(findings, daemon ? daemon->hierarchy : files ? files->cgroup_hierarchy() : "auto");
   check_memlock(findings);
   check_files(findings, path, files, daemon);
-  if (daemon) check_rules(findings, daemon->rules);
+  if (daemon) check_rules(findings, *daemon);
   if (daemon && geteuid() == 0) {
     for (const auto& [finding, remedy] : audit_lines(quick_audit())) findings.warn("audit", finding, remedy);
   }

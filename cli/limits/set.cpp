@@ -131,8 +131,10 @@ int for_each_target(const Filter& target, bool as_json, const std::function<Json
       if (error.kind != DaemonError::Kind::not_found) throw;  // else it has just ended
     }
   }
+  // No failure, since that is so on most nodes of a -w.
   if (replies.empty())
-    throw Error(fmt::format("{} has no running job here that uses RDMA or has a limit", user_name(*target.uid)));
+    complain(fmt::format("{} has no job here that has used RDMA or has a limit; nothing has changed",
+                         user_name(*target.uid)));
   if (as_json) print_json({{"jobs", replies}});
   return 0;
 }

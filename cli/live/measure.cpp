@@ -83,7 +83,8 @@ Measurement measure_table(const std::string& device, Resource table) {
 }
 
 // Devices of one model get one size. Storage on one function lowers another's figure, so the highest comes last.
-void keep(std::vector<Measurement> results) {
+void keep(std::vector<Measurement> results, Resource table) {
+  std::erase_if(results, [&](const Measurement& each) { return each.table != table; });
   std::ranges::sort(results, {}, &Measurement::reached);
   for (const Measurement& each : results) {
     const bool was_too_low = each.reached > each.before.capacity;
@@ -150,7 +151,7 @@ int measure(const Filter& filter, bool as_json) {
     for (const Resource table : kMeasured) {
       if (!device.tables[table].advertised && (table != Resource::uar || device.driver != "mlx5")) continue;
       const Measurement& done = results.emplace_back(measure_table(device.name, table));
-      keep(results);  // now, since the next table may take minutes and be interrupted
+      keep(results, table);  // now, since the next table may take minutes and be interrupted
       if (done.stopped.empty())
         print_line(fmt::format("{} has room for {} {}", done.device, done.reached, key_of(table)), stderr);
     }

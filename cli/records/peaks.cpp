@@ -30,9 +30,9 @@ PeakRecord peaks_of(model::Finished& record, JobIndex& jobs) {
 
 }  // namespace
 
-std::string PeakRecord::name() const {
-  const std::string owner = owner_of(head.group);
-  return fmt::format("{}{}", title_of(head.group), owner == "-" ? "" : " of " + owner);
+std::string name_of(const PeakRecord& record) {
+  const std::string owner = owner_of(record.head.group);
+  return fmt::format("{}{}", title_of(record.head.group), owner == "-" ? "" : " of " + owner);
 }
 
 std::vector<std::string> Refusals::lines() const {
@@ -43,7 +43,7 @@ std::vector<std::string> Refusals::lines() const {
       lines.push_back(fmt::format("  and {} more", refused.size() - kNamedRefusals));
       break;
     }
-    lines.push_back(fmt::format("  {}: {} {} on {}{}, with {} {}", record.name(), key_of(excess.resource),
+    lines.push_back(fmt::format("  {}: {} {} on {}{}, with {} {}", name_of(record), key_of(excess.resource),
                                 amount_text(excess.resource, excess.peak), excess.device,
                                 excess.was_refused ? " and wanted more" : "",
                                 excess.guarantee.empty() ? "a limit of" : "its guarantee and the pool leaving it",
@@ -105,7 +105,11 @@ Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
     if (excess && refused.insert(record.job).second) result.refused.emplace_back(record, *excess);
   }
   std::map<std::string, std::vector<const PeakRecord*>> by_host;
-  for (const PeakRecord& record : records) by_host[record.head.host].push_back(&record);
+  const bool has_guarantee =
+      std::ranges::any_of(policy.devices(), [](const auto& entry) { return entry.guarantee != policy::LimitSet{}; });
+  for (const PeakRecord& record : records) {
+    if (has_guarantee && !replay.may_use_reserve(record.head.group)) by_host[record.head.host].push_back(&record);
+  }
   for (const NodeState& node : nodes) {
     for (const auto& [record, excess] : replay_guarantee(policy, node, by_host[node.host])) {
       if (refused.insert(record->job).second) result.refused.emplace_back(*record, excess);

@@ -1,27 +1,14 @@
 // The peaks of recent jobs, against which suggest and reload --dry-run try a policy.
 #pragma once
 
+#include "cli/records/peak_record.h"
 #include "cli/records/replay.h"
 #include "cli/records/sources.h"
 
 namespace rdmacg::cli {
 
-// A record with only the peaks of its devices, which takes a tenth of the memory.
-struct PeakRecord {
-  struct Refusal {
-    std::string device;
-    Resource resource;
-    model::Usage usage;
-  };
-
-  std::uint32_t job = 0;  // its number in a JobIndex
-  model::Finished head;
-  std::vector<std::pair<std::string, PerResource<Count>>> peaks;
-  std::vector<Refusal> refusals;
-
-  // "job 17 of alice"
-  [[nodiscard]] std::string name() const;
-};
+// "job 17 of alice"
+std::string name_of(const PeakRecord& record);
 
 struct Refusals {
   std::size_t jobs = 0;  // that were replayed

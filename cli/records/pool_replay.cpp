@@ -30,8 +30,9 @@ class ReplayedPool {
 };
 
 Count weight_of(const model::GroupReport& group, const policy::NodeSize& node) {
-  if (group.job.empty()) return 0;
-  const auto cpuset = static_cast<double>(group.cpus.value_or(0));
+  if (group.job.empty() && group.preset != "@container") return 0;
+  // A record does not tell a cpuset with all the CPUs from none.
+  const auto cpuset = static_cast<double>(group.cpus < node.cpus() ? group.cpus.value_or(0) : 0);
   return node.weight_of(policy::cpus_of(group.labels).value_or(cpuset), policy::gpus_of(group.labels));
 }
 

@@ -1,7 +1,9 @@
 // What a guarantee would have done to the jobs that shared one node.
 #pragma once
 
-#include "cli/records/peaks.h"
+#include "cli/records/peak_record.h"
+#include "cli/records/records.h"
+#include "cli/records/replay.h"
 
 namespace rdmacg::cli {
 

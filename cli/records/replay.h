@@ -34,6 +34,9 @@ class Replay {
   // A limit for each CPU is passed by no group whose CPUs are not on record.
   [[nodiscard]] std::optional<Excess> excess_of(const model::GroupReport& group) const;
 
+  // By a rule for it or for an ancestor.
+  [[nodiscard]] bool may_use_reserve(const model::GroupReport& group) const;
+
  private:
   std::vector<const policy::Rule*> rules_;
   std::vector<policy::DeviceRule> devices_;

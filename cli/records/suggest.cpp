@@ -178,7 +178,7 @@ std::string left_out_text(std::string_view title, Resource resource, std::vector
   std::ranges::stable_sort(jobs, std::greater(), &LeftOut::peak);
   std::string text;
   for (std::size_t place = 0; place < std::min(jobs.size(), kNamedJobs); ++place) {
-    text += fmt::format("{}{} ({})", place == 0 ? fmt::format("; {}: ", title) : ", ", jobs[place].record->name(),
+    text += fmt::format("{}{} ({})", place == 0 ? fmt::format("; {}: ", title) : ", ", name_of(*jobs[place].record),
                         amount_text(resource, jobs[place].peak));
   }
   return jobs.size() > kNamedJobs ? fmt::format("{} and {} more", text, jobs.size() - kNamedJobs) : text;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "causes/findings.h"
 #include "cli/common/output.h"
 
 namespace rdmacg::cli {
@@ -19,10 +20,10 @@ Rank rank_of(const model::Event& event) {
   return event.cause == model::Cause::error ? Rank::other_error : Rank::known_cause;
 }
 
-// Middleware opens every device that it sees, and a job may have been given only one. libfabric searches for the
-// largest inline size by trying.
+// Middleware opens every device that it sees, and a job may have been given only one.
 bool is_one_of_several(const model::Event& event) {
-  return is_trial(event) || event.cause == model::Cause::access || event.finding == "inline_size";
+  return is_trial(event) || event.cause == model::Cause::access ||
+         causes::role_of(event) == causes::Role::one_of_several;
 }
 
 }  // namespace

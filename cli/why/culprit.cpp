@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "causes/findings.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -65,11 +66,7 @@ std::optional<Culprit> first_exit(const std::vector<Event>& events, const NodeCo
 
 }  // namespace
 
-bool may_be_victim(const Event& event) {
-  constexpr std::array<std::string_view, 7> kFindings{
-      "retries_exceeded", "failed_work", "cm_timeout", "cm_no_listener", "cm_rejected", "cm_refused", "cm_peer_silent"};
-  return std::ranges::count(kFindings, event.finding) != 0;
-}
+bool may_be_victim(const Event& event) { return causes::role_of(event) == causes::Role::victim; }
 
 std::optional<Culprit> find_culprit(const std::vector<Event>& events, const NodeConnections& nodes) {
   const auto victim = std::ranges::find_if(events, may_be_victim);

@@ -106,10 +106,9 @@ void ConnectionWatch::look() {
         std::ranges::count(users, device, &QpUser::device) + std::ranges::count(closed_, device, &QpUser::device) != 0;
     auto& [name, before, is_in_use] = wanted[device] = {device->name, readings_[device], is_used};
     before.has_stale_gids |= has_port_event_;
+    if (!was_idle) continue;
     // What rose while no process had a device open is the kernel's own.
-    for (auto& [number, port] : before.ports) {
-      if (was_idle) port.health.errors.clear();
-    }
+    for (auto& [number, port] : before.ports) port.health.errors.clear();
   }
   has_port_event_ = false;
   worker_.post(

@@ -17,16 +17,17 @@ class SubtreeReport {
  public:
   // With `always`, the top is listed even if it has no limit and no use.
   SubtreeReport(const GroupTree& tree, std::vector<const Device*> devices, Meter& meter,
-                const RdmaController& controller, Viewer viewer, const Group& top, bool always)
+                const RdmaController& controller, Viewer viewer, const Group& top, bool always,
+                std::shared_ptr<const std::vector<Pools>> pools)
       : tree_(tree),
         devices_(std::move(devices)),
+        pools_(std::move(pools)),
         meter_(meter),
         controller_(controller),
         viewer_(std::move(viewer)),
         always_(always),
         walk_(tree, top),
         effective_(1) {
-    for (const Device* device : devices_) pools_.emplace_back(meter, tree, *device);
     for (const Device* device : devices_) effective_[0].push_back(limits_above(top, tree, *device));
     for (const Group* each = top.parent; each != nullptr; each = each->parent) {
       RdmaValues rdma_max = controller_.rdma_max(*each);
@@ -83,7 +84,7 @@ class SubtreeReport {
       const std::optional<Counts> counts = meter_.counts(*group, *devices_[device]);
       if (counts && report.timeline) add_samples(*report.timeline, *group, *devices_[device], *counts, wall_time());
       const bool has_parts = group->part_holder() == group && devices_[device]->has_guarantee() && (counts || !brief);
-      const auto rooms = has_parts ? rooms_of(*group, *devices_[device], meter_, tree_, pools_[device])
+      const auto rooms = has_parts ? rooms_of(*group, *devices_[device], meter_, tree_, (*pools_)[device])
                                    : PerResource<std::optional<Count>>();
       for (const Resource resource : kResources) {
         if (brief && !counts && std::ranges::none_of(own, [&](const OwnLimits& each) { return each[resource]; }))
@@ -93,8 +94,8 @@ class SubtreeReport {
         usage.limit = value_of(enforced[resource]);
         usage.observed_limit = value_of(observed[resource]);
         usage.effective_limit = effective[device][resource];
-        if (has_parts && pools_[device].of(resource)) {
-          usage.guarantee = pools_[device].part_of(*group, resource);
+        if (has_parts && (*pools_)[device].of(resource)) {
+          usage.guarantee = (*pools_)[device].part_of(*group, resource);
           usage.room = rooms[resource];
         }
         if (!brief || !usage.is_blank()) report.devices[devices_[device]->name][resource] = usage;
@@ -172,7 +173,7 @@ class SubtreeReport {
 
   const GroupTree& tree_;
   std::vector<const Device*> devices_;
-  std::vector<Pools> pools_;  // of each
+  std::shared_ptr<const std::vector<Pools>> pools_;  // of each
   const Meter& meter_;
   const RdmaController& controller_;
   Viewer viewer_;
@@ -210,9 +211,14 @@ void status(const Targets& targets, const GroupTree& tree, const DeviceList& dev
   const bool brief = parameter<bool>(call, "brief").value_or(false);
   const Viewer viewer = targets.viewer(call.peer);
   const auto parts = std::make_shared<std::deque<SubtreeReport>>();
+  const bool has_guarantee = tree.rulebook()->has_guarantee();
+  if (has_guarantee) meter.sample(tree.root());
+  const auto pools = std::make_shared<std::vector<Pools>>();
+  for (const Device* device : devices_to_report(devices)) pools->emplace_back(meter, tree, *device);
   for (const Group* top : run ? tree.find_runs(*run) : named.empty() ? std::vector{&tree.root()} : named) {
-    meter.sample(tree.rulebook()->has_guarantee() ? tree.root() : *top);
-    parts->emplace_back(tree, devices_to_report(devices), meter, controller, viewer, *top, run || !named.empty());
+    if (!has_guarantee || top->is_run()) meter.sample(*top);
+    parts->emplace_back(tree, devices_to_report(devices), meter, controller, viewer, *top, run || !named.empty(),
+                        pools);
   }
   call.in_steps([parts, &tree, &devices, &meter, brief, wanted, in_pages = call.more,
                  list = ListReply(call, "cgroups")]() mutable {

@@ -57,8 +57,11 @@ class Budget {
   // The new limits bind when this returns.
   void set_limits(const Limits& limits);
 
-  // These two grant and take back parts, the oldest workload first.
+  // This and set_dues grant and take back parts, the oldest workload first.
   void set_splits(const PerResource<std::optional<Split>>& splits);
+  [[nodiscard]] bool has_splits(const PerResource<std::optional<Split>>& splits) const {
+    return splits == (pools_ ? pools_->splits : PerResource<std::optional<Split>>());
+  }
   // Makes it a workload, for good. It keeps as much of a part that is no longer due as it holds.
   void set_dues(const PerResource<Count>& dues, bool is_rescued);
   [[nodiscard]] Count part(Resource resource) const { return stake_ ? stake_->part[resource] : 0; }
@@ -137,6 +140,7 @@ class Budget {
   [[nodiscard]] Budget* holder() const;
   // Null unless the table has a pool that binds this budget, or would.
   [[nodiscard]] const Split* split(Resource resource) const;
+  [[nodiscard]] Count pool_size(Resource resource) const;
   [[nodiscard]] Total pool_use(Resource resource) const;
   // In its workload's part, and in the pool.
   [[nodiscard]] Count pool_room(Resource resource) const;

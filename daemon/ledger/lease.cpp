@@ -175,7 +175,7 @@ std::optional<Overrun> Lease::try_pool(Resource resource, Count ticket) {
   root.recall(resource, Budget::Reach::loaded);
   if (lacking() != 0) budget_.settle_parts(resource, lacking());
   if (lacking() == 0) return std::nullopt;
-  const Count pool = budget_.split(resource)->pool;
+  const Count pool = budget_.pool_size(resource);
   return Overrun{&root, resource, std::min(pool, saturate(budget_.pool_use(resource))), pool,
                  budget_.workloads_part(resource)};
 }
@@ -211,7 +211,7 @@ std::optional<Overrun> Lease::observe(Resource resource, Count ticket) {
   const Split* split = budget_.split(resource);
   if (split == nullptr || !split->is_observed) return innermost;
   bool& crossed = budget_.root().pools_->crossed[resource];
-  crossed = crossed && budget_.pool_use(resource) > split->pool;
+  crossed = crossed && budget_.pool_use(resource) > budget_.pool_size(resource);
   const std::optional<Overrun> overrun = crossed ? std::nullopt : try_pool(resource, ticket);
   crossed |= overrun.has_value();
   return innermost ? innermost : overrun;

@@ -18,6 +18,12 @@ const Split* Budget::split(Resource resource) const {
   return found ? &*found : nullptr;
 }
 
+Count Budget::pool_size(Resource resource) const {
+  Total parts = 0;
+  for (const Budget* each : root().pools_->holders) parts += each->part(resource);
+  return room(split(resource)->pool, room(saturate(parts), split(resource)->guaranteed));
+}
+
 Total Budget::pool_use(Resource resource) const {
   const Budget& top = root();
   Total use = top.charges_[resource].load;
@@ -28,14 +34,14 @@ Total Budget::pool_use(Resource resource) const {
 
 Count Budget::pool_room(Resource resource) const {
   const Budget* workload = holder();
-  return room(split(resource)->pool, pool_use(resource)) +
+  return room(pool_size(resource), pool_use(resource)) +
          (workload == nullptr ? 0 : room(workload->part(resource), workload->load_for_parent(resource)));
 }
 
 bool Budget::overdraws_pool(Resource resource) const {
   const Budget* workload = holder();
   return (workload == nullptr || workload->load_for_parent(resource) > workload->part(resource)) &&
-         pool_use(resource) > split(resource)->pool;
+         pool_use(resource) > pool_size(resource);
 }
 
 void Budget::settle_parts(Resource resource, Count extra) {
@@ -59,7 +65,7 @@ void Budget::settle_parts(Resource resource, Count extra) {
 }
 
 void Budget::set_splits(const PerResource<std::optional<Split>>& splits) {
-  if (!pools_ && splits == PerResource<std::optional<Split>>{}) return;
+  if (has_splits(splits)) return;
   if (!pools_) pools_ = std::make_unique<Pools>();
   for (const Resource resource : kResources) {
     if (std::exchange(pools_->splits[resource], splits[resource]) == splits[resource]) continue;

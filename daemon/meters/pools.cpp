@@ -26,6 +26,10 @@ Pools::Pools(const Meter& meter, const GroupTree& tree, const Device& device) {
       pool->used -= std::min({pool->used, parts[resource], counts[resource].current});
     }
   }
+  // As in lib/bpf/pool.h, it makes up for parts that have outlasted a larger guarantee.
+  for (std::optional<model::Pool>& pool : pools_.values) {
+    if (pool) pool->size -= std::min(pool->size, pool->assigned - std::min(pool->assigned, pool->guaranteed));
+  }
 }
 
 const Pools::Stake* Pools::stake_of(const Group& group) const {

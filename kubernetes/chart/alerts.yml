@@ -22,8 +22,11 @@ groups:
         annotations:
           summary: "No RDMA limit is enforced on {{ $labels.instance }}; run rdmactl enable"
 
+      # Jobs that fill a table within their parts and the pool harm nobody. A kernel client that grows takes from both.
       - alert: RdmacgDeviceNearlyFull
-        expr: rdmacg_device_usage / (rdmacg_device_capacity > 0) > 0.85
+        expr: |
+          rdmacg_device_usage / (rdmacg_device_capacity > 0) > 0.85
+            unless (rdmacg_pool_usage <= rdmacg_pool_size and rdmacg_device_kernel_usage < rdmacg_device_capacity / 10)
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -95,12 +95,16 @@ LOOP_BODY(trim_word, struct Trimming* trimming) {
   return 0;
 }
 
+INLINE void trim_all(__u32 root, __u32 key) {
+  struct Trimming trimming = {root, key};
+  loop(trim_word, &trimming);
+}
+
 // The caller has a reference.
 FUNCTION settle_part(__u32 slot, __u32 key, __s64 extra) {
   const struct Counter* holder = counter_at(slot);
   if (!holder || !grow_part(slot, key, extra)) return 0;
-  struct Trimming trimming = {holder->root, key};
-  loop(trim_word, &trimming);
+  trim_all(holder->root, key);
   return grow_part(slot, key, extra);
 }
 
@@ -160,7 +164,10 @@ FUNCTION take_first_turn(__u32 slot) {
 // Before the pool refuses `size` more, since others may have ended.
 FUNCTION take_last_turn(__u32 slot, __u32 key, __s64 size) {
   const struct Counter* leaf = counter_at(slot);
-  const struct Counter* holder = leaf ? counter_at(leaf->holder) : 0;
+  const struct Counter* root = leaf ? counter_at(leaf->root) : 0;
+  if (!root) return 0;
+  if (root->stakes[below(key, kKeys)].part > guaranteed_of(root, below(key, kKeys))) trim_all(leaf->root, key);
+  const struct Counter* holder = counter_at(leaf->holder);
   if (!holder) return 0;
   weigh_by_cpuset(leaf->holder);
   return settle_part(leaf->holder, key, !holder->is_rescued ? 0 : size > kRescueStep ? size : kRescueStep);

@@ -54,6 +54,11 @@ INLINE const struct Splits* splits_of(const struct Counter* root) {
   return place != 0 ? &shared.splits[below(place - 1, kMaxDevices)] : 0;
 }
 
+// Parts that are in use outlast a guarantee that is lowered. The pool then makes up for them.
+INLINE __s64 pool_of(const struct Counter* root, const struct Splits* splits, __u64 key) {
+  return above_zero(splits->of[key].pool - above_zero(ONCE(root->stakes[key].part) - splits->of[key].guaranteed));
+}
+
 // Adds `size`, which may be below 0, to the use of the counter in `slot`. Returns whether that has overdrawn the pool.
 FUNCTION draw(__u32 slot, __u32 which, __s64 size) {
   const __u64 key = below(which, kKeys);
@@ -67,7 +72,7 @@ FUNCTION draw(__u32 slot, __u32 which, __s64 size) {
   }
   const __s64 in_use = debit(root, holder, key, size);
   const struct Splits* splits = splits_of(root);
-  return splits && in_use > splits->of[key].pool && !(splits->observed >> key & 1);
+  return splits && in_use > pool_of(root, splits, key) && !(splits->observed >> key & 1);
 }
 
 FUNCTION may_use_reserve(__u32 slot) {
@@ -88,7 +93,7 @@ FUNCTION find_empty_pool(__u32 slot, __u32 which, __s64 size, __u32 is_observed,
   const struct Counter* holder = counter_at(leaf->holder);
   const __s64 beyond = holder ? ONCE(holder->stakes[key].beyond) + size : kNoLimit;
   const __s64 in_use = ONCE(root->stakes[key].beyond);
-  const __s64 pool = splits->of[key].pool;
+  const __s64 pool = pool_of(root, splits, key);
   if (beyond <= 0 || in_use + (size < beyond ? size : beyond) <= pool || may_use_reserve(slot)) return 0;
   note_breach(full, (struct Breach){leaf->root, key, 0, true, pool, in_use < pool ? in_use : pool});
   return 0;

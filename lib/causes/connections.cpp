@@ -211,9 +211,11 @@ std::vector<Finding> of_opens() {
 std::vector<Finding> of_rdma_cm() {
   using enum Verb;
   const auto row = [](const char* name, std::vector<Verb> verbs, std::vector<int> errors,
-                      decltype(Finding::reason) reason, const char* explanation, std::vector<const char*> advice) {
-    return Finding{name,        model::Cause::connection, std::move(verbs), std::move(errors), "", reason,
-                   explanation, std::move(advice)};
+                      decltype(Finding::reason) reason, const char* explanation, std::vector<const char*> advice,
+                      Role role = Role::cause) {
+    return Finding{
+        name, model::Cause::connection, std::move(verbs), std::move(errors), "", reason, explanation, std::move(advice),
+        role};
   };
   const char* use_its_address =
       "Use the address of an RDMA interface, and not the host's name or localhost. rdma link names those interfaces; "
@@ -236,7 +238,7 @@ std::vector<Finding> of_rdma_cm() {
           "rdma_cm finds the device by the IP address.", {use_its_address}),
       row("cm_peer_silent", {cm_resolve_addr}, {ETIMEDOUT}, unanswered_address,
           "The peer is down, or that address is not on this link.",
-          {"Ping it, and see ip neigh. Check that both ends are on the same subnet and VLAN."}),
+          {"Ping it, and see ip neigh. Check that both ends are on the same subnet and VLAN."}, Role::victim),
       row("cm_no_route", {cm_resolve_addr}, {ENETUNREACH, EHOSTUNREACH}, unrouted,
           "rdma_cm follows the IP routes of the process's network.",
           {"See ip route get PEER. Use the peer's address on the RDMA network, or add a route."}),
@@ -245,17 +247,18 @@ std::vector<Finding> of_rdma_cm() {
           {"See sminfo, and the subnet manager's log. Where many ranks connect at once, give rdma_resolve_route more "
            "time, or run ibacm."}),
       row("cm_no_listener", {cm_connect}, {}, nobody_listens, "The peer's kernel answered, so the network works.",
-          {"Start the server first, and check its port and the address that it binds."}),
+          {"Start the server first, and check its port and the address that it binds."}, Role::victim),
       row("cm_rejected", {cm_connect}, {}, turned_away,
           "It called rdma_reject, or dropped the request. It may have failed to make its own queue pair.",
-          {"See the peer's log, and rdmactl why there."}),
+          {"See the peer's log, and rdmactl why there."}, Role::victim),
       row("cm_refused", {cm_connect}, {ECONNREFUSED}, rejected_otherwise,
           "The peer's connection manager turned it down.",
-          {"Check that both ends have the same MTU and GID type, and see rdmactl why there."}),
+          {"Check that both ends have the same MTU and GID type, and see rdmactl why there."}, Role::victim),
       row("cm_timeout", {cm_connect}, {ETIMEDOUT}, unanswered_request,
           "The address resolved, but RDMA packets do not get there and back, or the peer never accepted.",
           {"Check that the peer's RDMA device is up, that both ends use RoCE v2, and that UDP port 4791 is open "
-           "between them."}),
+           "between them."},
+          Role::victim),
       row("cm_private_data", {cm_connect, cm_accept}, {EINVAL}, long_private_data,
           "On InfiniBand and RoCE, the data must fit one management packet.",
           {"Send less, and the rest once the connection is made."}),
@@ -264,8 +267,9 @@ std::vector<Finding> of_rdma_cm() {
 
 std::vector<Finding> of_transport() {
   const auto row = [](const char* name, decltype(Finding::reason) reason, const char* explanation,
-                      std::vector<const char*> advice) {
-    return Finding{name, model::Cause::transport, {Verb::transfer}, {}, "", reason, explanation, std::move(advice)};
+                      std::vector<const char*> advice, Role role = Role::cause) {
+    return Finding{name, model::Cause::transport, {Verb::transfer}, {}, "", reason, explanation, std::move(advice),
+                   role};
   };
   return {
       row("port_lost", lost_port,
@@ -284,13 +288,15 @@ std::vector<Finding> of_transport() {
           "most often the victim.",
           {"Find the node at fault: rdmactl why --job ID -w NODES.",
            "If the peer is well, check that both ends agree on the QP numbers, PSNs, GID index and MTU. On a congested "
-           "fabric, raise the QP's timeout. NCCL: NCCL_IB_TIMEOUT. UCX: UCX_RC_TIMEOUT."}),
+           "fabric, raise the QP's timeout. NCCL: NCCL_IB_TIMEOUT. UCX: UCX_RC_TIMEOUT."},
+          Role::victim),
       row("rnr_exceeded", never_ready, "The peer is alive, and has fallen behind or never posted one.",
           {"Post receives before the peer can send, or set rnr_retry to 7, which waits for ever."}),
       row("failed_work", failed_work,
           "The device does not count which error it was. The program's own completion has the status.",
           {"For status 12, find the node at fault: rdmactl why --job ID -w NODES.",
-           "Status 4 and 1 are a wrong local key or length."}),
+           "Status 4 and 1 are a wrong local key or length."},
+          Role::victim),
   };
 }
 

@@ -111,7 +111,15 @@ std::vector<Finding> of_the_request() {
        long_mr,
        kTooLarge,
        {"Register the memory in smaller pieces."}},
-      {"inline_size", Cause::bad_request, {create_qp}, {EINVAL}, "rxe", inline_above<512>, kInline, {kInlineSettings}},
+      {"inline_size",
+       Cause::bad_request,
+       {create_qp},
+       {EINVAL},
+       "rxe",
+       inline_above<512>,
+       kInline,
+       {kInlineSettings},
+       Role::one_of_several},
       {"inline_size",
        Cause::bad_request,
        {create_qp},
@@ -522,6 +530,11 @@ const std::vector<Finding>& findings() {
 const Finding* finding_named(std::string_view name) {
   const auto found = std::ranges::find(findings(), name, &Finding::name);
   return found == findings().end() ? nullptr : &*found;
+}
+
+Role role_of(const model::Event& event) {
+  const Finding* finding = finding_named(event.finding);
+  return finding == nullptr ? Role::cause : finding->role;
 }
 
 std::optional<Verdict> find_cause(const Facts& facts) {

@@ -42,6 +42,13 @@ struct Facts {
   Transport transport;
 };
 
+// What a failure says of its job.
+enum class Role {
+  cause,
+  victim,          // another node's failure brings it about too
+  one_of_several,  // middleware tries in this way, and goes on with what works
+};
+
 struct Finding {
   const char* name;  // stored in events, so it never changes
   model::Cause cause;
@@ -53,6 +60,7 @@ struct Finding {
   std::optional<std::string> (*reason)(const Facts&);
   const char* explanation;
   std::vector<const char*> advice;  // {} stands for the device
+  Role role = Role::cause;
 };
 
 // The most certain comes first.
@@ -60,6 +68,8 @@ const std::vector<Finding>& findings();
 
 // Null for a name from a later release.
 const Finding* finding_named(std::string_view name);
+
+Role role_of(const model::Event& event);
 
 struct Verdict {
   const Finding* finding;

@@ -1,4 +1,4 @@
-// Jobs start, grow, shrink, are resized and end on one table with a guarantee, in turn and at once.
+// Jobs start, grow, shrink, are resized and end on one table with a guarantee that can be lowered, in turn and at once.
 #include "policy/guarantee.h"
 
 #include <gtest/gtest.h>
@@ -48,6 +48,8 @@ class SharedTable {
         start();
       } else if (dice < 6 && job.cgroup != &root_) {
         one_in(2) ? end(job) : alone([&] { resize(job); });
+      } else if (dice == 19 && is_in_force_ && one_in(4)) {
+        lower();
       } else if (dice < 8) {
         race();
       } else {
@@ -91,6 +93,28 @@ class SharedTable {
     __s64 use = 0;
     for (const Job& job : jobs_) use += std::max<__s64>(job.held() - part_of(job), 0);
     return use;
+  }
+
+  [[nodiscard]] __s64 parts() const {
+    __s64 sum = 0;
+    for (const Job& job : jobs_) sum += part_of(job);
+    return sum;
+  }
+  [[nodiscard]] __s64 pool_size() const { return std::min(pool_, guaranteed_ + pool_ - parts()); }
+
+  // The table stays as large. What is held in parts cannot move to the pool.
+  void lower() {
+    if (allowed_in_pool_ > pool_) return;
+    const __s64 less = pick(guaranteed_);
+    guaranteed_ -= less;
+    allowed_in_pool_ = pool_ += less;
+    shared.splits[0].of[bpf::kAh] = {guaranteed_, pool_};
+    for (Job& job : jobs_) {
+      job.due = job.has_ended || job.cgroup == &root_
+                    ? 0
+                    : static_cast<__s64>(node_.part_of(guaranteed_, counter_of(*job.cgroup).weight));
+      job.granted = std::min(job.granted, job.due);
+    }
   }
 
   void open(Job& job) {
@@ -156,8 +180,8 @@ class SharedTable {
     EXPECT_GE(job.held(), std::min(granted, job.granted)) << "refused below its guarantee";
     if (!is_alone) return false;
     EXPECT_GE(job.held(), part_of(job));
-    EXPECT_GE(pool_use(), pool_) << "refused with room in the pool";
-    if (part_of(job) < job.due) expect_no_part_to_spare();
+    EXPECT_GE(pool_use(), pool_size()) << "refused with room in the pool";
+    if (part_of(job) < job.due || parts() > guaranteed_) expect_no_part_to_spare();
     return false;
   }
 
@@ -165,7 +189,7 @@ class SharedTable {
     ++met_.short_parts;
     __s64 needed = 0;
     for (const Job& job : jobs_) needed += std::min(part_of(job), std::max(job.due, job.held()));
-    EXPECT_EQ(needed, guaranteed_) << "a job has less than its due, and no other needs the rest";
+    EXPECT_EQ(needed, std::max(guaranteed_, parts())) << "a job has less than its due, and no other needs the rest";
   }
 
   void destroy(Job& job) {
@@ -196,14 +220,13 @@ class SharedTable {
   }
 
   void check() {
-    __s64 parts = 0;
     for (Job& job : jobs_) {
       EXPECT_GE(part_of(job), job.granted) << "a part was taken away";
       job.granted = std::min(part_of(job), job.due);
-      parts += part_of(job);
     }
-    EXPECT_LE(parts, guaranteed_);
-    EXPECT_EQ(counter_of(root_).stakes[bpf::kAh].part, parts);
+    EXPECT_LE(parts(), allowed_in_parts_);
+    allowed_in_parts_ = std::max(guaranteed_, parts());
+    EXPECT_EQ(counter_of(root_).stakes[bpf::kAh].part, parts());
     EXPECT_EQ(counter_of(root_).stakes[bpf::kAh].beyond, pool_use());
     EXPECT_LE(pool_use(), allowed_in_pool_) << "a shortfall has grown";
     allowed_in_pool_ = std::max(pool_, pool_use());
@@ -211,8 +234,9 @@ class SharedTable {
 
   Met& met_;
   const policy::NodeSize node_{8, one_in(2) ? 4U : 0U};
-  const __s64 guaranteed_ = 1 + pick(40);
-  const __s64 pool_ = pick(15);
+  __s64 guaranteed_ = 1 + pick(40);
+  __s64 allowed_in_parts_ = guaranteed_;
+  __s64 pool_ = pick(15);
   Uverbs uverbs_{no_limits()};
   Cgroup& root_ = uverbs_.add_cgroup(nullptr);
   Task& daemon_ = uverbs_.add_task(1, root_);

@@ -212,7 +212,7 @@ TEST_F(Explain, AHostileNameStaysText) {
                              HasSubstr("rdmacg_device_capacity{device=\"rxe0\",resource=\"ah\"} 32767\n"),
                              HasSubstr("DROP TABLE"), Not(HasSubstr("\x1b"))));
   const auto check = [&](const std::string& command) {
-    const bool shortens = command != "ps" && command != "why";
+    const bool shortens = command != "why";
     EXPECT_THAT(daemon_.ctl({command, shortens ? "--wide" : "/"}).out, HasSubstr(shown)) << command;
     EXPECT_THAT(daemon_.ctl({command}).out, AllOf(Not(HasSubstr("\x1b")), Not(HasSubstr("\xff")))) << command;
     EXPECT_THAT(daemon_.json({command}).dump(), HasSubstr("DROP TABLE")) << command;

@@ -102,6 +102,22 @@ TEST_F(Guarantee, ItCanBeTriedAndObservedAndBesideAHogItsShortfallIsShownUntilTh
   EXPECT_EQ(hog("make ah 9"), refused_after(1));
 }
 
+TEST_F(Guarantee, OneThatIsLoweredLeavesNoMoreThanTheTableAndOneThatIsRemovedLeavesAll) {
+  start("", half_);
+  Puppet large = job_with(1, 3);
+  large.must("make ah 30");
+  write_policy("", settings(R"("guarantee": "10%")"));
+  ctl({"reload"});
+  Puppet outside = job("/test/outside");
+  EXPECT_EQ(outside("make ah 99"), refused_after(50));
+  EXPECT_EQ(pool()["size"], 50);
+  large.must("free ah 30");
+  EXPECT_EQ(outside("make ah 99"), refused_after(22));
+  write_policy("");
+  ctl({"reload"});
+  EXPECT_EQ(outside("make ah 99"), done(99));
+}
+
 TEST_F(Guarantee, HeadroomAllowsForIt) {
   start("", R"("node_cpus": 4, "devices": [{"device": "rxe0", "capacity": {"qp": 90}, "guarantee": {"qp": 40}}],)");
   Puppet hog = job_with(1, 1);
@@ -193,6 +209,7 @@ TEST_F(KernelSlowSlurmOnConnectX, ItDoesSoWithTheDaemonAndWithoutConstrainCoresT
   start_node(false);
   expect_isolation();
   write_file("/etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v2\nConstrainCores=yes\n");
+  ASSERT_TRUE(eventually([] { return shell("sinfo -h -p all -o %t").out == "idle\n"; }));
   must_run("systemctl restart test-slurmd");
   expect_isolation();
   expect_only_our_refusals(6);

@@ -25,12 +25,13 @@ class Interface : public Guest {
     std::vector<Puppet> puppets;
     for (const std::string& path : {job_path, std::string("/test/slurmstepd.scope/sEKNKTV3WPV500")}) {
       Puppet& puppet = puppets.emplace_back(job(path, kAlice));
-      for (const char* command : {"make qp 3", "make mr 2", "make bad_cq", "make ah 99"}) puppet(command);
+      for (const char* command : {"make qp 3", "make mr 2", "make bad_cq", "make srq 3", "make ah 99"}) puppet(command);
       puppet.must("free ah 99");
     }
     puppets.push_back(prepared({{program("puppet")}, {}, cgroup_dir(job_path), {}, {}}));
     puppets.push_back(prepared(
         metered(job_path, {"bwrap", "--dev-bind", "/", "/", "--tmpfs", daemon_.runtime_dir(), program("puppet")})));
+    puppets.emplace_back(job("/test/outside"))("make srq");
     puppets.front().must("make-past-shim");
     return puppets;
   }
@@ -41,12 +42,13 @@ class Interface : public Guest {
 TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   write_file(daemon_.runtime_dir() + "/state.jsonl", "damaged\n");
   start(R"({"cgroup": "@slurm-job", "limits": {"qp": 2}, "backstop": {"hca_object": 30}, "terminate_after": 999},
-           {"cgroup": "@slurm-job", "match": {"account": "a"}, "may_request": {"pd": "1%"}, "may_use_reserve": true},
+           {"cgroup": "@slurm-job", "match": {"account": "a"}, "may_request": {"pd": "1%", "qp": 9}, "may_use_reserve": true},
            {"cgroup": "@slurm-job", "match": {"account": "b"}, "limits": {"qp": 3}},
            {"cgroup": "@slurm-job", "mode": "observe", "limits": {"mr": 1}},
            {"cgroup": "/test/slurmstepd.scope", "limits": {"qp": 99}},
            {"cgroup": "/", "device": "absent", "limits": {"qp": 1}},
-           {"cgroup": "/", "backstop": {"hca_object": 1000}})");
+           {"cgroup": "/", "backstop": {"hca_object": 1000}})",
+        R"("devices": [{"device": "rxe0", "capacity": {"srq": 4}, "guarantee": {"srq": 2}}],)");
   expect_typed("Label",
                {{"job", "7"}, {"labels", {{"account", "a"}, {"array", "6_1"}, {"cluster", "c"}}}, {"request", "pd=9"}});
   Connection follower(fmt::format("{}/{}", daemon_.runtime_dir(), kControlSocket), SOCK_STREAM);
@@ -54,13 +56,14 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   {
     const std::vector<Puppet> puppets = fill_the_node();
     must_run("echo rxe0 hca_object=500 >" + cgroup_dir("/test/slurmstepd.scope/job_7/rdma.max"));
-    for (const char* method :
-         {"Status", "ListProcesses", "ListEvents", "Audit", "Describe", "Reload", "ListDevices", "Disable", "Enable"}) {
+    for (const char* method : {"Status", "ListProcesses", "ListEvents", "Audit", "Describe", "Reload", "ListDevices",
+                               "ListOwnPorts", "Disable", "Enable"}) {
       expect_typed(method);
     }
     expect_typed("SetMeasured", {{"device", "rxe1"}, {"table", "cq"}, {"size", 9999}});
     expect_typed("Set", {{"job", "7"}, {"limits", {{"srq", "9"}}}});
     expect_typed("Explain", {{"job", "7"}});
+    expect_typed("Explain", {{"cgroup", "/test/outside"}});
     expect_typed("Explain", {{"job", "sEKNKTV3WPV500"}});
     expect_typed("Label", {{"job", "7"}, {"request", "pd=99999999"}});
     write_policy(R"({"cgroup": "@slurm-job", "limits": {"qp": 1}})");
@@ -92,8 +95,9 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   const std::regex of_the_other_meter(
       has_kernel_meter() ? "(Audit.mismatches|Audit.unmetered|(Mismatch|Unmetered)[.].*)" : "Describe.meter_gates");
   std::erase_if(unseen, [&](const std::string& field) { return std::regex_match(field, of_the_other_meter); });
-  // KernelThreeNodes checks these.
-  const std::regex of_connections(".*[.](connections|peers|port_changes)|(Connections|Exit|Peer|PortChange)[.].*");
+  // KernelThreeNodes checks these, and tests/kubernetes/run reads a pod's own ports.
+  const std::regex of_connections(
+      ".*[.](connections|peers|port_changes)|(Connections|Exit|Peer|PortChange|OwnPort|ListOwnPorts)[.].*");
   std::erase_if(unseen, [&](const std::string& field) { return std::regex_match(field, of_connections); });
   // Other tests check these: they take the stand-in for the kernel, a meter that fails, or another cause of failure.
   EXPECT_THAT(unseen,

@@ -122,7 +122,8 @@ TEST_P(KernelRewrite, GainsAtMostOneObjectAThreadAndCostsNeighboursNoMore) {
   Subprocess rewriter(metered("/test/job/a", {program("rewriter"), std::to_string(GetParam())}, kAlice));
   const long held = std::stol(rewriter.read_line());
   const long spare_strike = described()["meter_gates"] == "fmod_ret" ? 1 : 0;
-  EXPECT_THAT(held, AllOf(testing::Gt(4), testing::Le(4 + GetParam() + spare_strike)));
+  // Other threads' claims can make a rewrite pass the limit before so many objects exist.
+  EXPECT_THAT(held, AllOf(testing::Gt(std::max(5 - GetParam(), 0)), testing::Le(4 + GetParam() + spare_strike)));
   EXPECT_TRUE(holds("/test/job", {1, held}));
   EXPECT_EQ(job("/test/neighbour", kBob)("make pd 100"), refused_after(99 - held));
   // A fresh cgroup is no way out.

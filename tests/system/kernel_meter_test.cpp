@@ -97,13 +97,14 @@ TEST_F(Kernel, GatesAreAttachedOnlyWhileALimitIsEnforced) {
 }
 
 TEST_F(Kernel, ANodeWithoutTheShimIsHealthyWithEitherKindOfGate) {
-  start(kFiveAhs);
+  start(
+      R"({"cgroup": "@slurm-job", "match": {"partition": "a"}, "limits": {"ah": 5}}, {"cgroup": "@pod", "limits": {"ah": 5}})");
   const std::string shim = product_path("lib/librdmacg-shim.so");
   must_run(fmt::format("mv {0} {0}.away", shim));
   const Outcome doctor = daemon_.ctl({"doctor"});
   must_run(fmt::format("mv {0}.away {0}", shim));
   EXPECT_EQ(doctor.status, 0);
-  EXPECT_THAT(doctor.out, AllOf(HasSubstr("warning shim"), HasSubstr("ok      meter"), Not(HasSubstr("lsm="))));
+  EXPECT_THAT(doctor.out, AllOf(Not(HasSubstr("warning")), HasSubstr("ok      meter"), Not(HasSubstr("lsm="))));
 }
 
 TEST_F(Kernel, ALateRecordBlamesNoLaterJobAndNamesTheRuleOfItsTime) {

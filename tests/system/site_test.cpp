@@ -182,7 +182,7 @@ TEST_F(Installed, TheRollOutGuideAndThePythonClientWorkAsWritten) {
   follow(5);
   EXPECT_EQ(hog("make ah"), refused_after(0));
   follow(6);
-  EXPECT_THAT(follow(7), testing::ContainsRegex("job 2 +rxe0 +ah +limit +259 +- +450"));
+  EXPECT_THAT(follow(7), testing::ContainsRegex("job 2 +rxe0 +ah +limit +259 +- +400"));
 }
 
 using Site = Guest;

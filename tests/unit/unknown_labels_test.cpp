@@ -20,7 +20,7 @@ class UnknownLabels : public testing::Test {
     return value_of(limits(rules, std::move(labels), std::move(request)).enforced[Resource::qp]);
   }
 
-  Group group_{.kind = model::GroupKind::job};
+  Group group_{.kind = model::GroupKind::job, .job = {"1"}};
 };
 
 TEST_F(UnknownLabels, AJobWhoseGpusAreUnknownIsNotHeldToTheMinimum) {
@@ -65,6 +65,7 @@ TEST_F(UnknownLabels, ALabelThatMarksOnlySomeIsAbsentAndNotUnknown) {
   EXPECT_EQ(with("account", {}), 90);
   EXPECT_EQ(with("account", {{"user", "a"}}), 50);
   group_.kind = model::GroupKind::cgroup;
+  group_.job = {};
   EXPECT_EQ(with("partition", {}), 50);
 }
 

@@ -64,9 +64,10 @@ void CounterMap::tell_tree(Binding& binding) {
   is_open ? tree_.context_opened(group, counter.last_uid) : tree_.context_closed(group);
 }
 
-// A cpuset in another hierarchy changes without a word to us.
+// A cpuset in another hierarchy changes without a word to us. The root is left to a reload, whose passes keep an order.
 void CounterMap::follow_cpusets(const Group& group) {
-  for (const Group* each = &group; each != nullptr && tree_.rulebook()->follows_cpusets(); each = each->parent) {
+  for (const Group* each = &group; each->parent != nullptr && tree_.rulebook()->follows_cpusets();
+       each = each->parent) {
     tree_.recount_cpus(*each);
     for (const Binding* binding : of(*each)) on_bound_(*binding);
   }

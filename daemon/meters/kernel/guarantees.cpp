@@ -40,26 +40,38 @@ bool Guarantees::write_root(const CounterMap::Binding& root) {
   return refuses;
 }
 
-void Guarantees::write_holder(const CounterMap::Binding& holder) {
+void Guarantees::write_holder(const CounterMap::Binding& holder, bool may_shrink) {
   bpf::Counter& counter = loaded_.counter(holder.slot);
-  if (counter.holder != holder.slot) return;
+  if (counter.holder != holder.slot || !tree_.rulebook()->has_guarantee()) return;
+  const auto weight = static_cast<__u32>(tree_.weight_of(*holder.group));
   atomically(counter.is_weighed) = 1;
-  atomically(counter.weight) = static_cast<__u32>(tree_.weight_of(*holder.group));
+  atomically(counter.weight) = std::max(weight, may_shrink ? 0 : counter.weight);
   atomically(counter.is_rescued) = holder.group->is_rescued() ? 1 : 0;
   holders_.emplace(counter.cgroup, holder.slot);
 }
 
 void Guarantees::forget(const Group& group) {
   holders_.erase(holders_.lower_bound({group.cgroup_id, 0}), holders_.lower_bound({group.cgroup_id + 1, 0}));
+  // Many may end together. One that needs the part sooner takes it for itself.
+  if (group.part_holder() == &group && loaded_.shared().has_pools != 0)
+    later_.fire_within(std::chrono::milliseconds(100));
 }
 
-void Guarantees::settle() const {
+void Guarantees::settle(const Group& group) const {
+  const Group* holder = group.part_holder();
+  holder == nullptr
+      ? settle()
+      : settle(holders_.lower_bound({holder->cgroup_id, 0}), holders_.lower_bound({holder->cgroup_id + 1, 0}));
+}
+
+void Guarantees::settle(Holders::const_iterator first, Holders::const_iterator end) const {
   bpf::Shared& shared = loaded_.shared();
   if (shared.has_pools == 0) return;
   const policy::NodeSize node = tree_.node_size();
   // A search for room looks at every workload, so it is not repeated where one has just found none.
   std::map<std::uint32_t, std::uint32_t> exhausted;  // by root, a bit for each key
-  for (const auto& [cgroup, slot] : holders_) {
+  for (; first != end; ++first) {
+    const auto [cgroup, slot] = *first;
     bpf::Counter& holder = loaded_.counter(slot);
     const std::size_t place = loaded_.counter(holder.root).splits;
     if (holder.cgroup != cgroup || holder.holder != slot || (holder.refs & bpf::kDaemonsRef) == 0 || place == 0)

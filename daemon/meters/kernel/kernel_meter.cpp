@@ -102,6 +102,8 @@ KernelMeter::KernelMeter(std::shared_ptr<const Loaded> loaded, const MeterParts&
     if (!group->is_run() && std::ranges::any_of(group->overrides, has_limits)) overridden_.insert(group->id);
   }
   for (const Group* group : groups) apply(*group, false);
+  has_applied_all_ = true;
+  apply(tree_.root(), false);
   recounter_.recount_within(0s);
   if (const Count lost = loaded_->shared().lost_records; lost != 0) log(LOG_WARNING, lost_records_text(lost));
 }
@@ -197,8 +199,11 @@ void KernelMeter::write_limits(const CounterMap::Binding& binding, bool only_tig
     is_limited |= gauge.limits[0] != bpf::kNoLimit;
   }
   // A new pool must not refuse a workload before that has its weight.
-  if (counter.parent == 0) is_limited |= only_tighter ? counter.splits != 0 : guarantees_.write_root(binding);
-  guarantees_.write_holder(binding);
+  if (counter.parent == 0) {
+    is_limited |= only_tighter || !has_applied_all_ ? counter.splits != 0 && counter.is_limited != 0
+                                                    : guarantees_.write_root(binding);
+  }
+  guarantees_.write_holder(binding, !only_tighter);
   atomically(counter.may_use_reserve) = limits.may_use_reserve | (only_tighter ? counter.may_use_reserve : 0);
   atomically(counter.terminate_after) = limits.terminate_after;
   atomically(counter.is_limited) = is_limited ? 1 : 0;
@@ -223,7 +228,7 @@ void KernelMeter::apply(const Group& group, bool only_tighter) {
   if (!group.gone && needs_own_counters(group)) {
     for (const Device* device : devices_.listed()) counters_.make(group, *device, origins_);
   }
-  if (!only_tighter && (group.parent == nullptr || group.part_holder() == &group)) guarantees_.settle();
+  if (!only_tighter && (group.parent == nullptr || group.part_holder() == &group)) guarantees_.settle(group);
   overridden_.erase(group.id);
   if (std::ranges::any_of(group.overrides, has_limits)) overridden_.insert(group.id);
   if (!only_tighter || tree_.rulebook()->enforces_limits()) update_gates();
@@ -232,7 +237,6 @@ void KernelMeter::apply(const Group& group, bool only_tighter) {
 void KernelMeter::forget(const Group& group) {
   counters_.forget(group);
   guarantees_.forget(group);
-  if (group.part_holder() == &group) guarantees_.settle();
   connections_.forget(group);
   sweeper_.plan();
   if (overridden_.erase(group.id) != 0) update_gates();
@@ -240,7 +244,7 @@ void KernelMeter::forget(const Group& group) {
 
 void KernelMeter::sample(const Group& top) {
   take_news();
-  if (!top.gone) guarantees_.settle();
+  if (!top.gone && (top.parent == nullptr || top.part_holder() != nullptr)) guarantees_.settle(top);
   readings_.sample(top);
 }
 

@@ -75,6 +75,7 @@ class KernelMeter final : public Meter {
   bool watches_cpusets_;
   bool was_counting_;
   Origins origins_;
+  bool has_applied_all_ = false;
   Guarantees guarantees_;
   CounterMap counters_;
   Readings readings_;

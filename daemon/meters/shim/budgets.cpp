@@ -102,6 +102,7 @@ void Budgets::apply_guarantee(Entry& entry, const Group& group, const Device& de
         split && (is_observed ? part_ == Part::everything : !tree_.is_disabled()))
       splits[resource] = {split->guaranteed, split->pool, is_observed};
   }
+  if (entry.budget.has_splits(splits)) return;
   // Every due follows from the splits, and must be there before a new pool can refuse.
   for (TreeWalk walk(tree_, group); const Group* each = device.has_guarantee() ? walk.next() : nullptr;) {
     if (each->part_holder() != each) continue;
