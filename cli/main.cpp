@@ -80,9 +80,10 @@ Subcommands:
 Examples:
   rdmactl                                       who is using the devices now (top)
   rdmactl why --job 1234                        explain why its creates failed
+  rdmactl why --pod 'team/train-*'              the same for pods
   rdmactl set --job 1234 qp=4096                change a running job's limit
   rdmactl report --by account -w 'node[1-500]'  who used most
-  rdmactl suggest > policy.json                 turn recorded peaks into a policy
+  rdmactl suggest > 60-limits.json              turn recorded peaks into limits, for policy.d
   rdmactl disable                               refuse nothing, until rdmactl enable
   rdmactl run --limit qp=64 -- ib_write_bw      run a program under a limit of your own
 

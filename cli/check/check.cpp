@@ -42,6 +42,19 @@ std::vector<std::string> print_warnings(const std::string& path, const policy::P
   return warnings;
 }
 
+std::string contents_of(const policy::Policy& policy) {
+  std::vector<std::string> parts;
+  if (!policy.rules().empty()) parts.push_back(counted(policy.rules().size(), "rule"));
+  for (const auto& [name, set] :
+       {std::pair{"a reserve", &policy::DeviceRule::reserve}, {"a guarantee", &policy::DeviceRule::guarantee}}) {
+    if (std::ranges::any_of(policy.devices(),
+                            [set = set](const auto& entry) { return entry.*set != policy::LimitSet{}; }))
+      parts.emplace_back(name);
+  }
+  if (parts.size() < 2) return parts.empty() ? "0 rules" : parts.front();
+  return join({parts.begin(), parts.end() - 1}, ", ") + " and " + parts.back();
+}
+
 int check(CommandLine& line) {
   std::optional<std::string> named;
   line.value("FILE", "", named, "Default: /etc/rdmacg/policy.json");
@@ -60,7 +73,7 @@ int check(CommandLine& line) {
     print_line(fmt::format("There is no {}, so everything is counted and nothing is limited.", path));
   } else {
     for (const policy::File& file : loaded->files)
-      print_line(fmt::format("{}: ok, {}", file.path, counted(file.rules.size(), "rule")));
+      print_line(fmt::format("{}: ok, {}", file.path, contents_of({{file}})));
   }
   return 0;
 }

@@ -145,6 +145,9 @@ void check_tables(Findings& findings) {
       const model::TableUse& use = device.tables[resource];
       if (const std::string shortfall = shortfall_text(device, resource); !shortfall.empty())
         findings.warn("pool", shortfall, "wait until those holders end, or end them");
+      else if (use.pool && !use.pool->is_observed && use.pool->size != 0 && use.pool->room() == 0)
+        findings.warn("pool", pool_text(device, resource) + ", so jobs get only their parts",
+                      "rdmactl why shows who has been refused");
       // A job that has the whole node may fill the table, and harms nobody.
       if (!use.ceiling && use.pool && !use.pool->is_observed && use.pool->shortfall() == 0) continue;
       if (!use.ceiling && !(use.capacity && model::is_nearly_full(use.used + use.reserve, *use.capacity))) continue;
@@ -194,9 +197,11 @@ void check_memlock(Findings& findings) {
 
 void check_files(Findings& findings, const std::string& path, const Result<policy::Policy>& files,
                  const std::optional<model::Description>& daemon) {
-  if (!files) return findings.problem("policy", files.error(), "correct it, then rdmactl reload");
-  const std::string summary =
-      fmt::format("{} in {}", counted(files->rules().size(), "rule"), counted(files->files.size(), "file"));
+  if (!files)
+    return findings.problem("policy", files.error(),
+                            getenv("KUBERNETES_SERVICE_HOST") != nullptr ? "correct it with helm upgrade"
+                                                                         : "correct it, then rdmactl reload");
+  const std::string summary = fmt::format("{} in {}", contents_of(*files), counted(files->files.size(), "file"));
   if (!daemon || daemon->policy_fingerprint == policy::fingerprint(*files)) {
     findings.ok("policy",
                 files->files.empty() ? "there is no " + from_bytes(path) : summary + ", from " + from_bytes(path));
@@ -208,12 +213,13 @@ void check_files(Findings& findings, const std::string& path, const Result<polic
   for (const std::string& warning : policy_warnings(path, *files)) findings.warn("policy", warning, "");
 }
 
-const char* remedy_for(model::RuleProblem::Kind kind) {
+const char* remedy_for(model::RuleProblem::Kind kind, const std::string& pattern) {
   using enum model::RuleProblem::Kind;
   if (kind == device) return "if one should, compare it with the names in rdma link";
   if (kind == share) return "give a count in place of the share";
+  if (pattern == "@pod") return "check the label's spelling, and that the agent runs";
   return "see that Slurm loads the plugin, and under PrologFlags=RunInJob has our Prolog; qos takes Slurm 26.05. "
-         "For pods, see that the agent runs. Else use rdmactl label";
+         "Else use rdmactl label";
 }
 
 // A preset, a glob or labels name jobs, and it is usual for none to be running. A glob's first name is there even so.
@@ -233,7 +239,8 @@ void check_rules(Findings& findings, const model::Description& daemon) {
                     "if it should, compare it with a job's /proc/self/cgroup");
     }
     if (rule.problem)
-      findings.warn("policy", fmt::format("{}: {}", name, rule.problem->message), remedy_for(rule.problem->kind));
+      findings.warn("policy", fmt::format("{}: {}", name, rule.problem->message),
+                    remedy_for(rule.problem->kind, rule.cgroup));
   }
 }
 

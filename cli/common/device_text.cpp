@@ -56,6 +56,7 @@ std::string holder_text(Resource resource, const model::Holder& holder) {
 std::string short_name(const model::Holder& holder) {
   if (!holder.identity) return "another user";
   const model::Holder::Identity& who = *holder.identity;
+  if (model::is_pod_name(who.job) && who.metered) return model::job_title(who.job);
   return fmt::format("{} ({}{})",
                      who.job.empty() ? who.cgroup.substr(who.cgroup.rfind('/') + (who.cgroup == "/" ? 0 : 1))
                                      : model::job_title(who.job),
@@ -74,12 +75,11 @@ std::optional<Resource> fullest_pool(const model::DeviceUse& device) {
   return device.tables[fullest].pool ? std::optional(fullest) : std::nullopt;
 }
 
-std::string pool_text(const model::DeviceUse& device, Resource resource) {
-  constexpr std::size_t kNamed = 2;
+std::string pool_text(const model::DeviceUse& device, Resource resource, std::size_t named) {
   const model::Pool pool = device.tables[resource].pool.value_or(model::Pool());
   std::string text = fmt::format("{}'s {}pool has {} of {} {} in use", device.name, pool.is_observed ? "observed " : "",
                                  amount_text(resource, pool.used), amount_text(resource, pool.size), key_of(resource));
-  for (std::size_t index = 0; index < std::min(kNamed, pool.holders.size()); ++index)
+  for (std::size_t index = 0; index < std::min(named, pool.holders.size()); ++index)
     text += fmt::format("{} {} by {}", index == 0 ? ":" : ",", amount_text(resource, pool.holders[index].count),
                         short_name(pool.holders[index]));
   return text;

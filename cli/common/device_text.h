@@ -30,7 +30,7 @@ std::string short_name(const model::Holder& holder);
 double pool_fullness(const model::TableUse& use);
 std::optional<Resource> fullest_pool(const model::DeviceUse& device);
 // "rxe0's pool has 90 of 100 qp in use: 80 by job 17 (alice)"
-std::string pool_text(const model::DeviceUse& device, Resource resource);
+std::string pool_text(const model::DeviceUse& device, Resource resource, std::size_t named = 2);
 // Empty unless more is in an enforced pool than fits.
 std::string shortfall_text(const model::DeviceUse& device, Resource resource);
 

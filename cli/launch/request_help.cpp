@@ -33,7 +33,7 @@ void print_bounds(const policy::Policy& files) {
       ++rows;
     }
   }
-  if (rows == 0) return print_line("The policy gives jobs no limits, so they need not ask.");
+  if (rows == 0) return print_line("The policy gives jobs no limits, so --rdma has none to raise.");
   table.print();
   print_line("A later row overrides an earlier one. With no AT MOST, a job gets no more than the default.");
 }

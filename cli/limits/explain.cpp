@@ -7,7 +7,7 @@
 #include "cli/common/output.h"
 #include "cli/common/queries.h"
 #include "cli/common/table.h"
-#include "model/json_fields.h"
+#include "cli/limits/limit_change.h"
 
 namespace rdmacg::cli {
 namespace {
@@ -63,7 +63,7 @@ void print_first_to_bind(const Json& limit, const Lines& devices) {
 }
 
 void print_limits(const Json& group, bool shows_all) {
-  constexpr std::size_t kLinesOfTable = 13;
+  constexpr std::size_t kLinesOfTable = 12;
   // Devices mostly have the same limits, and those that the job has not used are then one row.
   std::vector<std::pair<Json, Lines>> rows;
   for (Json limit : group.at("limits")) {
@@ -81,20 +81,21 @@ void print_limits(const Json& group, bool shows_all) {
   for (auto& [limit, devices] : rows) {
     const Resource resource = model::resource_field(limit, "resource");
     const Lines origin = origin_lines(limit, group.at("cgroup"));
-    if (!shows_all && devices.size() > 2) devices = {devices.front(), fmt::format("+{} more", devices.size() - 1)};
+    if (!shows_all && devices.size() > 1) devices = {fmt::format("{} +{}", devices.front(), devices.size() - 1)};
     height += std::max(origin.size(), devices.size());
     if (!shows_all && height > kLinesOfTable) break;
     ++shown;
     table.add_tall({devices,
                     {key_of(resource)},
-                    // Elsewhere "reserve" is what is kept free, and this is the rest.
-                    {limit.at("kind") == "reserve" ? "unreserved" : text_field(limit, "kind")},
+                    {shown_kind(limit.at("kind"))},
                     {amount_text(resource, limit.at("value").get<Count>())},
                     {amount_text(resource, limit.at("held").get<Count>())},
                     {amount_text(resource, room_under(limit))},
                     origin});
   }
   table.print();
+  if (std::ranges::any_of(rows, [](const auto& row) { return row.first.at("kind") == "guarantee"; }))
+    print_line("A guarantee's ROOM includes what the common pool has left.");
   if (shown < rows.size())
     print_line(fmt::format("Left out: {}; --all shows every one.", counted(rows.size() - shown, "looser limit")));
 }

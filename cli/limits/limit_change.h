@@ -5,6 +5,9 @@
 
 namespace rdmacg::cli {
 
+// On screens, "reserve" is what is kept free, and this kind is the rest.
+inline std::string shown_kind(const std::string& kind) { return kind == "reserve" ? "unreserved" : kind; }
+
 struct LimitChange {
   std::string subject;  // "job 17", or a path
   std::string device;
@@ -14,7 +17,7 @@ struct LimitChange {
   std::optional<Count> after;
   Count held = 0;
 
-  [[nodiscard]] bool is_over() const { return kind != "observed" && after && held > *after; }
+  [[nodiscard]] bool is_over() const { return kind != "observed" && kind != "guarantee" && after && held > *after; }
 };
 
 inline void from_json(const Json& json, LimitChange& change) {

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cli/check/check.h"
 #include "cli/common/client.h"
+#include "cli/common/device_text.h"
 #include "cli/common/login.h"
 #include "cli/common/output.h"
 #include "cli/common/table.h"
@@ -37,7 +38,9 @@ std::vector<std::string> lines_only_in(const std::string& text, const std::strin
 
 void print_changes(std::vector<LimitChange> changes) {
   using enum Table::Style;
-  std::ranges::stable_sort(changes, std::greater(), &LimitChange::is_over);
+  std::ranges::stable_sort(changes, std::greater(), [](const LimitChange& change) {
+    return std::pair(change.is_over(), change.after && change.held > *change.after / 2);
+  });
   Table table({{"JOB/CGROUP", name},
                {"DEVICE"},
                {"RESOURCE"},
@@ -49,7 +52,7 @@ void print_changes(std::vector<LimitChange> changes) {
   for (std::size_t index = 0; index < std::min(changes.size(), kShownChanges); ++index) {
     const LimitChange& change = changes[index];
     const auto amount = [&](std::optional<Count> count) { return amount_text(change.resource, count); };
-    table.add({change.subject, change.device, key_of(change.resource), change.kind, amount(change.held),
+    table.add({change.subject, change.device, key_of(change.resource), shown_kind(change.kind), amount(change.held),
                amount(change.before), amount(change.after), change.is_over() ? "OVER" : ""});
   }
   table.print();
@@ -63,6 +66,15 @@ policy::Policy files_with(const std::string& path, const std::optional<policy::S
                                : policy::load(path, policy::IfMissing::go_on));
   print_warnings(path, files);
   return files;
+}
+
+void warn_of_absent_devices(const policy::Policy& files) {
+  const std::set<std::string> names = device_names();
+  for (const policy::DeviceRule& entry : files.devices()) {
+    if (entry.device != "*" &&
+        std::ranges::none_of(names, [&](const std::string& name) { return glob_matches(entry.device, name); }))
+      print_line(fmt::format("{}: no device of this node matches {}", entry.source, entry.device), stderr);
+  }
 }
 
 void print_place(const std::string& path, const std::optional<policy::Source>& candidate) {
@@ -99,6 +111,7 @@ void try_reload(const std::string& path, const std::optional<policy::Source>& ca
   const std::string before = reply.at("policy_before");
   const std::string after = reply.at("policy_after");
   const policy::Policy files = files_with(path, candidate);
+  warn_of_absent_devices(files);
   const RecentPeaks recent = read_peaks({}, {}, days);
   Refusals refusals = recent.refusals_under(files);
   // Those whom only the change would refuse matter most.
@@ -170,11 +183,13 @@ int reload(CommandLine& line) {
     return 0;
   }
   const Json reply = call("Reload", {{"by", login_user()}});
-  if (const auto files = policy::load(path, policy::IfMissing::go_on)) print_warnings(path, *files);
+  const policy::Policy files = policy::load(path, policy::IfMissing::go_on).value_or(policy::Policy());
+  print_warnings(path, files);
+  warn_of_absent_devices(files);
   if (has_runtime_flag(kDisabledFlag)) warn_of_disabled_limits();
   line.wants_json()
       ? print_json(reply)
-      : print_line(fmt::format("Reloaded: {}. {}", counted(reply.at("rules"), "rule"),
+      : print_line(fmt::format("Reloaded: {}. {}", contents_of(files),
                                reply.at("changed") == true ? "The policy has changed." : "Nothing has changed."));
   return 0;
 }

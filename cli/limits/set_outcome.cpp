@@ -50,8 +50,9 @@ void warn_of_empty_pool(const Json& explanation, const model::DeviceUse& device,
     if (limit.at("kind") != "guarantee" || limit.at("device") != device.name ||
         limit.at("resource") != key_of(resource))
       continue;
-    complain(fmt::format("it can get {} more {} on {}, since the common pool is nearly used up",
-                         amount_text(resource, optional_field<Count>(limit, "room")), key_of(resource), device.name));
+    complain(fmt::format("it can get {} more {} on {}, since the common pool has {} left",
+                         amount_text(resource, optional_field<Count>(limit, "room")), key_of(resource), device.name,
+                         amount_text(resource, pool.room())));
   }
   const auto& largest = pool.holders.empty() ? std::nullopt : pool.holders.front().identity;
   if (largest && !is_within(largest->cgroup, text_field(explanation, "cgroup")))

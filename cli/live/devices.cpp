@@ -48,7 +48,7 @@ void print_devices(const std::vector<model::DeviceUse>& devices) {
         const std::string shortfall = shortfall_text(device, resource);
         notes.insert(!shortfall.empty()
                          ? fmt::format("On {}, {}.", device.name, shortfall)
-                         : fmt::format("{}. Another {} are guaranteed to jobs.", pool_text(device, resource),
+                         : fmt::format("{}. Another {} are kept for the parts of jobs.", pool_text(device, resource),
                                        amount_text(resource, use.pool->guaranteed)));
       }
       if (use.is_lower_bound)

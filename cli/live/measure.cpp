@@ -117,7 +117,7 @@ void print_results(const std::vector<Measurement>& results) {
   const std::string policy = policy_for(results);
   if (policy.empty()) return;
   print_line("");
-  print_line("This node now uses those sizes. For others like it, save this in policy.d:");
+  print_line("This node now uses those sizes. For others like it, save this as /etc/rdmacg/policy.d/10-sizes.json:");
   for (const std::string_view line : split(policy, "\n")) print_line(line);
 }
 

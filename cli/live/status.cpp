@@ -16,7 +16,8 @@
 namespace rdmacg::cli {
 namespace {
 
-constexpr std::array<std::pair<const char*, const char*>, 3> kMarks{{
+constexpr std::array<std::pair<const char*, const char*>, 4> kMarks{{
+    {"+", "A limit with + is a guarantee. Above it, a job draws on the common pool."},
     {"(", "A limit in ( ) is an ancestor's."},
     {"[", "A limit in [ ] is the kernel's rdma.max."},
     {"?", "A limit with ? is only observed, and refusals with ? did not happen."},
@@ -29,6 +30,7 @@ std::string limit_text(Resource resource, const model::Usage& usage) {
     parts.push_back(fmt::format("[{}]", *usage.kernel_limit));
   if (usage.effective_limit != tighter(usage.limit, usage.kernel_limit))
     parts.push_back(fmt::format("({})", amount_text(resource, usage.effective_limit)));
+  if (usage.guarantee) parts.push_back(amount_text(resource, usage.guarantee) + "+");
   if (usage.observed_limit) parts.push_back(amount_text(resource, usage.observed_limit) + "?");
   return parts.empty() ? "-" : join(parts, " ");
 }

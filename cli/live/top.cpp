@@ -148,7 +148,7 @@ class View {
       const model::DeviceUse& device = overview_.devices[index];
       result.push_back(bar_of(device, width));
       if (const auto table = fullest_pool(device); table && pool_fullness(device.tables[*table]) > 0)
-        result.push_back({"  " + shortened(pool_text(device, *table), std::max(width - 2, 1)),
+        result.push_back({"  " + shortened(pool_text(device, *table, width / 60), std::max(width - 2, 1)),
                           look_of(pool_fullness(device.tables[*table]))});
     }
     result.push_back({devices == 0     ? "There is no RDMA device."
@@ -166,7 +166,9 @@ class View {
       result.push_back({row_text(columns_, &row, width), look_of(std::max(row.tightest.of_limit, row.largest_share)),
                         index == chosen});
     }
-    if (rows == 0) result.push_back({"Nothing that you may see holds an RDMA object."});
+    if (rows == 0)
+      result.push_back(
+          {geteuid() == 0 ? "Nothing holds an RDMA object." : "Nothing that you may see holds an RDMA object."});
     return result;
   }
 

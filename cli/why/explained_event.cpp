@@ -97,6 +97,12 @@ ExplainedEvent explain_here(model::Event event, Situation situation) {
   const std::optional<Lifetime> own = resource ? lifetime_at(of.job.label(), of.cgroup, of.time) : std::nullopt;
   situation.has_ended = own && own->ended;
   situation.is_raised = is_raised(of);
+  if (of.breach && of.breach->guarantee && situation.is_for_root && !situation.has_ended) {
+    for (const model::DeviceUse& device : device_uses()) {
+      const model::Pool pool = device.tables[of.resource].pool.value_or(model::Pool());
+      if (device.name == of.device) situation.unassigned = pool.guaranteed - std::min(pool.guaranteed, pool.assigned);
+    }
+  }
   explained.explanation = explain(of, situation);
   if (!resource || of.cause == model::Cause::error) return explained;
 

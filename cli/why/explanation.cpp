@@ -116,8 +116,9 @@ std::string holder_advice(const Event& event, const Situation& situation) {
   const bool is_own =
       largest && (event.job.empty() ? largest->cgroup == event.cgroup : largest->job == event.job.label());
   if (is_own)
-    return fmt::format("It is the largest holder itself, with {}. Look for a leak.",
-                       amount_text(event.resource, holders.front().count));
+    return fmt::format("It is the largest holder itself, with {}{}. Look for a leak.",
+                       amount_text(event.resource, holders.front().count),
+                       event.breach && event.breach->guarantee ? " beyond its guarantee" : "");
   if (!largest || !situation.is_for_root)
     return "Have the largest holder ended, or run on another node. Root sees it in rdmactl devices.";
   return fmt::format("End the largest holder, if it still runs: {}. A lower limit for it frees nothing.",
@@ -155,18 +156,22 @@ Explanation pool_used_up(const Event& event, const model::Breach& breach, const 
                   amount(breach.limit), info_of(event.resource).plural, key_of(event.resource), amount(breach.held))};
   if (breach.origin) result.cause += fmt::format(" The guarantee comes from {}.", breach.origin->source);
   if (event.cause == Cause::terminated) result.cause += " The process kept retrying, so terminate_after ended it.";
-  result.advice.push_back(holder_advice(event, situation));
   if (!event.job.empty()) {
     const char* cpus = event.job.is_pod() ? "Request" : "Submit it with";
     result.advice.push_back(
         part == 0 ? fmt::format("{} at least 1 CPU, on a node that is not oversubscribed, to get a guarantee.", cpus)
                   : fmt::format("{} twice the CPUs or GPUs, for a guarantee of up to {}.", cpus, amount(2 * part)));
   }
+  // What the reader can do comes first.
+  result.advice.insert(situation.is_for_root ? result.advice.begin() : result.advice.end(),
+                       holder_advice(event, situation));
   if (!situation.is_for_root || event.cause == Cause::observed) return result;
   if (event.job.empty()) {
     result.advice.emplace_back(R"(For a storage service, give it a rule with "may_use_reserve": true.)");
-  } else if (!situation.has_ended) {
-    result.advice.push_back(fmt::format("To lend it what is kept for idle CPUs, as root{}: rdmactl set {} all=max",
+  } else if (!situation.has_ended &&
+             situation.unassigned.value_or(kMaxCount) > part / 10) {  // and not what rounding has left
+    result.advice.push_back(fmt::format("To lend it {} kept for idle CPUs, as root{}: rdmactl set {} all=max",
+                                        situation.unassigned ? "the " + amount(*situation.unassigned) : "whatever is",
                                         event.host.empty() ? "" : " on " + event.host,
                                         target_words(event.job.label(), event.cgroup)));
   }
@@ -205,7 +210,7 @@ Explanation own_limit(const Event& event, const model::Breach& breach, const Sit
   if (breach.may_request) {
     result.advice.push_back(request_advice(event, situation));
   } else if (!situation.is_for_root && (!origin || origin->kind != Kind::run)) {
-    result.advice.push_back(fmt::format("It cannot ask for more. An administrator can raise {} to {}.", key,
+    result.advice.push_back(fmt::format("It cannot ask for more. An administrator can raise {}, to {} say.", key,
                                         roomier(event.resource, event)));
   } else if (origin && origin->kind == Kind::request) {
     result.advice.emplace_back(fmt::format(

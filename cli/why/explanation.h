@@ -11,6 +11,7 @@ struct Situation {
   model::MeterTraits meter;
   bool has_ended = false;                   // the event's job or cgroup
   bool is_raised = false;                   // the limit that it met, since then
+  std::optional<Count> unassigned;          // of a guarantee now, if that is known
   bool is_for_root = true;                  // else it leaves out what only root can do
   std::vector<const model::Event*> others;  // that are told with it, so that one request can cover them all
 };

@@ -78,8 +78,11 @@ OwnFindings search_this_node(const Filter& filter) {
     // "No failures" must not be the answer about a job that does not exist, or that the caller may not see.
     const bool is_unknown = found.events.empty() && !found.was_metered;
     if (is_unknown && error.kind == DaemonError::Kind::not_found)
-      throw Error(no_record_of(target) +
-                  " on this node; a program that finds no provider library for the device leaves none");
+      throw Error(fmt::format("{} on this node; {}", no_record_of(target),
+                              model::is_pod_name(target.job.value_or("")) && !contains(target.job.value_or(""), "*")
+                                  ? fmt::format("for the pods of a Job or a Deployment, try --pod {}",
+                                                shell_word(target.job.value_or("") + "-*"))
+                                  : "a program that finds no provider library for the device leaves none"));
     if (is_unknown) throw;
   }
   found.overcome = drop_overcome(found.events);

@@ -4,6 +4,15 @@
 
 namespace rdmacg::daemon {
 
+Json limit_change(const Group& group, const Device& device, Resource resource, const char* kind,
+                  std::optional<Count> before, std::optional<Count> after, Count held, const std::string& source) {
+  Json change{{"cgroup", group.path}, {"device", device.name},     {"resource", key_of(resource)},
+              {"kind", kind},         {"before", or_null(before)}, {"after", or_null(after)},
+              {"held", held},         {"source", or_null(source)}};
+  model::put_job(change, group.job);
+  return change;
+}
+
 std::vector<Json> limit_changes(const Group& group, const Device& device, const ResolvedLimits& before,
                                 const ResolvedLimits& after, const Counts& counts) {
   using Kind = std::pair<const char*, ResolvedLimits::Set ResolvedLimits::*>;
@@ -15,15 +24,8 @@ std::vector<Json> limit_changes(const Group& group, const Device& device, const 
     for (const Resource resource : kResources) {
       const std::optional<ResolvedLimit>& limit = (after.*set)[resource];
       if (value_of((before.*set)[resource]) == value_of(limit)) continue;
-      Json& change = changes.emplace_back(Json{{"cgroup", group.path},
-                                               {"device", device.name},
-                                               {"resource", key_of(resource)},
-                                               {"kind", kind},
-                                               {"before", or_null(value_of((before.*set)[resource]))},
-                                               {"after", or_null(value_of(limit))},
-                                               {"held", counts[resource].current},
-                                               {"source", limit ? Json(limit->origin->source) : Json()}});
-      model::put_job(change, group.job);
+      changes.push_back(limit_change(group, device, resource, kind, value_of((before.*set)[resource]), value_of(limit),
+                                     counts[resource].current, limit ? limit->origin->source : ""));
     }
   }
   return changes;

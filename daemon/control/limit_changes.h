@@ -6,6 +6,9 @@
 
 namespace rdmacg::daemon {
 
+Json limit_change(const Group& group, const Device& device, Resource resource, const char* kind,
+                  std::optional<Count> before, std::optional<Count> after, Count held, const std::string& source);
+
 // On one device.
 std::vector<Json> limit_changes(const Group& group, const Device& device, const ResolvedLimits& before,
                                 const ResolvedLimits& after, const Counts& counts);

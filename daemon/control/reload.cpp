@@ -22,6 +22,29 @@ void add_changes(const Group& group, const GroupRules& now, const GroupRules& th
   }
 }
 
+// What is due to a workload, of the tables that it uses.
+void add_guarantee_changes(const Group& group, const GroupTree& tree, const Rulebook& then, const DevicePairs& devices,
+                           const Meter& meter, ListReply& list) {
+  const auto due_under = [&](const Rulebook& rulebook) {
+    return [node = tree.found_node_size().under(rulebook.policy()),
+            weight = tree.weight_under(rulebook, group)](std::optional<policy::Split> split) {
+      return split ? std::optional(node.part_of(split->guaranteed, weight)) : std::nullopt;
+    };
+  };
+  const auto due_now = due_under(*tree.rulebook());
+  const auto due_then = due_under(then);
+  for (const auto& [device, changed] : devices) {
+    const Counts counts = meter.counts(group, *device).value_or(Counts());
+    for (const Resource resource : kResources) {
+      const std::optional<Count> before = due_now(device->split(resource));
+      const std::optional<Count> after = due_then(changed.split(resource));
+      if (before != after && counts[resource].current != 0)
+        list.add(limit_change(group, *device, resource, "guarantee", before, after, counts[resource].current,
+                              changed.rule.guarantee_source));
+    }
+  }
+}
+
 }  // namespace
 
 void reload(PolicyKeeper& policy, const GroupTree& tree, Reserves& reserves, const Call& call) {
@@ -57,6 +80,7 @@ void preview_reload(PolicyKeeper& policy, const GroupTree& tree, const DeviceLis
         walk.skip_children();
       } else {
         add_changes(*group, tree.rules_of(*group), tree.rules_under(*rulebook, *group), pairs, meter, list);
+        if (group->part_holder() == group) add_guarantee_changes(*group, tree, *rulebook, pairs, meter, list);
       }
       return group != nullptr;
     });

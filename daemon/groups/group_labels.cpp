@@ -74,13 +74,13 @@ bool GroupTree::label(const Group& group, const model::JobFacts& given) {
 }
 
 // A cpuset follows a job that shrinks, and a label is all that there is without one.
-Count GroupTree::weight_of(const Group& group) const {
-  if (!rulebook_->has_guarantee() || group.gone || group.part_holder() != &group) return 0;
+Count GroupTree::weight_under(const Rulebook& rulebook, const Group& group) const {
+  if (!rulebook.has_guarantee() || group.gone || group.part_holder() != &group) return 0;
   const std::optional<double> labelled = policy::cpus_of(group.facts.labels);
   const std::optional<double> given =
       labelled && group.job.is_pod() ? labelled : cgroups_.given_cpus(group.path, group.job);
   const double cpus = labelled && given ? std::min(*labelled, *given) : labelled.value_or(given.value_or(0));
-  return node_size().weight_of(cpus, policy::gpus_of(group.facts.labels));
+  return found_node_size().under(rulebook.policy()).weight_of(cpus, policy::gpus_of(group.facts.labels));
 }
 
 Result<bool> GroupTree::label_job(const model::LabelChange& change) {

@@ -81,7 +81,8 @@ class GroupTree {
   [[nodiscard]] policy::NodeSize node_size() const { return cgroups_.node_size().under(rulebook_->policy()); }
   [[nodiscard]] policy::NodeSize found_node_size() const { return cgroups_.node_size(); }
   // How much of the node it has been given. It is 0 unless it can have a part.
-  [[nodiscard]] Count weight_of(const Group& group) const;
+  [[nodiscard]] Count weight_of(const Group& group) const { return weight_under(*rulebook_, group); }
+  [[nodiscard]] Count weight_under(const Rulebook& rulebook, const Group& group) const;
 
   // Puts the group in the state log now and whenever it changes, for someone with a record that refers to it.
   void keep_saved(const Group& group);

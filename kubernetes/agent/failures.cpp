@@ -22,14 +22,16 @@ Notice notice_of(model::Event event) {
   }
   const cli::Explanation explanation =
       cli::explain(event, {.meter = {.meters_every_process = true}, .is_for_root = false});
+  // On one line, only its end shows where something to paste ends.
   std::vector<std::string> advice = explanation.advice;
-  // On one line, only brackets show where something to paste ends.
-  for (std::string& line : advice) line = line.ends_with('.') ? line : fmt::format("({})", line);
+  std::stable_partition(advice.begin(), advice.end(), [](const std::string& line) { return line.ends_with('.'); });
+  const std::string what = model::is_refusal(event)
+                               ? fmt::format("failed to create {} on {}", key_of(event.resource), event.device)
+                               : event.message;
   return {event.job,
           model::is_refusal(event) ? "RdmaRefused" : "RdmaFailed",
           model::cause_key(event) + event.finding,
-          fmt::format("{}{} {}", model::is_refusal(event) ? "" : fmt::format("{} {}. ", event.command, event.message),
-                      explanation.cause, join(advice, " ")),
+          fmt::format("{} {}. {} {}", event.command, what, explanation.cause, join(advice, " ")),
           event.id,
           event.total,
           event.last_time,

@@ -48,12 +48,13 @@ void Labeller::change(const Pod& pod) {
   const Pod before = std::exchange(known.pod, pod);
   if (pod.failures > before.failures) events_.note_failure(pod.name);
   if (!pod.bad_request.empty() && pod.bad_request != before.bad_request) {
-    events_.add({pod.name, "RdmaRequestIgnored", "",
-                 fmt::format("The annotation {} is ignored: {}", model::kRequestAnnotation, pod.bad_request),
+    events_.add({pod.name, "RdmaRequestIgnored", "", pod.bad_request,
                  static_cast<std::int64_t>(std::hash<std::string>()(pod.bad_request))});
   }
   // Only once it has a cgroup can the daemon say what its request comes to.
-  if (pod.facts == before.facts && (pod.facts.request.empty() || pod.has_started == before.has_started)) return;
+  if (pod.facts == before.facts && pod.bad_request == before.bad_request &&
+      (pod.facts.request.empty() || pod.has_started == before.has_started))
+    return;
   known.is_told = known.is_spooled = false;
   news_.notify_one();
 }
@@ -74,8 +75,10 @@ void Labeller::tell_all_again() {
 }
 
 bool Labeller::tell(const Pod& pod) {
-  const Json reply =
-      send({.job = pod.name.id, .sluid = pod.name.sluid, .labels = pod.facts.labels, .request = pod.facts.request});
+  model::LabelChange change{.job = pod.name.id, .sluid = pod.name.sluid, .labels = pod.facts.labels};
+  // A slip in an edit must not cost a running pod what it has been granted.
+  if (pod.bad_request.empty() || !pod.facts.request.empty()) change.request = pod.facts.request;
+  const Json reply = send(change);
   if (reply.is_null()) return false;
   if (const std::string bounds = cli::bounds_text(reply); !bounds.empty()) {
     events_.add({pod.name, "RdmaRequestBounded", "",

@@ -29,6 +29,8 @@ double quantity_of(const std::string& text) {
   return std::clamp(units.contains(unit) ? number * units.at(unit) : number, 0.0, 65535.0);
 }
 
+bool is_our_annotation(std::string_view key) { return key.starts_with("rdmacg"); }
+
 // Such as nvidia.com/gpu.
 bool is_gpu(std::string_view resource) { return resource.ends_with("/gpu"); }
 bool is_cpu(std::string_view resource) { return resource == "cpu"; }
@@ -101,8 +103,7 @@ bool is_needed_key(std::string_view key) {
       "restartPolicy resources requests overhead cpu status containerStatuses initContainerStatuses state lastState "
       "running terminated exitCode restartCount",
       " ");
-  return std::ranges::count(kKeys, key) != 0 || is_gpu(key) || key == kMirrorAnnotation ||
-         key == model::kRequestAnnotation;
+  return std::ranges::count(kKeys, key) != 0 || is_gpu(key) || key == kMirrorAnnotation || is_our_annotation(key);
 }
 
 Pod pod_of(const Json& object) {
@@ -125,9 +126,18 @@ Pod pod_of(const Json& object) {
                       {"priority_class", text_field(spec, "priorityClassName")},
                       {"cpus", fmt::format("{}", std::round(request_of(spec, is_cpu) * 1000) / 1000)},
                       {"gpus", std::to_string(std::lround(request_of(spec, is_gpu)))}};
+  for (const auto& [key, value] : annotations.items()) {
+    if (is_our_annotation(key) && key != model::kRequestAnnotation)
+      pod.bad_request = fmt::format("The annotation {} is ignored{}", key, did_you_mean(model::kRequestAnnotation));
+  }
   if (const std::string request = text_field(annotations, model::kRequestAnnotation); !trimmed(request).empty()) {
     const Result<policy::LimitSet> limits = policy::parse_request(request);
-    limits ? pod.facts.request = join(policy::to_assignments(*limits), ",") : pod.bad_request = limits.error();
+    if (limits) {
+      pod.facts.request = join(policy::to_assignments(*limits), ",");
+    } else {
+      pod.bad_request = fmt::format("The annotation {} is ignored, and changes no limit: {}", model::kRequestAnnotation,
+                                    limits.error());
+    }
   }
   return pod;
 }

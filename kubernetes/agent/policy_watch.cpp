@@ -5,6 +5,8 @@
 #include "base/files.h"
 #include "cli/common/client.h"
 #include "kubernetes/agent/log.h"
+#include "policy/reader.h"
+#include "policy/warnings.h"
 
 namespace rdmacg::agent {
 
@@ -17,6 +19,13 @@ void watch_policy(const PolicyWatch& watch, EventPoster& events) {
     if (now == tried) continue;
     try {
       if (cli::call("Reload").at("changed") == true) log("the new policy is in force");
+      // Nobody is there to read them, as after rdmactl reload.
+      const auto warnings = policy::load(watch.file, policy::IfMissing::fail).map([](const policy::Policy& read) {
+        return policy::warnings(read);
+      });
+      if (warnings && !warnings->empty())
+        events.add({watch.own_pod, "RdmaPolicyDoubtful", "", "The policy is in force, but: " + join(*warnings, "; "),
+                    static_cast<std::int64_t>(now)});
     } catch (const cli::NoDaemon&) {
       continue;
     } catch (const cli::DaemonError& error) {

@@ -144,10 +144,8 @@ FUNCTION note_opening(__u32 slot) {
   count_taken(account->workload, kAccountTable, 1);
   add(leaf->accounts, 1);
   leaf->last_uid = account->uid;
-  if (leaf->opened == 0) {
-    leaf->first_uid = account->uid;
-    leaf->first_opened = bpf_ktime_get_boot_ns();
-  }
+  if (leaf->opened == 0) leaf->first_uid = account->uid;
+  if (leaf->first_opened == 0) leaf->first_opened = bpf_ktime_get_boot_ns();
   add(leaf->opened, 1);
   raise_to(&shared.accounts_end, slot + 1);
   return announce_counter(account->leaf);

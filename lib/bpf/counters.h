@@ -108,9 +108,10 @@ FUNCTION bequeath(const struct Counter* counter, struct Counter* parent) {
     add(parent->held_at_end[key], counter->held_at_end[key]);
     add(parent->held_ticks[key], counter->held_ticks[key]);
   }
+  // Its ticks count from then. 0 is never, and so comes last.
+  if (counter->first_opened - 1 < parent->first_opened - 1) parent->first_opened = counter->first_opened;
   // The daemon has not seen who used it, and the job's record needs that.
   if (counter->fate < kDropped || !counter->is_part || counter->opened == 0) return 0;
-  if (parent->opened == 0 || counter->first_opened < parent->first_opened) parent->first_opened = counter->first_opened;
   if (parent->opened == 0 || parent->first_uid == 0) parent->first_uid = counter->first_uid;
   parent->last_uid = counter->last_uid;
   add(parent->opened, counter->opened);

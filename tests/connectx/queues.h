@@ -35,7 +35,7 @@ class Queues {
     std::uint32_t timeouts = 0;
     std::uint32_t remote_accesses = 0;
   };
-  std::map<std::uint16_t, Errors> errors;  // by LID
+  std::map<std::uint16_t, Errors> errors;       // by LID
   std::map<std::uint16_t, std::uint64_t> sent;  // work requests, each taken for one packet
 
  private:

@@ -31,11 +31,12 @@ Json trainer() { return recorded_watch().front().at("object"); }
 Json refusal(std::int64_t id, int total, const std::string& uid = kUid) {
   const std::string now = format_time(wall_time());
   const std::string cgroup = "/kubepods/pod" + uid;
-  return Json::parse(fmt::format(R"({{"id": {0}, "time": "{1}", "last_time": "{1}", "count": 1, "total": {2}, "cause": "limit",
+  return Json::parse(
+      fmt::format(R"({{"id": {0}, "time": "{1}", "last_time": "{1}", "count": 1, "total": {2}, "cause": "limit",
     "message": "refused", "cgroup": "{3}/a", "job": "lab/trainer", "sluid": "{4}", "pid": 9, "uid": 0, "command": "train",
     "device": "mlx5_0", "resource": "qp", "amount": 1, "limit": 100, "held": 100, "limit_cgroup": "{3}", "may_request": 150,
     "rule": "policy.json:3", "rule_cgroup": "@pod", "origin": "rule"}})",
-                                 id, now, total, cgroup, uid));
+                  id, now, total, cgroup, uid));
 }
 
 class Agent : public testing::Test {
@@ -76,7 +77,8 @@ class Agent : public testing::Test {
         if (text_field(call, "job").starts_with(name) && call.at("ended") == has_ended) found = call;
       }
       return !found.is_null();
-    })) << name << agent_->err();
+    })) << name
+        << agent_->err();
     return found;
   }
 
@@ -96,11 +98,13 @@ class Agent : public testing::Test {
 TEST_F(Agent, LabelsThePodsOfItsListAndOfItsWatchAndTellsOfTheirEnds) {
   const Exchange watch = start_watching();
   const Json listed = Json::parse(recorded("list.json"));
-  EXPECT_THAT(watch.head, AllOf(StartsWith("GET /api/v1/pods?fieldSelector=spec.nodeName%3Dn1&watch=1&allowWatchBookmarks=true&"),
-                                HasSubstr("resourceVersion=" + text_field(listed.at("metadata"), "resourceVersion"))));
+  EXPECT_THAT(watch.head,
+              AllOf(StartsWith("GET /api/v1/pods?fieldSelector=spec.nodeName%3Dn1&watch=1&allowWatchBookmarks=true&"),
+                    HasSubstr("resourceVersion=" + text_field(listed.at("metadata"), "resourceVersion"))));
   EXPECT_EQ(labelled("lab/web-").at("labels").at("owner"), "lab/Deployment/web");
   // A static pod's cgroup has the kubelet's hash, and not the UID of its mirror.
-  EXPECT_EQ(labelled("lab/static-").at("sluid"), listed["items"][0]["metadata"]["annotations"]["kubernetes.io/config.hash"]);
+  EXPECT_EQ(labelled("lab/static-").at("sluid"),
+            listed["items"][0]["metadata"]["annotations"]["kubernetes.io/config.hash"]);
 
   send_pod(watch, trainer());
   const Json call = labelled("lab/trainer");
@@ -121,7 +125,8 @@ TEST_F(Agent, RenewsAnExpiredWatchFromItsBookmarkWithTheTokenOfThatMoment) {
   EXPECT_THAT(watch.head, HasSubstr("Authorization: Bearer first\r\n"));
   watch = {};
   watch = server_.next();
-  EXPECT_THAT(watch.head, HasSubstr("&resourceVersion=" + text_field(last["object"]["metadata"], "resourceVersion") + "&"));
+  EXPECT_THAT(watch.head,
+              HasSubstr("&resourceVersion=" + text_field(last["object"]["metadata"], "resourceVersion") + "&"));
   folder_.write("token", "second");
   watch.answer(401, recorded("401.json"));
   watch = {};
@@ -178,13 +183,20 @@ TEST_F(Agent, WhatAnAuthorWritesCostsThePodNoLabelAndABadRequestGetsAnEvent) {
   send_pod(watch, pod);
   const Json call = labelled("lab/trainer");
   EXPECT_EQ(call.at("sluid"), pod["metadata"]["uid"]);
-  EXPECT_EQ(call.at("request"), "");
+  EXPECT_EQ(call.value("request", Json()), nullptr);
   EXPECT_EQ(text_field(call.at("labels"), "owner").size(), 256);
   EXPECT_EQ(call.at("labels").at("gpus"), "2");
   EXPECT_EQ(call.at("labels").at("cpus"), "65535");
   const Json event = posted().body;
   EXPECT_EQ(event.at("reason"), "RdmaRequestIgnored");
   EXPECT_THAT(event.at("message"), AllOf(HasSubstr("did you mean"), Not(HasSubstr("\x1b"))));
+  pod["metadata"]["annotations"] = {{"rdmacg.io/requests", "qp=5"}};
+  send_pod(watch, pod);
+  EXPECT_THAT(posted().body.at("message"),
+              HasSubstr(R"(rdmacg.io/requests is ignored; did you mean "rdmacg.io/request")"));
+  pod["metadata"].erase("annotations");
+  send_pod(watch, pod);
+  EXPECT_TRUE(eventually([&] { return labelled("lab/trainer").value("request", Json()) == ""; }));
 }
 
 TEST_F(Agent, ARefusalIsOneEventWithItsCureWhoseCountRises) {
@@ -199,8 +211,9 @@ TEST_F(Agent, ARefusalIsOneEventWithItsCureWhoseCountRises) {
                                               HasSubstr("rdmacg.io/request: qp=150"), Not(HasSubstr("rdmactl set"))));
   daemon_->announce(refusal(1, 5));
   const Exchange patch = posted(404);
-  EXPECT_THAT(patch.head, AllOf(StartsWith("PATCH /api/v1/namespaces/lab/events/" + text_field(first.body.at("metadata"), "name")),
-                                HasSubstr("application/merge-patch+json")));
+  EXPECT_THAT(patch.head,
+              AllOf(StartsWith("PATCH /api/v1/namespaces/lab/events/" + text_field(first.body.at("metadata"), "name")),
+                    HasSubstr("application/merge-patch+json")));
   EXPECT_EQ(posted().body.at("count"), 5);
   daemon_->announce(refusal(1, 5));
   daemon_->announce(refusal(2, 1));
@@ -233,7 +246,8 @@ TEST_F(Agent, AnEventNamesNoOtherTenantAndAFailedOpenWaitsUntilAContainerHasFail
   const std::string uid = trainer()["metadata"]["uid"];
   Json event = refusal(1, 1, uid);
   event.update({{"origin", "reserve"}, {"limit_cgroup", "/"}, {"may_request", nullptr}});
-  event["holders"] = Json::parse(R"([{"count": 90, "cgroup": "/secret", "job": "secret/hog", "uid": 0, "pid": 1, "command": "secret", "metered": true}])");
+  event["holders"] = Json::parse(
+      R"([{"count": 90, "cgroup": "/secret", "job": "secret/hog", "uid": 0, "pid": 1, "command": "secret", "metered": true}])");
   daemon_->announce(event);
   EXPECT_THAT(posted().body.at("message"), AllOf(HasSubstr("reserve"), Not(HasSubstr("secret"))));
 
@@ -254,6 +268,8 @@ TEST_F(Agent, ReloadsOnlyItsOwnDaemonAndTellsOfABadPolicy) {
   EXPECT_THAT(daemon_->calls_of("Reload"), testing::IsEmpty());
   folder_.write("ours", "");
   ASSERT_TRUE(eventually([&] { return daemon_->calls_of("Reload").size() == 1; }));
+  folder_.write("policy.json", R"({"rules": [{"cgroup": "@pod", "match": {"namspace": "a"}, "limits": {"qp": 1}}]})");
+  EXPECT_THAT(posted().body.at("message"), HasSubstr(R"(did you mean "namespace")"));
   daemon_->reject_reloads("policy.json:1:2: bad");
   folder_.write("policy.json", "{");
   const Exchange event = posted();
@@ -266,7 +282,9 @@ TEST_F(Agent, ServesProbesAndMetricsAlsoWithoutADaemon) {
   const std::string port = std::to_string(ApiServer().port());
   const Exchange watch = start_watching({"--address", "127.0.0.1", "--port", port});
   const auto get = [&](const char* path) {
-    return run({{"bash", "-c", R"(exec 3<>/dev/tcp/127.0.0.1/$0; printf "GET $1 HTTP/1.0\r\n\r\n" >&3; cat <&3)", port, path}}).out;
+    return run({{"bash", "-c", R"(exec 3<>/dev/tcp/127.0.0.1/$0; printf "GET $1 HTTP/1.0\r\n\r\n" >&3; cat <&3)", port,
+                 path}})
+        .out;
   };
   EXPECT_THAT(get("/readyz"), HasSubstr(" 200 "));
   daemon_.reset();

@@ -48,7 +48,8 @@ class ApiServer {
   ApiServer() {
     auto* address = reinterpret_cast<sockaddr*>(&address_);
     socklen_t size = sizeof address_;
-    if (bind(socket_.get(), address, size) != 0 || listen(socket_.get(), 64) != 0 || getsockname(socket_.get(), address, &size) != 0)
+    if (bind(socket_.get(), address, size) != 0 || listen(socket_.get(), 64) != 0 ||
+        getsockname(socket_.get(), address, &size) != 0)
       throw std::runtime_error("cannot listen");
   }
 
@@ -75,7 +76,8 @@ class ScriptedDaemon {
   explicit ScriptedDaemon(const std::string& runtime_dir) {
     const sockaddr_un address = unix_address(runtime_dir + "/control.sock").value();
     unlink(&address.sun_path[0]);
-    if (bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 || listen(socket_.get(), 64) != 0)
+    if (bind(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
+        listen(socket_.get(), 64) != 0)
       throw std::runtime_error("cannot listen");
     thread_ = std::thread([this] {
       while (const Fd client{accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) serve(client);

@@ -49,15 +49,19 @@ TEST_F(Guarantee, AHogTakesThePoolALaterJobGetsItsPartAndEachScreenSaysSo) {
   EXPECT_EQ(job("/test/outside")("make ah"), refused_after(0));
   EXPECT_EQ(kernel_counts(kJobs)[1], 70 + 4);
 
-  EXPECT_THAT(screen({"why", "--job", "2"}),
-              AllOf(HasSubstr("filled its own guarantee of 20"), HasSubstr("In the pool: 40 by job 1"),
-                    HasSubstr("scancel 1"), HasSubstr("rdmactl set --job 2 all=max")));
+  EXPECT_THAT(
+      screen({"why", "--job", "2"}),
+      AllOf(HasSubstr("filled its own guarantee of 20"), HasSubstr("In the pool: 40 by job 1"), HasSubstr("scancel 1"),
+            HasSubstr("lend it the 10 kept for idle CPUs, as root: rdmactl set --job 2 all=max")));
   EXPECT_THAT(screen({"metrics"}), AllOf(ContainsRegex(R"(rdmacg_guarantee\{[^}]*job_id="2"[^}]*resource="ah"\} 20)"),
                                          HasSubstr(R"(rdmacg_pool_usage{device="rxe0",resource="ah"} 40)")));
   EXPECT_THAT(daemon_.ctl({"set", "--job", "2", "all=max"}).err,
               AllOf(HasSubstr("it can get 10 more ah"), HasSubstr("scancel 1")));
   EXPECT_EQ(victim("make ah 99"), refused_after(10));
-  EXPECT_THAT(screen({"doctor"}), Not(HasSubstr("problem")));
+  EXPECT_THAT(screen({"why", "--job", "2"}), Not(HasSubstr("all=max")));
+  EXPECT_THAT(screen({"status"}), AllOf(ContainsRegex("ah +50 +10[+] +50 +1"), HasSubstr("with + is a guarantee")));
+  EXPECT_THAT(screen({"doctor"}),
+              AllOf(Not(HasSubstr("problem")), HasSubstr("warning pool"), HasSubstr("a guarantee in ")));
   ctl({"disable"});
   EXPECT_EQ(victim("make ah 5"), done(5));
 }
@@ -88,7 +92,8 @@ TEST_F(Guarantee, ItCanBeTriedAndObservedAndBesideAHogItsShortfallIsShownUntilTh
   const TempDir folder;
   folder.write("10-try.json", R"({"devices": [{"device": "rxe0", "guarantee": "75%"}]})");
   EXPECT_THAT(screen({"reload", "--dry-run", folder.path("10-try.json")}),
-              HasSubstr("ah 65 on rxe0, with its guarantee and the pool leaving it 35"));
+              AllOf(ContainsRegex("job 1 +rxe0 +ah +guarantee +65 +10 +15\n"),
+                    HasSubstr("ah 65 on rxe0, with its guarantee and the pool leaving it 35")));
 
   write_policy("", half_);
   ctl({"reload"});

@@ -133,6 +133,26 @@ TEST_F(KernelRecord, AShortJobThatStartsQuietlyHasItsUseAndATimeline) {
   EXPECT_THAT(record["timeline"]["rxe0"]["qp"].dump(), HasSubstr(",40]"));
 }
 
+TEST_F(KernelRecord, AStepThatEndsBeforeItsJobCountsOnceInItsHours) {
+  start();
+  const std::string path = std::string(kJobs) + "/job_1";
+  const WallTime before = wall_time();
+  std::optional<Puppet> puppet = job(path + "/step_0");
+  puppet->must("make ah 100");
+  ASSERT_TRUE(eventually([&] {
+    return contains(to_text(call(daemon_.runtime_dir(), "Status", {{"job", "1"}, {"timeline", true}})), ",100]");
+  }));
+  usleep(3'000'000);
+  puppet.reset();
+  const WallTime closed = wall_time();
+  remove_cgroup(path + "/step_0");
+  ASSERT_TRUE(eventually([&] { return daemon_.usage(path + "/step_0", "rxe0", "ah").is_null(); }));
+  usleep(1'000'000);  // for the meter to free the step's counter
+  remove_cgroup(path);
+  EXPECT_THAT(record_of(path)["devices"]["rxe0"]["ah"]["held_seconds"].get<long>(),
+              AllOf(Ge(300), Le(100 * (closed - before) / 1s + 1)));
+}
+
 class KernelChange : public KernelRecord, public testing::WithParamInterface<const char*> {};
 
 TEST_P(KernelChange, OfMeterWithNoDaemonKeepsPeaksAndCountsNothingTwice) {

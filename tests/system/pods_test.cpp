@@ -34,9 +34,11 @@ class Pods : public Guest {
     return job(path_of(uid) + "/container");
   }
 
-  void label(const std::string& name, const std::string& uid, Json labels = Json::object(), const std::string& request = "") {
+  void label(const std::string& name, const std::string& uid, Json labels = Json::object(),
+             const std::string& request = "") {
     labels["owner"] = "team/Job/train";
-    const Json reply = call(daemon_.runtime_dir(), "Label", {{"job", name}, {"sluid", uid}, {"labels", labels}, {"request", request}});
+    const Json reply =
+        call(daemon_.runtime_dir(), "Label", {{"job", name}, {"sluid", uid}, {"labels", labels}, {"request", request}});
     ASSERT_FALSE(reply.contains("error")) << reply;
   }
 
@@ -56,7 +58,8 @@ TEST_F(Pods, ANamespaceBindsWithNoAgentAndOtherLabelsGiveTheLoosestLimitUntilItT
   EXPECT_EQ(room_of(other), 5);
   label("team/a", kFirstUid);
   label("lab/b", kSecondUid, {{"service_account", "default"}});
-  label("other/c", kStaticUid, {{"service_account", "large"}, {"priority_class", "high"}, {"namespace", "lab"}}, "ah=99");
+  label("other/c", kStaticUid, {{"service_account", "large"}, {"priority_class", "high"}, {"namespace", "lab"}},
+        "ah=99");
   EXPECT_EQ(room_of(team), 3);
   EXPECT_EQ(room_of(lab), 5);
   EXPECT_EQ(room_of(other), 5);
@@ -106,11 +109,13 @@ TEST_F(Pods, EachScreenCallsAPodByItsNameAlsoAfterItHasGone) {
   std::filesystem::remove_all("/var/log/pods");
   for (const char* name : {"team/trainer-0", "team/*", "*/tr*-0", kFirstUid}) {
     EXPECT_THAT(daemon_.ctl({"why", "--pod", name}).out,
-                AllOf(HasSubstr("Pod team/trainer-0 may hold 3"), HasSubstr("rdmacg.io/request: ah=9"))) << name;
+                AllOf(HasSubstr("Pod team/trainer-0 may hold 3"), HasSubstr("rdmacg.io/request: ah=9")))
+        << name;
   }
   EXPECT_EQ(daemon_.ctl({"why", "--pod", "team/trainer"}).status, 1);
   EXPECT_EQ(daemon_.ctl({"why", "--pod", "trainer-0"}).status, 2);
-  for (const auto& [by, key] : {std::pair{"namespace", "team"}, {"owner", "team/Job/train"}, {"job", "team/trainer-0"}}) {
+  for (const auto& [by, key] :
+       {std::pair{"namespace", "team"}, {"owner", "team/Job/train"}, {"job", "team/trainer-0"}}) {
     const Json rows = daemon_.json({"report", "--by", by}).at("rows");
     ASSERT_EQ(rows.size(), 1);
     EXPECT_EQ(rows[0].at("key"), key);

@@ -17,7 +17,7 @@ Readings::Totals Readings::add_up(std::uint32_t slot) {
     totals.held_at_end[resource] = resource == Resource::hca_handle ? 0 : atomically(counter.held_at_end[key]).load();
     totals.held_ticks[resource] = atomically(counter.held_ticks[key]);
   }
-  if (counter.opened != 0) totals.first_opened = counter.first_opened;
+  if (counter.first_opened != 0) totals.first_opened = counter.first_opened;
   for (const std::uint32_t child : counters_.children_of(slot)) {
     const Totals below = add_up(child);
     for (const Resource resource : kResources) {
