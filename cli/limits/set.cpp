@@ -73,7 +73,7 @@ Json set_limits(const Filter& target, const TypedLimits& typed, const SetOptions
   parameters.update(
       {{"limits", limits_json(typed)}, {"save", saves}, {"reserve", opens_reserve}, {"by", login_user()}});
   if (device) parameters["device"] = *device;
-  const Json reply = call("Set", parameters);
+  Json reply = call("Set", parameters);
   const auto changes = reply.at("limits").get<std::vector<LimitChange>>();
   const policy::Rule rule{.cgroup = text_field(reply, "cgroup"),
                           .device = device.value_or("*"),

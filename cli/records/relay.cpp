@@ -16,7 +16,9 @@ struct NodeAnswer {
   std::optional<int> status;  // empty unless it is whole
   std::vector<std::string> lines;
 
-  auto operator<=>(const NodeAnswer&) const = default;
+  bool operator<(const NodeAnswer& other) const {
+    return std::tie(status, lines) < std::tie(other.status, other.lines);
+  }
 };
 
 using NodeNames = std::vector<std::string>;

@@ -79,6 +79,7 @@ std::string request_advice(const Event& event, const Situation& situation) {
   add(event);
   for (const Event* other : situation.others) add(*other);
   std::vector<std::string> most;
+  most.reserve(bounds.size());
   for (const auto& [resource, bound] : bounds)
     most.push_back(fmt::format("{} {}", amount_text(resource, bound), key_of(resource)));
   return fmt::format("Ask for more{}, {} {}", most.empty() ? "" : fmt::format(" (up to {})", join(most, ", ")),

@@ -355,9 +355,11 @@ const Group* GroupTree::take_relabelled() {
   return take_first(relabelled_, [](const Group& /*any*/) { return true; });
 }
 
-const Group* GroupTree::take_finished() { return take_first(finished_, is_finished); }
-
-void GroupTree::put_back_finished(const Group& group) { finished_.push_front(group.id); }
+const Group* GroupTree::first_finished() {
+  const Group* group = take_first(finished_, is_finished);
+  if (group != nullptr) finished_.push_front(group->id);
+  return group;
+}
 
 WallTime GroupTree::fix_end(const Group& group) {
   const WallTime ended = group.ended.value_or(group.ending ? group.ending->time : clock_());

@@ -92,9 +92,8 @@ class GroupTree {
   const Group* take_found();
   // A group whose labels or request have changed, and with them perhaps its limits and those below:
   const Group* take_relabelled();
-  // A group that has gone and has no contexts, after all its children. Call destroy() on it before the next.
-  const Group* take_finished();
-  void put_back_finished(const Group& group);
+  // A group that has gone and has no contexts, after all its children. It stays the first until destroy().
+  const Group* first_finished();
   [[nodiscard]] bool has_news() const { return !found_.empty() || !finished_.empty() || !relabelled_.empty(); }
   // Chooses the end for its record, and saves that at once. A record that is made again is then known for a repeat.
   WallTime fix_end(const Group& group);

@@ -59,13 +59,11 @@ bool Upkeep::step() {
 }
 
 bool Upkeep::finish_one() {
-  meter_.take_news();  // a cgroup that has gone may still hold a context
-  is_held_up_ = history_.is_busy() || !meter_.has_all_counts();
-  const Group* group = is_held_up_ ? nullptr : tree_.take_finished();
-  if (group != nullptr && !meter_.has_seen_end_of(*group)) {
-    tree_.put_back_finished(*group);
-    is_held_up_ = true;
-  }
+  // Only news that is taken after a cgroup is known to have gone has all that happened in it.
+  const Group* group = tree_.first_finished();
+  meter_.take_news();
+  if (group != nullptr && tree_.first_finished() != group) return true;  // it still holds a context
+  is_held_up_ = history_.is_busy() || !meter_.has_all_counts() || (group != nullptr && !meter_.has_seen_end_of(*group));
   if (is_held_up_) resume_.fire_within(std::chrono::milliseconds(20));
   if (is_held_up_ || group == nullptr) return false;
   if (auto record = final_record(*group, tree_, devices_, meter_, timelines_)) {

@@ -27,7 +27,9 @@ class KernelRecord : public Kernel {
     EXPECT_TRUE(eventually([&] { return stored("SELECT count(*) FROM history") >= jobs; }));
     EXPECT_EQ(daemon_.stop(), 0);
     EXPECT_EQ(stored("SELECT count(*) FROM history"), jobs);
-    EXPECT_EQ(stored("SELECT count(DISTINCT job) FROM history"), jobs);
+    EXPECT_EQ(stored("SELECT count(DISTINCT job) FROM history"), jobs)
+        << "it lacks job "
+        << stored("SELECT coalesce(min(job), 0) FROM events WHERE job NOT IN (SELECT job FROM history)");
     EXPECT_EQ(stored("SELECT count(DISTINCT job) FROM events"), jobs);
     EXPECT_EQ(stored("SELECT sum(total) FROM events"), jobs);
   }

@@ -44,7 +44,7 @@ class Groups : public testing::Test {
     while (discovery_->step().worked) {
     }
     std::vector<std::string> finished;
-    while (const Group* group = tree_->take_finished()) {
+    while (const Group* group = tree_->first_finished()) {
       finished.push_back(group->path);
       const std::uint64_t id = group->id;
       tree_->destroy(*group);
