@@ -59,6 +59,26 @@ tests:
           - exp_labels: {severity: critical, instance: n1, device: rxe0, resource: ah}
             exp_annotations: {summary: The ah table of rxe0 on n1 is 90% full; run rdmactl top}
 
+  - name: jobs may fill a table within its guarantee, and the kernel may not
+    interval: 1m
+    input_series:
+      - {series: 'rdmacg_device_usage{instance="n1", device="mlx5_0", resource="qp"}', values: 900x5}
+      - {series: 'rdmacg_device_capacity{instance="n1", device="mlx5_0", resource="qp"}', values: 1000x5}
+      - {series: 'rdmacg_device_kernel_usage{instance="n1", device="mlx5_0", resource="qp"}', values: 2x5}
+      - {series: 'rdmacg_pool_usage{instance="n1", device="mlx5_0", resource="qp"}', values: 400x5}
+      - {series: 'rdmacg_pool_size{instance="n1", device="mlx5_0", resource="qp"}', values: 400x5}
+      - {series: 'rdmacg_device_usage{instance="n1", device="mlx5_0", resource="cq"}', values: 900x5}
+      - {series: 'rdmacg_device_capacity{instance="n1", device="mlx5_0", resource="cq"}', values: 1000x5}
+      - {series: 'rdmacg_device_kernel_usage{instance="n1", device="mlx5_0", resource="cq"}', values: 800x5}
+      - {series: 'rdmacg_pool_usage{instance="n1", device="mlx5_0", resource="cq"}', values: 50x5}
+      - {series: 'rdmacg_pool_size{instance="n1", device="mlx5_0", resource="cq"}', values: 50x5}
+    alert_rule_test:
+      - alertname: RdmacgDeviceNearlyFull
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: n1, device: mlx5_0, resource: cq}
+            exp_annotations: {summary: The cq table of mlx5_0 on n1 is 90% full; run rdmactl top}
+
   - name: near the limit, but not for a moment and not a limit of 0
     interval: 1m
     input_series:
