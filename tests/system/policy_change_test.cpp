@@ -126,5 +126,27 @@ TEST_F(Exports, ShowAUserNoMoreThanTheNodeWould) {
     EXPECT_THAT(text, AllOf(HasSubstr("55001"), Not(HasSubstr("job_77001"))));
 }
 
+using OwnersScreens = Guest;
+
+TEST_F(OwnersScreens, GiveOneRequestForEveryRefusedKeyAlsoAfterTheJobAndExplainTheirMarks) {
+  start(
+      R"({"cgroup": "@slurm-job", "limits": {"qp": 2, "mr": 2, "cq": 2}, "may_request": {"qp": 40, "mr": 40, "cq": 40}},
+           {"cgroup": "@slurm-job", "mode": "observe", "limits": {"pd": 300}})");
+  const std::string path = "/test/slurmstepd.scope/job_1";
+  {
+    Puppet puppet = job(path, kAlice);
+    for (const char* kind : {"qp", "mr", "cq"}) EXPECT_EQ(puppet(fmt::format("make {} 9", kind)).error, ENOMEM);
+    EXPECT_THAT(daemon_.ctl({"status"}, kAlice).out,
+                testing::AllOf(HasSubstr(" 300? "), HasSubstr("A limit with ? is only observed")));
+  }
+  for (const bool has_ended : {false, true}) {
+    if (has_ended) remove_cgroup(path);
+    const std::string text = daemon_.ctl({"why", "--job", "1"}, kAlice).out;
+    EXPECT_EQ(count_lines(text, "--rdma="), 1) << text;
+    EXPECT_THAT(text, testing::AllOf(HasSubstr("--rdma=cq=40,qp=40,mr=40\n"), Not(HasSubstr("as root")),
+                                     Not(HasSubstr("rdmactl reload"))));
+  }
+}
+
 }  // namespace
 }  // namespace rdmacg::test

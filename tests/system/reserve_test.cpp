@@ -70,7 +70,8 @@ TEST_F(Reserve, OneSetRescuesAJobAndTheShimsMeterOwnsUpToItsGap) {
   EXPECT_THAT(daemon_.ctl({"why"}).out,
               AllOf(HasSubstr("reserve"), HasSubstr("rdmactl set /test/job all=max --reserve")));
   const std::string doctor = daemon_.ctl({"doctor"}).out;
-  EXPECT_EQ(contains(doctor, "reserve"), !has_kernel_meter());
+  EXPECT_THAT(doctor, HasSubstr("ok      policy   a reserve in"));
+  EXPECT_EQ(count_lines(doctor, "reserve") > 1, !has_kernel_meter());
   EXPECT_THAT(doctor, HasSubstr("warning tables   rxe0 has 30 of 50 ah in use (60%), and jobs must leave 20 free"));
   ctl({"set", "/test/job", "all=max", "--reserve"});
   EXPECT_EQ(puppet("make ah 5"), done(5));
