@@ -1,5 +1,6 @@
 // The part of a Budget that keeps a guarantee. lib/bpf/parts.h does the same for the kernel meter.
 #include <algorithm>
+#include <utility>
 
 #include "daemon/ledger/lease.h"
 

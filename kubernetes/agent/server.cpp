@@ -1,5 +1,6 @@
 #include "kubernetes/agent/server.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <microhttpd.h>
 #include <netdb.h>

@@ -1,4 +1,6 @@
 // Labels, and the commands that make a change of policy safe.
+#include <fmt/format.h>
+
 #include "base/text.h"
 #include "tests/system/guest.h"
 
