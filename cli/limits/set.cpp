@@ -118,10 +118,10 @@ int for_each_target(const Filter& target, bool as_json, const std::function<Json
     if (const Json reply = change(target); as_json) print_json(reply);
     return 0;
   }
+  const std::string user = user_name(*target.uid);
   std::vector<Filter> jobs;
   each_live_group({}, [&](const model::GroupReport& group) {
-    if (group.kind == model::GroupKind::job && owner_of(group) == user_name(*target.uid))
-      jobs.push_back({.job = group.job.label()});
+    if (group.kind == model::GroupKind::job && owner_of(group) == user) jobs.push_back({.job = group.job.label()});
   });
   Json replies = Json::array();
   for (const Filter& job : jobs) {
@@ -133,8 +133,7 @@ int for_each_target(const Filter& target, bool as_json, const std::function<Json
   }
   // No failure, since that is so on most nodes of a -w.
   if (replies.empty())
-    complain(fmt::format("{} has no job here that has used RDMA or has a limit; nothing has changed",
-                         user_name(*target.uid)));
+    complain(fmt::format("{} has no job here that has used RDMA or has a limit; nothing has changed", user));
   if (as_json) print_json({{"jobs", replies}});
   return 0;
 }

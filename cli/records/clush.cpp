@@ -48,6 +48,12 @@ std::string fold_nodes(const std::vector<std::string>& nodes) {
   return folded;
 }
 
+std::optional<std::string> NodeErrors::problem_of(const std::string& node, unsigned timeout_seconds,
+                                                  bool has_begun) const {
+  if (late.contains(node)) return fmt::format("no {}answer in {} s", has_begun ? "whole " : "", timeout_seconds);
+  return last_lines.contains(node) ? std::optional(from_bytes(last_lines.at(node))) : std::nullopt;
+}
+
 // clush puts "NODE: " before each line of a node, and "clush: NODES: " before what it says of some itself.
 NodeErrors run_on_nodes(const std::string& node_set, unsigned timeout_seconds, const std::set<std::string>& unwanted,
                         const std::string& command,

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -16,6 +17,10 @@ std::string fold_nodes(const std::vector<std::string>& nodes);
 struct NodeErrors {
   std::set<std::string> late;
   std::map<std::string, std::string> last_lines;  // on its stderr, or else what clush said of it
+
+  // Why its answer is not whole, if clush knows. `has_begun` says that a part of it came.
+  [[nodiscard]] std::optional<std::string> problem_of(const std::string& node, unsigned timeout_seconds,
+                                                      bool has_begun = false) const;
 };
 
 // On the nodes of the set, but for `unwanted`.

@@ -78,10 +78,8 @@ Relay ask_all(const Sources& sources, const std::string& command, bool is_json) 
       continue;
     }
     (answer == begun.end() ? result.unreached : result.unsure).push_back(node);
-    result.coverage.gaps.push_back({node, errors.late.contains(node)
-                                              ? fmt::format("no answer in {} s", sources.timeout_seconds)
-                                          : errors.last_lines.contains(node) ? from_bytes(errors.last_lines.at(node))
-                                                                             : "it gave no answer"});
+    result.coverage.gaps.push_back(
+        {node, errors.problem_of(node, sources.timeout_seconds).value_or("it gave no answer")});
   }
   result.answers.assign(alike.begin(), alike.end());
   std::ranges::stable_sort(result.answers, std::greater(), [](const auto& each) { return each.second.size(); });

@@ -13,13 +13,17 @@ Replay::Replay(const policy::Policy& policy, Tables tables)
   for (std::size_t number = 0; number < rules_.size(); ++number) matcher_.add(rules_[number]->cgroup, number);
 }
 
+policy::RuleChain Replay::chain_at(const policy::Matcher::State& state, const model::GroupReport& group) const {
+  std::vector<const policy::Rule*> named;
+  for (const std::size_t number : matcher_.rules(state)) named.push_back(rules_[number]);
+  return policy::chain_for(named, {group.labels, group.request}, group.job);
+}
+
 bool Replay::may_use_reserve(const model::GroupReport& group) const {
   policy::Matcher::State state = matcher_.root();
   for (const std::string_view name : split(group.path, "/")) {
     state = matcher_.step(state, name, !group.preset.empty());
-    std::vector<const policy::Rule*> named;
-    for (const std::size_t number : matcher_.rules(state)) named.push_back(rules_[number]);
-    const policy::RuleChain chain = policy::chain_for(named, {group.labels}, group.job);
+    const policy::RuleChain chain = chain_at(state, group);
     if (std::ranges::any_of(chain.rules, [](const policy::Rule* rule) { return rule->may_use_reserve == true; }))
       return true;
   }
@@ -29,9 +33,7 @@ bool Replay::may_use_reserve(const model::GroupReport& group) const {
 std::optional<Replay::Excess> Replay::excess_of(const model::GroupReport& group) const {
   policy::Matcher::State state = matcher_.root();
   for (const std::string_view name : split(group.path, "/")) state = matcher_.step(state, name, !group.preset.empty());
-  std::vector<const policy::Rule*> named;
-  for (const std::size_t number : matcher_.rules(state)) named.push_back(rules_[number]);
-  const policy::RuleChain chain = policy::chain_for(named, {group.labels, group.request}, group.job);
+  const policy::RuleChain chain = chain_at(state, group);
   if (chain.rules.empty()) return std::nullopt;
 
   std::optional<Excess> worst;

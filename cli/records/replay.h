@@ -38,6 +38,8 @@ class Replay {
   [[nodiscard]] bool may_use_reserve(const model::GroupReport& group) const;
 
  private:
+  [[nodiscard]] policy::RuleChain chain_at(const policy::Matcher::State& state, const model::GroupReport& group) const;
+
   std::vector<const policy::Rule*> rules_;
   std::vector<policy::DeviceRule> devices_;
   Tables tables_;

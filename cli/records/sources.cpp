@@ -111,14 +111,9 @@ std::vector<Coverage::Gap> ask_nodes(const Sources& sources, const std::string& 
   for (const std::string& node : nodes) {
     const auto checker = checkers.find(node);
     const bool has_begun = checker != checkers.end();
-    std::string problem = has_begun ? checker->second.problem() : "it gave no answer";
+    const std::string problem = has_begun ? checker->second.problem() : "it gave no answer";
     if (problem.empty() || unwanted.contains(node)) continue;
-    if (errors.late.contains(node)) {
-      problem = fmt::format("no {}answer in {} s", has_begun ? "whole " : "", sources.timeout_seconds);
-    } else if (errors.last_lines.contains(node)) {
-      problem = from_bytes(errors.last_lines.at(node));
-    }
-    gaps.push_back({from_bytes(node), problem});
+    gaps.push_back({from_bytes(node), errors.problem_of(node, sources.timeout_seconds, has_begun).value_or(problem)});
   }
   return gaps;
 }
