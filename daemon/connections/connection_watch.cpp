@@ -49,8 +49,9 @@ model::Connections ConnectionWatch::report(const Group& group) const {
 void ConnectionWatch::note_own_end(const Group& group, const OwnEnd& end) {
   has_qps_ = true;
   new_ends_.emplace(owner_of(group).id, end);
-  log_of(group).add_port(name_of_port({end.device, end.port}));
-  log_of(group).report().addresses.empty() ? look_soon() : timer_.fire_within(kUsualPause);
+  ConnectionLog& log = log_of(group);
+  log.add_port(name_of_port({end.device, end.port}));
+  log.report().addresses.empty() ? look_soon() : timer_.fire_within(kUsualPause);
 }
 
 void ConnectionWatch::note_closed(std::uint64_t context, QpUser user) {
@@ -180,10 +181,11 @@ void ConnectionWatch::note_port(Port port, const PortReading& reading, const Job
     ConnectionLog& log = logs_[job->id];
     log.add_rises(name_of_port(port), reading.rises);
     if (!log.may_use(name_of_port(port))) continue;
-    for (const std::string& change : reading.changes) log.add_change({wall_time(), name_of_port(port), change});
+    for (const auto& [kind, what] : reading.changes) log.add_change({wall_time(), name_of_port(port), what, kind});
     for (const auto& [index, address] : reading.lost_gids) {
       if (std::ranges::count(log.report().addresses, address) != 0)
-        log.add_change({wall_time(), name_of_port(port), fmt::format("lost GID index {} ({})", index, address)});
+        log.add_change({wall_time(), name_of_port(port), fmt::format("lost GID index {} ({})", index, address),
+                        model::PortChange::Kind::gid});
     }
     if (reading.has_gone_down) record(users.front(), port, {.has_gone_down = true});
   }

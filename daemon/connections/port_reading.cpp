@@ -15,11 +15,11 @@ std::map<std::size_t, host::Gid> read_gids(const std::string& device, unsigned p
 void compare(const PortReading& before, PortReading& now) {
   const host::PortHealth& was = before.health;
   if (was.state != now.health.state && !was.state.empty() && !now.health.state.empty()) {
-    now.changes.push_back(fmt::format("went from {} to {}", was.state, now.health.state));
+    now.changes[model::PortChange::Kind::state] = fmt::format("went from {} to {}", was.state, now.health.state);
     now.has_gone_down = was.state == "ACTIVE";
   }
   if (was.lid != now.health.lid)
-    now.changes.push_back(fmt::format("changed its LID from {} to {}", was.lid, now.health.lid));
+    now.changes[model::PortChange::Kind::lid] = fmt::format("changed its LID from {} to {}", was.lid, now.health.lid);
   for (const auto& [name, count] : now.health.errors) {
     if (was.errors.contains(name) && count > was.errors.at(name)) now.rises[name] = count - was.errors.at(name);
   }

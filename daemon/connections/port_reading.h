@@ -3,6 +3,7 @@
 
 #include "daemon/devices/resource_tracker.h"
 #include "host/ports.h"
+#include "model/connections.h"
 
 namespace rdmacg::daemon {
 
@@ -11,7 +12,7 @@ struct PortReading {
   std::optional<std::map<std::size_t, host::Gid>> gids;  // by index; empty while no job has needed them
 
   // Since the reading before.
-  std::vector<std::string> changes;
+  std::map<model::PortChange::Kind, std::string> changes;
   std::map<std::size_t, std::string> lost_gids;
   bool has_gone_down = false;
   std::map<std::string, Count> rises;

@@ -11,12 +11,18 @@ std::string exit_text(const Exit& exit) {
   return exit.status ? fmt::format("exited with status {}", *exit.status) : "closed its device";
 }
 
+constexpr std::array kPortChangeNames{"state", "lid", "gid"};
+
 void to_json(Json& json, const PortChange& change) {
-  json = {{"time", format_time(change.time)}, {"port", change.port}, {"what", change.what}};
+  json = {{"time", format_time(change.time)},
+          {"port", change.port},
+          {"what", change.what},
+          {"kind", kPortChangeNames.at(static_cast<std::size_t>(change.kind))}};
 }
 
 void from_json(const Json& json, PortChange& change) {
-  change = {time_field(json, "time"), json.at("port"), json.at("what")};
+  change = {time_field(json, "time"), json.at("port"), json.at("what"),
+            enum_named(kPortChangeNames, text_field(json, "kind"), PortChange::Kind::state)};
 }
 
 void to_json(Json& json, const Connections& connections) {

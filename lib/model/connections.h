@@ -33,13 +33,16 @@ struct Exit {
   bool operator==(const Exit&) const = default;
 };
 
-// "was killed by signal 9 (Killed)"
+// "was ended by signal 9 (Killed)"
 std::string exit_text(const Exit& exit);
 
 struct PortChange {
+  enum class Kind { state, lid, gid };
+
   WallTime time;
   std::string port;  // such as "mlx5_0/1"
   std::string what;  // such as "went from ACTIVE to DOWN"
+  Kind kind = Kind::state;
 
   bool operator==(const PortChange&) const = default;
 };

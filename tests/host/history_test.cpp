@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "tests/support/history_files.h"
+#include "tests/support/interface_check.h"
 #include "tests/support/product.h"
 
 namespace rdmacg::test {
@@ -307,6 +308,32 @@ TEST_F(History, ARecordThatTheLastReleaseAndThisOneHaveExportedCountsOnce) {
   std::filesystem::last_write_time(saved.path("export.jsonl"), std::filesystem::file_time_type::clock::now());
   const Json report = daemon_.json({"report", "--by", "job", "--job", "201", "--from", saved.path(), feed.path()});
   EXPECT_EQ(report["rows"][0]["refusals"], 3);
+}
+
+// Only the kernel meter sees connections, so here they come from the file.
+TEST_F(History, EveryFieldOfAConnectionHasItsTypeAndIsKept) {
+  model::Finished record = finished_job(1);
+  const WallTime time = record.ended;
+  record.group.connections = {.addresses = {"192.0.2.1"},
+                              .peers = {{"192.0.2.2", time}},
+                              .exits = {{time, 7, "rank", 1}, {time, 8, "rank", std::nullopt, 9}},
+                              .port_changes = {{time, "mlx5_0/1", "lost a GID", model::PortChange::Kind::gid}},
+                              .port_errors = {{"mlx5_0/1", {{"req_cqe_error", 1}}}}};
+  model::Event event = refusal_in_job(1);
+  event.peers = {"192.0.2.2"};
+  event.port_changes = record.group.connections.port_changes;
+  write(
+      1, [&](std::int64_t /*number*/) { return record; }, 1);
+  SqlSession{file_}(fmt::format("UPDATE events SET record = '{}'", to_text(event)));
+  start();
+
+  InterfaceCheck check(read_value(SOURCE_DIR "/daemon/control/io.rdmacg.varlink"));
+  for (const char* method : {"ListHistory", "ListEvents"})
+    EXPECT_THAT(check.faults(method, call(daemon_.runtime_dir(), method)), testing::IsEmpty());
+  EXPECT_THAT(check.unseen(), testing::Each(Not(testing::MatchesRegex(
+                                  "(Connections|Exit|Peer|PortChange)[.].*|Event[.](peers|port_changes)"))));
+  EXPECT_EQ(daemon_.json({"history"}).at("history").at(0).at("connections").get<model::Connections>(),
+            record.group.connections);
 }
 
 TEST_F(History, TheLastZeroRecordsAreNoneAndNoError) {

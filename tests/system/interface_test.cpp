@@ -95,7 +95,7 @@ TEST_F(Interface, EveryReplyHasItsTypesAndEveryFieldIsSeen) {
   const std::regex of_the_other_meter(
       has_kernel_meter() ? "(Audit.mismatches|Audit.unmetered|(Mismatch|Unmetered)[.].*)" : "Describe.meter_gates");
   std::erase_if(unseen, [&](const std::string& field) { return std::regex_match(field, of_the_other_meter); });
-  // KernelThreeNodes checks these, and tests/kubernetes/run reads a pod's own ports.
+  // The host's History test and KernelThreeNodes check these, and tests/kubernetes/run reads a pod's own ports.
   const std::regex of_connections(
       ".*[.](connections|peers|port_changes)|(Connections|Exit|Peer|PortChange|OwnPort|ListOwnPorts)[.].*");
   std::erase_if(unseen, [&](const std::string& field) { return std::regex_match(field, of_connections); });
