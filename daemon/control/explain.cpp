@@ -61,8 +61,7 @@ class Binding {
     terminate_after = tighter(terminate_after, limits.terminate_after);
   }
 
-  void add_guarantees(const Group& group, const GroupTree& tree) {
-    const Pools pools(meter_, tree, device_);
+  void add_guarantees(const Group& group, const GroupTree& tree, const Pools& pools) {
     const Group& workload = group.part_holder() != nullptr ? *group.part_holder() : group;
     const Counts counts = meter_.counts(workload, device_).value_or(Counts());
     const Count weight = tree.weight_of(workload);
@@ -94,8 +93,11 @@ class Binding {
   bool may_use_reserve_ = false;
 };
 
+// Making one walks the whole tree, so the jobs of a call share them.
+using PoolsByDevice = std::map<const Device*, Pools>;
+
 Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList& devices, Meter& meter,
-                    const RdmaController& controller, bool is_for_admin) {
+                    const RdmaController& controller, PoolsByDevice& pools, bool is_for_admin) {
   Json limits = Json::array();
   Json may_use_reserve = Json::array();
   std::optional<Count> terminate_after;
@@ -105,7 +107,7 @@ Json explanation_of(const Group& group, const GroupTree& tree, const DeviceList&
       binding.add(*each, credited_limits(*each, tree.rules_of(*each), *device),
                   each == &group || each == group.job_group());
     }
-    binding.add_guarantees(group, tree);
+    binding.add_guarantees(group, tree, pools.try_emplace(device, meter, tree, *device).first->second);
     if (binding.may_use_reserve()) may_use_reserve.push_back(device->name);
     terminate_after = tighter(terminate_after, binding.terminate_after);
   }
@@ -148,13 +150,13 @@ void explain(const Targets& targets, const GroupTree& tree, const DeviceList& de
   if (ids.empty()) throw invalid_parameter("cgroup");
   meter.sample(tree.root());
   call.in_steps([&tree, &devices, &meter, &controller, ids, is_admin = call.peer.is_admin(), next = std::size_t{0},
-                 list = ListReply(call, "cgroups")]() mutable {
+                 pools = PoolsByDevice(), list = ListReply(call, "cgroups")]() mutable {
     if (next == ids.size()) {
       list.end(metering_of(meter, tree));
       return false;
     }
     if (const Group* group = tree.by_id(ids[next++]))
-      list.add(explanation_of(*group, tree, devices, meter, controller, is_admin));
+      list.add(explanation_of(*group, tree, devices, meter, controller, pools, is_admin));
     return true;
   });
 }

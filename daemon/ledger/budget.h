@@ -65,10 +65,6 @@ class Budget {
   // Makes it a workload, for good. It keeps as much of a part that is no longer due as it holds.
   void set_dues(const PerResource<Count>& dues, bool is_rescued);
   [[nodiscard]] Count part(Resource resource) const { return stake_ ? stake_->part[resource] : 0; }
-  // Of the workload that it is or is part of.
-  [[nodiscard]] Count workloads_part(Resource resource) const {
-    return holder() == nullptr ? 0 : holder()->part(resource);
-  }
 
   // How much more could be created here now, taking back idle credit to tell. Empty is no limit.
   [[nodiscard]] std::optional<Count> headroom(Resource resource);

@@ -176,8 +176,8 @@ std::optional<Overrun> Lease::try_pool(Resource resource, Count ticket) {
   if (lacking() != 0) budget_.settle_parts(resource, lacking());
   if (lacking() == 0) return std::nullopt;
   const Count pool = budget_.pool_size(resource);
-  return Overrun{&root, resource, std::min(pool, saturate(budget_.pool_use(resource))), pool,
-                 budget_.workloads_part(resource)};
+  const Count part = budget_.holder() == nullptr ? 0 : budget_.holder()->part(resource);
+  return Overrun{&root, resource, std::min(pool, saturate(budget_.pool_use(resource))), pool, part};
 }
 
 std::optional<Overrun> Lease::find_refusal(const Amounts& tickets) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "daemon/meters/pools.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -46,8 +47,9 @@ Reply make_reply(Verdict verdict, std::string_view line, Resource resource) {
   return reply;
 }
 
-Requests::Requests(const MeterParts& parts, Budgets& budgets, Accounts& accounts)
-    : hierarchy_(parts.hierarchy),
+Requests::Requests(const MeterParts& parts, Budgets& budgets, Accounts& accounts, const Meter& meter)
+    : meter_(meter),
+      hierarchy_(parts.hierarchy),
       devices_(parts.devices),
       tree_(parts.tree),
       budgets_(budgets),
@@ -63,7 +65,6 @@ void Requests::report(Failure failure, const Account& account, const ledger::Ove
       add_may_request(*failure.breach, tree_.rules_of(limited), account.device, failure.resource);
     // A process's contexts mostly come one after another, and are then one holding.
     const Account* last = nullptr;
-    std::map<const Group*, Count> covered;  // by each workload's part, if it is the pool that was met
     for (const ledger::Lease* lease : overrun->budget->loaded_leases(failure.resource)) {
       const Account& each = *accounts_.by_id(lease->account());
       if (last != nullptr && &last->group == &each.group && last->opener.pid == each.opener.pid) {
@@ -71,14 +72,9 @@ void Requests::report(Failure failure, const Account& account, const ledger::Ove
       } else {
         holdings.push_back(holding_of(each, failure.resource, failure.pid, account));
       }
-      if (overrun->part) {
-        Count& so_far = covered[each.group.part_holder()];
-        const Count more = std::min(holdings.back().count, lease->budget().workloads_part(failure.resource) - so_far);
-        holdings.back().count -= more;
-        so_far += more;
-      }
       last = &each;
     }
+    if (overrun->part) holdings = Pools(meter_, tree_, account.device).in_pool(std::move(holdings), failure.resource);
   }
   recorder_.record(std::move(failure), holdings);
 }
@@ -177,12 +173,12 @@ Reply Requests::headroom(const Peer& peer, const Request& request, std::string_v
   if (resource != Resource::mr_mem) keys.insert(controller_key(resource));
   if (resource == Resource::uar) keys.insert(Resource::other);
   std::optional<Count> room;
-  const auto tighten = [&](const std::optional<model::Breach>& limit) {
-    if (limit) room = tighter(room, ledger::room(limit->limit, limit->held));
-  };
   const auto in_kernel = kernel_ != nullptr ? kernel_->rooms(group, **device) : PerResource<std::optional<Count>>();
   for (const Resource key : keys) room = tighter(room, tighter(budget.headroom(key), in_kernel[key]));
-  if (resource != Resource::mr_mem) tighten(controller_.tightest_limit(*process, **device, controller_key(resource)));
+  const auto rdma_max = resource == Resource::mr_mem
+                            ? std::nullopt
+                            : controller_.tightest_limit(*process, **device, controller_key(resource));
+  if (rdma_max) room = tighter(room, ledger::room(rdma_max->limit, rdma_max->held));
   return {.value = room.value_or(kUnlimited)};
 }
 

@@ -10,7 +10,7 @@ Reply make_reply(Verdict verdict, std::string_view line = "", Resource resource 
 
 class Requests {
  public:
-  Requests(const MeterParts& parts, Budgets& budgets, Accounts& accounts);
+  Requests(const MeterParts& parts, Budgets& budgets, Accounts& accounts, const Meter& meter);
 
   void set_kernel_meter(KernelMeter* kernel) { kernel_ = kernel; }
   [[nodiscard]] bool has_kernel_meter() const { return kernel_ != nullptr; }
@@ -27,6 +27,7 @@ class Requests {
   Reply explain_kernels_failure(Account* account, const Peer& peer, const Request& request);
   void report(Failure failure, const Account& account, const ledger::Overrun* overrun);
 
+  const Meter& meter_;
   const host::Hierarchy& hierarchy_;
   const DeviceList& devices_;
   GroupTree& tree_;

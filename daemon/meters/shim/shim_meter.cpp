@@ -26,7 +26,7 @@ ShimMeter::ShimMeter(const MeterParts& parts, KernelMeter* kernel, store::StateL
       budgets_(parts.devices, parts.tree, state, part_beside(kernel)),
       accounts_(parts.hierarchy, parts.devices, parts.tree, budgets_, state, poller_, parts.recorder),
       recovery_(runtime_dir_, parts.devices, budgets_, accounts_, worker, heartbeat),
-      requests_(parts, budgets_, accounts_),
+      requests_(parts, budgets_, accounts_, *this),
       server_(parts.devices, budgets_, accounts_, requests_, recovery_, state, poller_, heartbeat),
       poller_source_(Source::on_io(poller_.fd(), EPOLLIN, [this] { settle(); })) {
   requests_.set_kernel_meter(kernel);
