@@ -5,7 +5,6 @@
 #include <sys/syscall.h>
 
 #include "daemon/devices/process_scan.h"
-#include "daemon/io/descriptors.h"
 #include "host/handles.h"
 
 namespace rdmacg::daemon {
@@ -46,7 +45,7 @@ std::map<pid_t, ContextHolder> find_context_holders(const Device& device, const 
   std::optional<std::uint32_t> driver;
   for (const auto& [pid, fd] : contexts) {
     const auto process = host::Process::open(pid);
-    const Fd copy = metered.contains(pid) ? Fd() : copy_descriptor(pid, fd);
+    const Fd copy = metered.contains(pid) ? Fd() : host::copy_descriptor(pid, fd);
     // The number may have gone to another file since the scan.
     const auto file = copy ? host::identify(copy.get(), "") : std::nullopt;
     if (!process || !file || file->character_device != device.identity.number) continue;

@@ -54,14 +54,6 @@ void inspect(const host::Process& process, const std::set<dev_t>& devices, Scann
   if (std::ranges::any_of(found.contexts, lacks_page)) find_mapped_pages(process, found);
 }
 
-std::set<pid_t> all_processes() {
-  std::set<pid_t> pids;
-  for (const std::string& name : list_folder("/proc")) {
-    if (const auto pid = parse_number<pid_t>(name)) pids.insert(*pid);
-  }
-  return pids;
-}
-
 template <typename Look>
 std::vector<ScannedProcess> visit_processes(const std::set<pid_t>& pids, const std::function<void()>& on_progress,
                                             const Look& look) {
@@ -119,7 +111,8 @@ ProcessScan scan_of(const std::set<pid_t>& pids, const std::set<dev_t>& devices,
       find_mapped_pages(process, found);
       std::erase_if(found.pages, [&](const auto& page) { return !is_lost(page.first); });
     };
-    std::ranges::move(visit_processes(all_processes(), on_progress, find_lost), std::back_inserter(scan.processes));
+    std::ranges::move(visit_processes(host::all_processes(), on_progress, find_lost),
+                      std::back_inserter(scan.processes));
   }
   return scan;
 }
@@ -149,7 +142,7 @@ std::vector<std::uint64_t> read_tags(const host::Process& process, int fd) {
 
 ProcessScan scan_processes(const std::set<dev_t>& devices, const std::set<std::uint64_t>& asked,
                            const std::function<void()>& on_progress) {
-  return scan_of(all_processes(), devices, asked, on_progress);
+  return scan_of(host::all_processes(), devices, asked, on_progress);
 }
 
 ProcessScan scan_only(const std::set<pid_t>& pids, const std::set<dev_t>& devices) {

@@ -4,7 +4,6 @@
 #include <linux/magic.h>
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #include <filesystem>
@@ -29,8 +28,7 @@ Fd borrow_context(pid_t pid, dev_t device) {
   const Result<Process> process = Process::open(pid);
   for (const std::string& number : process ? list_folder("fd", process->folder()) : std::vector<std::string>()) {
     if (identify(process->folder(), "fd/" + number).value_or(FileIdentity{}).character_device != device) continue;
-    const Fd handle(static_cast<int>(syscall(SYS_pidfd_open, pid, 0)));
-    Fd copy(static_cast<int>(syscall(SYS_pidfd_getfd, handle.get(), parse_number<int>(number).value_or(-1), 0)));
+    Fd copy = copy_descriptor(pid, parse_number<int>(number).value_or(-1));
     if (copy && identify(copy.get(), "").value_or(FileIdentity{}).character_device == device) return copy;
   }
   return {};
@@ -76,9 +74,8 @@ bool is_in_other_namespace(const std::string& device) { return !file_exists(devi
 
 Result<DeviceAnswer> query_through_holder(const DeviceNode& device) {
   const std::uint64_t ours = network_of(getpid());
-  for (const std::string& name : list_folder("/proc")) {
-    const std::optional<pid_t> pid = parse_number<pid_t>(name);
-    const Fd context = pid && network_of(*pid) != ours ? borrow_context(*pid, device.identity.number) : Fd();
+  for (const pid_t pid : all_processes()) {
+    const Fd context = network_of(pid) != ours ? borrow_context(pid, device.identity.number) : Fd();
     if (const auto said = context ? query(context) : std::nullopt) return answer_of(device, *said);
   }
   return failure("it is in another network namespace, where nothing has opened it yet");

@@ -1,7 +1,5 @@
 #include "host/pbs_hook.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 
@@ -45,7 +43,7 @@ std::optional<PbsHook> read_pbs_hook() {
 
 bool has_pbs_job_folder(const std::string& mount) {
   return std::ranges::any_of(list_folder(mount), [&](const std::string& name) {
-    return name.ends_with(".service") && access(fmt::format("{}/{}/jobid", mount, name).c_str(), F_OK) == 0;
+    return name.ends_with(".service") && file_exists(fmt::format("{}/{}/jobid", mount, name));
   });
 }
 

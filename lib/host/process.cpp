@@ -2,6 +2,7 @@
 
 #include <linux/capability.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
@@ -35,6 +36,18 @@ std::optional<FileIdentity> identify(int folder, const std::string& path) {
   return FileIdentity{makedev(status.stx_dev_major, status.stx_dev_minor), status.stx_ino,
                       S_ISCHR(status.stx_mode) ? makedev(status.stx_rdev_major, status.stx_rdev_minor) : 0};
 }
+
+std::set<pid_t> all_processes() {
+  std::set<pid_t> pids;
+  for (const std::string& name : list_folder("/proc")) {
+    if (const auto pid = parse_number<pid_t>(name)) pids.insert(*pid);
+  }
+  return pids;
+}
+
+Fd open_pidfd(pid_t pid) { return Fd(syscall(SYS_pidfd_open, pid, 0)); }
+
+Fd copy_descriptor(pid_t pid, int fd) { return Fd(syscall(SYS_pidfd_getfd, open_pidfd(pid).get(), fd, 0)); }
 
 Result<Process> Process::open_first_thread(pid_t pid) {
   Fd folder(::open(fmt::format("/proc/{}", pid).c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));

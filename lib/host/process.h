@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -22,6 +23,13 @@ struct FileIdentity {
 
 // Never waits for a network or FUSE file system. An empty path means `folder` itself.
 std::optional<FileIdentity> identify(int folder, const std::string& path);
+
+std::set<pid_t> all_processes();
+
+// Polls as readable once the process has ended. Invalid if it is gone already.
+Fd open_pidfd(pid_t pid);
+// A copy of another process's descriptor. Needs Linux 5.6.
+Fd copy_descriptor(pid_t pid, int fd);
 
 // One of `ulimit`. kMaxCount stands for unlimited.
 struct ProcessLimit {

@@ -1,7 +1,6 @@
 #include "daemon/meters/shim/accounts.h"
 
 #include "base/files.h"
-#include "daemon/io/descriptors.h"
 
 namespace rdmacg::daemon {
 namespace {
@@ -128,7 +127,7 @@ void Accounts::set_holder(Account& account, pid_t pid) {
   process.accounts.push_back(&account);
   account.holder = pid;
   if (process.pidfd) return;
-  process.pidfd = open_pidfd(pid);
+  process.pidfd = host::open_pidfd(pid);
   if (process.pidfd) {
     poller_.watch(process.pidfd.get(), EPOLLIN, [this, pid] { on_process_ended(pid); });
   } else if (errno == ESRCH) {

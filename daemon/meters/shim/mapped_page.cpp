@@ -1,5 +1,4 @@
 #include "daemon/meters/shim/mapped_page.h"
-#include "daemon/io/descriptors.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -13,6 +12,12 @@ bool is_memfd(const host::FileIdentity& file) {
 }
 
 }  // namespace
+
+int own_descriptors() {
+  static Fd folder;
+  if (!folder) folder = Fd(::open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC));
+  return folder.get();
+}
 
 void MappedPage::Unmap::operator()(AccountPage* page) const { munmap(page, kPageBytes); }
 

@@ -28,6 +28,9 @@ class MappedPage {
   std::unique_ptr<AccountPage, Unmap> page_;
 };
 
+// /proc/self/fd, kept open to shorten lookups. For one thread only.
+int own_descriptors();
+
 // Text that a job wrote, which may lack its NUL.
 template <std::size_t Size>
 std::string copy_text(const std::array<char, Size>& field) {

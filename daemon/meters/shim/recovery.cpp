@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "daemon/io/descriptors.h"
 #include "protocol/close_notifier.h"
 
 namespace rdmacg::daemon {
@@ -25,7 +24,7 @@ std::set<std::uint64_t> tags_of(const ScannedProcess& process) {
 
 // The old daemon took its close notifiers with it, so borrow the context to make a new one.
 void borrow_close_notifier(Accounts& accounts, Account& account, pid_t pid, const OpenContext& context) {
-  Fd copy = copy_descriptor(pid, context.fd);
+  Fd copy = host::copy_descriptor(pid, context.fd);
   if (!copy) return;
   if (const auto file = host::identify(copy.get(), ""); !file || file->character_device != context.device) {
     return close_without_waiting(std::move(copy));
