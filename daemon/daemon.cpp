@@ -41,31 +41,27 @@ store::SavedState left_by_others(store::SavedState saved, const Options& options
 
 }  // namespace
 
-struct Daemon::Start {
-  store::SavedState saved;
-};
-
 Daemon::SavingStateLog::~SavingStateLog() { hand_over_to.empty() ? flush() : hand_over(hand_over_to); }
 
 Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hierarchy)
-    : Daemon(options, std::move(policy), std::move(hierarchy), Start()) {}
+    : Daemon(options, std::move(policy), std::move(hierarchy), store::SavedState()) {}
 
-Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hierarchy, Start&& start)
+Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hierarchy, store::SavedState&& saved)
     : handed_over_state_(options.state_dir + "/state.jsonl"),
       hierarchy_(std::move(hierarchy)),
       runtime_(options.runtime_dir, options.state_dir),
       state_(runtime_.state_log_path(), {read_value("/proc/sys/kernel/random/boot_id"), hierarchy_.name()}),
       history_(options.state_dir + "/history.db", options.retention),
-      devices_(state_, start.saved = left_by_others(state_.read(handed_over_state_), options),
+      devices_(state_, saved = left_by_others(state_.read(handed_over_state_), options),
                policy.rulebook->policy().devices(), options.state_dir),
       cgroups_(hierarchy_, options.pod_logs),
-      tree_(cgroups_, state_, wall_time, policy.rulebook, start.saved),
+      tree_(cgroups_, state_, wall_time, policy.rulebook, saved),
       tables_(devices_, hierarchy_, options.state_dir),
-      timelines_(tree_, state_, start.saved),
+      timelines_(tree_, state_, saved),
       recorder_(devices_, tables_, history_),
       controller_(hierarchy_),
-      meter_({runtime_.path(), hierarchy_, devices_, tree_, controller_, recorder_}, state_, start.saved,
-             kernel_worker_, runtime_.heartbeat()),
+      meter_({runtime_.path(), hierarchy_, devices_, tree_, controller_, recorder_}, state_, saved, kernel_worker_,
+             runtime_.heartbeat()),
       upkeep_(cgroups_, cgroups_.fd(), devices_, tree_, meter_, timelines_, history_),
       sampler_(tree_, devices_, meter_, timelines_, tables_),
       reserves_(tree_, devices_, meter_, tables_, upkeep_),
@@ -81,12 +77,12 @@ Daemon::Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hier
                                      })),
       runtime_check_(Source::timer([this] { check_runtime_folder(); })),
       flush_state_([this] { state_.flush(); }) {
-  if (start.saved.is_from_first_release) drop_copies_of_saved_limits(tree_, saved_limits_path(policy_.place()));
+  if (saved.is_from_first_release) drop_copies_of_saved_limits(tree_, saved_limits_path(policy_.place()));
   recorder_.count_with([this] { return count_node(meter_, tree_, devices_); });
   recorder_.follow(step_notices(runtime_.path()));
   // Before the rewrite, which forgets them. A device may have been renamed since.
-  for (const Device* device : devices_.listed()) start.saved.devices[device->id].name = device->name;
-  if (const Result<> lifted = take_back_old_backstops(hierarchy_, start.saved); !lifted)
+  for (const Device* device : devices_.listed()) saved.devices[device->id].name = device->name;
+  if (const Result<> lifted = take_back_old_backstops(hierarchy_, saved); !lifted)
     log(LOG_WARNING, lifted.error() + "; a backstop of an earlier release stays there until you write max");
   state_.rewrite();
   listen();

@@ -24,8 +24,7 @@ class Daemon {
 
  private:
   // The last daemon's state is needed only while the parts are being built.
-  struct Start;
-  Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hierarchy, Start&& start);
+  Daemon(const Options& options, LoadedPolicy policy, host::Hierarchy hierarchy, store::SavedState&& saved);
 
   void listen();
   void check_runtime_folder();

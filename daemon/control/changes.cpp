@@ -60,7 +60,7 @@ std::vector<std::string> Changes::paths_of_target(const Call& call) const {
 
 void Changes::replace_overrides(const Group& group, std::vector<policy::Rule> overrides) const {
   if (std::ranges::any_of(group.overrides, policy::is_rescue) || std::ranges::any_of(overrides, policy::is_rescue)) {
-    upkeep_.apply_below(group, [] {});
+    upkeep_.apply_below(group);
   }
   upkeep_.apply_overrides(group, std::move(overrides));
 }

@@ -7,12 +7,6 @@
 
 namespace rdmacg::daemon {
 
-ResourceSet resources_of(const policy::LimitSet& limits) {
-  ResourceSet resources;
-  for (const Resource resource : kResources) resources[resource] = limits[resource].has_value();
-  return resources;
-}
-
 bool erase_limits(std::vector<policy::Rule>& rules, const ResourceSet& resources,
                   const std::function<bool(const policy::Rule&)>& is_meant) {
   bool changed = false;
@@ -30,7 +24,9 @@ bool erase_limits(std::vector<policy::Rule>& rules, const ResourceSet& resources
 }
 
 void assign_limits(std::vector<policy::Rule>& rules, const policy::Rule& rule) {
-  erase_limits(rules, resources_of(rule.limits),
+  ResourceSet resources;
+  for (const Resource resource : kResources) resources[resource] = rule.limits[resource].has_value();
+  erase_limits(rules, resources,
                [&](const policy::Rule& each) { return each.cgroup == rule.cgroup && each.device == rule.device; });
   rules.push_back(rule);
 }

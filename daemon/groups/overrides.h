@@ -9,8 +9,6 @@ namespace rdmacg::daemon {
 
 using ResourceSet = PerResource<bool>;
 
-ResourceSet resources_of(const policy::LimitSet& limits);
-
 // Takes those limits out of the rules that `is_meant` picks, and says whether there were any.
 bool erase_limits(std::vector<policy::Rule>& rules, const ResourceSet& resources,
                   const std::function<bool(const policy::Rule&)>& is_meant);

@@ -35,7 +35,7 @@ OffSwitch::OffSwitch(std::string state_dir, GroupTree& tree, Upkeep& upkeep)
 void OffSwitch::set(bool is_disabled, const std::function<void(Result<>)>& done) {
   log(LOG_WARNING, is_disabled ? "limits are disabled: nothing is refused until rdmactl enable" : "limits are enabled");
   tree_.set_disabled(is_disabled);
-  upkeep_.apply_below(tree_.root(), [] {});
+  upkeep_.apply_below(tree_.root());
   if (!worker_) worker_.emplace();
   ++writes_;
   worker_->post([this, is_disabled] { return store_disabled(state_dir_, is_disabled); },

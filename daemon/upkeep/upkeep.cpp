@@ -97,9 +97,9 @@ void Upkeep::apply_rulebook(std::shared_ptr<const Rulebook> rulebook, Source::Ca
   when_applied(std::move(done));
 }
 
-void Upkeep::apply_below(const Group& top, Source::Callback done) {
+void Upkeep::apply_below(const Group& top) {
   discovery_.revisit(top, Discovery::Depth::limits);
-  when_applied(std::move(done));
+  task_.set_enabled(true);
 }
 
 void Upkeep::when_applied(Source::Callback done) {

@@ -27,9 +27,9 @@ class Upkeep {
   [[nodiscard]] const Rulebook& rulebook() const { return *tree_.rulebook(); }
   // Calls back once the new limits bind every group that is known.
   void apply_rulebook(std::shared_ptr<const Rulebook> rulebook, Source::Callback done);
-  // The same for the limits of one group and those below it.
-  void apply_below(const Group& top, Source::Callback done);
-  // The same for the groups that have been labelled.
+  // Works out the limits of one group and those below it again.
+  void apply_below(const Group& top);
+  // Calls back once those bind, and those of the groups that have been labelled.
   void when_applied(Source::Callback done);
   // Whether every group has been given the limits of the rules and devices as they are now.
   [[nodiscard]] bool is_settled() const {

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
@@ -8,9 +7,8 @@
 int rdmacg_headroom(const char* device, const char* resource, uint64_t* count) {
   using namespace rdmacg;
   if (device == nullptr || resource == nullptr || count == nullptr) return -EINVAL;
-  const auto* known =
-      std::ranges::find_if(kResources, [&](Resource each) { return std::strcmp(key_of(each), resource) == 0; });
-  if (known == kResources.end()) return -EINVAL;
+  const std::optional<Resource> known = resource_named(resource);
+  if (!known) return -EINVAL;
   const std::size_t name_bytes = std::strlen(device) + 1;
   if (name_bytes > kMaxDeviceName) return -ENODEV;
 

@@ -179,9 +179,8 @@ void Budgets::apply_limits(const Group& group, Keep keep) {
         const std::optional<Count>& most = old.unreserved[resource];
         limits.unreserved[resource] = most ? std::optional(ResolvedLimit{*most}) : std::nullopt;
       }
+      if (old.may_use_reserve) limits.may_use_reserve = std::make_shared<model::LimitOrigin>();
     }
-    if (keep == Keep::tighter && entry.budget.limits().may_use_reserve)
-      limits.may_use_reserve = std::make_shared<model::LimitOrigin>();
     apply(entry, group, std::move(limits));
     if (keep == Keep::none) apply_guarantee(entry, group, device);
     if (entry.is_used) save(key, entry.budget);
