@@ -267,13 +267,13 @@ FUNCTION get_account(struct Holding* holding) {
   return slot;
 }
 
-// The same without the index, if it is the one in `slot`. Else 0.
-INLINE __u32 get_likely_account(const struct Holding* holding, __u32 slot) {
+// The same without the index, if it is the one in `slot`. Else null.
+INLINE struct Account* get_likely_account(const struct Holding* holding, __u32 slot) {
   struct Account* account = account_at(slot);
   if (!account || account->ufile != holding->ufile || !hold(&account->refs)) return 0;
   const bool is_it = account->ufile == holding->ufile && account->file == holding->file && account->main == 0;
   // Only an account that is listed gets a context.
-  if (is_it && account->is_open && account->context != 0 && !has_ended(account)) return slot;
+  if (is_it && account->is_open && account->context != 0 && !has_ended(account)) return account;
   put_account(slot);
   return 0;
 }
@@ -291,9 +291,8 @@ FUNCTION open_side_account(struct Holding* holding, __u32 main) {
 }
 
 // The side account of the current task's cgroup, with a reference. 0 if the main one pays.
-INLINE __u32 get_side_account(struct Holding* holding, __u32 main, const struct task_struct* current) {
-  const struct Account* first = account_at(main);
-  if (!first || first->context == 0 || (first->has_own_counter && first->cgroup == current_cgroup_id(current)))
-    return 0;
-  return open_side_account(holding, main);
+INLINE __u32 get_side_account(struct Holding* holding, const struct Account* main, __u32 slot,
+                              const struct task_struct* current) {
+  if (main->context == 0 || (main->has_own_counter && main->cgroup == current_cgroup_id(current))) return 0;
+  return open_side_account(holding, slot);
 }

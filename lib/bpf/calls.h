@@ -17,6 +17,9 @@ struct Entry {
   struct Command command;
 };
 
+// For an entry or a call, whose main account the caller has at hand.
+#define payer_of(holder, main) ((holder)->payer == (holder)->account ? (main) : account_at((holder)->payer))
+
 FUNCTION put_accounts(__u32 main, __u32 payer) {
   if (payer != main) put_account(payer);
   return put_account(main);
@@ -31,7 +34,7 @@ FUNCTION prepare_reregister(__u32 slot, struct Command* command) {
   const __u64 object = object_at(handles_of(main), command->handle);
   command->names_mr = read_charge(object, &charge) == kMrType;
   const __s64 range = charge.bytes;
-  charge_of(slot, object, &charge);
+  charge_of(main, slot, object, &charge);
   command->old_bytes = charge.bytes;
   if (!command->new_range) command->bytes = charge.is_foreign ? 0 : range;
   if (!command->new_access) command->on_demand = charge.bytes == 0 && !charge.is_foreign;
@@ -39,9 +42,10 @@ FUNCTION prepare_reregister(__u32 slot, struct Command* command) {
 }
 
 // As in the kernel's controller, an object is charged to the cgroup that makes it. An MR grows at its owner's cost.
-INLINE void choose_payer(struct Entry* entry, const struct task_struct* current) {
-  const __u32 side = entry->command.action == kReregister ? prepare_reregister(entry->account, &entry->command)
-                                                          : get_side_account(&entry->holding, entry->account, current);
+INLINE void choose_payer(struct Entry* entry, const struct Account* main, const struct task_struct* current) {
+  const __u32 side = entry->command.action == kReregister
+                         ? prepare_reregister(entry->account, &entry->command)
+                         : get_side_account(&entry->holding, main, entry->account, current);
   entry->payer = side != 0 ? side : entry->account;
 }
 
@@ -58,11 +62,10 @@ INLINE void end_change(struct Account* main) { add(main->running, -1); }
 
 // The call takes over the claim and the entry's references. `gate` is the bit of the copy that admitted it, or 0.
 // False if there is no room.
-INLINE bool begin_call(const struct Entry* entry, struct task_struct* current, const struct Amount* claimed,
-                       __u32 gate) {
-  struct Account* account = account_at(entry->account);
-  struct Account* payer = account_at(entry->payer);
-  struct Call* call = account && payer ? add_call(entry->thread, payer->workload) : 0;
+INLINE bool begin_call(const struct Entry* entry, struct Account* account, struct task_struct* current,
+                       const struct Amount* claimed, __u32 gate) {
+  struct Account* payer = payer_of(entry, account);
+  struct Call* call = payer ? add_call(entry->thread, payer->workload) : 0;
   if (!call) return false;
   if (changes_counts(entry->command.action)) {
     begin_change(account);
@@ -81,6 +84,9 @@ INLINE bool begin_call(const struct Entry* entry, struct task_struct* current, c
   call->state = gate != 0 ? kAdmitted : kRunning;
   call->command = entry->command;
   call->claimed = *claimed;
+  // Hooks set these, and whatever else they set is read only after one of these.
+  call->pinned = call->all_pinned = call->transition = call->old_object = call->firmware_reply = 0;
+  call->verdict = (struct FirmwareVerdict){};
   ONCE(call->task) = entry->holding.task;
   swap(call->ticket, add(account->tickets, 1) * kMaxAccounts + entry->account);
   return true;
@@ -101,9 +107,12 @@ FUNCTION keep_unsure(__u32 slot, const struct Amount* claimed) {
   struct Account* payer = account_at(slot);
   if (!payer || !claimed) return 0;
   if (claimed->kind == kContexts) adopt_context(payer);
-  if (claimed->kind == kContexts || !payer->is_open) return cancel(payer->leaf, claimed);
-  add(payer->unsure[below(claimed->kind, kKeys)], claimed->objects);
-  add(payer->unsure[kBytes], claimed->bytes);
+  if (claimed->kind == kContexts || !payer->is_open) {
+    cancel(payer->leaf, claimed);
+  } else {
+    add(payer->unsure[below(claimed->kind, kKeys)], claimed->objects);
+    add(payer->unsure[kBytes], claimed->bytes);
+  }
   return 0;
 }
 
@@ -116,7 +125,7 @@ INLINE void settle(struct Call* call, __u64 ticket, enum Outcome outcome) {
   const bool is_change = changes_counts(call->command.action);
   const bool is_uncertain = is_change && outcome == kUncertain && call->state != kCounted;
   struct Account* account = account_at(slot);
-  const struct Account* payer = account_at(paying);
+  const struct Account* payer = paying == slot ? account : account_at(paying);
   if (!account || !payer || ticket == 0 || !swap_if(call->ticket, ticket, 0)) return;
   if (is_uncertain) {
     keep_unsure(paying, &claimed);
@@ -126,7 +135,7 @@ INLINE void settle(struct Call* call, __u64 ticket, enum Outcome outcome) {
   }
   if (is_change) end_change(account);
   if (paying != slot) put_account(paying);
-  put_account(slot);
+  if (drop_reference(account)) free_account(slot);
 }
 
 // For a thread that begins a command, and so has left its last.
@@ -139,7 +148,7 @@ FUNCTION drop_last_call(__u64 thread) {
 }
 
 // The call can end, and another take its place, between any two reads here. Only a dead thread's call stays still.
-static long sweep_call(void* map, void* key, struct Call* call, void* unused) {
+INLINE long sweep_call(struct Call* call) {
   if (call->thread == 0) return 0;
   const __u64 ticket = ONCE(call->ticket);
   const __u64 thread = ONCE(call->thread);
@@ -153,9 +162,12 @@ static long sweep_call(void* map, void* key, struct Call* call, void* unused) {
   return 0;
 }
 
+LOOP_BODY(sweep_near, void* unused) { return *turn >= kNearCalls || sweep_call(near_call(*turn)); }
+static long sweep_far(void* map, void* key, struct Call* call, void* unused) { return sweep_call(call); }
+
 // Settles each call whose thread has left it unseen.
 FUNCTION sweep(void) {
-  bpf_for_each_map_elem(&near_calls, sweep_call, 0, 0);
-  if (shared.taken[kCallTable] != 0) bpf_for_each_map_elem(&far_calls, sweep_call, 0, 0);
+  bare_loop(sweep_near, 0);
+  if (shared.taken[kCallTable] != 0) bpf_for_each_map_elem(&far_calls, sweep_far, 0, 0);
   return 0;
 }

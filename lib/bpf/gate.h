@@ -48,7 +48,9 @@ INLINE bool is_vectored(const struct Entry* entry) { return entry->command.by_wr
 FUNCTION refuse_if_any_is_full(__u32 slot) {
   const struct Account* payer = account_at(slot);
   struct Breach full = {};
-  NOT_UNROLLED for (__u32 key = 0; payer && key < kKeys; ++key) find_full(payer->leaf, key, 1, &full);
+  NOT_UNROLLED for (__u32 key = 0; payer && key < kKeys; ++key) {
+    find_full(payer->leaf, &(struct Amount){key, 1}, 1, 1, &full);
+  }
   if (full.counter == 0) return kAdmit;
   report_breach(slot, kRefused, &full, 0);
   return kRefuse;
@@ -125,7 +127,7 @@ FUNCTION may_be_of_earlier_file(const struct Holding* holding) {
 // For a command whose call has found no room. A workload with no limit goes on uncounted.
 FUNCTION turn_call_away(const struct Entry* entry, const struct Amount* claimed) {
   const struct Account* payer = entry ? account_at(entry->payer) : 0;
-  if (!payer) return kAdmit;
+  if (!payer || !claimed) return kAdmit;
   cancel(payer->leaf, claimed);
   if (!is_limited(payer->leaf)) return kAdmit;
   report_no_share(payer->leaf, payer->workload, kCallTable, entry->command.kind);
@@ -135,19 +137,18 @@ FUNCTION turn_call_away(const struct Entry* entry, const struct Amount* claimed)
 // If the command is admitted and counted, the thread has a call afterwards.
 INLINE enum Verdict judge(struct Entry* entry, struct task_struct* current, __u32 gate) {
   entry->holding.can_refuse = true;
-  entry->account = get_likely_account(&entry->holding, last_account(entry->thread));
-  if (entry->account == 0) {
+  struct Account* main = get_likely_account(&entry->holding, entry->account = last_account(entry->thread));
+  if (!main) {
     if (may_be_of_earlier_file(&entry->holding)) sweep();
-    entry->account = get_account(&entry->holding);
-    const struct Account* opened = shared.has_pools ? account_at(entry->account) : 0;
-    if (opened) take_first_turn(opened->leaf);
+    main = account_at(entry->account = get_account(&entry->holding));
+    if (!main) return entry->holding.is_refused ? kRefuse : kAdmit;
+    if (shared.has_pools) take_first_turn(main->leaf);
   }
-  if (entry->account == 0) return entry->holding.is_refused ? kRefuse : kAdmit;
-  recount_if_doubted(entry->account);
-  choose_payer(entry, current);
-  if (entry->payer != entry->account) recount_if_doubted(entry->payer);
-  const struct Account* payer = account_at(entry->payer);
+  if (is_doubted(main)) recount_in_passing(entry->account);
+  choose_payer(entry, main, current);
+  struct Account* payer = payer_of(entry, main);
   if (!payer) return kAdmit;
+  if (entry->payer != entry->account && is_doubted(payer)) recount_in_passing(entry->payer);
   if (constants.sees_peers) look_for_peer(payer->workload, &entry->command);
 
   struct Amount amount = amount_asked(&entry->command);
@@ -163,7 +164,7 @@ INLINE enum Verdict judge(struct Entry* entry, struct task_struct* current, __u3
     is_full = verdict == kAdmit && claim(payer->leaf, &amount, 0, 0, &full) == kFull;
   }
   if (is_full) verdict = review_claim(entry->payer, &amount, &full);
-  if (verdict == kAdmit && begin_call(entry, current, &amount, gate)) return kAdmit;
+  if (verdict == kAdmit && begin_call(entry, main, current, &amount, gate)) return kAdmit;
   if (verdict == kAdmit) verdict = turn_call_away(entry, &amount);
   put_accounts(entry->account, entry->payer);
   return verdict;

@@ -14,14 +14,14 @@ INLINE void enter(struct task_struct* current, __u64 file, __u64 argument, bool 
   }
   if (call) drop_last_call(thread);
   const __u64 ufile = (__u64)READ((struct file*)file, private_data);
-  struct Entry entry = {{file, ufile, (__u64)current, thread >> 32}, thread, argument};
+  struct Entry entry = {{file, ufile, (__u64)current, thread >> 32}, thread, argument, last_account(thread)};
   decode(&entry.command, argument, by_write);
-  entry.account = get_likely_account(&entry.holding, last_account(thread));
-  if (entry.account == 0) entry.account = get_account(&entry.holding);
+  struct Account* main = get_likely_account(&entry.holding, entry.account);
+  if (!main) main = account_at(entry.account = get_account(&entry.holding));
   entry.payer = entry.account;
-  if (entry.account != 0 && entry.command.action != kPass) {
-    choose_payer(&entry, current);
-    if (begin_call(&entry, current, &(struct Amount){}, 0)) return;
+  if (main && entry.command.action != kPass) {
+    choose_payer(&entry, main, current);
+    if (begin_call(&entry, main, current, &(struct Amount){}, 0)) return;
   }
   put_accounts(entry.account, entry.payer);
 }
@@ -43,10 +43,8 @@ FUNCTION note_overrun(const struct Call* call) {
   return 0;
 }
 
-INLINE void count_made(struct Call* call, const struct Amount* made) {
-  struct Account* payer = account_at(call->payer);
+INLINE void count_made(struct Call* call, struct Account* payer, const struct Amount* made) {
   struct Breach observed = {};
-  if (!payer) return;
   const enum CommitResult result = commit(payer, made, &call->claimed, &observed);
   call->claimed = (struct Amount){};
   call->state = kCounted;
@@ -63,7 +61,7 @@ FUNCTION count_without_call(__u64 object, __s64 sign) {
   struct Charge charge = {};
   if (!account) return 0;
   if (sign > 0) drop_record(slot, object);
-  charge_of(slot, object, &charge);
+  charge_of(account, slot, object, &charge);
   begin_change(account);
   if (hold_account(charge.account)) {
     correct(account_at(charge.account), charge.kind, sign, 0);
@@ -75,10 +73,9 @@ FUNCTION count_without_call(__u64 object, __s64 sign) {
   return put_account(slot);
 }
 
-// Takes the object for the work of the thread's call, and returns that. Null if the call is on another file, or may be
-// an earlier one. A call that was rewritten from a harmless command becomes a change, so that recounts allow for it.
-INLINE struct Call* join_call(__u64 thread, __u64 object, enum Action action) {
-  struct Call* call = current_call(thread);
+// Takes the object for the work of the call, and returns its main account. Null if the call is on another file, or may
+// be an earlier one. A call that was rewritten from a harmless command becomes a change, so that recounts allow for it.
+INLINE struct Account* join_call(struct Call* call, __u64 object, enum Action action) {
   struct Account* account = call ? account_at(call->account) : 0;
   if (!account || (call->state == kCounted && call->gates == 0) || account->ufile != ufile_of(object)) return 0;
   if (!changes_counts(call->command.action)) {
@@ -86,7 +83,7 @@ INLINE struct Call* join_call(__u64 thread, __u64 object, enum Action action) {
     call->command.action = action;
   }
   if (call->command.action == kReregister && call->state != kReregistering) doubt(account);  // it has missed a hook
-  return call;
+  return account;
 }
 
 // Only host memory counts. The kernel adds a new range of that to the process's pinned_vm, so a range that is larger
@@ -102,13 +99,11 @@ INLINE void find_pinned(const struct Call* call, const struct task_struct* curre
 }
 
 // Decides what a new or re-registered object is charged as. Where its struct would mislead, that is kept in a record.
-INLINE void decide_charge(const struct Call* call, const struct task_struct* current, __u64 object, __u32 type,
-                          const struct Charge* apparent, struct Charge* charge) {
+INLINE void decide_charge(const struct Call* call, const struct Account* main, const struct Account* payer,
+                          const struct task_struct* current, __u64 object, __u32 type, const struct Charge* apparent,
+                          struct Charge* charge) {
   const struct Command* command = &call->command;
-  const struct Account* main = account_at(call->account);
-  const struct Account* payer = account_at(call->payer);
   *charge = (struct Charge){.kind = apparent->kind, .account = call->payer};
-  if (!main || !payer) return;
   if (type == kMrType || type == kUmemType) find_pinned(call, current, charge);
   // A DEVX object's struct can be read only with mlx5_ib's BTF, and does not tell the two kinds of key apart.
   const bool is_unclear = constants.layout.devx_id == 0 || (apparent->kind == kMr && command->kind == kFmr);
@@ -121,15 +116,14 @@ INLINE void decide_charge(const struct Call* call, const struct task_struct* cur
 }
 
 // A command that was rewritten from a re-registration into a create must not cost the MR's owner.
-INLINE void charge_the_maker(struct Call* call, const struct task_struct* current) {
-  const struct Account* main = account_at(call->account);
-  const struct Account* owner = account_at(call->payer);
-  if (!main || !owner) return;
+INLINE void charge_the_maker(struct Call* call, const struct Account* main, const struct task_struct* current) {
+  const struct Account* owner = payer_of(call, main);
+  if (!owner) return;
   cancel(owner->leaf, &call->claimed);
   call->claimed = (struct Amount){};
   if (call->payer != call->account) put_account(call->payer);
   struct Holding holding = {main->file, main->ufile, call->task, call->thread >> 32};
-  const __u32 side = get_side_account(&holding, call->account, current);
+  const __u32 side = get_side_account(&holding, main, call->account, current);
   call->payer = side != 0 ? side : call->account;
 }
 
@@ -143,15 +137,19 @@ FUNCTION has_lost_old_mr(const struct Call* call) {
 }
 
 INLINE void count_created(const struct task_struct* current, __u64 object) {
-  struct Call* call = join_call(thread_of(current), object, kCreate);
+  struct Call* call = current_call(thread_of(current));
+  struct Account* main = join_call(call, object, kCreate);
   struct Charge apparent;
   struct Charge charge;
-  if (!call) return (void)count_without_call(object, 1);
+  if (!main) return (void)count_without_call(object, 1);
   const __u32 type = read_charge(object, &apparent);
   const bool replaces = type == kMrType && call->command.action == kReregister && has_lost_old_mr(call);
-  if (call->command.action == kReregister && !replaces) charge_the_maker(call, current);
-  decide_charge(call, current, object, type, &apparent, &charge);
-  count_made(call, &(struct Amount){charge.kind, !replaces, charge.bytes - (replaces ? call->command.old_bytes : 0)});
+  if (call->command.action == kReregister && !replaces) charge_the_maker(call, main, current);
+  struct Account* payer = payer_of(call, main);
+  if (!payer) return;
+  decide_charge(call, main, payer, current, object, type, &apparent, &charge);
+  count_made(call, payer,
+             &(struct Amount){charge.kind, !replaces, charge.bytes - (replaces ? call->command.old_bytes : 0)});
 }
 
 // The driver may change the MR in place, or destroy it and commit another.
@@ -168,9 +166,10 @@ INLINE void note_reregistering(struct Call* call) {
 
 // The destroy may still fail, but afterwards the object's size cannot be read.
 INLINE void note_destroying(__u64 thread, __u64 object) {
-  struct Call* call = join_call(thread, object, kDestroy);
-  if (!call) return;
-  charge_of(call->account, object, &call->old_charge);
+  struct Call* call = current_call(thread);
+  const struct Account* main = join_call(call, object, kDestroy);
+  if (!main) return;
+  charge_of(main, call->account, object, &call->old_charge);
   call->old_object = object;
 }
 
@@ -212,15 +211,16 @@ FUNCTION count_reregistered(struct Call* call) {
   struct Account* account = call ? account_at(call->account) : 0;
   struct Charge apparent;
   struct Charge charge;
-  if (!account) return 0;
+  struct Account* payer = account ? payer_of(call, account) : 0;
+  if (!payer) return 0;
   // Another thread may have destroyed or re-registered it too, or the command have been rewritten to name another.
   const __u64 object = object_at(handles_of(account), call->command.handle);
   if (read_charge(object, &apparent) != kMrType) return 0;
   call->command.bytes = apparent.bytes;
   call->command.on_demand = false;
-  decide_charge(call, current_task(), object, kMrType, &apparent, &charge);
+  decide_charge(call, account, payer, current_task(), object, kMrType, &apparent, &charge);
   if (call->pinned != apparent.bytes) doubt(account);
-  count_made(call, &(struct Amount){kMr, 0, charge.bytes - call->command.old_bytes});
+  count_made(call, payer, &(struct Amount){kMr, 0, charge.bytes - call->command.old_bytes});
   return 0;
 }
 
@@ -246,10 +246,11 @@ FUNCTION note_failed(const struct Call* call, __u32 error) {
 // Counts or reports what has no hook of its own.
 INLINE enum Outcome read_result(struct Call* call, __s64 result) {
   struct Account* account = account_at(call->account);
-  if (!account) return kAllSeen;
+  struct Account* payer = account_at(call->payer);
+  if (!account || !payer) return kAllSeen;
   const __u32 action = call->command.action;
   if (finds_context(account)) {
-    count_made(call, &(struct Amount){kContexts, 1});
+    count_made(call, payer, &(struct Amount){kContexts, 1});
   } else if (result >= 0 && action == kReregister && call->pinned != 0) {
     count_reregistered(call);
   } else if (result >= 0 && call->state == kReregistering && !call->command.new_range) {

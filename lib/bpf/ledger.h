@@ -11,42 +11,70 @@
 #include "bpf/pool.h"
 #include "bpf/shares.h"
 
-// One key, from the counter in `slot` up to the root. The verifier follows each branch at each level, so these loops
-// have as few as can be.
+INLINE bool is_kind(__u32 key) { return kKinds >> key & 1; }
+
+// Runs `step(key, size)` for each key that so many objects of a kind, and bytes, count in. A doorbell page counts in
+// kOther too. The verifier must know that `kind` is below kKeys.
+#define for_each_key(kind, objects, bytes, step)  \
+  do {                                            \
+    if ((objects) != 0) {                         \
+      step(kind, objects);                        \
+      if ((kind) == kUar) step(kOther, objects);  \
+      if (is_kind(kind)) step(kObjects, objects); \
+    }                                             \
+    if ((bytes) != 0) step(kBytes, bytes);        \
+  } while (0)
+
+// The next four FUNCTIONs each walk once from a counter up to the root. The verifier follows each branch at each level,
+// so they have as few as can be.
 
 // 1 or 0, with no branch.
 INLINE __u64 is_above(__s64 value, __s64 limit) {
-  __u64 room = (__u64)limit - above_zero(value);
+  __u64 room = ((__u64)limit - value) & ~value;
   keep_as_written(room);
   return room >> 63;
 }
 
-// Notes the first limit that has no room for `size` more.
-FUNCTION find_full(__u32 slot, __u32 key, __s64 size, struct Breach* full) {
-  const struct Counter* counter;
-  __u32 may_use_reserve = 0;
-  if (!full) return 0;
-  for_each_level(counter, slot) {
-    const struct Gauge* gauge = &counter->of[below(key, kKeys)];
-    const __s64 limit = gauge->limits[(may_use_reserve |= counter->may_use_reserve) & 1];
-    if (ONCE(gauge->used) + size <= limit) continue;
+INLINE void look_at(const struct Counter* counter, __u32 slot, __u64 key, __u64 has_reserve, __s64 size,
+                    struct Breach* full) {
+  const struct Gauge* gauge = &counter->of[key];
+  const __s64 limit = gauge->limits[has_reserve];
+  if (ONCE(gauge->used) + size > limit)
     note_breach(full, (struct Breach){slot, key, counter->depth, false, limit, gauge->held});
-    break;
+}
+
+// Notes the innermost limit on the amount's keys that has no room for so many more objects, or bytes.
+FUNCTION find_full(__u32 slot, const struct Amount* amount, __s64 objects, __s64 bytes, struct Breach* full) {
+  const struct Counter* counter;
+  __u32 has_reserve = 0;
+  if (!amount || !full) return 0;
+  const __u64 kind = below(amount->kind, kKeys);
+#define LOOK(key, size) look_at(counter, slot, key, has_reserve & 1, (key) == kBytes ? bytes : objects, full)
+  for_each_level(counter, slot) {
+    has_reserve |= counter->may_use_reserve;
+    if (counter->is_limited) for_each_key(kind, amount->objects, amount->bytes, LOOK);
   }
   return 0;
 }
 
-// Adds it all the way. Returns whether that has passed a limit by more than `leeway`.
-FUNCTION add_used(__u32 slot, __u32 key, __s64 size, __s64 leeway) {
+INLINE __u64 use(struct Gauge* gauge, __u64 has_reserve, __s64 size) {
+  return is_above(add(gauge->used, size), gauge->limits[has_reserve]);
+}
+
+// Takes room whether there is any or not, or with numbers below 0 gives it back. Returns whether that has passed a
+// limit or overdrawn a pool.
+FUNCTION add_used(__u32 leaf, __u64 kind, __s64 objects, __s64 bytes) {
+  kind = below(kind, kKeys);
   struct Counter* counter;
-  __u32 may_use_reserve = 0;
+  __u32 slot = leaf;
+  __u32 has_reserve = 0;
   __u64 has_passed = 0;
+#define USE(key, size) has_passed |= use(&counter->of[key], has_reserve & 1, size)
   for_each_level(counter, slot) {
-    struct Gauge* gauge = &counter->of[below(key, kKeys)];
-    const __s64 limit = gauge->limits[(may_use_reserve |= counter->may_use_reserve) & 1];
-    has_passed |= is_above(add(gauge->used, size) - leeway, limit);
+    has_reserve |= counter->may_use_reserve;
+    for_each_key(kind, objects, bytes, USE);
   }
-  return has_passed;
+  return has_passed | (draw(leaf, kind, objects, bytes) & ~has_reserve);
 }
 
 // `observed` may be null.
@@ -62,49 +90,35 @@ FUNCTION note_high(__u32 slot, __u32 key, __s64 held, __s64 size, struct Breach*
   return 0;
 }
 
+INLINE void hold_at(struct Counter* counter, __u32 slot, __u64 key, __s64 size, struct Breach* observed) {
+  struct Gauge* gauge = &counter->of[key];
+  const __s64 held = add(gauge->held, size);
+  if (is_above(held, gauge->peak) | is_above(held, gauge->observed_limit)) note_high(slot, key, held, size, observed);
+}
+
 // Raises the peaks, and notes an observed limit that is passed.
-FUNCTION add_held(__u32 slot, __u32 key, __s64 size, struct Breach* observed) {
+FUNCTION add_held(__u32 slot, __u64 kind, __s64 objects, __s64 bytes, struct Breach* observed) {
+  kind = below(kind, kKeys);
   struct Counter* counter;
-  for_each_level(counter, slot) {
-    struct Gauge* gauge = &counter->of[below(key, kKeys)];
-    const __s64 held = add(gauge->held, size);
-    if (is_above(held, gauge->peak) | is_above(held, gauge->observed_limit)) note_high(slot, key, held, size, observed);
-  }
+#define HOLD(key, size) hold_at(counter, slot, key, size, observed)
+  for_each_level(counter, slot) for_each_key(kind, objects, bytes, HOLD);
   return 0;
 }
 
 // `held` goes first. Else the next holder of the room could be counted beside this one, and set a peak above the limit.
-FUNCTION take_away(__u32 slot, __u32 key, __s64 held, __s64 used) {
-  struct Counter* counter;
-  for_each_level(counter, slot) {
-    struct Gauge* gauge = &counter->of[below(key, kKeys)];
-    add(gauge->held, -held);
-    add(gauge->used, -used);
-  }
-  return 0;
+INLINE void take_from(struct Gauge* gauge, __s64 size) {
+  add(gauge->held, -size);
+  add(gauge->used, -size);
 }
 
-// An amount, under each of the keys that it counts in.
-
-INLINE bool is_kind(__u32 key) { return kKinds >> key & 1; }
-
-// Runs `step(key, size)` for each. A doorbell page counts in kOther too.
-#define for_each_key(amount, step)                                    \
-  do {                                                                \
-    if ((amount)->objects != 0) {                                     \
-      step((amount)->kind, (amount)->objects);                        \
-      if ((amount)->kind == kUar) step(kOther, (amount)->objects);    \
-      if (is_kind((amount)->kind)) step(kObjects, (amount)->objects); \
-    }                                                                 \
-    if ((amount)->bytes != 0) step(kBytes, (amount)->bytes);          \
-  } while (0)
-
-// The same for the tables that it takes entries of. No table of `other` has a size.
-#define for_each_table(amount, step)                                                                 \
-  do {                                                                                               \
-    if ((amount)->objects != 0 && (amount)->kind != kOther) step((amount)->kind, (amount)->objects); \
-    if ((amount)->bytes != 0) step(kBytes, (amount)->bytes);                                         \
-  } while (0)
+FUNCTION take_away(__u32 leaf, __u64 kind, __s64 objects, __s64 bytes) {
+  kind = below(kind, kKeys);
+  struct Counter* counter;
+  __u32 slot = leaf;
+#define TAKE_AWAY(key, size) take_from(&counter->of[key], size)
+  for_each_level(counter, slot) for_each_key(kind, objects, bytes, TAKE_AWAY);
+  return draw(leaf, kind, -objects, -bytes);
+}
 
 // Only the leaf has the totals of a life, which spares a create a step for each ancestor. The daemon adds them up.
 INLINE void count_totals(__u32 slot, __u32 kind, __s64 objects, __s64 bytes) {
@@ -118,13 +132,17 @@ INLINE void count_totals(__u32 slot, __u32 kind, __s64 objects, __s64 bytes) {
 }
 
 // Gives back a claim.
-FUNCTION cancel(__u32 leaf, const struct Amount* claimed) {
-  if (!claimed) return 0;
-#define CANCEL(key, size) take_away(leaf, key, 0, size)
-#define GIVE_BACK(key, size) draw(leaf, key, -(size))
-  for_each_key(claimed, CANCEL);
-  for_each_table(claimed, GIVE_BACK);
-  return 0;
+INLINE void cancel(__u32 leaf, const struct Amount* claimed) {
+  add_used(leaf, claimed->kind, -claimed->objects, -claimed->bytes);
+}
+
+// Notes the innermost limit or pool that has no room for so many more objects, or bytes.
+INLINE bool lacks_room(__u32 leaf, const struct Amount* amount, __s64 objects, __s64 bytes, struct Breach* full) {
+  full->counter = 0;
+#define LOOK_AT_POOL(key, size) find_empty_pool(leaf, key, (key) == kBytes ? bytes : objects, false, full)
+  if (shared.has_pools) for_each_table(amount->kind, amount->objects, amount->bytes, LOOK_AT_POOL);
+  find_full(leaf, amount, objects, bytes, full);
+  return full->counter != 0;
 }
 
 enum ClaimResult { kClaimed, kFull };
@@ -136,43 +154,17 @@ enum ClaimResult { kClaimed, kFull };
 // then comparing lets no two racers have the last place. A loser steps back and looks again, since all may have lost.
 FUNCTION claim(__u32 leaf, const struct Amount* amount, __s64 spare_objects, __s64 spare_bytes, struct Breach* full) {
   if (!amount || !full) return kFull;
-#define LEEWAY(key) ((key) == kBytes ? spare_bytes : spare_objects)
-#define LOOK(key, size) find_full(leaf, key, (size)-LEEWAY(key), full)
-#define TAKE(key, size) has_lost |= add_used(leaf, key, size, LEEWAY(key))
-#define LOOK_AGAIN(key, size) find_full(leaf, key, -LEEWAY(key), full)
-#define LOOK_AT_POOL(key, size) find_empty_pool(leaf, key, (size)-LEEWAY(key), false, full)
-#define DRAW(key, size) has_lost |= draw(leaf, key, size)
-#define LOOK_AT_POOL_AGAIN(key, size) LOOK_AT_POOL(key, 0)
   NOT_UNROLLED for (int tries = 0; tries < 8; ++tries) {
-    __u32 has_lost = false;
-    full->counter = 0;
-    if (shared.has_pools) for_each_table(amount, LOOK_AT_POOL);
-    for_each_key(amount, LOOK);
-    if (full->counter != 0) break;
-    for_each_key(amount, TAKE);
-    for_each_table(amount, DRAW);
+    if (lacks_room(leaf, amount, amount->objects - spare_objects, amount->bytes - spare_bytes, full)) break;
+    if (!add_used(leaf, amount->kind, amount->objects, amount->bytes)) return kClaimed;
     // A rival that has stepped back already has left the place to us.
-    if (!has_lost) return kClaimed;
-    for_each_table(amount, LOOK_AT_POOL_AGAIN);
-    for_each_key(amount, LOOK_AGAIN);
-    if (full->counter == 0) return kClaimed;
+    if (!lacks_room(leaf, amount, -spare_objects, -spare_bytes, full)) return kClaimed;
     cancel(leaf, amount);
   }
   return kFull;
 }
 
 enum CommitResult { kWithinLimits, kOverrun };
-
-// Takes room whether there is any or not.
-FUNCTION force(__u32 leaf, const struct Amount* amount) {
-  __u32 has_passed = false;
-  if (!amount) return kWithinLimits;
-#define FORCE(key, size) has_passed |= add_used(leaf, key, size, 0)
-#define OVERDRAW(key, size) has_passed |= draw(leaf, key, size) && !may_use_reserve(leaf)
-  for_each_key(amount, FORCE);
-  for_each_table(amount, OVERDRAW);
-  return has_passed ? kOverrun : kWithinLimits;
-}
 
 // The kernel has made `made`, which counts whatever was claimed for it. Its bytes are below 0 if an MR has shrunk.
 INLINE enum CommitResult commit(struct Account* account, const struct Amount* made, const struct Amount* claimed,
@@ -188,17 +180,13 @@ INLINE enum CommitResult commit(struct Account* account, const struct Amount* ma
   count_totals(account->leaf, made->kind, made->objects, made->bytes);
   // As in take_away, room is taken before it is held, and given back after.
   const bool grows = unclaimed.objects > 0 || unclaimed.bytes > 0;
-  const enum CommitResult result = grows ? force(account->leaf, &unclaimed) : kWithinLimits;
-#define HOLD(key, size) add_held(account->leaf, key, size, observed)
-  for_each_key(made, HOLD);
+  const bool has_overrun = grows && add_used(account->leaf, unclaimed.kind, unclaimed.objects, unclaimed.bytes);
+  add_held(account->leaf, made->kind, made->objects, made->bytes, observed);
 #define OBSERVE(key, size) \
   if ((size) > 0) find_empty_pool(account->leaf, key, 0, true, observed)
-  if (shared.has_observed_pools) for_each_table(made, OBSERVE);
-  if (unclaimed.bytes < 0) {
-    take_away(account->leaf, kBytes, 0, -unclaimed.bytes);
-    draw(account->leaf, kBytes, unclaimed.bytes);
-  }
-  return result;
+  if (shared.has_observed_pools) for_each_table(made->kind, made->objects, made->bytes, OBSERVE);
+  if (unclaimed.bytes < 0) add_used(account->leaf, 0, 0, unclaimed.bytes);
+  return has_overrun ? kOverrun : kWithinLimits;
 }
 
 // The kernel has destroyed `gone`.
@@ -206,20 +194,28 @@ INLINE void release(struct Account* account, const struct Amount* gone) {
   add(account->held[below(gone->kind, kKeys)], -gone->objects);
   if (gone->bytes != 0) add(account->held[kBytes], -gone->bytes);
   count_totals(account->leaf, gone->kind, -gone->objects, -gone->bytes);
-#define RELEASE(key, size) take_away(account->leaf, key, size, size)
-#define RETURN(key, size) draw(account->leaf, key, -(size))
-  for_each_key(gone, RELEASE);
-  for_each_table(gone, RETURN);
+  take_away(account->leaf, gone->kind, gone->objects, gone->bytes);
+}
+
+// One key at a time, since a recount leaves too little stack for add_held and add_used.
+FUNCTION correct_gauges(__u32 slot, __u32 key, __s64 held, __s64 used) {
+  struct Counter* counter;
+  for_each_level(counter, slot) {
+    hold_at(counter, slot, below(key, kKeys), held, 0);
+    add(counter->of[below(key, kKeys)].used, used);
+  }
+  return 0;
 }
 
 // Adds to what the account holds of a key, and to its unsure claims, where hooks were skipped or its context has ended.
 // The account changes last, so a recount that runs meanwhile still takes the excess for a surplus.
 FUNCTION correct(struct Account* account, __u32 key, __s64 held, __s64 unsure) {
   if (!account) return 0;
-  count_totals(account->leaf, key, key == kBytes ? 0 : held, key == kBytes ? held : 0);
-#define CORRECT(key, size) (add_held(account->leaf, key, held, 0), take_away(account->leaf, key, 0, -held - unsure))
-  for_each_key(&((struct Amount){key, 1}), CORRECT);
-  if (key != kOther) draw(account->leaf, key, held + unsure);
+  const bool is_bytes = key == kBytes;
+  count_totals(account->leaf, key, is_bytes ? 0 : held, is_bytes ? held : 0);
+#define CORRECT(each, size) correct_gauges(account->leaf, each, held, held + unsure)
+  for_each_key(key, 1, 0, CORRECT);
+  draw(account->leaf, key, held + unsure, 0);
   add(account->held[below(key, kKeys)], held);
   add(account->unsure[below(key, kKeys)], unsure);
   return 0;

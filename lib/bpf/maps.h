@@ -100,7 +100,7 @@ MAP(origins, BPF_MAP_TYPE_ARRAY, BPF_F_MMAPABLE, kMaxOrigins, __u32, struct Orig
 MAP(report_index, BPF_MAP_TYPE_HASH, 0, kMaxReports, __u64, __u32);  // by hash
 MAP(counter_index, BPF_MAP_TYPE_HASH, 0, kMaxCounters, struct CounterKey, __u32);
 MAP(account_index, BPF_MAP_TYPE_HASH, 0, kMaxAccounts, struct AccountKey, __u32);
-MAP(near_calls, BPF_MAP_TYPE_ARRAY, 0, kNearCalls, __u32, struct Call);
+PLAIN_ARRAY(near_calls, kNearCalls, struct Call);
 MAP(far_calls, BPF_MAP_TYPE_HASH, 0, kMaxCalls, __u64, struct Call);  // by thread
 // The loader allocates it whole for a kernel that cannot grow it safely.
 MAP(records, BPF_MAP_TYPE_HASH, BPF_F_NO_PREALLOC, kMaxRecords, __u64, struct Record);
@@ -123,10 +123,11 @@ MAP(id_owners, BPF_MAP_TYPE_LRU_HASH, 0, 8192, __u64, struct IdOwner);
 
 INLINE struct Counter* counter_at(__u32 slot) { return slot ? bpf_map_lookup_elem(&counters, &slot) : 0; }
 
-// Visits the counter in `slot`, and then each ancestor. It changes `slot`.
+// Visits the counter in `slot`, and then each ancestor. It changes `slot`. The verifier would lose track of a `level`
+// of 32 bits on the stack.
 #define for_each_level(counter, slot) \
   NOT_UNROLLED                        \
-  for (__u32 level = 0; level < kMaxLevels && (counter = counter_at(slot)); ++level, slot = counter->parent)
+  for (__u64 level = 0; level < kMaxLevels && (counter = counter_at(slot)); ++level, slot = counter->parent)
 
 INLINE struct Account* account_at(__u32 slot) { return slot ? bpf_map_lookup_elem(&accounts, &slot) : 0; }
 
@@ -219,9 +220,9 @@ INLINE bool is_process(const struct Process* process, __u32 pid, __u64 task) {
   return process->pid == pid && READ(TASK(task), group_leader, start_time) == process->started;
 }
 
-INLINE bool is_trial(__u64 thread) {
-  return shared.trial.pid == thread >> 32 && is_process(&shared.trial, thread >> 32, bpf_get_current_task());
-}
+FUNCTION started_with_trial(void) { return is_process(&shared.trial, shared.trial.pid, bpf_get_current_task()); }
+
+INLINE bool is_trial(__u64 thread) { return shared.trial.pid == thread >> 32 && started_with_trial(); }
 
 // Whether this set of programs is the one that acts for the thread.
 INLINE bool is_in_charge(__u64 thread) {

@@ -78,10 +78,9 @@ FUNCTION apply_record(__u32 slot, __u64 object, struct Charge* charge) {
   return true;
 }
 
-// What an object has been charged as: by its record, or else by its struct. `slot` is the main account of its file.
-INLINE void charge_of(__u32 slot, __u64 object, struct Charge* charge) {
-  const struct Account* main = account_at(slot);
-  if (!main || (has_records(main) && apply_record(slot, object, charge))) return;
+// What an object has been charged as: by its record, or else by its struct. Its file's main account is in `slot`.
+INLINE void charge_of(const struct Account* main, __u32 slot, __u64 object, struct Charge* charge) {
+  if (has_records(main) && apply_record(slot, object, charge)) return;
   read_charge(object, charge);
   charge->account = slot;
   if (main->ignores_bytes) charge->bytes = 0;

@@ -24,6 +24,9 @@
     __type(value, Value);                           \
   } name SEC(".maps")
 
+// An array that needs no lookup. All of these are one map, `bss`, which Linux 5.15 limits to 4 MiB.
+#define PLAIN_ARRAY(name, entries, Value) static Value name[entries]
+
 #define RING(name, bytes)               \
   struct {                              \
     __uint(type, BPF_MAP_TYPE_RINGBUF); \

@@ -59,13 +59,15 @@ INLINE __s64 pool_of(const struct Counter* root, const struct Splits* splits, __
   return above_zero(splits->of[key].pool - above_zero(ONCE(root->stakes[key].part) - splits->of[key].guaranteed));
 }
 
-// Adds `size`, which may be below 0, to the use of the counter in `slot`. Returns whether that has overdrawn the pool.
-FUNCTION draw(__u32 slot, __u32 which, __s64 size) {
-  const __u64 key = below(which, kKeys);
-  const struct Counter* leaf = counter_at(slot);
-  struct Counter* root = leaf ? counter_at(leaf->root) : 0;
-  if (!root) return false;
-  struct Counter* holder = counter_at(leaf->holder);
+// Runs `step(key, size)` for each table that so many objects of a kind, and bytes, take entries of. No table of `other`
+// has a size.
+#define for_each_table(kind, objects, bytes, step)               \
+  do {                                                           \
+    if ((objects) != 0 && (kind) != kOther) step(kind, objects); \
+    if ((bytes) != 0) step(kBytes, bytes);                       \
+  } while (0)
+
+INLINE bool draw_on(struct Counter* root, struct Counter* holder, __u64 key, __s64 size) {
   if (size <= 0) {
     credit(root, holder, key, size);
     return false;
@@ -73,6 +75,19 @@ FUNCTION draw(__u32 slot, __u32 which, __s64 size) {
   const __s64 in_use = debit(root, holder, key, size);
   const struct Splits* splits = splits_of(root);
   return splits && in_use > pool_of(root, splits, key) && !(splits->observed >> key & 1);
+}
+
+// Adds to the use of the counter in `slot`, or with numbers below 0 takes from it. Returns whether that has overdrawn a
+// pool.
+FUNCTION draw(__u32 slot, __u32 kind, __s64 objects, __s64 bytes) {
+  const struct Counter* leaf = counter_at(slot);
+  struct Counter* root = leaf ? counter_at(leaf->root) : 0;
+  bool is_overdrawn = false;
+  if (!root) return false;
+  struct Counter* holder = counter_at(leaf->holder);
+#define DRAW(key, size) is_overdrawn |= draw_on(root, holder, below(key, kKeys), size)
+  for_each_table(kind, objects, bytes, DRAW);
+  return is_overdrawn;
 }
 
 FUNCTION may_use_reserve(__u32 slot) {

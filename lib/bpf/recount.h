@@ -23,7 +23,7 @@ FUNCTION count_object(struct Tally* tally, __u64 object) {
   struct Charge charge = {};
   struct Account* account = tally ? account_at(tally->account) : 0;
   if (!account || ufile_of(object) != account->ufile) return 0;
-  charge_of(tally->main, object, &charge);
+  charge_of(main_of(account), tally->main, object, &charge);
   if (charge.account != tally->account) return 0;
   // An MR that is older than the meter cannot be pinned if the process has not pinned so much.
   if (!charge.has_record && account->adopted_bytes >= 0 && tally->bytes + charge.bytes > account->adopted_bytes) {
@@ -127,11 +127,6 @@ FUNCTION recount_in_passing(__u32 slot) {
   recount(slot, 0);
   account->next_recount = main_of(account)->running != 0 ? start + 10 * (bpf_ktime_get_ns() - start) : 0;
   return 0;
-}
-
-INLINE void recount_if_doubted(__u32 slot) {
-  struct Account* account = account_at(slot);
-  if (account && is_doubted(account)) recount_in_passing(slot);
 }
 
 // A recount of many accounts.

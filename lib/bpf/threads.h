@@ -5,14 +5,12 @@
 
 // Adding to a hash and deleting from it were a third of a command's cost. So a call has a place in an array, by its
 // thread's id, and goes to the hash only if another has that place.
-INLINE struct Call* near_call(__u64 thread) {
-  return bpf_map_lookup_elem(&near_calls, &(const __u32){thread % kNearCalls});
-}
+INLINE struct Call* near_call(__u64 thread) { return &near_calls[thread % kNearCalls]; }
 
 INLINE struct Call* find_call(__u64 thread) {
   struct Call* call = near_call(thread);
-  if (call && call->thread == thread) return call;
-  return ONCE(shared.taken[kCallTable]) != 0 ? bpf_map_lookup_elem(&far_calls, &thread) : 0;
+  if (ONCE(call->thread) == thread) return call;
+  return ONCE(shared.taken[kCallTable]) != 0 ? bpf_map_lookup_elem(&far_calls, KEY(thread)) : 0;
 }
 
 INLINE struct Call* current_call(__u64 thread) {
@@ -23,40 +21,41 @@ INLINE struct Call* current_call(__u64 thread) {
 static const struct Call kNewCall;
 
 // The main account of the last call in the thread's place, which is most often the thread's own.
-INLINE __u32 last_account(__u64 thread) {
-  const struct Call* call = near_call(thread);
-  return call ? call->account : 0;
-}
+INLINE __u32 last_account(__u64 thread) { return ONCE(near_call(thread)->account); }
 
-// Null if there is no room in the workload's share.
-INLINE struct Call* add_call(__u64 thread, __u32 workload) {
-  struct Call* call = near_call(thread);
-  if (call && swap_if(call->thread, 0, thread)) {
-    __builtin_memset(&call->ticket, 0, sizeof *call - sizeof call->thread);
-    return call;
-  }
-  if (!has_share(workload, kCallTable, kUsualWeight)) return 0;
-  if (bpf_map_update_elem(&far_calls, &thread, &kNewCall, BPF_NOEXIST) != 0) return 0;
+FUNCTION add_far_call(__u64 thread, __u32 workload) {
+  if (!has_share(workload, kCallTable, kUsualWeight)) return false;
+  if (bpf_map_update_elem(&far_calls, &thread, &kNewCall, BPF_NOEXIST) != 0) return false;
   count_taken(workload, kCallTable, 1);
   keep_counter(workload);
-  call = bpf_map_lookup_elem(&far_calls, &thread);
-  if (!call) return 0;
+  struct Call* call = bpf_map_lookup_elem(&far_calls, &thread);
+  if (!call) return false;
   call->thread = thread;
   call->far_workload = workload;
-  return call;
+  return true;
+}
+
+// Null if there is no room in the workload's share. Its ticket and task are 0, and the caller sets the rest.
+INLINE struct Call* add_call(__u64 thread, __u32 workload) {
+  struct Call* call = near_call(thread);
+  if (swap_if(call->thread, 0, thread)) return call;
+  return add_far_call(thread, workload) ? bpf_map_lookup_elem(&far_calls, KEY(thread)) : 0;
+}
+
+FUNCTION remove_far_call(__u64 thread, __u32 workload) {
+  if (bpf_map_delete_elem(&far_calls, &thread) != 0) return 0;
+  count_taken(workload, kCallTable, -1);
+  return put_counter(workload);
 }
 
 // Whoever clears `task` removes it.
 INLINE void remove_call(struct Call* call, __u64 task) {
-  __u64 thread = call->thread;
-  const __u32 workload = call->far_workload;
+  const __u64 thread = call->thread;
   if (task == 0 || !swap_if(call->task, task, 0)) return;
-  struct Call* near = near_call(thread);
-  if (near && near->thread == thread) {
-    swap(near->thread, 0);
-  } else if (bpf_map_delete_elem(&far_calls, &thread) == 0) {
-    count_taken(workload, kCallTable, -1);
-    put_counter(workload);
+  if (near_call(thread)->thread == thread) {
+    swap(near_call(thread)->thread, 0);
+  } else {
+    remove_far_call(thread, call->far_workload);
   }
 }
 

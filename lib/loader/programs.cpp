@@ -64,15 +64,15 @@ Result<Programs> Programs::load(Gates gates) {
     bpf_program__set_autoload(each, is_wanted);
     if (is_wanted) loaded.gates_.push_back(each);
   }
+  const auto& maps = loaded.skeleton_->maps;
   for (bpf_map* each = nullptr; (each = bpf_object__next_map(object, each)) != nullptr;) {
     const std::string name = bpf_map__name(each);
-    if (bpf_map__is_internal(each) && each != loaded.skeleton_->maps.data_shared) continue;
+    if (bpf_map__is_internal(each) && each != maps.data_shared && each != maps.bss) continue;
     bpf_map__set_pin_path(each, fmt::format("{}/{}", tables_folder(), name.substr(name.rfind('.') + 1)).c_str());
   }
-  if (!can_grow_maps(kernel)) bpf_map__set_map_flags(loaded.skeleton_->maps.records, 0);
+  if (!can_grow_maps(kernel)) bpf_map__set_map_flags(maps.records, 0);
   // Each CPU sets aside 128 entries of such a map, and evicts live ones to get them.
-  bpf_map* ids = loaded.skeleton_->maps.id_owners;
-  bpf_map__set_max_entries(ids, bpf_map__max_entries(ids) + 128 * libbpf_num_possible_cpus());
+  bpf_map__set_max_entries(maps.id_owners, bpf_map__max_entries(maps.id_owners) + 128 * libbpf_num_possible_cpus());
   if (meter_bpf__load(loaded.skeleton_.get()) != 0) return system_failure("the kernel does not take the programs");
   return loaded;
 }

@@ -14,6 +14,7 @@ using Hook = int(rdmacg::test::kernel::pt_regs*);
 extern "C" {
 extern rdmacg::bpf::Constants constants;
 extern Map rules;
+void clear_near_calls();
 Hook on_ioctl, on_return, on_pin, on_reregister, on_commit, on_destroying, on_destroyed, on_end;
 int lsm_ioctl(__u64* arguments);
 int scan_files(rdmacg::test::kernel::bpf_iter__task_file* each);
@@ -101,6 +102,7 @@ T& take_or_add(std::vector<T*>& free, std::deque<T>& all) {
 
 Uverbs::Uverbs(const std::array<Sizes, kLevels>& limits) {
   static const bpf::CommandTable kTable = loader::command_map();
+  clear_near_calls();
   shared = {.generation = 1, .root_cgroup = 1};
   constants = {.generation = 1,
                .page_bytes = kPage,

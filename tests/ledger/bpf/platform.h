@@ -16,6 +16,9 @@
 #define keep_as_written(value)
 
 #define MAP(name, kind, flags, entries, Key, Value) struct Map name = {kind, entries, sizeof(Key), sizeof(Value)}
+#define PLAIN_ARRAY(name, entries, Value) \
+  static Value name[entries];             \
+  void clear_##name(void) { __builtin_memset(name, 0, sizeof name); }
 #define RING(name, bytes) struct Map name
 
 #define STEP(expression)               \
