@@ -5,7 +5,9 @@
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
 #include <sched.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -324,6 +326,15 @@ double time_reads(const Words& words) {
   return time_each(CLOCK_MONOTONIC, words.count, [] { return pread(kFile, memory.data(), memory.size(), 0); });
 }
 
+// Work in the kernel that meets no hook.
+double time_yardstick(const Words& words) {
+  return time_each(CLOCK_THREAD_CPUTIME_ID, words.count, [] {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    close(eventfd(0, EFD_CLOEXEC));
+  });
+}
+
 double time_stats(const Words& words) {
   struct stat status {};
   return time_each(CLOCK_MONOTONIC, words.count, [&] { return stat("/dev/null", &status); });
@@ -394,15 +405,25 @@ void serve() {
   if (through_shim == past_shim) throw std::runtime_error("the shim is not loaded");
 
   const std::map<std::string, double (*)(const Words&)> verbs{
-      {"open", open_contexts},       {"hold", add_pool},
-      {"pairs", time_pairs},         {"threads", time_pairs_in_two_threads},
-      {"empty", time_empty_ioctls},  {"asking", time_pairs_that_ask},
-      {"refusals", time_refusals},   {"opens", time_opens},
-      {"misbehave", misbehave},      {"watch", start_watching},
-      {"longest", stop_watching},    {"ranks", start_ranks},
-      {"tally", tally_ranks},        {"dismiss", dismiss_ranks},
-      {"reads", time_reads},         {"fill", fill_cgroup},
-      {"stats", time_stats},         {"connections", time_connections},
+      {"open", open_contexts},
+      {"hold", add_pool},
+      {"pairs", time_pairs},
+      {"threads", time_pairs_in_two_threads},
+      {"empty", time_empty_ioctls},
+      {"asking", time_pairs_that_ask},
+      {"refusals", time_refusals},
+      {"opens", time_opens},
+      {"misbehave", misbehave},
+      {"watch", start_watching},
+      {"longest", stop_watching},
+      {"ranks", start_ranks},
+      {"tally", tally_ranks},
+      {"dismiss", dismiss_ranks},
+      {"yardstick", time_yardstick},
+      {"reads", time_reads},
+      {"fill", fill_cgroup},
+      {"stats", time_stats},
+      {"connections", time_connections},
       {"transfers", time_transfers},
   };
   const std::map<std::string, Ioctl> routes{{"metered", through_shim}, {"unmetered", past_shim}};

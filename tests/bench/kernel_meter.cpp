@@ -2,7 +2,6 @@
 #include <bpf/libbpf.h>
 
 #include <algorithm>
-#include <deque>
 #include <span>
 
 #include "loader/hooks.h"
@@ -79,20 +78,27 @@ constexpr std::array kWorks{Work{"QP create and destroy", "hold qp 1", "pairs - 
                             Work{"Posting and polling", "hold pd 1", "transfers - 5", 0}};
 using Times = std::array<double, kWorks.size()>;
 
-// The best of many batches, since the sides cannot be closer in time than the seconds that loading takes.
+// Loading keeps the sides seconds apart, and the machine's speed can halve in that time. So each batch is measured
+// against a yardstick that follows it at once. Each process has its own luck with addresses, so there are several.
 Times time_works(const std::string& cgroup, const test::Environment& env) {
-  constexpr int kBatches = 400;
-  std::deque<Job> jobs;
-  for (const Work& work : kWorks) {
-    jobs.emplace_back(env, cgroup)("unmetered open rxe0 1");
-    jobs.back()(std::string("unmetered ") + work.setup);
-  }
-  Times times;
-  times.fill(std::numeric_limits<double>::max());
-  for (int batch = 0; batch < kBatches; ++batch) {
-    for (std::size_t work = 0; work < kWorks.size(); ++work) {
-      times.at(work) = std::min(times.at(work), jobs[work](std::string("unmetered ") + kWorks.at(work).command));
+  constexpr int kProcesses = 3;
+  constexpr int kBatches = 40;
+  const std::string yardstick = "unmetered yardstick - 100";
+  static const double kUsualYardstick = Job(env)("unmetered yardstick - 10000");
+  Times times{};
+  for (std::size_t index = 0; index < kWorks.size(); ++index) {
+    const Work& work = kWorks.at(index);
+    std::vector<double> ratios;
+    for (int process = 0; process < kProcesses; ++process) {
+      Job job(env, cgroup);
+      job("unmetered open rxe0 1");
+      job(std::string("unmetered ") + work.setup);
+      for (int batch = 0; batch < kBatches; ++batch) {
+        const double time = job(std::string("unmetered ") + work.command);
+        ratios.push_back(time / job(yardstick));
+      }
     }
+    times.at(index) = quantile(ratios, 0.5) * kUsualYardstick;
   }
   return times;
 }
@@ -100,7 +106,7 @@ Times time_works(const std::string& cgroup, const test::Environment& env) {
 }  // namespace
 
 void measure_kernel_meter() {
-  constexpr int kRounds = 5;
+  constexpr int kRounds = 7;
   Cgroups cgroups("kernel");
   cgroups.make("/job");
   cgroups.make("/job/step");
