@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/files.h"
