@@ -45,12 +45,8 @@ std::vector<std::string> print_warnings(const std::string& path, const policy::P
 std::string contents_of(const policy::Policy& policy) {
   std::vector<std::string> parts;
   if (!policy.rules().empty()) parts.push_back(counted(policy.rules().size(), "rule"));
-  for (const auto& [name, set] :
-       {std::pair{"a reserve", &policy::DeviceRule::reserve}, {"a guarantee", &policy::DeviceRule::guarantee}}) {
-    if (std::ranges::any_of(policy.devices(),
-                            [set = set](const auto& entry) { return entry.*set != policy::LimitSet{}; }))
-      parts.emplace_back(name);
-  }
+  if (policy.has_reserve()) parts.emplace_back("a reserve");
+  if (policy.has_guarantee()) parts.emplace_back("a guarantee");
   if (parts.size() < 2) return parts.empty() ? "0 rules" : parts.front();
   return join({parts.begin(), parts.end() - 1}, ", ") + " and " + parts.back();
 }

@@ -94,9 +94,8 @@ std::string shortfall_text(const model::DeviceUse& device, Resource resource) {
 
 std::string ending_command(const model::Holder::Identity& holder) {
   const std::string job = shell_word(holder.job);
-  if (const std::size_t slash = holder.job.find('/'); slash != std::string::npos)
-    return fmt::format("kubectl delete pod -n {} {}", shell_word(holder.job.substr(0, slash)),
-                       shell_word(holder.job.substr(slash + 1)));
+  if (const auto pod = model::split_pod_name(holder.job))
+    return fmt::format("kubectl delete pod -n {} {}", shell_word(pod->space), shell_word(pod->name));
   if (holder.job.empty() || model::is_pod_name(holder.job)) return fmt::format("kill {}", holder.pid);
   if (holder.cgroup.starts_with("/lsf/")) return "bkill " + job;
   if (contains(holder.cgroup, "/jobid/")) return "qdel " + job;

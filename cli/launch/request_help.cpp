@@ -52,7 +52,7 @@ void print_request_help() {
     return;
   }
   print_bounds(*files);
-  if (std::ranges::any_of(files->devices(), [](const auto& entry) { return entry.guarantee != policy::LimitSet{}; }))
+  if (files->has_guarantee())
     print_line(
         "A job is guaranteed a part of each table by its share of a node's CPUs and GPUs. --rdma does not change "
         "that.");

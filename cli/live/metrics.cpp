@@ -150,9 +150,8 @@ class SampleWriter {
 // A pod also gets the labels by which kube-state-metrics knows it.
 std::string labels_of(const SampleWriter& writer, const std::string& cgroup, const std::string& job) {
   std::vector<std::string> labels{writer.label("cgroup", cgroup), writer.label("job_id", job)};
-  if (const std::size_t slash = job.find('/'); slash != std::string::npos)
-    labels.insert(labels.end(),
-                  {writer.label("namespace", job.substr(0, slash)), writer.label("pod", job.substr(slash + 1))});
+  if (const auto pod = model::split_pod_name(job))
+    labels.insert(labels.end(), {writer.label("namespace", pod->space), writer.label("pod", pod->name)});
   return join(labels, ",");
 }
 

@@ -27,13 +27,15 @@ std::string cut_to_size(const std::string& message) {
   return text.substr(0, end) + "...";
 }
 
+std::string series_key(const Notice& notice) { return notice.reason + " " + notice.kind; }
+
 std::string whole_seconds(WallTime time) { return format_time(time).substr(0, 19) + "Z"; }
 
 }  // namespace
 
 void EventPoster::add(const Notice& notice) {
   const std::lock_guard lock(mutex_);
-  const std::string key = notice.reason + " " + notice.kind;
+  const std::string key = series_key(notice);
   OfPod& pod = pods_[notice.pod.sluid];
   pod.last_news = Clock::now();
   if (!pod.series.contains(key)) {
@@ -86,11 +88,10 @@ void EventPoster::post(const Series& series) const {
   constexpr long kNotFound = 404;
   constexpr long kConflict = 409;
   const Notice& notice = series.latest;
-  const std::size_t slash = notice.pod.id.find('/');
-  const std::string space = notice.pod.id.substr(0, slash);
+  const model::PodName pod = model::split_pod_name(notice.pod.id).value_or(model::PodName());
   const std::string name =
       fmt::format("rdmacg.{}.{:x}", notice.pod.sluid, std::hash<std::string>()(notice.reason + notice.kind));
-  const std::string path = fmt::format("/api/v1/namespaces/{}/events", space);
+  const std::string path = fmt::format("/api/v1/namespaces/{}/events", pod.space);
   const Json news{{"message", notice.message},
                   {"count", std::min<Count>(series.count, INT32_MAX)},
                   {"lastTimestamp", whole_seconds(notice.time)}};
@@ -98,8 +99,8 @@ void EventPoster::post(const Series& series) const {
              {"involvedObject",
               {{"apiVersion", "v1"},
                {"kind", "Pod"},
-               {"namespace", space},
-               {"name", notice.pod.id.substr(slash + 1)},
+               {"namespace", pod.space},
+               {"name", pod.name},
                {"uid", notice.pod.sluid}}},
              {"type", "Warning"},
              {"reason", notice.reason},
@@ -143,7 +144,7 @@ void EventPoster::run() {
     }
     lock.lock();
     const auto pod = pods_.find(series.latest.pod.sluid);
-    const std::string key = series.latest.reason + " " + series.latest.kind;
+    const std::string key = series_key(series.latest);
     if (pod == pods_.end() || !pod->second.series.contains(key)) continue;
     pod->second.spent_until = std::max(pod->second.spent_until, Clock::now()) + kRefill;
     pod->second.series.at(key).posted = series.count;

@@ -56,6 +56,7 @@ struct Pool {
   std::vector<Holder> holders;  // the largest, with what each holds beyond its part
 
   [[nodiscard]] Count room() const { return size - std::min(size, used); }
+  [[nodiscard]] Count unassigned() const { return guaranteed - std::min(guaranteed, assigned); }
   // What was there before the guarantee came. Parts may fall short by so much until it has gone.
   [[nodiscard]] Count shortfall() const { return used - std::min(used, size); }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -19,6 +20,18 @@ inline bool is_alias(std::string_view name) {
 inline bool is_pod_name(std::string_view name) {
   return contains(name, "/") ||
          (name.size() >= 32 && name.find_first_not_of("0123456789abcdef-") == std::string_view::npos);
+}
+
+struct PodName {
+  std::string space;
+  std::string name;
+};
+
+// Empty unless it is NAMESPACE/NAME.
+inline std::optional<PodName> split_pod_name(const std::string& job) {
+  const std::size_t slash = job.find('/');
+  if (slash == std::string::npos) return std::nullopt;
+  return PodName{job.substr(0, slash), job.substr(slash + 1)};
 }
 
 // The kubelet gives a static pod a hash, where the API server gives others a UUID.

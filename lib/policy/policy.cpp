@@ -67,6 +67,14 @@ std::vector<DeviceRule> Policy::devices() const {
   return all;
 }
 
+bool Policy::has_reserve() const {
+  return std::ranges::any_of(devices(), [](const DeviceRule& entry) { return entry.reserve != LimitSet{}; });
+}
+
+bool Policy::has_guarantee() const {
+  return std::ranges::any_of(devices(), [](const DeviceRule& entry) { return entry.guarantee != LimitSet{}; });
+}
+
 DeviceRule merge_for(const std::vector<DeviceRule>& entries, std::string_view device) {
   DeviceRule merged;
   for (const DeviceRule& entry : entries) {

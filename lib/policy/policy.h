@@ -100,6 +100,9 @@ struct Policy {
   // The rules of all files, in order.
   [[nodiscard]] std::vector<const Rule*> rules() const;
   [[nodiscard]] std::vector<DeviceRule> devices() const;
+  // Whether any entry of "devices" has one. A guarantee that only observes counts too.
+  [[nodiscard]] bool has_reserve() const;
+  [[nodiscard]] bool has_guarantee() const;
 
   // One file that means the same, with every top-level setting written out.
   [[nodiscard]] File merged() const;
