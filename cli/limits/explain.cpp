@@ -15,87 +15,75 @@ namespace {
 using Lines = std::vector<std::string>;
 
 // One line for each thing to know.
-Lines origin_lines(const Json& limit, const std::string& target) {
-  const std::string origin = limit.at("origin");
-  const std::string kind = limit.at("kind");
-  const std::string cgroup = limit.at("cgroup");
-  std::string first = origin == "rdma.max"  ? "rdma.max, not rdmacg's"
-                      : origin == "request" ? "request"
-                                            : text_field(limit, "source");
-  if (origin == "request") first += ": " + text_field(limit, "source");
-  if (limit.contains("written")) first += fmt::format(" ({})", text_field(limit, "written"));
+Lines origin_lines(const BindingLimit& limit, const std::string& target) {
+  std::string first = limit.origin == "rdma.max"  ? "rdma.max, not rdmacg's"
+                      : limit.origin == "request" ? "request: " + limit.source
+                                                  : limit.source;
+  if (!limit.written.empty()) first += fmt::format(" ({})", limit.written);
   Lines lines{first};
-  if (kind == "reserve") lines.emplace_back("all processes together stop here");
-  if (limit.value("due", Count{0}) > limit.at("value").get<Count>())
-    lines.push_back(fmt::format("it grows to {} as others end",
-                                amount_text(model::resource_field(limit, "resource"), limit.at("due").get<Count>())));
-  if (kind == "guarantee" && limit.at("room").is_null()) lines.emplace_back("it refuses nothing");
-  if (kind != "reserve" && cgroup != target) lines.push_back("on " + cgroup);
+  if (limit.kind == LimitKind::reserve) lines.emplace_back("all processes together stop here");
+  if (limit.due > limit.value)
+    lines.push_back(fmt::format("it grows to {} as others end", amount_text(limit.resource, limit.due)));
+  if (limit.kind == LimitKind::guarantee && !limit.room) lines.emplace_back("it refuses nothing");
+  if (limit.kind != LimitKind::reserve && limit.cgroup != target) lines.push_back("on " + limit.cgroup);
   return lines;
 }
 
-// Empty for what refuses nothing.
-std::optional<Count> room_under(const Json& limit) {
-  if (limit.at("kind") == "guarantee") return optional_field<Count>(limit, "room");
-  if (limit.at("kind") == "observed" || limit.at("kind") == "may_request") return std::nullopt;
-  return limit.at("value").get<Count>() - std::min(limit.at("value").get<Count>(), limit.at("held").get<Count>());
-}
-
 // The least binds first, if the job goes on as it has so far. With no use to go by, that is the smallest.
-std::tuple<bool, double, Count> slack_of(const Json& limit) {
-  const Count room = room_under(limit).value_or(kMaxCount);
-  const Count held = limit.at("held");
-  return {!room_under(limit),
-          held == 0 ? 1 : static_cast<double>(room) / (static_cast<double>(room) + static_cast<double>(held)), room};
+std::tuple<bool, double, Count> slack_of(const BindingLimit& limit) {
+  const Count room = limit.room.value_or(kMaxCount);
+  const double whole = static_cast<double>(room) + static_cast<double>(limit.held);
+  return {!limit.room, limit.held == 0 ? 1 : static_cast<double>(room) / whole, room};
 }
 
-void print_first_to_bind(const Json& limit, const Lines& devices) {
-  const Resource resource = model::resource_field(limit, "resource");
-  const std::string value = amount_text(resource, limit.at("value").get<Count>());
+void print_first_to_bind(const BindingLimit& limit, const Lines& devices) {
+  const std::string value = amount_text(limit.resource, limit.value);
   print_folded(
       "",
-      fmt::format("First to bind: {} on {}, with room for {} more under {}.", key_of(resource), devices.front(),
-                  amount_text(resource, room_under(limit)),
-                  limit.at("kind") == "guarantee" ? fmt::format("a guarantee of {} and the common pool", value)
-                  : limit.at("kind") == "reserve" ? fmt::format("the {} that the reserve leaves", value)
-                                                  : fmt::format("a {} of {}", text_field(limit, "kind"), value)),
+      fmt::format("First to bind: {} on {}, with room for {} more under {}.", key_of(limit.resource), devices.front(),
+                  amount_text(limit.resource, limit.room),
+                  limit.kind == LimitKind::guarantee ? fmt::format("a guarantee of {} and the common pool", value)
+                  : limit.kind == LimitKind::reserve ? fmt::format("the {} that the reserve leaves", value)
+                                                     : fmt::format("a {} of {}", name_of(limit.kind), value)),
       2);
+}
+
+bool has_guarantee(const Json& group) {
+  return std::ranges::count(limits_of(group), LimitKind::guarantee, &BindingLimit::kind) != 0;
 }
 
 void print_limits(const Json& group, bool shows_all) {
   constexpr std::size_t kLinesOfTable = 12;
   // Devices mostly have the same limits, and those that the job has not used are then one row.
-  std::vector<std::pair<Json, Lines>> rows;
-  for (Json limit : group.at("limits")) {
-    const std::string device = std::exchange(limit["device"], nullptr);
-    const auto same = std::ranges::find(rows, limit, &std::pair<Json, Lines>::first);
+  std::vector<std::pair<BindingLimit, Lines>> rows;
+  for (BindingLimit& limit : limits_of(group)) {
+    const std::string device = std::exchange(limit.device, "");
+    const auto same = std::ranges::find(rows, limit, &std::pair<BindingLimit, Lines>::first);
     (same != rows.end() ? *same : rows.emplace_back(limit, Lines())).second.push_back(device);
   }
   if (rows.empty()) return print_line("No limit binds it.");
   std::ranges::stable_sort(rows, {}, [](const auto& row) { return slack_of(row.first); });
-  if (room_under(rows.front().first)) print_first_to_bind(rows.front().first, rows.front().second);
+  if (rows.front().first.room) print_first_to_bind(rows.front().first, rows.front().second);
   using enum Table::Style;
   Table table({{"DEVICE"}, {"RESOURCE"}, {"KIND"}, {"VALUE", number}, {"HELD", number}, {"ROOM", number}, {"FROM"}});
   std::size_t height = 0;
   std::size_t shown = 0;
   for (auto& [limit, devices] : rows) {
-    const Resource resource = model::resource_field(limit, "resource");
     const Lines origin = origin_lines(limit, group.at("cgroup"));
     if (!shows_all && devices.size() > 1) devices = {fmt::format("{} +{}", devices.front(), devices.size() - 1)};
     height += std::max(origin.size(), devices.size());
     if (!shows_all && height > kLinesOfTable) break;
     ++shown;
     table.add_tall({devices,
-                    {key_of(resource)},
-                    {shown_kind(limit.at("kind"))},
-                    {amount_text(resource, limit.at("value").get<Count>())},
-                    {amount_text(resource, limit.at("held").get<Count>())},
-                    {amount_text(resource, room_under(limit))},
+                    {key_of(limit.resource)},
+                    {shown_kind(limit.kind)},
+                    {amount_text(limit.resource, limit.value)},
+                    {amount_text(limit.resource, limit.held)},
+                    {amount_text(limit.resource, limit.room)},
                     origin});
   }
   table.print();
-  if (std::ranges::any_of(rows, [](const auto& row) { return row.first.at("kind") == "guarantee"; }))
-    print_line("A guarantee's ROOM includes what the common pool has left.");
+  if (has_guarantee(group)) print_line("A guarantee's ROOM includes what the common pool has left.");
   if (shown < rows.size())
     print_line(fmt::format("Left out: {}; --all shows every one.", counted(rows.size() - shown, "looser limit")));
 }
@@ -130,8 +118,7 @@ void print_explanation(const Json& group, bool shows_all) {
 
 // Of the fullest pool that it draws on.
 void print_pool_holders(const Json& group) {
-  if (std::ranges::none_of(group.at("limits"), [](const Json& limit) { return limit.at("kind") == "guarantee"; }))
-    return;
+  if (!has_guarantee(group)) return;
   std::pair<double, std::string> fullest;
   for (const model::DeviceUse& device : device_uses()) {
     if (const auto table = fullest_pool(device))

@@ -62,8 +62,7 @@ void print_changes(std::vector<LimitChange> changes) {
 
 policy::Policy files_with(const std::string& path, const std::optional<policy::Source>& candidate) {
   policy::Policy files =
-      value_or_throw(candidate ? policy::read_sources_with(path, *candidate).and_then(policy::assemble)
-                               : policy::load(path, policy::IfMissing::go_on));
+      value_or_throw(policy::read_sources(path, policy::IfMissing::go_on, candidate).and_then(policy::assemble));
   print_warnings(path, files);
   return files;
 }
@@ -82,6 +81,13 @@ void print_place(const std::string& path, const std::optional<policy::Source>& c
     print_line(fmt::format("With {} as {}:", candidate->path, policy::place_of_candidate(path, candidate->path)));
 }
 
+// The last `old` of the refusals are no news.
+void print_replay(const RecentPeaks& recent, const Refusals& refusals, std::size_t old) {
+  for (const std::string& line : refusals.lines()) print_line(line);
+  if (old != 0) print_line(fmt::format("The policy in force would refuse the last {} of those too.", old));
+  if (recent.is_cut) print_line(fmt::format("Only the newest {} records were replayed.", recent.records.size()));
+}
+
 // With this machine's files. It needs no daemon.
 int replay_on_fleet(const Sources& sources, const std::optional<policy::Source>& candidate, unsigned days,
                     bool as_json) {
@@ -91,13 +97,10 @@ int replay_on_fleet(const Sources& sources, const std::optional<policy::Source>&
   const RecentPeaks recent = read_peaks(sources, {}, days);
   const Refusals refusals = recent.refusals_under(files);
   if (as_json) {
-    Json replay = refusals.json();
-    replay["truncated"] = recent.is_cut;
-    print_json(recent.coverage.added_to({{"dry_run", true}, {"replay", replay}}));
+    print_json(recent.coverage.added_to({{"dry_run", true}, {"replay", refusals.json()}}));
   } else {
     print_place(policy::kDefaultPolicyPath, candidate);
-    for (const std::string& line : refusals.lines()) print_line(line);
-    if (recent.is_cut) print_line(fmt::format("Only the newest {} records were replayed.", recent.records.size()));
+    print_replay(recent, refusals, 0);
     print_line(fmt::format("This was a dry run on the history of {}; nothing has changed.",
                            counted(recent.coverage.hosts.size(), "node")));
   }
@@ -132,7 +135,7 @@ void try_reload(const std::string& path, const std::optional<policy::Source>& ca
   }
   if (as_json) {
     Json replay = refusals.json();
-    replay.update({{"newly_refused", refusals.refused.size() - old}, {"truncated", recent.is_cut}});
+    replay["newly_refused"] = refusals.refused.size() - old;
     return print_json({{"dry_run", true},
                        {"changed", reply.at("changed")},
                        {"rules", reply.at("rules")},
@@ -151,9 +154,7 @@ void try_reload(const std::string& path, const std::optional<policy::Source>& ca
   changes.empty() ? print_line("No limit of a running job changes.") : print_changes(changes);
   if (!over.empty()) print_line("A job that is OVER keeps what it holds, and could create no more of it.");
   print_line("");
-  for (const std::string& line : refusals.lines()) print_line(line);
-  if (old != 0) print_line(fmt::format("The policy in force would refuse the last {} of those too.", old));
-  if (recent.is_cut) print_line(fmt::format("Only the newest {} records were replayed.", recent.records.size()));
+  print_replay(recent, refusals, old);
   print_line("This was a dry run; nothing has changed.");
 }
 

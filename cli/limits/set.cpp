@@ -25,8 +25,8 @@ std::optional<std::string> device_glob(const std::optional<std::string>& by_opti
 
 // Says if the rule names no device of this node, or a share of a table whose size a device does not report.
 void warn_about_devices(const policy::Rule& rule) {
-  const auto is_share = [](const auto& limit) { return limit && limit->kind == policy::Limit::Kind::share; };
-  if (rule.device == "*" && std::ranges::none_of(rule.limits.values, is_share)) return;
+  const auto is_share = [](policy::Limit::Kind kind) { return kind == policy::Limit::Kind::share; };
+  if (rule.device == "*" && !policy::has_limit(rule.limits, is_share)) return;
   const Json reply = call("Status", {{"run", "none"}});  // only for its devices
   bool has_device = false;
   for (const Json& device : reply.at("devices")) {

@@ -21,24 +21,22 @@ bool is_relieved(const policy::Rule& rule, const std::vector<LimitChange>& chang
 }
 
 void warn_of_full_limits(const policy::Rule& rule, const std::vector<LimitChange>& changes, const Json& explanation) {
-  for (const Json& limit : explanation.at("limits")) {
-    const Resource resource = model::resource_field(limit, "resource");
-    const std::string device = limit.at("device");
-    const std::string cgroup = limit.at("cgroup");
-    const std::string origin = limit.at("origin");
-    const std::string kind = limit.at("kind");
-    const bool is_just_set = cgroup == rule.cgroup && origin == "set" && rule.limits[resource];
+  for (const BindingLimit& limit : limits_of(explanation)) {
+    const bool is_just_set = limit.cgroup == rule.cgroup && limit.origin == "set" && rule.limits[limit.resource];
     // Each kind of object counts in hca_object too.
     const bool is_meant = std::ranges::any_of(kResources, [&](Resource each) {
-      return (each == resource || (resource == Resource::hca_object && is_kind(each))) &&
-             is_relieved(rule, changes, device, each);
+      return (each == limit.resource || (limit.resource == Resource::hca_object && is_kind(each))) &&
+             is_relieved(rule, changes, limit.device, each);
     });
-    if (is_just_set || !is_meant || (kind != "limit" && kind != "backstop") || limit.at("held") < limit.at("value"))
-      continue;
-    complain(fmt::format("{} on {} is still refused, by {}", key_of(resource), device,
-                         origin == "rdma.max" ? fmt::format("the rdma.max of {}, which rdmacg did not write", cgroup)
-                                              : fmt::format("a limit of {}; to lift that: rdmactl set {} {}=max",
-                                                            cgroup, shell_word(cgroup), key_of(resource))));
+    const bool is_full =
+        (limit.kind == LimitKind::limit || limit.kind == LimitKind::backstop) && limit.held >= limit.value;
+    if (is_just_set || !is_meant || !is_full) continue;
+    const char* key = key_of(limit.resource);
+    complain(fmt::format("{} on {} is still refused, by {}", key, limit.device,
+                         limit.origin == "rdma.max"
+                             ? fmt::format("the rdma.max of {}, which rdmacg did not write", limit.cgroup)
+                             : fmt::format("a limit of {}; to lift that: rdmactl set {} {}=max", limit.cgroup,
+                                           shell_word(limit.cgroup), key)));
   }
 }
 
@@ -46,12 +44,10 @@ void warn_of_full_limits(const policy::Rule& rule, const std::vector<LimitChange
 void warn_of_empty_pool(const Json& explanation, const model::DeviceUse& device, Resource resource) {
   const model::Pool pool = device.tables[resource].pool.value_or(model::Pool());
   if (!model::is_nearly_full(pool.used, pool.size)) return;
-  for (const Json& limit : explanation.at("limits")) {
-    if (limit.at("kind") != "guarantee" || limit.at("device") != device.name ||
-        limit.at("resource") != key_of(resource))
-      continue;
+  for (const BindingLimit& limit : limits_of(explanation)) {
+    if (limit.kind != LimitKind::guarantee || limit.device != device.name || limit.resource != resource) continue;
     complain(fmt::format("it can get {} more {} on {}, since the common pool has {} left",
-                         amount_text(resource, optional_field<Count>(limit, "room")), key_of(resource), device.name,
+                         amount_text(resource, limit.room), key_of(resource), device.name,
                          amount_text(resource, pool.room())));
   }
   const auto& largest = pool.holders.empty() ? std::nullopt : pool.holders.front().identity;
@@ -94,15 +90,15 @@ void print_set_changes(const std::vector<LimitChange>& changes) {
   // Devices mostly have the same limits, which are then one line.
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> devices_by_change;
   for (const LimitChange& change : changes) {
-    const std::string text =
-        fmt::format("{}{} from {} to {}", change.kind == "limit" ? "" : change.kind + " ", key_of(change.resource),
-                    amount(change, change.before), amount(change, change.after));
+    const std::string text = fmt::format(
+        "{}{} from {} to {}", change.kind == LimitKind::limit ? "" : name_of(change.kind) + std::string(" "),
+        key_of(change.resource), amount(change, change.before), amount(change, change.after));
     devices_by_change[{change.subject, text}].push_back(change.device);
   }
   for (const auto& [change, devices] : devices_by_change)
     print_line(fmt::format("{}: {} on {}", change.first, change.second, join(devices, ", ")));
   for (const LimitChange& change : changes) {
-    if (change.kind != "limit" || !change.is_over()) continue;
+    if (change.kind != LimitKind::limit || !change.is_over()) continue;
     print_line(fmt::format(
         "Nothing is freed: {} keeps the {} {} that it holds on {}, and gets no more until it is below {}. To free "
         "them, end it.",

@@ -12,7 +12,7 @@ bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z')
 // A comma before a digit stays, so that parse_count can reject 4,096.
 std::string with_spaces_for_commas(std::string text) {
   for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == ',' && (text[at + 1] < '0' || text[at + 1] > '9')) text[at] = ' ';
+    if (text[at] == ',' && !is_digit(text[at + 1])) text[at] = ' ';
   }
   return text;
 }

@@ -75,7 +75,7 @@ Json Refusals::json() const {
                                                                                : excess.guarantee}});
     model::put_job(entry, record.head.group.job);
   }
-  return {{"jobs", jobs}, {"refused", list}, {"held_back", held_back}};
+  return {{"jobs", jobs}, {"refused", list}, {"held_back", held_back}, {"truncated", is_cut}};
 }
 
 Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
@@ -85,7 +85,7 @@ Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
   const bool needs_cpus = std::ranges::any_of(policy.rules(), [](const policy::Rule* rule) {
     return policy::has_limit(rule->limits, [](auto kind) { return kind == policy::Limit::Kind::per_cpu; });
   });
-  Refusals result;
+  Refusals result{.is_cut = is_cut};
   std::set<std::uint32_t> jobs;
   std::set<std::uint32_t> refused;
   std::set<std::uint32_t> held_back;
@@ -105,8 +105,7 @@ Refusals RecentPeaks::refusals_under(const policy::Policy& policy) const {
     if (excess && refused.insert(record.job).second) result.refused.emplace_back(record, *excess);
   }
   std::map<std::string, std::vector<const PeakRecord*>> by_host;
-  const bool has_guarantee =
-      std::ranges::any_of(policy.devices(), [](const auto& entry) { return entry.guarantee != policy::LimitSet{}; });
+  const bool has_guarantee = policy.has_guarantee();
   for (const PeakRecord& record : records) {
     if (has_guarantee && !replay.may_use_reserve(record.head.group)) by_host[record.head.host].push_back(&record);
   }

@@ -15,6 +15,7 @@ struct Refusals {
   std::size_t without_cpus = 0;
   std::size_t held_back = 0;  // that pass, but only as far as a lower limit let them come
   std::vector<std::pair<PeakRecord, Replay::Excess>> refused;  // one for each job, the worst first
+  bool is_cut = false;                                         // as in RecentPeaks
 
   [[nodiscard]] std::vector<std::string> lines() const;
   [[nodiscard]] Json json() const;

@@ -320,31 +320,32 @@ std::string drop_in_folder(const std::string& policy_path) {
   return std::filesystem::path(policy_path).replace_filename("policy.d");
 }
 
-Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_missing, const std::string& skipped) {
-  std::vector<std::string> paths;
-  if (if_missing == IfMissing::fail || access(path.c_str(), F_OK) == 0 || errno != ENOENT) paths.push_back(path);
-
+Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_missing,
+                                         const std::optional<Source>& candidate) {
   const std::string folder = drop_in_folder(path);
   if (access(folder.c_str(), R_OK | X_OK) != 0 && errno != ENOENT) return system_failure("cannot read {}", folder);
-  std::vector<std::string> names = list_folder(folder);
-  // Editors keep their locks and drafts in hidden files.
-  std::erase_if(names,
-                [](const std::string& name) { return name.starts_with('.') || !lower_case(name).ends_with(".json"); });
-  if (names.size() > kMaxDropIns) return failure("{} has more than {} files", folder, kMaxDropIns);
-  std::ranges::sort(names);
-  for (const std::string& name : names) paths.push_back(fmt::format("{}/{}", folder, name));
-
-  std::erase(paths, skipped);
+  std::vector<std::string> paths;
+  for (const std::string& name : list_folder(folder)) {
+    // Editors keep their locks and drafts in hidden files.
+    if (!name.starts_with('.') && lower_case(name).ends_with(".json"))
+      paths.push_back(fmt::format("{}/{}", folder, name));
+  }
+  if (paths.size() > kMaxDropIns) return failure("{} has more than {} files", folder, kMaxDropIns);
+  const std::string place = candidate ? place_of_candidate(path, candidate->path) : "";
+  if (candidate && place != path && std::ranges::count(paths, place) == 0) paths.push_back(place);
+  std::ranges::sort(paths);
+  if (place == path || if_missing == IfMissing::fail || access(path.c_str(), F_OK) == 0 || errno != ENOENT)
+    paths.insert(paths.begin(), path);
 
   std::vector<Source> sources;
   for (const std::string& each : paths) {
-    auto text = read_text(each);
+    const bool is_candidate = candidate && each == place;
+    auto text = is_candidate ? candidate->text : read_text(each);
     if (!text) return failure("{}", text.error());
+    const Source& source = sources.emplace_back(Source{is_candidate ? candidate->path : each, std::move(*text)});
     // A failed redirection or a full disk leaves such a file, and taking it for a policy would lift every limit.
-    if (each == path && trimmed(*text).empty() && std::filesystem::is_regular_file(path)) {
-      return failure("{}:1:1: the file is empty; for a policy without rules, write {{}}", path);
-    }
-    sources.push_back({each, std::move(*text)});
+    if (each == path && trimmed(source.text).empty() && (is_candidate || std::filesystem::is_regular_file(path)))
+      return failure("{}:1:1: the file is empty; for a policy without rules, write {{}}", source.path);
   }
   return sources;
 }
@@ -353,19 +354,6 @@ std::string place_of_candidate(const std::string& path, const std::string& candi
   const std::string name = std::filesystem::path(candidate).filename();
   const std::string drop_in = fmt::format("{}/{}", drop_in_folder(path), name);
   return lower_case(name).ends_with(".json") && (is_digit(name.front()) || file_exists(drop_in)) ? drop_in : path;
-}
-
-Result<std::vector<Source>> read_sources_with(const std::string& path, Source candidate) {
-  const std::string place = place_of_candidate(path, candidate.path);
-  if (place == path && trimmed(candidate.text).empty())
-    return failure("{}:1:1: the file is empty; for a policy without rules, write {{}}", candidate.path);
-  return read_sources(path, IfMissing::go_on, place).map([&](std::vector<Source> sources) {
-    const auto comes_later = [&](const Source& each) {
-      return place == path || (each.path != path && each.path > place);
-    };
-    sources.insert(std::ranges::find_if(sources, comes_later), std::move(candidate));
-    return sources;
-  });
 }
 
 Result<Policy> assemble(const std::vector<Source>& sources) {

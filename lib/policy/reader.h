@@ -28,15 +28,16 @@ struct Source {
 };
 
 // The file, then the *.json of its drop-in folder in name order.
-// That of them which is `skipped` is not read, so it may be bad.
+// A candidate takes the place that place_of_candidate gives it. The file there is not read, so it may be bad.
 Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_missing,
-                                         const std::string& skipped = "");
+                                         const std::optional<Source>& candidate = std::nullopt);
+inline Result<std::vector<Source>> read_sources_with(const std::string& path, const Source& candidate) {
+  return read_sources(path, IfMissing::go_on, candidate);
+}
 
 // The file of the policy at `path` that a candidate stands for: the drop-in of its name if there is one, or if that
 // starts with a digit, and else the main file.
 std::string place_of_candidate(const std::string& path, const std::string& candidate);
-// read_sources, with the candidate in that place.
-Result<std::vector<Source>> read_sources_with(const std::string& path, Source candidate);
 
 // Parses each source, and applies the top-level mode to every rule.
 Result<Policy> assemble(const std::vector<Source>& sources);

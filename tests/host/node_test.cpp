@@ -150,6 +150,15 @@ TEST_F(Node, DoctorSaysHowToMendWhatItFinds) {
   EXPECT_EQ(daemon_.ctl({"doctor"}).status, 1);
 }
 
+TEST_F(Node, ExplainPutsFirstTheLimitThatWillBindFirst) {
+  start_daemon(R"("pd": 10, "cq": 4)");
+  Puppet job = open_job();
+  job.must("create pd 8");
+  EXPECT_THAT(daemon_.ctl({"explain", "/"}).out,
+              AllOf(HasSubstr("First to bind: pd on rxe0, with room for 2 more under a limit of 10."),
+                    testing::ContainsRegex("rxe0 +pd +limit +10 +8 +2 .*policy.json:1")));
+}
+
 TEST(InterfaceCheck, FindsEachKindOfFault) {
   InterfaceCheck check("type Part (n: int, s: ?string)\n# method Not()\nmethod Get(in: int) -> (\n parts: []Part\n)");
   const auto faults = [&](const char* parts) {

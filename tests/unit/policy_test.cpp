@@ -375,6 +375,24 @@ TEST_F(PolicyFolder, SourcesKeepTheTextOfABadFile) {
   EXPECT_EQ(read_sources(main_file, IfMissing::fail).value(), (std::vector<Source>{{main_file, "["}}));
 }
 
+TEST_F(PolicyFolder, CandidateTakesThePlaceOfItsNameOrElseOfTheMainFile) {
+  folder.write("policy.json", "main");
+  folder.write("policy.d/10-a.json", "a");
+  folder.write("policy.d/site.json", "site");
+  const auto texts_with = [&](const Source& candidate) {
+    const auto sources = read_sources(main_file, IfMissing::go_on, candidate);
+    if (!sources) return sources.error();
+    std::vector<std::string> texts;
+    for (const Source& source : *sources) texts.push_back(source.text);
+    return join(texts, " ");
+  };
+  EXPECT_EQ(texts_with({"/x/20-b.json", "new"}), "main a new site");
+  EXPECT_EQ(texts_with({"/x/site.json", "new"}), "main a new");
+  EXPECT_EQ(texts_with({"/x/other.json", "new"}), "new a site");
+  EXPECT_EQ(texts_with({"/x/other.json", " "}),
+            "/x/other.json:1:1: the file is empty; for a policy without rules, write {}");
+}
+
 TEST(PolicyAssembly, OneFileAloneKeepsTheModesOfItsRules) {
   const std::string text = R"({"mode": "observe", "rules": [{"cgroup": "/a"}]})";
   EXPECT_EQ(parse_file(text, "p").value().rules.at(0).mode, Mode::enforce);
