@@ -109,6 +109,25 @@ std::string CommandLine::name() const { return app_->get_name(); }
 
 bool CommandLine::wants_json() const { return is_parsed_ ? is_json_ : std::ranges::count(words_, "--json") != 0; }
 
+std::vector<std::string> CommandLine::words_without(const std::vector<std::string>& unwanted) const {
+  std::vector<std::string> words;
+  std::vector<std::string> operands{"--"};
+  for (const CLI::Option* option : app_->get_options()) {
+    if (std::ranges::count(unwanted, option->get_name()) != 0) continue;
+    for (const std::string& value : option->results()) {
+      if (option->get_positional()) {
+        operands.push_back(value);
+      } else if (option->get_expected_max() == 0) {
+        words.push_back(fmt::format("{}={}", option->get_name(), value));
+      } else {
+        words.insert(words.end(), {option->get_name(), value});
+      }
+    }
+  }
+  words.insert(words.end(), operands.begin(), operands.end());
+  return words;
+}
+
 std::vector<std::string> CommandLine::take_words(std::size_t first) {
   std::vector<std::string> taken(words_.begin() + static_cast<std::ptrdiff_t>(first), words_.end());
   words_.resize(first);

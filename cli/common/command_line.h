@@ -72,6 +72,8 @@ class CommandLine {
 
   [[nodiscard]] std::string name() const;
   [[nodiscard]] const std::vector<std::string>& words() const { return words_; }
+  // Words that say the same as those that were parsed, without these options. They go by their long names.
+  [[nodiscard]] std::vector<std::string> words_without(const std::vector<std::string>& unwanted) const;
   // Keeps the words from there on away from the parser.
   std::vector<std::string> take_words(std::size_t first);
 

@@ -25,13 +25,7 @@ using NodeNames = std::vector<std::string>;
 
 std::string relayed_command(const CommandLine& line, const std::vector<std::string>& more_words) {
   std::vector<std::string> words = more_words;
-  for (auto word = line.words().begin(); word != line.words().end(); ++word) {
-    if (*word == "-w" || *word == "--nodes" || *word == "--timeout") {
-      if (word + 1 != line.words().end()) ++word;
-    } else if (!word->starts_with("-w") && !word->starts_with("--nodes=") && !word->starts_with("--timeout=")) {
-      words.push_back(shell_word(*word));
-    }
-  }
+  std::ranges::transform(line.words_without({"--nodes", "--timeout"}), std::back_inserter(words), shell_word);
   // The login shell may be a csh.
   return "sh -c " + shell_word(fmt::format("echo {}; {}={} {} {} {}; echo {}$?", kBegins, kLoginVariable,
                                            shell_word(login_user() + "@" + host_name()), line.name(), join(words, " "),

@@ -148,6 +148,13 @@ TEST_F(Fleet, AChangeNamesTheNodesThatItMadeAndMissedAndTheirLogsNameWhoAsked) {
   EXPECT_EQ(enabled["answers"].at(0)["answer"]["changed"], true);
 }
 
+TEST_F(Fleet, TheNodesAreNotToldToAskEachOtherHoweverTheOptionIsTyped) {
+  const std::string plain = succeed("rdmactl status --all --nodes 'n[1-2]'");
+  for (const char* options : {"-aw 'n[1-2]'", "-a '-wn[1-2]' --timeout=30"})
+    EXPECT_EQ(succeed(std::string("rdmactl status ") + options), plain);
+  EXPECT_THAT(sh("rdmactl status --device -w0 -w n1").out, HasSubstr("no device matches -w0"));
+}
+
 TEST_F(Fleet, ANodeWhosePolicyHasDriftedStandsOut) {
   nodes_.at(2).write_policy(R"({"rules": [{"cgroup": "@slurm-job", "limits": {"qp": 1}}]})");
   EXPECT_THAT(succeed("rdmactl reload --dry-run -w 'n[1-3]'"),
