@@ -74,9 +74,9 @@ std::vector<model::Event> newest_events(const Filter& filter, std::size_t count)
   return events;
 }
 
-std::vector<model::Finished> newest_history(const Filter& filter, std::size_t count, Timelines timelines) {
+std::vector<model::Finished> newest_with_timelines(const Filter& filter, std::size_t count) {
   Json parameters = filter.parameters();
-  parameters["timeline"] = timelines == Timelines::with;
+  parameters["timeline"] = true;
   std::vector<model::Finished> records;
   each_finished(parameters, count, [&](model::Finished& record) { records.push_back(std::move(record)); });
   std::reverse(records.begin(), records.end());

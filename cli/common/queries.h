@@ -18,12 +18,11 @@ void each_event(const Json& parameters, std::size_t count, const Visit<model::Ev
 // Returns the number of jobs that the daemon knows its history to lack.
 Count each_finished(const Json& parameters, std::size_t count, const Visit<model::Finished>& visit);
 
-enum class Timelines { without, with };
-
 // The same, oldest first.
 std::vector<model::Event> newest_events(const Filter& filter, std::size_t count);
-std::vector<model::Finished> newest_history(const Filter& filter, std::size_t count,
-                                            Timelines timelines = Timelines::without);
+std::vector<model::Finished> newest_with_timelines(const Filter& filter, std::size_t count);
+
+enum class Timelines { without, with };
 
 struct LiveNode {
   model::MeterTraits meter;

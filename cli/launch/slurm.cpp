@@ -147,10 +147,7 @@ std::vector<model::Event> events_of_step(const Words& words) {
 // What `why` says of them, without the details for a ticket.
 void tell(const std::vector<model::Event>& news, const std::vector<model::Event>& of_step) {
   if (news.empty()) return;
-  const Situation situation = situation_of(meter_in_charge(), of_step);
-  std::vector<ExplainedEvent> list;
-  list.reserve(news.size());
-  for (const model::Event& event : news) list.push_back(explain_here(event, situation));
+  std::vector<ExplainedEvent> list = explain_here(news, situation_of(meter_in_charge(), of_step));
   drop_repeated_advice(list);
   for (const auto& [event, explanation, growth] : list) {
     print_line(fmt::format("{}[{}]: {}", event.command, event.pid, event.message));

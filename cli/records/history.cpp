@@ -115,7 +115,7 @@ void print_details(const Job& job) {
 // Those that still run come last.
 void print_timelines(const Filter& filter, unsigned last, bool as_json) {
   if (!filter.has_target()) throw UsageError("--timeline needs a cgroup, --job or --pod");
-  const std::vector<model::Finished> records = newest_history(filter, last, Timelines::with);
+  const std::vector<model::Finished> records = newest_with_timelines(filter, last);
   std::vector<model::GroupReport> running;
   const auto keep = [&](model::GroupReport& group) {
     if (group.timeline) running.push_back(std::move(group));

@@ -76,7 +76,7 @@ std::optional<Lifetime> lifetime_at(const std::string& job, const std::string& c
   };
   try {
     // The first to end afterwards.
-    for (model::Finished& record : newest_history(target, 20, Timelines::with)) {
+    for (model::Finished& record : newest_with_timelines(target, 20)) {
       if (is_it(record.group) && record.ended >= time) return Lifetime{std::move(record.group), record.ended};
     }
     each_live_group(target, keep, Timelines::with);

@@ -79,10 +79,4 @@ std::string no_failure_of(const Filter& filter) {
   return "No failure is on record" + (filter.has_target() ? " for " + filter.target_name() : "");
 }
 
-Json events_json(const std::vector<ExplainedEvent>& list) {
-  Json json = Json::array();
-  for (const ExplainedEvent& explained : list) json.push_back(json_of(explained));
-  return json;
-}
-
 }  // namespace rdmacg::cli

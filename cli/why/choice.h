@@ -24,6 +24,5 @@ bool is_overcome(const model::Event& event, const model::Connections& connection
 
 std::string no_record_of(const Filter& filter);
 std::string no_failure_of(const Filter& filter);
-Json events_json(const std::vector<ExplainedEvent>& list);
 
 }  // namespace rdmacg::cli

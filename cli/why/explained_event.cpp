@@ -88,34 +88,42 @@ void print_transport(const model::Event& event) {
   if (event.port_changes.empty()) print_line("  Its own port did not change meanwhile.");
 }
 
-}  // namespace
-
-ExplainedEvent explain_here(model::Event event, Situation situation) {
-  ExplainedEvent explained{std::move(event)};
-  const model::Event& of = explained.event;
-  const std::optional<Resource> resource = scarce_resource(of);
-  const std::optional<Lifetime> own = resource ? lifetime_at(of.job.label(), of.cgroup, of.time) : std::nullopt;
+// `devices` are read when they are first needed.
+ExplainedEvent explain_one(const model::Event& event, Situation situation, std::vector<model::DeviceUse>& devices) {
+  const std::optional<Resource> resource = scarce_resource(event);
+  const std::optional<Lifetime> own =
+      resource ? lifetime_at(event.job.label(), event.cgroup, event.time) : std::nullopt;
   situation.has_ended = own && own->ended;
-  situation.is_raised = is_raised(of);
-  if (of.breach && of.breach->guarantee && situation.is_for_root && !situation.has_ended) {
-    for (const model::DeviceUse& device : device_uses()) {
-      const model::Pool pool = device.tables[of.resource].pool.value_or(model::Pool());
-      if (device.name == of.device) situation.unassigned = pool.guaranteed - std::min(pool.guaranteed, pool.assigned);
-    }
+  situation.is_raised = is_raised(event);
+  if (event.breach && event.breach->guarantee && situation.is_for_root && !situation.has_ended) {
+    if (devices.empty()) devices = device_uses();
+    if (const auto device = std::ranges::find(devices, event.device, &model::DeviceUse::name); device != devices.end())
+      situation.unassigned = device->tables[event.resource].pool.value_or(model::Pool()).unassigned();
   }
-  explained.explanation = explain(of, situation);
-  if (!resource || of.cause == model::Cause::error) return explained;
+  ExplainedEvent explained{event, explain(event, situation)};
+  if (!resource || event.cause == model::Cause::error) return explained;
 
   std::vector<std::optional<Lifetime>> lifetimes{own};
-  if (const auto who = of.holders && !of.holders->empty() ? of.holders->front().identity : std::nullopt) {
-    if (!own || who->cgroup != own->group.path) lifetimes.push_back(lifetime_at(who->job, who->cgroup, of.time));
+  if (const auto who = event.holders && !event.holders->empty() ? event.holders->front().identity : std::nullopt) {
+    if (!own || who->cgroup != own->group.path) lifetimes.push_back(lifetime_at(who->job, who->cgroup, event.time));
   }
   for (const std::optional<Lifetime>& lifetime : lifetimes) {
-    if (auto line = lifetime ? growth_line(*lifetime, of.device, *resource, of.time, held_by(lifetime->group, of))
-                             : std::nullopt)
+    if (auto line = lifetime
+                        ? growth_line(*lifetime, event.device, *resource, event.time, held_by(lifetime->group, event))
+                        : std::nullopt)
       explained.growth.push_back(std::move(*line));
   }
   return explained;
+}
+
+}  // namespace
+
+std::vector<ExplainedEvent> explain_here(const std::vector<model::Event>& events, const Situation& situation) {
+  std::vector<model::DeviceUse> devices;
+  std::vector<ExplainedEvent> list;
+  list.reserve(events.size());
+  for (const model::Event& event : events) list.push_back(explain_one(event, situation, devices));
+  return list;
 }
 
 Situation situation_of(const model::MeterTraits& meter, const std::vector<model::Event>& events) {
@@ -159,12 +167,11 @@ void print_explained(const ExplainedEvent& explained) {
   for (const std::string& line : explained.explanation.advice) print_prose("  - ", line);
 }
 
-Json json_of(const ExplainedEvent& explained) {
-  Json json = explained.event;
+void to_json(Json& json, const ExplainedEvent& explained) {
+  json = explained.event;
   json.update({{"explanation", explained.explanation.cause},
                {"advice", explained.explanation.advice},
                {"growth", explained.growth}});
-  return json;
 }
 
 }  // namespace rdmacg::cli

@@ -15,8 +15,8 @@ struct ExplainedEvent {
 // For whoever runs this program. `events` must outlive it.
 Situation situation_of(const model::MeterTraits& meter, const std::vector<model::Event>& events);
 
-// For an event of this node, whose daemon can tell more about its job and the largest holder.
-ExplainedEvent explain_here(model::Event event, Situation situation);
+// For events of this node, whose daemon can tell more about their jobs and the largest holders.
+std::vector<ExplainedEvent> explain_here(const std::vector<model::Event>& events, const Situation& situation);
 
 // Each line stays only with the last event that has it.
 void drop_repeated_advice(std::vector<ExplainedEvent>& list);
@@ -26,6 +26,6 @@ std::string port_change_text(const model::PortChange& change);
 
 // With all that a ticket needs.
 void print_explained(const ExplainedEvent& explained);
-Json json_of(const ExplainedEvent& explained);
+void to_json(Json& json, const ExplainedEvent& explained);
 
 }  // namespace rdmacg::cli

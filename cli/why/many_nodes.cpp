@@ -163,7 +163,7 @@ int why_on_many_nodes(const Sources& sources, const Filter& filter, bool as_json
   }
   if (as_json) {
     Json json = story_json(story, found);
-    json["events"] = events_json(chosen);
+    json["events"] = chosen;
     print_json(found.coverage.added_to(json));
     return found.coverage.report_gaps();
   }

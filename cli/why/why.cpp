@@ -24,19 +24,28 @@ struct OwnFindings {
   std::size_t overcome = 0;                       // events that are left out
 };
 
-// Each job or cgroup takes two questions, so only the latest few are asked about.
-std::size_t drop_overcome(std::vector<model::Event>& events) {
+// By job, or else by cgroup.
+using KnownRecords = std::map<std::pair<std::string, std::string>, std::vector<model::Finished>>;
+
+// Its latest finished records, and then its live groups as if they had ended now.
+std::vector<model::Finished> records_of(const Filter& target, std::size_t count) {
+  std::vector<model::Finished> records;
+  each_finished(target.parameters(), count, [&](model::Finished& record) { records.push_back(std::move(record)); });
+  each_visible_group(
+      target, [&](model::GroupReport& group) { records.push_back({.ended = wall_time(), .group = std::move(group)}); });
+  return records;
+}
+
+// Each job or cgroup that is not in `records` takes two questions, so only the latest few are asked about.
+std::size_t drop_overcome(std::vector<model::Event>& events, KnownRecords records) {
   constexpr std::size_t kMostAsked = 16;
-  std::map<std::pair<std::string, std::string>, std::vector<model::Finished>> records;
   const auto key_of_job = [](const model::Event& event) {
     return event.job.empty() ? std::pair(std::string(), event.cgroup) : std::pair(event.job.label(), std::string());
   };
   for (auto event = events.rbegin(); event != events.rend() && records.size() < kMostAsked; ++event) {
     if (!may_be_overcome(*event) || records.contains(key_of_job(*event))) continue;
     const Filter target = event->job.empty() ? Filter{.cgroup = event->cgroup} : Filter{.job = event->job.label()};
-    std::vector<model::Finished>& its = records[key_of_job(*event)] = newest_history(target, kExplained);
-    each_visible_group(
-        target, [&](model::GroupReport& group) { its.push_back({.ended = wall_time(), .group = std::move(group)}); });
+    records[key_of_job(*event)] = records_of(target, kExplained);
   }
   return std::erase_if(events, [&](const model::Event& event) {
     return std::ranges::any_of(records[key_of_job(event)], [&](const model::Finished& record) {
@@ -52,20 +61,19 @@ OwnFindings search_this_node(const Filter& filter) {
   constexpr std::size_t kMostProcesses = 256;
   OwnFindings found{newest_events(filter, kSearched)};
   const Filter target{.cgroup = filter.cgroup, .job = filter.job};
+  KnownRecords known;
   if (target.has_target()) {
     JobIndex jobs;
     WallTime latest;
-    const auto note = [&](const model::Finished& record) {
+    std::vector<model::Finished>& records = known[{target.job.value_or(""), target.cgroup.value_or("")}];
+    records = records_of(target, kSearchedRecords);
+    for (const model::Finished& record : records) {
       found.was_metered |= !filter.pid && (record.id != 0 || record.group.started);
       jobs.number_of(record);
-      if (record.group.connections.empty() || filter.pid ||
-          record.ended < std::exchange(latest, std::max(latest, record.ended)))
-        return;
+      if (record.group.connections.empty() || filter.pid || record.ended < latest) continue;
+      latest = record.ended;
       found.connections = record.group.connections;
-    };
-    each_finished(target.parameters(), kSearchedRecords, note);
-    each_visible_group(target,
-                       [&](model::GroupReport& group) { note({.ended = wall_time(), .group = std::move(group)}); });
+    }
     if (filter.job) drop_earlier_jobs(jobs, found.events);
   }
 
@@ -85,7 +93,7 @@ OwnFindings search_this_node(const Filter& filter) {
                                   : "a program that finds no provider library for the device leaves none"));
     if (is_unknown) throw;
   }
-  found.overcome = drop_overcome(found.events);
+  found.overcome = drop_overcome(found.events, std::move(known));
   found.was_metered |= filter.has_target() && !pids.empty();
   for (const pid_t pid : pids) {
     if (found.limits_reached.size() < kExplained)
@@ -132,12 +140,10 @@ void print_no_failure(const Filter& filter, const OwnFindings& found, const mode
 void why_on_this_node(const Filter& filter, bool as_json) {
   const OwnFindings found = search_this_node(filter);
   const model::MeterTraits meter = meter_in_charge();
-  std::vector<ExplainedEvent> chosen;
-  for (model::Event& event : most_telling(found.events))
-    chosen.push_back(explain_here(std::move(event), situation_of(meter, found.events)));
+  std::vector<ExplainedEvent> chosen = explain_here(most_telling(found.events), situation_of(meter, found.events));
   if (as_json) {
     const bool has_no_clue = chosen.empty() && found.limits_reached.empty();
-    return print_json({{"events", events_json(chosen)},
+    return print_json({{"events", chosen},
                        {"overcome", found.overcome},
                        {"limits_reached", found.limits_reached},
                        {"suspects", has_no_clue ? unseen_causes(device_uses()) : std::vector<std::string>()}});
