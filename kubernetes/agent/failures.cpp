@@ -20,8 +20,7 @@ Notice notice_of(model::Event event) {
       if (holder.identity && holder.identity->job != event.job.label()) holder.identity.reset();
     }
   }
-  const cli::Explanation explanation =
-      cli::explain(event, {.meter = {.meters_every_process = true}, .is_for_root = false});
+  const cli::Explanation explanation = cli::explain(event, {.is_for_root = false});
   // On one line, only its end shows where something to paste ends.
   std::vector<std::string> advice = explanation.advice;
   std::stable_partition(advice.begin(), advice.end(), [](const std::string& line) { return line.ends_with('.'); });

@@ -25,21 +25,18 @@ Json send(const model::LabelChange& change) {
 
 }  // namespace
 
-PodNews Labeller::news() {
-  const auto keep_only = [this](const std::set<std::string>& keys) {
-    const std::lock_guard lock(mutex_);
-    std::vector<std::string> gone;
-    for (const auto& [key, known] : pods_) {
-      if (!keys.contains(key)) gone.push_back(key);
-    }
-    for (const std::string& key : gone) end(key);
-  };
-  return {[this](const Pod& pod) { change(pod); },
-          [this](const Pod& pod) {
-            const std::lock_guard lock(mutex_);
-            end(key_of(pod.name));
-          },
-          keep_only};
+void Labeller::keep_only(const std::set<std::string>& keys) {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::string> gone;
+  for (const auto& [key, known] : pods_) {
+    if (!keys.contains(key)) gone.push_back(key);
+  }
+  for (const std::string& key : gone) end(key);
+}
+
+void Labeller::remove(const Pod& pod) {
+  const std::lock_guard lock(mutex_);
+  end(key_of(pod.name));
 }
 
 void Labeller::change(const Pod& pod) {

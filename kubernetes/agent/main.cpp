@@ -10,6 +10,7 @@
 #include "kubernetes/agent/failures.h"
 #include "kubernetes/agent/labeller.h"
 #include "kubernetes/agent/log.h"
+#include "kubernetes/agent/pod_watch.h"
 #include "kubernetes/agent/policy_watch.h"
 #include "kubernetes/agent/server.h"
 
@@ -74,7 +75,7 @@ void run(const Options& options) {
   threads.emplace_back([&] { follow_failures(events, [&] { labeller.tell_all_again(); }); });
   if (options.policy) threads.emplace_back([&] { watch_policy(policy, events); });
   log("watching the pods of " + node);
-  watch_pods(api, node, labeller.news());
+  watch_pods(api, node, labeller);
 }
 
 }  // namespace

@@ -112,8 +112,7 @@ Pod pod_of(const Json& object) {
   const Json& annotations = member(metadata, "annotations");
   const std::string space = metadata.at("namespace");
   const std::string mirrored = text_field(annotations, kMirrorAnnotation);
-  const bool is_mirror = mirrored.size() == 32 && model::is_pod_name(mirrored) && model::is_static_pod(mirrored) &&
-                         !contains(mirrored, "/");
+  const bool is_mirror = mirrored.size() == 32 && mirrored.find_first_not_of("0123456789abcdef") == std::string::npos;
   Pod pod{.name = {fmt::format("{}/{}", space, text_field(metadata, "name")),
                    is_mirror ? mirrored : text_field(metadata, "uid")},
           .has_started = has_started(member(object, "status")),

@@ -16,8 +16,8 @@ bool keeps(Step step, const Json& parsed) {
 
 class PodWatch {
  public:
-  PodWatch(const Api& api, const std::string& node, const PodNews& news)
-      : api_(api), path_("/api/v1/pods?fieldSelector=spec.nodeName%3D" + node), news_(news) {}
+  PodWatch(const Api& api, const std::string& node, Labeller& labeller)
+      : api_(api), path_("/api/v1/pods?fieldSelector=spec.nodeName%3D" + node), labeller_(labeller) {}
 
   // One request. It returns whether the next may follow at once.
   bool step() {
@@ -40,12 +40,12 @@ class PodWatch {
       if (step != Step::object_end || depth != 2) return keeps(step, parsed);
       const Pod pod = pod_of(parsed);
       keys.insert(key_of(pod.name));
-      news_.changed(pod);
+      labeller_.change(pod);
       return false;
     });
     version_ = rest.at("metadata").at("resourceVersion");
     has_listed_ = true;
-    news_.listed(keys);
+    labeller_.keep_only(keys);
     return true;
   }
 
@@ -70,21 +70,22 @@ class PodWatch {
     const Json& object = event.at("object");
     if (type == "ERROR")
       throw ApiError("the watch of pods failed: " + text_field(object, "message"), object.value("code", 0L));
-    if (type != "BOOKMARK") (type == "DELETED" ? news_.deleted : news_.changed)(pod_of(object));
+    if (type == "ADDED" || type == "MODIFIED") labeller_.change(pod_of(object));
+    if (type == "DELETED") labeller_.remove(pod_of(object));
     version_ = object.at("metadata").at("resourceVersion");
   }
 
   const Api& api_;
   const std::string path_;
-  const PodNews& news_;
+  Labeller& labeller_;
   std::string version_;
   bool has_listed_ = false;
 };
 
 }  // namespace
 
-void watch_pods(const Api& api, const std::string& node, const PodNews& news) {
-  PodWatch watch(api, node, news);
+void watch_pods(const Api& api, const std::string& node, Labeller& labeller) {
+  PodWatch watch(api, node, labeller);
   Trouble trouble("the API server answers again");
   for (Backoff backoff;;) {
     const auto began = std::chrono::steady_clock::now();
