@@ -26,10 +26,6 @@ extern const unsigned int spank_plugin_version = 1;
 unsigned int plugin_version = rdmacg::slurm::running_release();
 }
 
-#ifndef RDMACG_PLUGIN_TO_BIN
-#define RDMACG_PLUGIN_TO_BIN "../../bin"
-#endif
-
 namespace rdmacg::slurm {
 namespace {
 

@@ -27,7 +27,13 @@ constexpr Count kLowMemlock = Count{1} << 30;
 
 class Findings {
  public:
-  void ok(const std::string& subject, const std::string& message) { list_.push_back({"ok", subject, message, ""}); }
+  explicit Findings(bool is_quiet) : is_quiet_(is_quiet) {}
+
+  // Unlike ok(), it is shown under --quiet, so it must be the same on all healthy nodes with one policy.
+  void note(const std::string& subject, const std::string& message) { list_.push_back({"ok", subject, message, ""}); }
+  void ok(const std::string& subject, const std::string& message) {
+    if (!is_quiet_) note(subject, message);
+  }
   void warn(const std::string& subject, const std::string& message, const std::string& remedy) {
     list_.push_back({"warning", subject, message, remedy});
   }
@@ -37,12 +43,6 @@ class Findings {
   }
 
   [[nodiscard]] bool healthy() const { return healthy_; }
-
-  // What is the same on all healthy nodes with one policy.
-  void keep_news() {
-    std::erase_if(
-        list_, [](const Finding& each) { return std::string_view(each.level) == "ok" && each.subject != "in-force"; });
-  }
 
   // contrib/slurm/health-check reads these lines.
   void print() const {
@@ -68,6 +68,7 @@ class Findings {
     std::string remedy;
   };
 
+  bool is_quiet_;
   std::vector<Finding> list_;
   bool healthy_ = true;
 };
@@ -279,7 +280,7 @@ std::optional<model::Description> check_daemon(Findings& findings) {
     if (daemon.version != kVersion) {
       findings.warn("daemon", fmt::format("rdmactl is {}", kVersion), "systemctl restart rdmacgd; jobs keep running");
     }
-    findings.ok("in-force", "the policy with the fingerprint " + daemon.policy_fingerprint);
+    findings.note("in-force", "the policy with the fingerprint " + daemon.policy_fingerprint);
     check_meter(findings, daemon);
     for (const auto& [subject, message, remedy] : daemon.troubles) findings.warn(subject, message, remedy);
     return daemon;
@@ -310,7 +311,7 @@ int doctor(CommandLine& line) {
                  std::vector<std::string>(is_quiet || tests_itself ? 0 : 1, "--quiet"));
   if (tests_itself) return self_test(filter, line.wants_json());
 
-  Findings findings;
+  Findings findings(is_quiet);
   const std::optional<model::Description> daemon = check_daemon(findings);
   // Only a warning, or a health check would drain every node that it was done on.
   if (daemon ? daemon->is_disabled : has_runtime_flag(kDisabledFlag)) {
@@ -329,7 +330,6 @@ int doctor(CommandLine& line) {
   if (daemon && geteuid() == 0) {
     for (const auto& [finding, remedy] : audit_lines(quick_audit())) findings.warn("audit", finding, remedy);
   }
-  if (is_quiet) findings.keep_news();
   line.wants_json() ? print_json(findings.json()) : findings.print();
   return findings.healthy() ? 0 : kExitProblem;
 }

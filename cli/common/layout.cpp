@@ -77,14 +77,14 @@ std::string shortened(std::string_view text, std::size_t room) {
   return head((room - 2) / 2).append("..").append(tail);
 }
 
-std::vector<std::string> folded(std::string_view first, std::string_view text, std::size_t indent) {
+std::vector<std::string> folded(std::string_view first, std::string_view text, std::size_t indent, std::size_t room) {
   std::vector<std::string> lines{printable(first)};
   std::size_t used = width_of(lines.back());
   bool is_start = true;
   for (const std::string_view each : split(text, " ")) {
-    const std::string word = shortened(each, line_width() - indent);
+    const std::string word = shortened(each, room - indent);
     const std::size_t width = width_of(word);
-    if (used + (is_start ? 0 : 1) + width > line_width() && used > indent) {
+    if (used + (is_start ? 0 : 1) + width > room && used > indent) {
       lines.emplace_back(used = indent, ' ');
       is_start = true;
     }

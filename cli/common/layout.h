@@ -34,6 +34,7 @@ std::size_t width_of(std::string_view text);
 std::string shortened(std::string_view text, std::size_t room);
 
 // Lines that fit, broken between words. The first starts with `first`, and the others with `indent` spaces.
-std::vector<std::string> folded(std::string_view first, std::string_view text, std::size_t indent);
+std::vector<std::string> folded(std::string_view first, std::string_view text, std::size_t indent,
+                                std::size_t room = line_width());
 
 }  // namespace rdmacg::cli

@@ -1,6 +1,5 @@
 #include "cli/live/main_groups.h"
 
-#include "causes/reasons.h"
 #include "cli/common/groups.h"
 #include "host/cgroups.h"
 

@@ -29,17 +29,12 @@ int ps(CommandLine& line) {
           counts.push_back(fmt::format("{}={}", key_of(resource), amount_text(resource, held[resource])));
       }
       if (counts.empty()) continue;
-      std::vector<std::string> holds{counts.front()};
-      for (auto count = counts.begin() + 1; count != counts.end(); ++count) {
-        if (holds.back().size() + 1 + count->size() > 18 + spare / 2) holds.emplace_back();
-        holds.back() += (holds.back().empty() ? "" : " ") + *count;
-      }
       table.add_tall({{std::to_string(process.pid)},
                       {shortened(user_name(process.uid), 8 + spare / 16)},
                       {shortened(process.command, 10 + spare / 8)},
                       {shortened(process.job.empty() ? process.cgroup : process.job.shown(), 19 + spare / 4)},
                       {shortened(device, 8 + spare / 16)},
-                      holds});
+                      folded("", join(counts, " "), 0, 18 + spare / 2)});
     }
   }
   processes.empty() ? print_line("No metered process has an RDMA device open.") : table.print();

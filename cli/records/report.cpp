@@ -132,6 +132,7 @@ class Report {
   [[nodiscard]] std::string_view cluster_of(const ReportRow& row) const { return index_.cluster_of(row.number); }
 
   [[nodiscard]] const std::string& by() const { return by_; }
+  [[nodiscard]] bool is_by_job() const { return is_by_job_; }
 
  private:
   [[nodiscard]] const std::string& row_key(const ReportRow& row) const {
@@ -169,7 +170,7 @@ using Entries = std::vector<const ReportRow*>;
 
 void print_report_table(const Report& report, const Entries& entries) {
   using enum Table::Style;
-  const bool is_by_job = report.by() == "job";
+  const bool is_by_job = report.is_by_job();
   std::string title = report.by();
   std::ranges::transform(title, title.begin(), [](char c) { return static_cast<char>(std::toupper(c)); });
   Table table({{title, name},
@@ -224,11 +225,11 @@ void print_report_csv(const Report& report, const Entries& entries) {
   model::JsonText text;
   const auto out = std::back_inserter(text);
   fmt::format_to(out, "key{},jobs,nodes,started,ended,object_hours,refusals",
-                 report.by() == "job"         ? ",job,user,account,partition,name"
+                 report.is_by_job()           ? ",job,user,account,partition,name"
                  : contains(report.by(), ",") ? "," + report.by()
                                               : "");
   for (const Resource resource : kResources) fmt::format_to(out, ",peak_{}", key_of(resource));
-  if (report.by() == "job") fmt::format_to(out, ",cluster");
+  if (report.is_by_job()) fmt::format_to(out, ",cluster");
   for (const Resource resource : kResources) fmt::format_to(out, ",hours_{}", key_of(resource));
   for (const ReportRow* entry : entries) {
     const ReportRow& row = *entry;
@@ -237,7 +238,7 @@ void print_report_csv(const Report& report, const Entries& entries) {
     fmt::format_to(out, ",{},{},{},{},{:.4f},{}", row.jobs, row.nodes, format_time(row.totals.started),
                    format_time(row.totals.ended), row.totals.hours[Resource::hca_object], row.totals.refusals);
     for (const Count peak : row.totals.peaks.values) fmt::format_to(out, ",{}", peak);
-    if (report.by() == "job") fmt::format_to(out, ",{}", csv_text(report.cluster_of(row)));
+    if (report.is_by_job()) fmt::format_to(out, ",{}", csv_text(report.cluster_of(row)));
     for (const double hours : row.totals.hours.values) fmt::format_to(out, ",{:.4f}", hours);
     write_out(text);
   }
@@ -251,7 +252,7 @@ void write_row(model::ObjectWriter& object, const Report& report, const ReportRo
   };
   object.string_or_null("key", report.key_text(row));
   for (const auto& [name, value] : report.facts_of(row)) object.string_or_null(name, value);
-  if (report.by() == "job") object.string_or_null("cluster", report.cluster_of(row));
+  if (report.is_by_job()) object.string_or_null("cluster", report.cluster_of(row));
   object.number("jobs", row.jobs);
   object.number("nodes", row.nodes);
   object.string("started", format_time(row.totals.started));

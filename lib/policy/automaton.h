@@ -11,8 +11,7 @@
 namespace rdmacg::policy {
 
 struct Automaton {
-  static constexpr std::uint16_t kNowhere = 0;  // nothing here or below can match
-  static constexpr std::uint16_t kRoot = 1;
+  static constexpr std::uint16_t kRoot = 1;  // in state 0, nothing here or below can match
 
   std::size_t symbols = 0;  // bytes that no pattern tells apart share one
   std::array<std::uint8_t, 256> symbol_of{};

@@ -107,10 +107,7 @@ std::vector<std::string> resource_keys() {
 }
 
 Result<Resource> parse_resource(std::string_view key) {
-  const std::string name = lower_case(trimmed(key));
-  for (const Resource resource : kResources) {
-    if (name == key_of(resource)) return resource;
-  }
+  if (const auto resource = resource_named(lower_case(trimmed(key)))) return *resource;
   return failure("unknown resource {}{}", quoted(key), resource_suggestion(key));
 }
 

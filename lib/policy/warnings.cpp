@@ -33,7 +33,6 @@ std::optional<std::string_view> foreign_syntax(std::string_view glob) {
 }
 
 bool is_amount(const std::optional<Limit>& limit) { return limit && limit->kind != Limit::Kind::max; }
-bool has_backstop(const Rule& rule) { return std::ranges::any_of(rule.backstop.values, is_amount); }
 
 // Whether `backstop` is less than `limit` whatever the number of CPUs and the size of the tables.
 bool is_below(const Limit& backstop, const Limit& limit) {
@@ -62,7 +61,7 @@ using Layers = std::map<std::pair<std::string_view, std::string_view>, Layer>;
 Layers layers_of(const std::vector<const Rule*>& rules) {
   Layers layers;
   for (const Rule* rule : rules) {
-    if (has_backstop(*rule)) layers.try_emplace({rule->cgroup, "*"});
+    if (limits_something(rule->backstop)) layers.try_emplace({rule->cgroup, "*"});
   }
   std::size_t order = 0;
   for (const Rule* rule : rules) {
@@ -192,7 +191,7 @@ Warnings no_effect_warnings(const Rule& rule, Mode top_level) {
   if (rule.is_empty()) found.emplace_back("this rule has no limits, backstop or terminate_after, so it does nothing");
   // A top-level observe is a trial of the whole policy, and these keys take effect when it ends.
   if (rule.mode == Mode::observe && top_level == Mode::enforce) {
-    if (has_backstop(rule)) found.emplace_back("this rule only observes, so its backstop does nothing");
+    if (limits_something(rule.backstop)) found.emplace_back("this rule only observes, so its backstop does nothing");
     if (rule.terminate_after.value_or(0) != 0)
       found.emplace_back("this rule only observes, so its terminate_after does nothing");
   }
