@@ -77,8 +77,7 @@ void add_transport(const Failure& failure, Event& event) {
 
 causes::Facts facts_of(const Failure& failure, const Evidence& evidence, Resource table) {
   const Snapshot snapshot = failure.snapshot.value_or(Snapshot());
-  causes::Facts facts{.resource = failure.resource,
-                      .error = failure.error,
+  causes::Facts facts{.error = failure.error,
                       .bytes = failure.bytes,
                       .request = {failure.attempt.arguments, failure.resource},
                       .part = failure.attempt.part,

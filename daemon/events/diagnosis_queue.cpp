@@ -17,8 +17,6 @@ constexpr std::size_t kMostKeysOfUser = 256;
 
 // The ranks of a job fail together, and share one count of the node.
 constexpr auto kCountLasts = 100ms;
-// Any later than this, the holders could be others.
-constexpr auto kHoldersLast = 5s;
 
 void see_process(Failure& failure) {
   const auto process = failure.snapshot ? tl::make_unexpected("") : host::Process::open(failure.pid);
@@ -28,9 +26,8 @@ void see_process(Failure& failure) {
                       0, host::network_of(failure.pid)};
 }
 
-std::optional<Evidence::Network> network_of(const Failure& failure) {
-  const std::uint64_t network = failure.snapshot ? failure.snapshot->network : 0;
-  if (network == 0 || network == host::network_of(getpid())) return std::nullopt;
+std::optional<Evidence::Network> network_of(const Failure& failure, std::uint64_t network) {
+  if (network == host::network_of(getpid())) return std::nullopt;
   if (verb_of(failure) != Verb::modify_qp && verb_of(failure) != Verb::create_ah) return Evidence::Network();
   const bool has_ended = host::network_of(failure.pid) != network;
   return Evidence::Network{host::addresses_seen_by(has_ended ? getpid() : failure.pid), has_ended};
@@ -117,9 +114,9 @@ void DiagnosisQueue::start() {
   for (const auto& each : running_) {
     const Failure& failure = each->failure;
     if (verb_of(failure) == Verb::open_node) each->evidence.node = host::access_to(node_of(failure));
-    if (failure.snapshot && failure.snapshot->network != 0) {
+    if (const std::uint64_t network = failure.snapshot.value_or(Snapshot()).network; network != 0) {
       tables_.worker().post(
-          [failure] { return network_of(failure); },
+          [failure, network] { return network_of(failure, network); },
           [each = each](std::optional<Evidence::Network> read) { each->evidence.network = std::move(read); });
     }
     // No table has a part in these.

@@ -1,7 +1,6 @@
 // What a meter reports: a command or a connection that failed, or a create that an observed limit would have refused.
 #pragma once
 
-#include <cstring>
 #include <functional>
 
 #include "base/text.h"
@@ -26,6 +25,9 @@ struct Receipt {
   Count occurrences;
   std::function<void(std::int64_t event, Count total)> sign;
 };
+
+// Holders are read when the daemon takes a failure. Any later than this, they could be others.
+inline constexpr std::chrono::seconds kHoldersLast{5};
 
 struct Failure {
   enum class Kind {
@@ -70,9 +72,7 @@ struct Failure {
 inline Verb verb_of(const Failure& failure) { return static_cast<Verb>(failure.attempt.arguments.verb); }
 
 // For Verb::open_node.
-inline std::string node_of(const Failure& failure) {
-  return from_bytes({&failure.attempt.part.name[0], strnlen(&failure.attempt.part.name[0], kMappingNameBytes)});
-}
+inline std::string node_of(const Failure& failure) { return from_array(failure.attempt.part.name); }
 
 // The kernel's controller refuses with EAGAIN, and only what takes a handle.
 inline bool may_be_rdma_max(const Failure& failure) {

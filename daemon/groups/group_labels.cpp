@@ -7,9 +7,9 @@ namespace {
 
 // These two follow from a pod's name, so they need no agent.
 model::JobFacts with_name(model::JobFacts facts, const model::JobName& job) {
-  if (const std::size_t slash = job.id.find('/'); slash != std::string::npos) {
-    facts.labels["namespace"] = job.id.substr(0, slash);
-    facts.labels[policy::kNameLabel] = job.id.substr(slash + 1);
+  if (const auto pod = model::split_pod_name(job.id)) {
+    facts.labels["namespace"] = pod->space;
+    facts.labels[policy::kNameLabel] = pod->name;
   }
   return facts;
 }

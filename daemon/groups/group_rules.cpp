@@ -67,11 +67,7 @@ GroupRules GroupRules::without_request() const {
 }
 
 bool GroupRules::has_per_cpu() const {
-  const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
-  return std::ranges::any_of(chain_.rules, [&](const policy::Rule* rule) {
-    return policy::has_limit(rule->limits, is_per_cpu) || policy::has_limit(rule->backstop, is_per_cpu) ||
-           policy::has_limit(rule->may_request, is_per_cpu);
-  });
+  return std::ranges::any_of(chain_.rules, [](const policy::Rule* rule) { return counts_cpus(*rule); });
 }
 
 ResolvedLimits GroupRules::limits_on(const Device& device) const {

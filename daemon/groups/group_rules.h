@@ -31,13 +31,6 @@ inline std::optional<Count> value_of(const std::optional<ResolvedLimit>& limit) 
   return limit ? std::optional(limit->value) : std::nullopt;
 }
 
-// The limit or the backstop, whichever is tighter.
-inline const std::optional<ResolvedLimit>& binding_limit(const ResolvedLimits& limits, Resource resource) {
-  const auto& backstop = limits.backstop[resource];
-  const auto& enforced = limits.enforced[resource];
-  return backstop && (!enforced || backstop->value < enforced->value) ? backstop : enforced;
-}
-
 // Valid until the tree changes.
 class GroupRules {
  public:

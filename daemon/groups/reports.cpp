@@ -59,8 +59,9 @@ ResolvedLimits binding_limits(const GroupRules& rules, const Device& device) {
   ResolvedLimits limits = rules.limits_on(device);
   for (const Resource key : policy::kBackstopResources) {
     std::optional<ResolvedLimit>& limit = limits.enforced[key];
-    if (&binding_limit(limits, key) == &limit) continue;
-    limit = limits.backstop[key];
+    const std::optional<ResolvedLimit>& backstop = limits.backstop[key];
+    if (!backstop || (limit && limit->value <= backstop->value)) continue;
+    limit = backstop;
     auto origin = std::make_shared<model::LimitOrigin>(*limit->origin);
     origin->kind = model::LimitOrigin::Kind::backstop;
     limit->origin = std::move(origin);
@@ -80,19 +81,11 @@ void add_may_request(model::Breach& breach, const GroupRules& rules, const Devic
 EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const Device& device) {
   EffectiveLimits effective;
   for (const Group* each = group.parent; each != nullptr; each = each->parent) {
-    with_limits({}, binding_limits(tree.rules_of(*each), device), effective);
+    const ResolvedLimits limits = binding_limits(tree.rules_of(*each), device);
+    for (const Resource resource : kResources)
+      effective[resource] = tighter(effective[resource], value_of(limits.enforced[resource]));
   }
   return effective;
-}
-
-Counts with_limits(Counts counts, const ResolvedLimits& limits, EffectiveLimits& effective) {
-  for (const Resource resource : kResources) {
-    model::Usage& usage = counts[resource];
-    usage.limit = value_of(limits.enforced[resource]);
-    usage.observed_limit = value_of(limits.observed[resource]);
-    usage.effective_limit = effective[resource] = tighter(effective[resource], usage.limit);
-  }
-  return counts;
 }
 
 }  // namespace rdmacg::daemon

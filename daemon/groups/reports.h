@@ -31,9 +31,6 @@ EffectiveLimits limits_above(const Group& group, const GroupTree& tree, const De
 // A group's counts on one device, with their limits left empty.
 using Counts = PerResource<model::Usage>;
 
-// Tightens `effective`, which was the parent's, by the group's own limits, and adds them all to the counts.
-Counts with_limits(Counts counts, const ResolvedLimits& limits, EffectiveLimits& effective);
-
 // For a limit that a job has met. `rules` are that job's.
 void add_may_request(model::Breach& breach, const GroupRules& rules, const Device& device, Resource resource);
 

@@ -6,6 +6,12 @@
 
 namespace rdmacg::daemon {
 
+bool counts_cpus(const policy::Rule& rule) {
+  const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
+  return has_limit(rule.limits, is_per_cpu) || has_limit(rule.backstop, is_per_cpu) ||
+         has_limit(rule.may_request, is_per_cpu);
+}
+
 Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerprint_(policy::fingerprint(policy_)) {
   bool enforces = false;
   for (const policy::Rule* rule : policy_.rules()) {
@@ -19,12 +25,9 @@ Rulebook::Rulebook(policy::Policy policy) : policy_(std::move(policy)), fingerpr
       has_backstop_ |= limits_something(rule->backstop);
       enforces_limits_ |= limits_something(rule->limits) || rule->may_request != policy::LimitSet{};
     }
-    const auto is_per_cpu = [](auto kind) { return kind == policy::Limit::Kind::per_cpu; };
-    follows_cpusets_ |= has_limit(rule->backstop, is_per_cpu) || has_limit(rule->limits, is_per_cpu) ||
-                        has_limit(rule->may_request, is_per_cpu);
+    follows_cpusets_ |= counts_cpus(*rule);
   }
-  const auto has_reserve = [](const policy::DeviceRule& entry) { return entry.reserve != policy::LimitSet{}; };
-  enforces_reserve_ = policy_.mode() == policy::Mode::enforce && std::ranges::any_of(policy_.devices(), has_reserve);
+  enforces_reserve_ = policy_.mode() == policy::Mode::enforce && policy_.has_reserve();
   enforces_limits_ |= has_backstop_ || enforces_reserve_;
   for (const policy::DeviceRule& entry : policy_.devices()) {
     if (entry.guarantee == policy::LimitSet{}) continue;

@@ -18,6 +18,8 @@ struct AppliedRule {
   bool needs_job_facts;
 };
 
+bool counts_cpus(const policy::Rule& rule);
+
 class Rulebook {
  public:
   explicit Rulebook(policy::Policy policy);

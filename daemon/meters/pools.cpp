@@ -47,8 +47,7 @@ std::optional<Count> Pools::room_for(const Group& group, Resource resource) cons
   if (!pool || pool->is_observed) return std::nullopt;
   const Stake* stake = stake_of(group);
   if (stake == nullptr) return pool->room();
-  const Count unassigned =
-      group.part_holder()->is_rescued() ? pool->guaranteed - std::min(pool->guaranteed, pool->assigned) : 0;
+  const Count unassigned = group.part_holder()->is_rescued() ? pool->unassigned() : 0;
   return pool->room() + unassigned + stake->part[resource] - std::min(stake->part[resource], stake->held[resource]);
 }
 
@@ -71,11 +70,11 @@ PerResource<std::optional<Count>> rooms_of(const Group& group, const Device& dev
   PerResource<std::optional<Count>> rooms;
   bool may_use_reserve = false;
   for (const Group* each = &group; each != nullptr && !tree.is_disabled(); each = each->parent) {
-    const ResolvedLimits limits = tree.rules_of(*each).limits_on(device);
+    const ResolvedLimits limits = binding_limits(tree.rules_of(*each), device);
     const Counts counts = meter.counts(*each, device).value_or(Counts());
     may_use_reserve |= limits.may_use_reserve != nullptr;
     for (const Resource resource : kResources) {
-      const auto limit = tighter(value_of(binding_limit(limits, resource)),
+      const auto limit = tighter(value_of(limits.enforced[resource]),
                                  may_use_reserve ? std::nullopt : value_of(limits.unreserved[resource]));
       if (limit && !each->is_run())
         rooms[resource] = tighter(rooms[resource], *limit - std::min(*limit, counts[resource].current));

@@ -62,11 +62,14 @@ std::optional<model::Finished> final_record(const Group& group, GroupTree& tree,
   for (const Device& device : devices.all()) {
     const std::optional<Counts> counts = meter.counts(group, device);
     if (!counts) continue;
-    EffectiveLimits effective = limits_above(group, tree, device);
-    Counts usages = with_limits(*counts, binding_limits(rules, device), effective);
+    const EffectiveLimits above = limits_above(group, tree, device);
+    const ResolvedLimits limits = binding_limits(rules, device);
     const Ending* ending = group.ending && group.ending->devices.contains(device.id) ? group.ending.get() : nullptr;
     for (const Resource resource : kResources) {
-      model::Usage& usage = usages[resource];
+      model::Usage usage = (*counts)[resource];
+      usage.limit = value_of(limits.enforced[resource]);
+      usage.observed_limit = value_of(limits.observed[resource]);
+      usage.effective_limit = tighter(above[resource], usage.limit);
       model::Series& series = timeline.devices[device.name][resource];
       usage.held_seconds = model::held_seconds(series, life);
       if (ending != nullptr)

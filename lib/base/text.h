@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +22,8 @@ Character first_character(std::string_view text);
 // becomes U+FFFD and two hex digits, which to_bytes undoes, so different names stay different.
 std::string from_bytes(std::string_view bytes);
 std::string to_bytes(std::string_view text);
+// As from_bytes, of a C array that may lack its last NUL.
+std::string from_array(const auto& bytes) { return from_bytes({&bytes[0], strnlen(&bytes[0], sizeof bytes)}); }
 
 // For a terminal or a log: control characters, direction overrides and stray bytes are spelt out.
 std::string printable(std::string_view text);

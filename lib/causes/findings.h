@@ -23,7 +23,6 @@ bool has_failed_work(const std::map<std::string, Count>& rises);
 
 // What is known of a failure, and of the node just after it.
 struct Facts {
-  Resource resource = Resource::other;
   int error = 0;
   Count bytes = 0;  // that it would have pinned
   Request request;

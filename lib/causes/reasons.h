@@ -79,15 +79,17 @@ inline Reason wide_srq(const Facts& facts) {
   return above(facts, {Field::max_sge}, "max_srq_sge", facts.device.max_srq_sge);
 }
 
+inline bool is_on_demand(const Facts& facts) {
+  return (facts.request[Field::access].value_or(0) & IBV_ACCESS_ON_DEMAND) != 0;
+}
+
 inline Reason long_mr(const Facts& facts) {
-  const bool is_on_demand = (facts.request[Field::access].value_or(0) & IBV_ACCESS_ON_DEMAND) != 0;
-  return above(facts, {Field::length}, "max_mr_size", is_on_demand ? 0 : facts.device.max_mr_size);
+  return above(facts, {Field::length}, "max_mr_size", is_on_demand(facts) ? 0 : facts.device.max_mr_size);
 }
 
 inline Reason wrapping_range(const Facts& facts) {
   const Count length = facts.request[Field::length].value_or(0);
-  const bool is_on_demand = (facts.request[Field::access].value_or(0) & IBV_ACCESS_ON_DEMAND) != 0;
-  return when(length > kMaxCount && !is_on_demand, "its length is {:#x}, which is {} as a signed number", length,
+  return when(length > kMaxCount && !is_on_demand(facts), "its length is {:#x}, which is {} as a signed number", length,
               static_cast<std::int64_t>(length));
 }
 
@@ -128,23 +130,17 @@ inline Reason iova_offset(const Facts& facts) {
 }
 
 inline Reason lacks_on_demand(const Facts& facts) {
-  return when(
-      (facts.request[Field::access].value_or(0) & IBV_ACCESS_ON_DEMAND) != 0 && !facts.device.has_on_demand_paging,
-      "it asked for IBV_ACCESS_ON_DEMAND, and the device has no on-demand paging");
+  return when(is_on_demand(facts) && !facts.device.has_on_demand_paging,
+              "it asked for IBV_ACCESS_ON_DEMAND, and the device has no on-demand paging");
 }
 
 inline Reason on_demand_race(const Facts& facts) {
-  return when((facts.request[Field::access].value_or(0) & IBV_ACCESS_ON_DEMAND) != 0,
-              "the on-demand range changed while it was being registered");
+  return when(is_on_demand(facts), "the on-demand range changed while it was being registered");
 }
 
 // Whether the part was seen, with all of `flags` and none of `lacking`.
 inline bool part_is(const Facts& facts, __u32 flags, __u32 lacking = 0) {
   return (facts.part.flags & (kRangeWasSeen | flags | lacking)) == (kRangeWasSeen | flags);
-}
-
-inline std::string part_name(const Facts& facts) {
-  return from_bytes({&facts.part.name[0], strnlen(&facts.part.name[0], sizeof facts.part.name)});
 }
 
 inline Reason unmapped(const Facts& facts) {
@@ -155,7 +151,7 @@ inline Reason unmapped(const Facts& facts) {
 
 inline Reason device_memory(const Facts& facts) {
   return when(part_is(facts, kRangeIsDevice), "the range at {:#x} is a device's memory{}", facts.part.address,
-              part_name(facts).empty() ? "" : ", mapped from " + part_name(facts));
+              from_array(facts.part.name).empty() ? "" : ", mapped from " + from_array(facts.part.name));
 }
 
 inline Reason inaccessible(const Facts& facts) {
@@ -171,7 +167,7 @@ inline Reason read_only(const Facts& facts) {
 
 inline Reason file_mapping(const Facts& facts) {
   return when(part_is(facts, kRangeIsFile), "the range at {:#x} is a {} mapping of the file {}", facts.part.address,
-              part_is(facts, kRangeIsShared) ? "shared" : "private", part_name(facts));
+              part_is(facts, kRangeIsShared) ? "shared" : "private", from_array(facts.part.name));
 }
 
 inline Reason part_of_huge_page(const Facts& facts) {

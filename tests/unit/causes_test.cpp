@@ -18,7 +18,7 @@ TEST(Efa, TheLimitOnRegisteredPagesIsACapacityAndExplainsARefusalNearIt) {
   EXPECT_EQ(capacity, 96 * kGiB);
   EXPECT_EQ(host::with_quirks({}, {.driver = "mlx5", .max_mr_size = kGiB})[Resource::mr_mem], std::nullopt);
 
-  causes::Facts facts{.resource = Resource::mr, .error = ENOMEM, .bytes = 2 * kGiB, .request = {{}, Resource::mr}};
+  causes::Facts facts{.error = ENOMEM, .bytes = 2 * kGiB, .request = {{}, Resource::mr}};
   facts.device = efa;
   facts.registered = {.used = 95 * kGiB, .capacity = capacity};
   EXPECT_EQ(verdict_on(facts), "registered_pages: the device can register 96G, and 95G was registered");

@@ -10,7 +10,7 @@ namespace rdmacg::daemon {
 namespace {
 
 model::Exit exit_in(const bpf::ConnectionNews& news, WallTime time) {
-  model::Exit exit{time, static_cast<pid_t>(news.pid), text_of(news.command)};
+  model::Exit exit{time, static_cast<pid_t>(news.pid), from_array(news.command)};
   if (news.exit_status >= 0 && WIFEXITED(news.exit_status)) exit.status = WEXITSTATUS(news.exit_status);
   if (news.exit_status >= 0 && WIFSIGNALED(news.exit_status)) exit.signal = WTERMSIG(news.exit_status);
   return exit;
@@ -20,7 +20,7 @@ void pass_on(const bpf::ConnectionNews& news, WallTime time, const CounterMap::B
   const auto pid = static_cast<pid_t>(news.pid);
   if (news.kind == bpf::kClosed) {
     return watch.note_closed(
-        news.context, {leaf.group->id, leaf.device, pid, news.uid, text_of(news.command), 0, exit_in(news, time)});
+        news.context, {leaf.group->id, leaf.device, pid, news.uid, from_array(news.command), 0, exit_in(news, time)});
   }
   ConnectionLog& log = watch.log_of(*leaf.group);
   if (news.kind == bpf::kDisconnected) return log.drop_qp({news.context, news.handle});

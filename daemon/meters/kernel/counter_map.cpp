@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "daemon/groups/reports.h"
 #include "daemon/meters/kernel/units.h"
 
 namespace rdmacg::daemon {
@@ -93,7 +94,7 @@ const Device* CounterMap::device_of(const bpf::Counter& root) {
       return &device;
     }
   }
-  return &devices_.named(root.name[0] != 0 ? text_of(root.name) : DeviceList::name_by_number(number));
+  return &devices_.named(root.name[0] != 0 ? from_array(root.name) : DeviceList::name_by_number(number));
 }
 
 const CounterMap::Binding* CounterMap::bind(std::uint32_t slot) {
@@ -108,7 +109,7 @@ const CounterMap::Binding* CounterMap::bind(std::uint32_t slot) {
   }
   const Device* device = parent != nullptr ? parent->device : device_of(counter);
   const Group& group = parent == nullptr ? tree_.root()
-                                         : tree_.remember(*parent->group, text_of(counter.name),
+                                         : tree_.remember(*parent->group, from_array(counter.name),
                                                           {counter.cgroup, counter.root_only != 0});
   leaving_.erase(slot);
   slots_[{group.id, counter.device}] = slot;
@@ -156,7 +157,7 @@ const CounterMap::Binding* CounterMap::make(const Group& group, const Device& de
   const Binding* parent = group.parent == nullptr ? nullptr : make(*group.parent, device, origins);
   if (group.parent != nullptr && parent == nullptr) return nullptr;
   bpf::Shared& shared = loaded_.shared();
-  shared.requested = origins.kernel_limits(tree_.rules_of(group).limits_on(device));
+  shared.requested = origins.kernel_limits(binding_limits(tree_.rules_of(group), device));
   const std::uint64_t cgroup = parent == nullptr ? shared.root_cgroup : group.cgroup_id;
   const std::uint64_t place =
       (parent == nullptr ? 0 : parent->slot) | (group.part_holder() == &group ? bpf::kIsWhole : 0);

@@ -15,22 +15,18 @@ constexpr std::array kKinds{Failure::Kind::refused,    Failure::Kind::observed, 
                             Failure::Kind::over_quota, Failure::Kind::shut_out, Failure::Kind::terminated,
                             Failure::Kind::failed};
 
-// Holders are read when the daemon takes the report. Any later than this, they could be others.
-constexpr std::chrono::seconds kHoldersLast{5};
-
 void stamp(bpf::Report& report, const bpf::Stamp& latest) {
   if (latest.count < report.stamps[report.stamp % 2].count) return;
   report.stamps[(report.stamp + 1) % 2] = latest;
   ++atomically(report.stamp);
 }
 
-}  // namespace
-
+// Fills in whose limit it is and, if it is still in force, where it comes from.
 model::Breach breach_at(const GroupTree& tree, const Group& group, const Device& device, Resource resource,
                         bool is_observed, Count limit, Count held) {
   model::Breach breach{limit, held, group.path};
-  const ResolvedLimits limits = tree.rules_of(group).limits_on(device);
-  const std::optional<ResolvedLimit>& ours = is_observed ? limits.observed[resource] : binding_limit(limits, resource);
+  const ResolvedLimits limits = binding_limits(tree.rules_of(group), device);
+  const std::optional<ResolvedLimit>& ours = is_observed ? limits.observed[resource] : limits.enforced[resource];
   // Where the reserve begins moves with the kernel's own use.
   if (const auto& reserve = limits.unreserved[resource]; reserve && !is_observed && value_of(ours) != limit) {
     breach.origin = *reserve->origin;
@@ -38,9 +34,11 @@ model::Breach breach_at(const GroupTree& tree, const Group& group, const Device&
   }
   // The rules may have changed since the failure.
   if (!ours || (ours->is_provisional ? ours->value > limit : ours->value != limit)) return breach;
-  breach.origin = is_observed ? *ours->origin : binding_origin(limits, resource);
+  breach.origin = *ours->origin;
   return breach;
 }
+
+}  // namespace
 
 KernelFailures::KernelFailures(std::shared_ptr<const Loaded> loaded, CounterMap& counters, const Origins& origins,
                                const MeterParts& parts, const Meter* meter)
@@ -156,7 +154,7 @@ std::optional<Failure> KernelFailures::failure_of(const bpf::Report& report) {
   Failure failure{.kind = kKinds.at(report.kind),
                   .pid = static_cast<pid_t>(report.pid),
                   .uid = report.uid,
-                  .command = text_of(report.command),
+                  .command = from_array(report.command),
                   .group = leaf->group->id,
                   .workload = leaf->group->workload().id,
                   .cgroup = leaf->group->path,
@@ -237,7 +235,7 @@ std::vector<Holding> KernelFailures::holdings_below(const CounterMap::Binding& t
   holdings.reserve(sums.size());
   for (const auto& [whose, sum] : sums) {
     const auto& [group, uid] = whose;
-    holdings.push_back({sum.count, holder_in(*group, uid, holder_of(*sum.largest), text_of(sum.largest->command))});
+    holdings.push_back({sum.count, holder_in(*group, uid, holder_of(*sum.largest), from_array(sum.largest->command))});
   }
   return holdings;
 }

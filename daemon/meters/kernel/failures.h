@@ -11,10 +11,6 @@ namespace rdmacg::daemon {
 
 class Meter;
 
-// Fills in whose limit it is and, if it is still in force, where it comes from.
-model::Breach breach_at(const GroupTree& tree, const Group& group, const Device& device, Resource resource,
-                        bool is_observed, Count limit, Count held);
-
 class KernelFailures {
  public:
   // How many occurrences of each report the Recorder has, by slot.

@@ -182,7 +182,7 @@ void KernelMeter::write_limits(const CounterMap::Binding& binding, bool only_tig
     std::ranges::fill(counter.name, 0);
     to_bytes(binding.device->name).copy(&counter.name[0], sizeof counter.name - 1);
   }
-  const ResolvedLimits resolved = tree_.rules_of(*binding.group).limits_on(*binding.device);
+  const ResolvedLimits resolved = binding_limits(tree_.rules_of(*binding.group), *binding.device);
   const bpf::Limits limits = origins_.kernel_limits(resolved);
   bool is_limited = false;
   for (const Resource resource : kResources) {
@@ -296,7 +296,7 @@ std::vector<ContextUse> KernelMeter::contexts(const Group& top) const {
         account.is_open != 0 && account.context != 0 ? counters_.at(account.leaf) : nullptr;
     if (leaf == nullptr || !leaf->group->is_within(top)) continue;
     contexts.push_back({leaf->group, leaf->device, holder_of(account), static_cast<pid_t>(account.opener), account.uid,
-                        text_of(account.command), held_by(account),
+                        from_array(account.command), held_by(account),
                         account.driver == RDMA_DRIVER_MLX5 || account.driver == 0});
   }
   return contexts;

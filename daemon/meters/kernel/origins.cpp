@@ -42,20 +42,12 @@ bpf::Limits Origins::kernel_limits(const ResolvedLimits& resolved) {
                      .terminate_after = kernel_streak(resolved.terminate_after)};
   for (const Resource resource : kResources) {
     const std::size_t key = index_of(resource);
-    limits.enforced[key] = kernel_limit(value_of(binding_limit(resolved, resource)));
+    limits.enforced[key] = kernel_limit(value_of(resolved.enforced[resource]));
     limits.observed[key] = kernel_limit(value_of(resolved.observed[resource]));
-    if (const auto origin = binding_origin(resolved, resource)) limits.origins[key][0] = number_of(*origin);
+    if (const auto& enforced = resolved.enforced[resource]) limits.origins[key][0] = number_of(*enforced->origin);
     if (const auto& observed = resolved.observed[resource]) limits.origins[key][1] = number_of(*observed->origin);
   }
   return limits;
-}
-
-std::optional<model::LimitOrigin> binding_origin(const ResolvedLimits& limits, Resource resource) {
-  const std::optional<ResolvedLimit>& limit = binding_limit(limits, resource);
-  if (!limit) return std::nullopt;
-  model::LimitOrigin origin = *limit->origin;
-  if (&limit == &limits.backstop[resource]) origin.kind = model::LimitOrigin::Kind::backstop;
-  return origin;
 }
 
 }  // namespace rdmacg::daemon

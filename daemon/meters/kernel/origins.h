@@ -19,6 +19,7 @@ class Origins {
   // Empty if it has lost its place.
   [[nodiscard]] std::optional<model::LimitOrigin> find(std::uint32_t number) const;
 
+  // Of what binding_limits() gives.
   bpf::Limits kernel_limits(const ResolvedLimits& resolved);
 
  private:
@@ -26,8 +27,5 @@ class Origins {
   __u64& last_;
   std::unordered_map<std::string, __u16> numbers_;  // by text
 };
-
-// That of the limit which binds.
-std::optional<model::LimitOrigin> binding_origin(const ResolvedLimits& limits, Resource resource);
 
 }  // namespace rdmacg::daemon

@@ -4,7 +4,6 @@
 #include <sys/sysmacros.h>
 
 #include <csignal>
-#include <cstring>
 #include <ctime>
 
 #include "base/text.h"
@@ -38,11 +37,6 @@ inline pid_t holder_of(const bpf::Account& account) {
   const bool is_users =
       account.last_user != account.holder && (is_alive(account.last_user) || !is_alive(account.holder));
   return static_cast<pid_t>(is_users ? account.last_user : account.holder);
-}
-
-// Of an array that may lack its last NUL.
-std::string text_of(const auto& characters) {
-  return from_bytes({&characters[0], strnlen(&characters[0], sizeof characters)});
 }
 
 inline __s64 kernel_limit(std::optional<Count> limit) {
