@@ -14,15 +14,15 @@
 INLINE bool is_kind(__u32 key) { return kKinds >> key & 1; }
 
 // Runs `step(key, size)` for each key that so many objects of a kind, and bytes, count in. A doorbell page counts in
-// kOther too. The verifier must know that `kind` is below kKeys.
-#define for_each_key(kind, objects, bytes, step)  \
-  do {                                            \
-    if ((objects) != 0) {                         \
-      step(kind, objects);                        \
-      if ((kind) == kUar) step(kOther, objects);  \
-      if (is_kind(kind)) step(kObjects, objects); \
-    }                                             \
-    if ((bytes) != 0) step(kBytes, bytes);        \
+// kOther too.
+#define for_each_key(kind, objects, bytes, step)          \
+  do {                                                    \
+    if (afresh(objects) != 0) {                           \
+      step(below(afresh(kind), kKeys), objects);          \
+      if (afresh(kind) == kUar) step(kOther, objects);    \
+      if (is_kind(afresh(kind))) step(kObjects, objects); \
+    }                                                     \
+    if (afresh(bytes) != 0) step(kBytes, bytes);          \
   } while (0)
 
 // The next four FUNCTIONs each walk once from a counter up to the root. The verifier follows each branch at each level,
@@ -48,11 +48,10 @@ FUNCTION find_full(__u32 slot, const struct Amount* amount, __s64 objects, __s64
   const struct Counter* counter;
   __u32 has_reserve = 0;
   if (!amount || !full) return 0;
-  const __u64 kind = below(amount->kind, kKeys);
 #define LOOK(key, size) look_at(counter, slot, key, has_reserve & 1, (key) == kBytes ? bytes : objects, full)
   for_each_level(counter, slot) {
     has_reserve |= counter->may_use_reserve;
-    if (counter->is_limited) for_each_key(kind, amount->objects, amount->bytes, LOOK);
+    if (counter->is_limited) for_each_key(amount->kind, amount->objects, amount->bytes, LOOK);
   }
   return 0;
 }
@@ -63,8 +62,7 @@ INLINE __u64 use(struct Gauge* gauge, __u64 has_reserve, __s64 size) {
 
 // Takes room whether there is any or not, or with numbers below 0 gives it back. Returns whether that has passed a
 // limit or overdrawn a pool.
-FUNCTION add_used(__u32 leaf, __u64 kind, __s64 objects, __s64 bytes) {
-  kind = below(kind, kKeys);
+FUNCTION add_used(__u32 leaf, __u32 kind, __s64 objects, __s64 bytes) {
   struct Counter* counter;
   __u32 slot = leaf;
   __u32 has_reserve = 0;
@@ -97,8 +95,7 @@ INLINE void hold_at(struct Counter* counter, __u32 slot, __u64 key, __s64 size, 
 }
 
 // Raises the peaks, and notes an observed limit that is passed.
-FUNCTION add_held(__u32 slot, __u64 kind, __s64 objects, __s64 bytes, struct Breach* observed) {
-  kind = below(kind, kKeys);
+FUNCTION add_held(__u32 slot, __u32 kind, __s64 objects, __s64 bytes, struct Breach* observed) {
   struct Counter* counter;
 #define HOLD(key, size) hold_at(counter, slot, key, size, observed)
   for_each_level(counter, slot) for_each_key(kind, objects, bytes, HOLD);
@@ -111,8 +108,7 @@ INLINE void take_from(struct Gauge* gauge, __s64 size) {
   add(gauge->used, -size);
 }
 
-FUNCTION take_away(__u32 leaf, __u64 kind, __s64 objects, __s64 bytes) {
-  kind = below(kind, kKeys);
+FUNCTION take_away(__u32 leaf, __u32 kind, __s64 objects, __s64 bytes) {
   struct Counter* counter;
   __u32 slot = leaf;
 #define TAKE_AWAY(key, size) take_from(&counter->of[key], size)
@@ -201,8 +197,9 @@ INLINE void release(struct Account* account, const struct Amount* gone) {
 FUNCTION correct_gauges(__u32 slot, __u32 key, __s64 held, __s64 used) {
   struct Counter* counter;
   for_each_level(counter, slot) {
-    hold_at(counter, slot, below(key, kKeys), held, 0);
-    add(counter->of[below(key, kKeys)].used, used);
+    const __u64 index = below(afresh(key), kKeys);
+    hold_at(counter, slot, index, held, 0);
+    add(counter->of[index].used, used);
   }
   return 0;
 }

@@ -44,6 +44,13 @@
 // The compiler then knows nothing of the value.
 #define keep_as_written(value) asm volatile("" : "+r"(value))
 
+// A copy of which the verifier learns nothing about the original. It would else follow a loop once for each outcome of
+// the loop's tests.
+INLINE __u64 afresh(__u64 value) {
+  asm volatile("%0 |= 0" : "+r"(value));
+  return value;
+}
+
 // An index that the verifier can see to be in range, whatever the compiler has proved and optimised away.
 INLINE __u64 below(__u64 index, const __u64 end) {
   keep_as_written(index);

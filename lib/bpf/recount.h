@@ -19,9 +19,10 @@ struct Tally {
   __s64 bytes;
 };
 
-FUNCTION count_object(struct Tally* tally, __u64 object) {
+FUNCTION count_object(struct Tally* tally, const struct Chunk* chunk, __u64 index) {
   struct Charge charge = {};
-  struct Account* account = tally ? account_at(tally->account) : 0;
+  const __u64 object = chunk ? object_in(chunk, index) : 0;
+  struct Account* account = tally && object ? account_at(tally->account) : 0;
   if (!account || ufile_of(object) != account->ufile) return 0;
   charge_of(main_of(account), tally->main, object, &charge);
   if (charge.account != tally->account) return 0;
@@ -41,10 +42,7 @@ LOOP_BODY(count_chunk, struct Tally* tally) {
   const struct Account* account = account_at(tally->account);
   if (!account || tally->chunks == 0) return true;
   if (!find_chunk(handles_of(account), --tally->chunks, &chunk)) return 0;
-  for (int index = 0; index < kChunk; ++index) {
-    const __u64 object = object_in(&chunk, index);
-    if (object) count_object(tally, object);
-  }
+  NOT_UNROLLED for (int index = 0; index < kChunk; ++index) count_object(tally, &chunk, index);
   return 0;
 }
 

@@ -14,6 +14,7 @@
 #define SEC(name)
 #define NOT_UNROLLED
 #define keep_as_written(value)
+#define afresh(value) (value)
 
 #define MAP(name, kind, flags, entries, Key, Value) struct Map name = {kind, entries, sizeof(Key), sizeof(Value)}
 #define PLAIN_ARRAY(name, entries, Value) \
