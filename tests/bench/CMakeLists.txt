@@ -2,6 +2,7 @@ add_library(bench-empty MODULE empty.c)
 add_executable(bench-plain plain.c)
 
 add_executable(bench-job job.cpp)
+target_include_directories(bench-job PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(bench-job PRIVATE rdmacg_base PkgConfig::ibverbs Threads::Threads ${CMAKE_DL_LIBS})
 
 set(empty_programs ${CMAKE_CURRENT_BINARY_DIR}/empty.bpf.o)

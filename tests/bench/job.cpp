@@ -25,6 +25,7 @@
 #include "base/files.h"
 #include "base/unix_socket.h"
 #include "protocol/shim_message.h"
+#include "tests/puppet/qp_steps.h"
 
 namespace rdmacg::bench {
 namespace {
@@ -348,15 +349,7 @@ void connect_qp(ibv_qp* qp) {
       .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
       .ah_attr = {.grh = {.dgid = own_address, .sgid_index = 1, .hop_limit = 1}, .is_global = 1, .port_num = 1},
       .port_num = 1};
-  for (const auto& [next, mask] :
-       {std::pair<ibv_qp_state, int>{IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
-        {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                          IBV_QP_MIN_RNR_TIMER},
-        {IBV_QPS_RTS,
-         IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC}}) {
-    state.qp_state = next;
-    if (ibv_modify_qp(qp, &state, IBV_QP_STATE | mask) != 0) throw std::runtime_error("cannot connect");
-  }
+  if (!puppet::bring_to_rts(qp, state)) throw std::runtime_error("cannot connect");
 }
 
 // Each QP is made, connected and destroyed.

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "tests/puppet/puppet.h"
+#include "tests/puppet/qp_steps.h"
 
 namespace rdmacg::puppet {
 namespace {
@@ -22,17 +23,15 @@ Answer make_end(const Words& /*words*/) {
   ibv_qp* qp = ibv_create_qp(context->pd(), &attributes);
   if (qp == nullptr) return outcome(false);
   if (buffer == nullptr) buffer = ibv_reg_mr(context->pd(), Context::memory(), 4096, int{IBV_ACCESS_LOCAL_WRITE});
-  ibv_qp_attr state{.qp_state = IBV_QPS_INIT, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE, .port_num = 1};
   own_ends.push_back(qp);
-  return {qp->qp_num, ibv_modify_qp(qp, &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)};
+  return {qp->qp_num, kToInit.take(qp, {.qp_access_flags = IBV_ACCESS_REMOTE_WRITE, .port_num = 1})};
 }
 
 // "link PEER QP GID_INDEX": takes the first QP that is in INIT to RTS. PEER is an IP address, or a LID.
 Answer link_end(const Words& words) {
   constexpr long kNoIndex = 4096;
   const auto qp = std::ranges::find(own_ends, IBV_QPS_INIT, &ibv_qp::state);
-  ibv_qp_attr state{.qp_state = IBV_QPS_RTR,
-                    .path_mtu = IBV_MTU_1024,
+  ibv_qp_attr state{.path_mtu = IBV_MTU_1024,
                     .dest_qp_num = static_cast<std::uint32_t>(words.count),
                     .ah_attr = context->own_address(),
                     .min_rnr_timer = 1,
@@ -42,14 +41,8 @@ Answer link_end(const Words& words) {
   if (inet_pton(AF_INET6, (is_ipv4 ? "::ffff:" + words.kind : words.kind).c_str(), &state.ah_attr.grh.dgid) != 1)
     state.ah_attr = {.dlid = static_cast<std::uint16_t>(std::stoi(words.kind)), .port_num = 1};
   if (words.detail != kNoIndex) state.ah_attr.grh.sgid_index = static_cast<std::uint8_t>(words.detail);
-  errno = ibv_modify_qp(*qp, &state,
-                        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-  state.qp_state = IBV_QPS_RTS;
-  if (errno == 0)
-    errno = ibv_modify_qp(
-        *qp, &state,
-        IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+  errno = kToRtr.take(*qp, state);
+  if (errno == 0) errno = kToRts.take(*qp, state);
   return outcome(errno == 0);
 }
 

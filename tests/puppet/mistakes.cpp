@@ -6,6 +6,7 @@
 #include <array>
 
 #include "tests/puppet/puppet.h"
+#include "tests/puppet/qp_steps.h"
 
 namespace rdmacg::puppet {
 namespace {
@@ -44,30 +45,21 @@ bool make_ah(const std::function<void(ibv_ah_attr&)>& spoil) {
 
 bool connect_qp(const std::function<void(ibv_ah_attr&)>& spoil) {
   ibv_qp* qp = make_qp({1, 1, 1, 1, 0});
-  ibv_qp_attr state{
-      .qp_state = IBV_QPS_INIT, .path_mtu = IBV_MTU_1024, .ah_attr = context->own_address(), .port_num = 1};
+  ibv_qp_attr state{.path_mtu = IBV_MTU_1024, .ah_attr = context->own_address(), .port_num = 1};
   spoil(state.ah_attr);
-  ibv_modify_qp(qp, &state, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-  state.qp_state = IBV_QPS_RTR;
-  errno = ibv_modify_qp(qp, &state,
-                        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                            IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+  kToInit.take(qp, state);
+  errno = kToRtr.take(qp, state);
   return errno == 0;
 }
 
 // Takes a QP through so many good steps, and then makes the next with `spoil`, which returns the attr_mask.
 bool misstep(int good_steps, const std::function<int(ibv_qp_attr&, int)>& spoil, ibv_qp_type type = IBV_QPT_RC) {
-  constexpr std::array<std::pair<ibv_qp_state, int>, 4> kSteps{
-      {{IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
-       {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                         IBV_QP_MIN_RNR_TIMER},
-       {IBV_QPS_RTS, IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC},
-       {IBV_QPS_RTS, 0}}};
+  constexpr std::array kSteps{kToInit, kToRtr, kToRts, QpStep{IBV_QPS_RTS, IBV_QP_STATE}};
   ibv_qp* qp = make_qp({1, 1, 1, 1, 0}, type);
   ibv_qp_attr state{.path_mtu = IBV_MTU_1024, .ah_attr = context->own_address(), .port_num = 1};
   for (int step = 0; step <= good_steps; ++step) {
-    state.qp_state = kSteps.at(step).first;
-    const int mask = IBV_QP_STATE | kSteps.at(step).second;
+    state.qp_state = kSteps.at(step).state;
+    const int mask = kSteps.at(step).mask;
     errno = ibv_modify_qp(qp, &state, step == good_steps ? spoil(state, mask) : mask);
   }
   return errno == 0;

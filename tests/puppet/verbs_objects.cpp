@@ -6,6 +6,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "tests/puppet/qp_steps.h"
+
 namespace rdmacg::puppet {
 namespace {
 
@@ -134,15 +136,7 @@ bool Context::set_up_loopback() {
                     .timeout = 20,
                     .retry_cnt = 7,
                     .rnr_retry = 7};
-  const auto move_to = [&](ibv_qp_state next, int fields) {
-    state.qp_state = next;
-    return ibv_modify_qp(loopback_, &state, IBV_QP_STATE | fields) == 0;
-  };
-  return move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) &&
-         move_to(IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                  IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) &&
-         move_to(IBV_QPS_RTS,
-                 IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+  return bring_to_rts(loopback_, state);
 }
 
 // By way of a completion event, which must carry the CQ and the context that it was made with.
