@@ -89,7 +89,8 @@ void PolicyKeeper::keep(std::vector<policy::Source> sources) {
 
 Result<LoadedPolicy> PolicyKeeper::read_loadable(const std::optional<policy::Source>& candidate) const {
   Result<LoadedPolicy> loaded =
-      candidate ? policy::read_sources_with(place_.path, *candidate).and_then(from_sources) : from_files(place_);
+      candidate ? policy::read_sources(place_.path, policy::IfMissing::go_on, candidate).and_then(from_sources)
+                : from_files(place_);
   if (!loaded) return loaded;
   // What "auto" finds can change by itself, which is no reason to refuse new rules.
   const std::string setting = loaded->rulebook->policy().cgroup_hierarchy();

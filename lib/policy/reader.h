@@ -31,9 +31,6 @@ struct Source {
 // A candidate takes the place that place_of_candidate gives it. The file there is not read, so it may be bad.
 Result<std::vector<Source>> read_sources(const std::string& path, IfMissing if_missing,
                                          const std::optional<Source>& candidate = std::nullopt);
-inline Result<std::vector<Source>> read_sources_with(const std::string& path, const Source& candidate) {
-  return read_sources(path, IfMissing::go_on, candidate);
-}
 
 // The file of the policy at `path` that a candidate stands for: the drop-in of its name if there is one, or if that
 // starts with a digit, and else the main file.
