@@ -16,6 +16,7 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "causes/findings.h"
 #include "cli/common/client.h"
 #include "cli/common/output.h"
 #include "cli/common/queries.h"
@@ -173,7 +174,7 @@ void tell_failures(const Words& words) {
   std::vector<model::Event> news;
   for (const model::Event& event : events) {
     const bool is_refusal = model::is_refusal(event);
-    const bool matters = is_refusal || (has_failed && !model::is_harmless(event) && told.size() < kMostCauses);
+    const bool matters = is_refusal || (has_failed && !causes::is_harmless(event) && told.size() < kMostCauses);
     if (matters && told.insert(model::cause_key(event) + (is_refusal ? "" : event.finding)).second)
       news.push_back(event);
   }

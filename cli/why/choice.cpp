@@ -16,13 +16,13 @@ constexpr std::chrono::seconds kTimeToGiveUp(10);
 enum class Rank { known_cause, other_error, harmless };
 
 Rank rank_of(const model::Event& event) {
-  if (model::is_harmless(event)) return Rank::harmless;
+  if (causes::is_harmless(event)) return Rank::harmless;
   return event.cause == model::Cause::error ? Rank::other_error : Rank::known_cause;
 }
 
 // Middleware opens every device that it sees, and a job may have been given only one.
 bool is_one_of_several(const model::Event& event) {
-  return is_trial(event) || event.cause == model::Cause::access ||
+  return causes::is_trial(event) || event.cause == model::Cause::access ||
          causes::role_of(event) == causes::Role::one_of_several;
 }
 
@@ -39,7 +39,7 @@ std::vector<model::Event> most_telling(std::vector<model::Event> events) {
     if (chosen.size() < kExplained || event.id == latest_id) chosen.push_back(std::move(event));
   }
   std::ranges::sort(chosen, {}, [](const model::Event& event) {
-    return std::tuple(model::is_harmless(event), event.last_time, event.id);
+    return std::tuple(causes::is_harmless(event), event.last_time, event.id);
   });
   return chosen;
 }

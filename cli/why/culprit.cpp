@@ -42,8 +42,7 @@ std::optional<Culprit> fallen_port(const std::vector<Event>& events, const NodeC
   if (first) return first;
   for (const auto& [host, node] : nodes) {
     for (const model::PortChange& change : node.port_changes) {
-      const auto is_lost = [&](const std::string& own) { return contains(change.what, "(" + own + ")"); };
-      if (is_near(change.time) && (contains(change.what, "LID") || std::ranges::any_of(node.addresses, is_lost)))
+      if (is_near(change.time) && change.kind != model::PortChange::Kind::state)
         keep_earliest(first, {host, change.time, fmt::format("its port {} {}", change.port, change.what)});
     }
   }
@@ -79,7 +78,7 @@ std::optional<Culprit> find_culprit(const std::vector<Event>& events, const Node
 
   const auto failure_before = [&](WallTime end, auto most) -> std::optional<Culprit> {
     const auto found = std::ranges::find_if(events, [&](const Event& each) {
-      return !may_be_victim(each) && !is_harmless(each) && each.time <= end + kClocksDiffer &&
+      return !may_be_victim(each) && !causes::is_harmless(each) && each.time <= end + kClocksDiffer &&
              each.last_time >= end - most;
     });
     return found == events.end() ? std::nullopt : std::optional(culprit_of(*found));

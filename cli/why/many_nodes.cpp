@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "causes/findings.h"
 #include "cli/common/output.h"
 #include "cli/why/choice.h"
 #include "cli/why/culprit.h"
@@ -74,7 +75,7 @@ FleetFindings search_nodes(const Sources& sources, const Filter& filter) {
     return std::any_of(first, end, [&](const auto& each) { return is_overcome(event, each.second); });
   });
   std::ranges::stable_sort(found.events, {},
-                           [](const model::Event& event) { return std::pair(model::is_harmless(event), event.time); });
+                           [](const model::Event& event) { return std::pair(causes::is_harmless(event), event.time); });
   return found;
 }
 
@@ -92,7 +93,7 @@ Story story_of(const FleetFindings& found, const Filter& filter) {
     if (std::ranges::count(hosts, host) == 0) hosts.push_back(host);
   };
   for (const model::Event& event : found.events) {
-    if (!model::is_harmless(event)) add(story.failed_on, event.host);
+    if (!causes::is_harmless(event)) add(story.failed_on, event.host);
     if (!story.culprit || !may_be_victim(event)) {
       story.told.push_back(event);
     } else if (event.host != story.culprit->host) {

@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "causes/findings.h"
 #include "cli/common/client.h"
 #include "cli/common/output.h"
 #include "cli/why/choice.h"
@@ -159,7 +160,7 @@ void why_on_this_node(const Filter& filter, bool as_json) {
     if (&explained != &chosen.front() || has_more) print_line("");
     print_explained(explained);
   }
-  if (!chosen.empty() && found.connections && std::ranges::all_of(found.events, model::is_harmless)) {
+  if (!chosen.empty() && found.connections && std::ranges::all_of(found.events, causes::is_harmless)) {
     print_line("");
     print_connections(*found.connections);
   }

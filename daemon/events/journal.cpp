@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "causes/findings.h"
 #include "daemon/io/log.h"
 
 namespace rdmacg::daemon {
@@ -13,7 +14,7 @@ void write_to_journal(const model::Event& event) {
     for (char& c : key) c = static_cast<char>(std::toupper(c));
     fields["RDMACG_" + key] = std::move(value);
   }
-  log(model::is_harmless(event) || event.cause == model::Cause::error ? LOG_INFO : LOG_WARNING,
+  log(causes::is_harmless(event) || event.cause == model::Cause::error ? LOG_INFO : LOG_WARNING,
       fmt::format("{}[{}]: {}{}", event.command, event.pid, event.message,
                   event.count > 1 ? fmt::format(" ({} times)", event.count) : ""),
       fields);

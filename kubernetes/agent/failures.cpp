@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "causes/findings.h"
 #include "cli/common/client.h"
 #include "cli/why/choice.h"
 #include "kubernetes/agent/log.h"
@@ -52,7 +53,7 @@ void follow_failures(EventPoster& events, const std::function<void()>& on_connec
         trouble.clear();
         for (const model::JsonView each : simdjson::dom::array(reply["events"])) {
           auto event = model::tree_of(each).get<model::Event>();
-          if (contains(event.job.id, "/") && !model::is_harmless(event)) events.add(notice_of(std::move(event)));
+          if (contains(event.job.id, "/") && !causes::is_harmless(event)) events.add(notice_of(std::move(event)));
         }
       });
     } catch (const cli::NoDaemon&) {

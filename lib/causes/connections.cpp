@@ -177,9 +177,10 @@ bool has_failed_work(const std::map<std::string, Count>& rises) {
 
 std::vector<Finding> of_opens() {
   const auto row = [](const char* name, std::vector<int> errors, decltype(Finding::reason) reason,
-                      const char* explanation, std::vector<const char*> advice) {
-    return Finding{name,   model::Cause::access, {Verb::open_node}, std::move(errors), "",
-                   reason, explanation,          std::move(advice)};
+                      const char* explanation, std::vector<const char*> advice, Role role = Role::cause) {
+    return Finding{
+        name, model::Cause::access, {Verb::open_node}, std::move(errors), "", reason, explanation, std::move(advice),
+        role};
   };
   return {
       row("node_mode", {EACCES}, closed_by_mode,
@@ -201,7 +202,8 @@ std::vector<Finding> of_opens() {
           "without the others.",
           {"If the program stopped here: give it /dev/infiniband. If the host lacks that too, load the modules as root "
            "(modprobe -a "
-           "ib_uverbs rdma_ucm)."}),
+           "ib_uverbs rdma_ucm)."},
+          Role::trial),
       row("stale_node", {ENXIO, ENODEV, EIO}, reasons::always,
           "The file is there, but no device is behind it. Its driver has been restarted or removed.",
           {"See rdma link. A container that was given the file before that must be started again."}),
@@ -225,7 +227,8 @@ std::vector<Finding> of_rdma_cm() {
           "The kernel refuses a descriptor of rdma_cm after setuid, a change of capabilities, or fork.",
           {"Make the event channel after that, and in the process that uses it."}),
       row("cm_probe", {cm_bind, cm_resolve_addr}, {ENODEV, EADDRNOTAVAIL}, only_probing,
-          "Middleware tries each address of the node, to find those that have a device.", {use_its_address}),
+          "Middleware tries each address of the node, to find those that have a device.", {use_its_address},
+          Role::trial),
       row("cm_port_in_use", {cm_bind, cm_listen, cm_resolve_addr}, {EADDRINUSE}, port_in_use,
           "rdma_cm has ports of its own, which ss does not show.",
           {"rdma resource show cm_id names the process that has it. End that, or choose another port."}),

@@ -538,6 +538,13 @@ Role role_of(const model::Event& event) {
   return finding == nullptr ? Role::cause : finding->role;
 }
 
+bool is_trial(const model::Event& event) {
+  return event.cause == Cause::unsupported || event.cause == Cause::transient || event.error == EOPNOTSUPP ||
+         role_of(event) == Role::trial;
+}
+
+bool is_harmless(const model::Event& event) { return event.cause == Cause::observed || is_trial(event); }
+
 std::optional<Verdict> find_cause(const Facts& facts) {
   for (const Finding& row : findings()) {
     if (!allows(row.verbs, facts.request.verb()) || !allows(row.errors, facts.error)) continue;

@@ -45,6 +45,7 @@ struct Facts {
 enum class Role {
   cause,
   victim,          // another node's failure brings it about too
+  trial,           // middleware provokes it on purpose, and goes on
   one_of_several,  // middleware tries in this way, and goes on with what works
 };
 
@@ -69,6 +70,10 @@ const std::vector<Finding>& findings();
 const Finding* finding_named(std::string_view name);
 
 Role role_of(const model::Event& event);
+// Middleware provokes such failures on purpose, and goes on.
+bool is_trial(const model::Event& event);
+// That, or nothing failed.
+bool is_harmless(const model::Event& event);
 
 struct Verdict {
   const Finding* finding;

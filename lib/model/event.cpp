@@ -96,13 +96,6 @@ void hide_others(uid_t viewer, Event& event) {
   event.kernel_log.clear();
 }
 
-bool is_trial(const Event& event) {
-  return event.cause == Cause::unsupported || event.cause == Cause::transient || event.error == EOPNOTSUPP ||
-         event.finding == "no_node" || event.finding == "cm_probe";
-}
-
-bool is_harmless(const Event& event) { return event.cause == Cause::observed || is_trial(event); }
-
 void to_json(Json& json, const Event& event) {
   json = {{"id", event.id},
           {"time", format_time(event.time)},

@@ -122,11 +122,6 @@ struct Event {
   bool operator==(const Event&) const = default;
 };
 
-// Middleware provokes such failures on purpose, and goes on.
-bool is_trial(const Event& event);
-// That, or nothing failed.
-bool is_harmless(const Event& event);
-
 // A user learns how much others hold, and not who they are. Nor do they get the kernel's log.
 void hide_others(uid_t viewer, Event& event);
 

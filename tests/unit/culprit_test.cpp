@@ -35,6 +35,14 @@ class Nodes : public testing::Test {
   cli::NodeConnections nodes_;
 };
 
+TEST_F(Nodes, APortThatLostItsAddressIsBlamedAndOneThatOnlyCameUpIsNot) {
+  time_out("a", 100);
+  nodes_.emplace("b", model::Connections{.port_changes = {{at(98), "d/1", "came up", model::PortChange::Kind::state}}});
+  EXPECT_EQ(blamed(), "nobody");
+  nodes_.emplace("c", model::Connections{.port_changes = {{at(99), "d/1", "lost one", model::PortChange::Kind::gid}}});
+  EXPECT_EQ(blamed(), "c");
+}
+
 TEST_F(Nodes, AVictimThatEndsFirstIsNoCulpritAndNorIsARankThatItsLauncherEndsLater) {
   time_out("a", 100);
   end("a", 100, 1);
