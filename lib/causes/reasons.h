@@ -93,6 +93,14 @@ inline Reason wrapping_range(const Facts& facts) {
               static_cast<std::int64_t>(length));
 }
 
+// libfabric doubles the size until it fails, on a QP that is too short for real work. Up to 32 bytes, the size is
+// hardly the cause.
+inline Reason probing_inline(const Facts& facts) {
+  const Count bytes = facts.request[Field::max_inline_data].value_or(0);
+  return when(facts.request[Field::max_send_wr] == Count{1} && bytes > 32,
+              "it tried max_inline_data {} on a QP for one request", bytes);
+}
+
 // No device reports this one.
 template <Count Most>
 Reason inline_above(const Facts& facts) {

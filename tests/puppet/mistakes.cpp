@@ -130,7 +130,7 @@ Answer try_mistake(const Words& words) {
        }},
       {"inline",
        [](Number n) {
-         return make_qp({1, 1, 1, 1, n}) != nullptr;
+         return make_qp({128, 1, 1, 1, n}) != nullptr;
        }},
       {"qp-type",
        [](Number n) {

@@ -26,6 +26,23 @@ TEST(Efa, TheLimitOnRegisteredPagesIsACapacityAndExplainsARefusalNearIt) {
   EXPECT_EQ(verdict_on(facts), "unknown");
 }
 
+TEST(InlineData, ATryOnAQpForOneRequestIsHarmlessOnAnyDriver) {
+  const auto verdict = [](const char* driver, Count requests, Count bytes) {
+    VerbArguments arguments{
+        .verb = static_cast<std::uint8_t>(Verb::create_qp),
+        .fields = {static_cast<std::uint8_t>(Field::max_send_wr), static_cast<std::uint8_t>(Field::max_inline_data)},
+        .values = {requests, bytes}};
+    causes::Facts facts{.error = EINVAL, .request = {arguments, Resource::qp}};
+    facts.device.driver = driver;
+    return verdict_on(facts);
+  };
+  EXPECT_EQ(verdict("bnxt_re", 1, 128), "inline_probe: it tried max_inline_data 128 on a QP for one request");
+  EXPECT_THAT(verdict("rxe", 1, 1024), testing::StartsWith("inline_probe"));
+  EXPECT_THAT(verdict("rxe", 128, 1024), testing::StartsWith("inline_size"));
+  EXPECT_EQ(verdict("bnxt_re", 1, 0), "unknown");
+  EXPECT_TRUE(causes::is_harmless({.cause = model::Cause::bad_request, .finding = "inline_probe"}));
+}
+
 TEST(Mlx5Counters, FlushesAndRetriesThatSucceedAreNoFailure) {
   EXPECT_FALSE(
       causes::has_failed_work({{"req_cqe_error", 9}, {"req_cqe_flush_error", 9}, {"local_ack_timeout_err", 40}}));
