@@ -39,7 +39,7 @@ std::string failed_text(const Failure& failure, Verb verb, std::string_view reas
     return fmt::format("failed to open /dev/infiniband/{}{}: {}", node_of(failure),
                        failure.device->listed ? " of " + device : "", reason);
   }
-  if (verb >= Verb::cm_command) return fmt::format("failed in {}: {}", causes::name_of(verb), reason);
+  if (is_of_connection(verb)) return fmt::format("failed in {}: {}", causes::name_of(verb), reason);
   const std::string what = verb == Verb::modify_qp             ? "connect or modify a qp"
                            : verb == Verb::create_comp_channel ? "create a completion channel"
                            : verb == Verb::open_event_file     ? "create an event file"
@@ -101,7 +101,7 @@ causes::Facts facts_of(const Failure& failure, const Evidence& evidence, Resourc
 }
 
 std::string bare_reason(const causes::Facts& facts) {
-  const auto peer = facts.request.verb() >= Verb::cm_command ? facts.request.peer() : std::nullopt;
+  const auto peer = is_of_connection(facts.request.verb()) ? facts.request.peer() : std::nullopt;
   return std::strerror(facts.error) + (peer ? ", towards " + host::gid_text(*peer) : "");
 }
 

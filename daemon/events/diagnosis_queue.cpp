@@ -97,7 +97,7 @@ void DiagnosisQueue::add(Failure failure, const Group& group) {
   if (failure.replays == 0 && add_repeat(similar, failure)) return;
   see_process(failure);
   const auto made = std::make_shared<Case>(Case{.evidence = {place_of(group)}, .last = Clock::now() - failure.age});
-  if (verb_of(failure) < Verb::open_node) made->count = count_of(*failure.device);
+  if (!is_outside_uverbs(verb_of(failure))) made->count = count_of(*failure.device);
   made->evidence.lacks_doorbell = lacking_doorbells_.contains(failure.pid);
   if (failure.resource == Resource::uar) lacking_doorbells_[failure.pid] = Clock::now();
   made->failure = std::move(failure);
@@ -120,7 +120,7 @@ void DiagnosisQueue::start() {
           [each = each](std::optional<Evidence::Network> read) { each->evidence.network = std::move(read); });
     }
     // No table has a part in these.
-    if (verb_of(failure) >= Verb::open_node) continue;
+    if (is_outside_uverbs(verb_of(failure))) continue;
     by_count[as_it_was(each->count ? each->count : count_of(*failure.device), failure.age)].push_back(each);
     if (const auto port = causes::Request(failure.attempt.arguments, failure.resource)[Field::port]) {
       by_port[{failure.device->name, *port % 256}].push_back(each);

@@ -559,7 +559,7 @@ std::optional<Verdict> find_cause(const Facts& facts) {
   for (const Finding& row : findings()) {
     if (!allows(row.verbs, facts.request.verb()) || !allows(row.errors, facts.error)) continue;
     // What is known of commands to a device says nothing of rdma_cm.
-    if (row.verbs.empty() && facts.request.verb() > open_node) continue;
+    if (row.verbs.empty() && is_outside_uverbs(facts.request.verb()) && facts.request.verb() != open_node) continue;
     if (!row.driver.empty() && row.driver != facts.device.driver) continue;
     if (Reason reason = row.reason(facts)) return Verdict{&row, std::move(*reason)};
   }

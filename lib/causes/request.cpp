@@ -162,7 +162,7 @@ Request::Request(const VerbArguments& arguments, Resource resource) {
       values_[part.field] = *whole >> 8 * part.offset & ~Count{0} >> (64 - 8 * part.size);
   }
   for (const Part& part : kParts) values_.erase(part.whole);
-  if (verb_ >= Verb::cm_command) return;
+  if (is_of_connection(verb_)) return;
   // These are only left over in the command unless it says that they count.
   const bool has_address = ((*this)[Field::attr_mask].value_or(IBV_QP_AV) & IBV_QP_AV) != 0;
   for (const Field field : {Field::dlid, Field::port, Field::is_global}) {

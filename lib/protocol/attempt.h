@@ -88,9 +88,13 @@ enum class Verb : __u8 {
   transfer,  // no command: a connected QP failed
 };
 
+// Both ends are named, so that a verb which is appended is taken for a create.
+constexpr bool is_outside_uverbs(Verb verb) { return verb >= Verb::open_node && verb <= Verb::transfer; }
+constexpr bool is_of_connection(Verb verb) { return verb >= Verb::cm_command && verb <= Verb::transfer; }
+
 constexpr bool takes_handle(Verb verb) {
   return verb != Verb::modify_qp && verb != Verb::create_comp_channel && verb != Verb::open_event_file &&
-         verb < Verb::hold_device;
+         verb != Verb::hold_device && !is_outside_uverbs(verb);
 }
 
 enum class Field : __u8 {

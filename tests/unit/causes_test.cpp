@@ -43,6 +43,13 @@ TEST(InlineData, ATryOnAQpForOneRequestIsHarmlessOnAnyDriver) {
   EXPECT_TRUE(causes::is_harmless({.cause = model::Cause::bad_request, .finding = "inline_probe"}));
 }
 
+TEST(Verbs, OneThatIsAppendedIsTakenForACreate) {
+  const auto appended = static_cast<Verb>(static_cast<int>(Verb::transfer) + 1);
+  EXPECT_TRUE(takes_handle(appended));
+  EXPECT_FALSE(is_outside_uverbs(appended));
+  EXPECT_FALSE(is_of_connection(appended));
+}
+
 TEST(Mlx5Counters, FlushesAndRetriesThatSucceedAreNoFailure) {
   EXPECT_FALSE(
       causes::has_failed_work({{"req_cqe_error", 9}, {"req_cqe_flush_error", 9}, {"local_ack_timeout_err", 40}}));

@@ -134,7 +134,7 @@ Reply Requests::failed(Account* account, const Peer& peer, const Request& reques
   failure.is_hearsay = true;
   attempt.copy(reinterpret_cast<char*>(&failure.attempt), sizeof failure.attempt);
   // A shim reports none of these, and they would have the daemon look at a file of the client's choice.
-  if (verb_of(failure) >= Verb::open_node) return make_reply(Verdict::unknown);
+  if (is_outside_uverbs(verb_of(failure))) return make_reply(Verdict::unknown);
   if (may_be_rdma_max(failure))
     failure.breach = controller_.limit_met_by(peer.pid, account->device, controller_key(resource));
 
