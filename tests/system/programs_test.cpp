@@ -1,4 +1,6 @@
 // Real programs, unmodified, by every route to the kernel.
+#include <fmt/format.h>
+
 #include "base/text.h"
 #include "tests/system/guest.h"
 
