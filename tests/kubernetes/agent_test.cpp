@@ -196,7 +196,8 @@ TEST_F(Agent, WhatAnAuthorWritesCostsThePodNoLabelAndABadRequestGetsAnEvent) {
               HasSubstr(R"(rdmacg.io/requests is ignored; did you mean "rdmacg.io/request")"));
   pod["metadata"].erase("annotations");
   send_pod(watch, pod);
-  EXPECT_TRUE(eventually([&] { return labelled("lab/trainer").value("request", Json()).is_string(); }));
+  EXPECT_TRUE(eventually([&] { return labelled("lab/trainer").value("request", Json()) == Json(""); }))
+      << labelled("lab/trainer");
 }
 
 TEST_F(Agent, ARefusalIsOneEventWithItsCureWhoseCountRises) {
