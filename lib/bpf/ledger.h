@@ -25,8 +25,8 @@ INLINE bool is_kind(__u32 key) { return kKinds >> key & 1; }
     if (afresh(bytes) != 0) step(kBytes, bytes);          \
   } while (0)
 
-// The next four FUNCTIONs each walk once from a counter up to the root. The verifier follows each branch at each level,
-// so they have as few as can be.
+// find_full, add_used, add_held and take_away each walk once from a counter up to the root. The verifier follows each
+// branch at each level, so they have as few as can be.
 
 // 1 or 0, with no branch.
 INLINE __u64 is_above(__s64 value, __s64 limit) {
